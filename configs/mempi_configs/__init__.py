@@ -1,0 +1,1 @@
+"""The Hydra tree, and the dataclasses that check it."""

@@ -1,0 +1,12 @@
+_target_: mempi.agents.local.LocalAgent
+model: google/flan-t5-base # any causal or seq2seq model
+mode: rank # or write; it also writes wherever no actions are listed
+template: "{hint}Task: {task}\n{history}{observation}\nNext action:" # {actions} lists the admissible ones
+hint_template: "Hint: {hint}\n" # fills {hint} when there is one
+history_steps: 4
+max_prompt_tokens: 512
+max_action_tokens: 24
+batch_tokens: 1024
+device: auto
+dtype: auto
+cache: null # a file in which runs share the model's scores

@@ -1,0 +1,1 @@
+_target_: mempi.agents.checks.ReferenceAgent

@@ -1,0 +1,8 @@
+_target_: mempi_envs.text.textworld.Textworld
+seed: 0
+games: 100 # 60% train, 15% validation, 25% test
+rooms: 3
+objects: 6
+quest_length: 3
+max_steps: 10
+cache_dir: outputs/textworld # compiled games

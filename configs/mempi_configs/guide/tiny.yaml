@@ -1,0 +1,7 @@
+defaults:
+  - smollm2
+  - _self_
+
+model: tiny
+prompt:
+  max_prompt_tokens: 1024 # a token is a byte

@@ -1,0 +1,2 @@
+# @package memory.none
+_target_: mempi.memory.none.NoMemory

@@ -1,0 +1,222 @@
+"""Types and limits of the options. Their values, and what they mean, are in the YAML files beside this one."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+
+from mempi.errors import require
+from mempi.types import SPLITS
+
+Plugin = dict[str, Any]  # `_target_` and its arguments
+
+
+def _limit(config: object, prefix: str, names: str, low: float, high: float = math.inf, *, above: bool = False) -> None:
+    rule = f"{'above' if above else 'at least'} {low}" + (f" and at most {high}" if high < math.inf else "")
+    for name in names.split():
+        value = getattr(config, name)
+        fine = value is None or (math.isfinite(value) and low <= value <= high and not (above and value == low))
+        require(fine, f"{prefix}{name} must be {rule}, not {value}")
+
+
+def _choose(name: str, value: str, choices: tuple[str, ...]) -> None:
+    require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+@dataclass
+class PromptConfig:
+    template: str
+    chat: bool
+    max_prompt_tokens: int
+    max_hint_tokens: int
+
+
+@dataclass
+class LoraConfig:
+    enabled: bool
+    rank: int
+    alpha: float
+    modules: list[str]
+
+    def __post_init__(self) -> None:
+        _limit(self, "guide.lora.", "rank alpha", 0, above=True)
+
+
+@dataclass
+class GuideConfig:
+    model: str
+    checkpoint: str | None
+    device: str
+    dtype: str
+    prompt: PromptConfig
+    lora: LoraConfig
+
+
+@dataclass
+class CollectConfig:
+    source: str
+    tries: int
+    temperature: float
+
+    def __post_init__(self) -> None:
+        _choose("collect.source", self.source, ("explore", "reference"))
+        _limit(self, "collect.", "tries temperature", 0, above=True)
+
+
+@dataclass
+class DistillConfig:
+    enabled: bool
+    epochs: float
+    learning_rate: float
+    batch_size: int
+
+    def __post_init__(self) -> None:
+        _limit(self, "distill.", "epochs learning_rate batch_size", 0, above=True)
+
+
+@dataclass
+class AlgoConfig:
+    steps: int
+    tasks_per_step: int
+    group_size: int
+    temperature: float
+    reward: Plugin
+    advantage: Plugin
+    waive_length_on_failure: bool
+    learning_rate: float
+    decision_learning_rate: float
+    final_rate_share: float
+    detach_decision: bool
+    kl_weight: float
+    imitation_weight: float
+    clip: float
+    passes: int
+    max_grad_norm: float
+    micro_batch_tokens: int
+    validate_every: int
+    save_every: int
+
+    def __post_init__(self) -> None:
+        _limit(self, "algo.", "steps kl_weight imitation_weight decision_learning_rate", 0)
+        _limit(self, "algo.", "tasks_per_step group_size passes micro_batch_tokens validate_every save_every", 1)
+        _limit(self, "algo.", "temperature learning_rate clip max_grad_norm", 0, above=True)
+        _limit(self, "algo.", "final_rate_share", 0, 1)
+
+    @property
+    def fits_decision(self) -> bool:
+        """Whether the decision head is fitted directly instead of by policy gradient."""
+        return False
+
+
+@dataclass
+class CoupledConfig(AlgoConfig):
+    pass
+
+
+@dataclass
+class FittingConfig(AlgoConfig):
+    fit_window: int
+    fit_penalty: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _limit(self, "algo.", "fit_window fit_penalty", 0, above=True)
+
+
+@dataclass
+class GrpoConfig(FittingConfig):
+    decision: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _limit(self, "algo.", "group_size", 2)
+        _choose("algo.decision", self.decision, ("fit", "policy"))
+
+    @property
+    def fits_decision(self) -> bool:
+        return self.decision == "fit"
+
+
+@dataclass
+class PpoConfig(FittingConfig):
+    gate: bool
+    decision_floor: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _limit(self, "algo.", "decision_floor", 0, 0.5)
+
+
+@dataclass
+class RolloutConfig:
+    batch_size: int
+    max_steps: int | None
+    retries: int
+    max_fault_share: float
+
+    def __post_init__(self) -> None:
+        _limit(self, "rollout.", "batch_size max_steps", 1)
+        _limit(self, "rollout.", "retries", 0)
+        _limit(self, "rollout.", "max_fault_share", 0, 1)
+
+
+@dataclass
+class TaskLimits:
+    train: int | None
+    validation: int | None
+    test: int | None
+
+    def __post_init__(self) -> None:
+        _limit(self, "max_tasks.", "train validation test", 1)
+
+
+@dataclass
+class RunConfig:
+    """What training and evaluation share."""
+
+    env: Plugin
+    agent: Plugin
+    memory: dict[str, Any]
+    memories: list[str]
+    split: str
+    bank: str | None
+    tokenizer: str
+    rollout: RolloutConfig
+    max_tasks: TaskLimits
+    collect: CollectConfig
+    seed: int
+    output_dir: str | None
+
+    def __post_init__(self) -> None:
+        _choose("split", self.split, SPLITS)
+        _limit(self, "", "seed", 0, 2**32 - 1)
+        require(len(set(self.memories)) == len(self.memories), "memories names one memory twice")
+        for name in self.memories:
+            _choose("each of memories", name, tuple(self.memory))
+
+
+@dataclass
+class EvalConfig(RunConfig):
+    run: str | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.memories, "memories is empty; name at least one, as in memories=[none]")
+
+
+@dataclass
+class TrainConfig(RunConfig):
+    hinter: Plugin
+    guide: GuideConfig
+    distill: DistillConfig
+    algo: AlgoConfig
+    stage_dir: str
+
+
+def register() -> None:
+    store = ConfigStore.instance()
+    store.store("train_schema", TrainConfig)
+    store.store("eval_schema", EvalConfig)
+    for name, node in {"grpo": GrpoConfig, "ppo": PpoConfig, "grpo_coupled": CoupledConfig}.items():
+        store.store(name, node, group="schema")

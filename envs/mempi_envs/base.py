@@ -1,0 +1,81 @@
+"""What all of mempi's environments share: text in and out, tasks chosen by id, and a step limit."""
+
+import string
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+from mempi.errors import require
+from mempi.types import SPLITS
+
+
+class AnyText(spaces.Text):
+    """Gymnasium's Text holds a fixed alphabet; models and games write anything."""
+
+    def __init__(self) -> None:
+        super().__init__(max_length=64, min_length=0, charset=string.ascii_letters + " ")
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, str)
+
+
+class SplitSuite:
+    """A suite whose task ids are known up front."""
+
+    deterministic = True
+
+    def __init__(self, splits: Mapping[str, Sequence[str]]) -> None:
+        self._splits = {**splits, "all": [task_id for ids in splits.values() for task_id in ids]}
+
+    def task_ids(self, split: str) -> list[str]:
+        require(split in SPLITS, f"unknown split {split!r}; use one of {', '.join(SPLITS)}")
+        return list(self._splits[split])
+
+
+@dataclass(frozen=True)
+class Scene:
+    text: str
+    actions: Sequence[str] = ()
+    reward: float = 0.0
+    won: bool = False
+    lost: bool = False
+
+
+class TextEnv(gymnasium.Env[dict[str, Any], str]):
+    def __init__(self, task_ids: Sequence[str], max_steps: int) -> None:
+        self.action_space = AnyText()
+        self.observation_space = spaces.Dict(goal=AnyText(), text=AnyText(), actions=spaces.Sequence(AnyText()))
+        self._task_ids, self._max_steps = task_ids, max_steps
+        self._goal, self._steps_left = "", 0
+
+    @abstractmethod
+    def begin(self, task_id: str) -> tuple[str, Scene]:
+        """The goal and the first scene."""
+
+    @abstractmethod
+    def perform(self, action: str) -> Scene: ...
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        super().reset(seed=seed)
+        task_id = (options or {}).get("task_id") or self._task_ids[self.np_random.integers(len(self._task_ids))]
+        require(task_id in self._task_ids, f"there is no task {task_id!r}")
+        self._goal, scene = self.begin(task_id)
+        self._steps_left = self._max_steps
+        return self._observe(scene), {"task_id": task_id}
+
+    def step(self, action: str) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+        if not self._steps_left:
+            raise gymnasium.error.ResetNeeded("the episode is over; call reset")
+        scene = self.perform(action)
+        ended = scene.won or scene.lost
+        self._steps_left = 0 if ended else self._steps_left - 1
+        return self._observe(scene), scene.reward, ended, not ended and not self._steps_left, {"success": scene.won}
+
+    def _observe(self, scene: Scene) -> dict[str, Any]:
+        return {"goal": self._goal, "text": scene.text, "actions": tuple(scene.actions)}

@@ -1,0 +1,1 @@
+"""Evaluation and the `mempi-eval` command."""

@@ -1,0 +1,86 @@
+"""A run's folder: its name, its lock, and the record of what made it."""
+
+import platform
+import subprocess
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+import mempi
+from mempi.errors import MempiError, first_line, require
+from mempi.files import check_format, write_json, write_text
+from mempi.seeding import digest
+from mempi_configs.schema import RunConfig
+
+FORMAT = 1
+CONFIG, BANK = "config.yaml", "bank.jsonl"
+PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium")
+
+# Where things are kept changes no result.
+PLACES = ("output_dir", "stage_dir", "agent.cache")
+
+
+def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The options that shape the results, by dotted key."""
+    flat = {}
+    for name, value in config.items():
+        flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
+    return {key: value for key, value in flat.items() if key not in PLACES}
+
+
+def folder_for(config: RunConfig, name: str) -> Path:
+    return Path(config.output_dir or f"outputs/{name}-{digest(identity(asdict(config)))[:10]}")
+
+
+@contextmanager
+def claim(folder: Path, config: RunConfig, may_change: Collection[str]) -> Iterator[list[str]]:
+    """Locks the folder and yields the options that differ from its last run. Only `may_change` may."""
+    require(not folder.is_file(), f"output_dir {folder} is a file")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout as error:
+        raise MempiError(f"another run is using {folder}") from error
+    with lock:
+        record = {"format": FORMAT, **asdict(config)}
+        changed = _changes(folder / CONFIG, record)
+        refused = [key for key in changed if key.split(".")[0] not in may_change]
+        named = ", ".join(refused[:6]) + (" and more" if len(refused) > 6 else "")
+        require(not refused, f"{folder} holds a run with other settings ({named}); choose another output_dir")
+        yield changed
+
+
+def record_run(folder: Path, config: RunConfig) -> None:
+    write_text(folder / CONFIG, yaml.safe_dump({"format": FORMAT, **asdict(config)}, sort_keys=False))
+    versions = {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
+    write_json(folder / "versions.json", {"format": FORMAT, **versions, "commit": _commit()})
+
+
+def _changes(path: Path, record: Mapping[str, Any]) -> list[str]:
+    if not path.exists():
+        return []
+    try:
+        stored = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise MempiError(f"cannot read {path}: {first_line(error)}") from error
+    require(isinstance(stored, dict) and "format" in stored, f"{path} is not mempi's; choose another output_dir")
+    check_format(str(path), stored["format"], FORMAT)
+    before, now = identity(stored), identity(record)
+    return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
+
+
+def _commit() -> str | None:
+    checkout = Path(mempi.__file__).parents[1]
+    if not (checkout / ".git").exists():
+        return None
+    try:
+        command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40"]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,35 @@
+"""Mem-π guides: small models that decide whether to give a frozen agent a hint, and write it."""
+
+from typing import TYPE_CHECKING, Any
+
+from mempi.errors import MempiError
+from mempi.types import Agent, Context, Episode, Guidance, LanguageModel, Memory, Observation, Step, Suite, Task, Turn
+
+if TYPE_CHECKING:
+    from mempi.guide.guide import Guide
+
+__version__ = "0.1.0"
+__all__ = [
+    "Agent",
+    "Context",
+    "Episode",
+    "Guidance",
+    "Guide",
+    "LanguageModel",
+    "Memory",
+    "MempiError",
+    "Observation",
+    "Step",
+    "Suite",
+    "Task",
+    "Turn",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Guide pulls in torch, which the commands must not load before their config is checked.
+    if name == "Guide":
+        from mempi.guide.guide import Guide
+
+        return Guide
+    raise AttributeError(f"module 'mempi' has no attribute {name!r}")

@@ -1,0 +1,95 @@
+"""An agent on a local model, which ranks the admissible actions or writes its own."""
+
+import math
+import random
+from collections.abc import Sequence
+
+from mempi.agents.local_model import LocalModel
+from mempi.agents.parsing import parse_action
+from mempi.errors import require
+from mempi.seeding import derive_seed
+from mempi.templates import check_template, fill
+from mempi.tokens import shorten
+from mempi.types import Messages, Turn
+
+
+class LocalAgent:
+    deterministic = True
+
+    def __init__(
+        self,
+        model: str,
+        template: str = "{hint}Task: {task}\n{history}{observation}\nNext action:",
+        hint_template: str = "Hint: {hint}\n",
+        mode: str = "rank",
+        history_steps: int = 4,
+        max_prompt_tokens: int = 512,
+        max_action_tokens: int = 24,
+        batch_tokens: int = 1024,
+        device: str = "auto",
+        dtype: str = "auto",
+        cache: str | None = None,
+    ) -> None:
+        require(mode in ("rank", "write"), f"agent.mode must be rank or write, not {mode!r}")
+        require(history_steps >= 0, "agent.history_steps cannot be negative")
+        require(min(max_prompt_tokens, max_action_tokens) > 0, "the agent's token limits must be above 0")
+        check_template("agent.template", template, ["task", "observation", "hint"], ["history", "actions"])
+        check_template("agent.hint_template", hint_template, ["hint"])
+        self.template, self.hint_template, self.mode = template, hint_template, mode
+        self.history_steps = history_steps
+        self.max_prompt_tokens, self.max_action_tokens = max_prompt_tokens, max_action_tokens
+        self.language_model = LocalModel(model, device, dtype, batch_tokens, cache)
+
+    def act(self, turns: Sequence[Turn]) -> list[str]:
+        ranked = [index for index, turn in enumerate(turns) if self.mode == "rank" and turn.observation.actions]
+        actions = dict(zip(ranked, self._rank([turns[index] for index in ranked]), strict=True))
+        for temperature in {turn.temperature for turn in turns}:
+            written = [i for i, turn in enumerate(turns) if i not in actions and turn.temperature == temperature]
+            if written:
+                actions.update(zip(written, self._write([turns[index] for index in written]), strict=True))
+        return [actions[index] for index in range(len(turns))]
+
+    def prompt(self, turn: Turn) -> Messages:
+        """Too long a prompt loses its oldest steps, then the end of the observation; never the task or the hint."""
+        seen = [turn.start, *(step.result for step in turn.history)]
+        past = [f"{before}\n> {step.action}\n" for before, step in zip(seen, turn.history, strict=False)]
+        past = past[max(len(past) - self.history_steps, 0) :]
+
+        def render(observation: str) -> Messages:
+            text = fill(
+                self.template,
+                task=turn.task.goal,
+                history="".join(past),
+                observation=observation,
+                actions=", ".join(turn.observation.actions),
+                hint=fill(self.hint_template, hint=turn.hint) if turn.hint else "",
+            )
+            return [{"role": "user", "content": text}]
+
+        def fits(observation: str) -> bool:
+            return len(self.language_model.encode(render(observation))) <= self.max_prompt_tokens
+
+        while past and not fits(turn.observation.text):
+            past.pop(0)
+        return render(shorten(turn.observation.text, fits))
+
+    def _rank(self, turns: Sequence[Turn]) -> list[str]:
+        scored = self.language_model.score(list(map(self.prompt, turns)), [turn.observation.actions for turn in turns])
+        return [_choose(turn, scores) for turn, scores in zip(turns, scored, strict=True)]
+
+    def _write(self, turns: Sequence[Turn]) -> list[str]:
+        replies = self.language_model.complete(
+            list(map(self.prompt, turns)),
+            max_tokens=self.max_action_tokens,
+            temperature=turns[0].temperature,
+            seed=derive_seed([turn.seed for turn in turns]),
+        )
+        return [parse_action(reply.text, turn.observation.actions) for reply, turn in zip(replies, turns, strict=True)]
+
+
+def _choose(turn: Turn, scores: list[float]) -> str:
+    best = max(scores)
+    if not turn.temperature:
+        return turn.observation.actions[scores.index(best)]
+    weights = [math.exp((score - best) / turn.temperature) for score in scores]
+    return random.Random(turn.seed).choices(turn.observation.actions, weights)[0]

@@ -1,0 +1,85 @@
+"""A frozen Hugging Face model, causal or seq2seq, that completes conversations and scores candidate replies."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from mempi.agents.ranking import score_candidates
+from mempi.agents.score_cache import ScoreCache
+from mempi.errors import require
+from mempi.pretrained import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
+from mempi.seeding import digest
+from mempi.tokens import encode_chat, encode_text, length_batches, pad
+from mempi.types import Messages, Reply
+
+
+class LocalModel:
+    def __init__(
+        self, name: str, device: str = "auto", dtype: str = "auto", batch_tokens: int = 1024, cache: str | None = None
+    ) -> None:
+        require(batch_tokens > 0, f"batch_tokens must be above 0, not {batch_tokens}")
+        self.name, self.batch_tokens = name, batch_tokens
+        self.device = pick_device(device)
+        self.dtype = pick_dtype(dtype, self.device)
+        self.seq2seq = is_seq2seq(name)
+        self.tokenizer = load_tokenizer(name)
+        self._scores = ScoreCache(cache)
+
+    @cached_property
+    def model(self) -> Any:
+        model = load_model(self.name, self.device, self.dtype).requires_grad_(False)
+        # Keep the model's stop tokens, and drop the sampling settings that it ships with.
+        shipped = model.generation_config
+        model.generation_config = GenerationConfig(
+            eos_token_id=self.tokenizer.eos_token_id if shipped.eos_token_id is None else shipped.eos_token_id,
+            pad_token_id=self.tokenizer.pad_token_id,
+            decoder_start_token_id=shipped.decoder_start_token_id,
+        )
+        return model
+
+    def encode(self, messages: Messages) -> list[int]:
+        if self.tokenizer.chat_template:
+            return encode_chat(self.tokenizer, messages)
+        text = "\n\n".join(message["content"] for message in messages)
+        return encode_text(self.tokenizer, text if self.seq2seq else text + "\n", special=True)
+
+    def complete(
+        self, conversations: Sequence[Messages], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
+    ) -> list[Reply]:
+        prompts = [self.encode(messages) for messages in conversations]
+        sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
+        model, replies = self.model, {}
+        with torch.random.fork_rng(devices=[]), torch.inference_mode():
+            torch.manual_seed(seed)
+            for batch in length_batches([len(prompt) for prompt in prompts], self.batch_tokens):
+                ids, mask = pad([prompts[index] for index in batch], self.device, left=not self.seq2seq)
+                output = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=max_tokens, **sampling)
+                written = output if self.seq2seq else output[:, ids.shape[1] :]
+                replies.update(zip(batch, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True))
+        return [Reply(replies[index].strip()) for index in range(len(prompts))]
+
+    def score(self, conversations: Sequence[Messages], candidates: Sequence[Sequence[str]]) -> list[list[float]]:
+        """The log-likelihood of each candidate as the whole reply."""
+        prompts = [self.encode(messages) for messages in conversations]
+        keys = [digest(self.name, self.dtype, prompt) for prompt in prompts]
+        known = {key: self._scores.get(key) for key in keys}
+        wanted: dict[str, dict[str, list[int]]] = {}
+        for key, options in zip(keys, candidates, strict=True):
+            for option in options:
+                if option not in known[key]:
+                    ids = [*encode_text(self.tokenizer, option), self.tokenizer.eos_token_id]
+                    wanted.setdefault(key, {})[option] = ids
+
+        prompt_of, pending = dict(zip(keys, prompts, strict=True)), list(wanted)
+        for batch in length_batches([len(prompt_of[key]) for key in pending], self.batch_tokens):
+            chosen = [pending[index] for index in batch]
+            scored = score_candidates(
+                self.model, [prompt_of[key] for key in chosen], [list(wanted[key].values()) for key in chosen]
+            )
+            for key, scores in zip(chosen, scored, strict=True):
+                known[key].update(zip(wanted[key], scores, strict=True))
+                self._scores.put(key, known[key])
+        return [[known[key][option] for option in options] for key, options in zip(keys, candidates, strict=True)]

@@ -1,0 +1,66 @@
+"""Log-likelihood of candidate replies. A prompt, and the words all its candidates start with, are encoded once."""
+
+import copy
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mempi.tokens import length_batches, pad, positions
+
+Ids = list[int]
+
+# Each candidate gets a copy of its prompt's cache; this bounds those copies, in tokens.
+CACHE_TOKENS = 4096
+
+
+@torch.inference_mode()
+def score_candidates(model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]]) -> list[list[float]]:
+    flat = [(owner, ids) for owner, options in enumerate(candidates) for ids in options]
+    # Every candidate keeps two tokens of its own: one to feed and one to predict.
+    shared = min(min(len(commonprefix(list(options))), min(map(len, options)) - 2) for options in candidates)
+    shared = max(shared, 0)
+    stems = torch.tensor([options[0][:shared] for options in candidates], dtype=torch.long, device=model.device)
+    seq2seq = model.config.is_encoder_decoder
+    ids, mask = pad(prompts, model.device, left=not seq2seq)
+
+    if seq2seq:
+        start = torch.full((len(prompts), 1), model.config.decoder_start_token_id, device=model.device)
+        first = model(ids, attention_mask=mask, decoder_input_ids=torch.cat([start, stems], 1), use_cache=True)
+    else:
+        ids, mask = torch.cat([ids, stems], 1), torch.cat([mask, torch.ones_like(stems)], 1)
+        first = model(ids, attention_mask=mask, position_ids=positions(mask), use_cache=True, logits_to_keep=shared + 1)
+    opening = first.logits[:, -shared - 1 :].float().log_softmax(-1)
+    stem_scores = _pick(opening[:, :-1], stems).sum(-1)
+
+    scores = [0.0] * len(flat)
+    for batch in length_batches([mask.shape[1] + len(ids) for _, ids in flat], CACHE_TOKENS):
+        owners = torch.tensor([flat[index][0] for index in batch], device=model.device)
+        tails, real = pad([flat[index][1][shared:] for index in batch], model.device)
+        total = stem_scores[owners] + opening[owners, -1, tails[:, 0]]
+        if tails.shape[1] > 1:
+            logits = _continue(model, first, owners, mask[owners], tails[:, :-1])
+            total += (_pick(logits.float().log_softmax(-1), tails[:, 1:]) * real[:, 1:]).sum(-1)
+        for index, score in zip(batch, total.tolist(), strict=True):
+            scores[index] = score
+    remaining = iter(scores)
+    return [[next(remaining) for _ in options] for options in candidates]
+
+
+def _continue(model: Any, first: Any, owners: Tensor, mask: Tensor, tokens: Tensor) -> Tensor:
+    cache = copy.deepcopy(first.cache)
+    cache.reorder_cache(owners)
+    if model.config.is_encoder_decoder:
+        encoded = (first.encoder_last_hidden_state[owners],)
+        return model(
+            encoder_outputs=encoded, attention_mask=mask, decoder_input_ids=tokens, cache=cache
+        ).logits
+    mask = torch.cat([mask, torch.ones_like(tokens)], 1)
+    places = positions(mask)[:, -tokens.shape[1] :]
+    return model(tokens, attention_mask=mask, position_ids=places, cache=cache).logits
+
+
+def _pick(log_probs: Tensor, ids: Tensor) -> Tensor:
+    return log_probs.gather(-1, ids.unsqueeze(-1)).squeeze(-1)

@@ -1,0 +1,1 @@
+"""The experience bank: trajectories in, hints out."""

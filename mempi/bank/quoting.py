@@ -1,0 +1,39 @@
+"""A hinter that needs no model: it quotes the decisive actions, and what the agent saw after them."""
+
+import re
+from collections.abc import Sequence
+
+from mempi.bank.bank import Hint
+from mempi.errors import require
+from mempi.types import Episode, Step
+
+
+def decisive_steps(episode: Episode, limit: int) -> list[Step]:
+    """The last steps that earned reward. Where only the final one did, the steps that led up to it count too."""
+    steps = [step for step in episode.steps if step.admissible]
+    rewarded = [step for step in steps if step.reward > 0]
+    sparse = episode.success and len(rewarded) <= 1
+    return (steps if sparse else rewarded)[-limit:]
+
+
+class QuotingHinter:
+    """Quotes each task's best episode. With `partial`, that may be one that made progress and then failed."""
+
+    def __init__(self, max_steps: int = 4, partial: bool = True) -> None:
+        require(max_steps > 0, f"hinter.max_steps must be above 0, not {max_steps}")
+        self.max_steps, self.partial = max_steps, partial
+
+    def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
+        return [self._quote(max(each, key=lambda episode: episode.merit)) for each in tries]
+
+    def _quote(self, best: Episode) -> list[Hint]:
+        steps = decisive_steps(best, self.max_steps) if best.success or self.partial else []
+        if not steps:
+            return []
+        actions = ", then ".join(step.action for step in steps)
+        seen = " ".join(_first_sentence(step.result) for step in steps[-2:])
+        return [Hint(f"{actions[0].upper()}{actions[1:]}.", (best,)), Hint(seen.strip(), (best,))]
+
+
+def _first_sentence(text: str) -> str:
+    return re.split(r"(?<=[.!?]) ", " ".join(text.split()), maxsplit=1)[0]

@@ -1,0 +1,118 @@
+"""A hinter that asks a language model: first which steps were decisive, then what to learn from them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from mempi.bank.bank import Hint
+from mempi.errors import require
+from mempi.progress import Progress
+from mempi.templates import check_template, fill
+from mempi.types import Episode, LanguageModel
+
+STEPS_TEMPLATE = """An agent worked on this task: {task}
+
+{trace}
+
+Which steps decided how it ended? Reply with at most {count} step numbers and nothing else."""
+
+HINT_TEMPLATE = """An agent worked on this task: {task}
+
+{traces}
+
+{focus} Write one hint, of at most two sentences, that would help the agent with a task like this one. \
+Name concrete actions and places. Reply with the hint alone."""
+
+FOCUS = {
+    "single": "Think about why it ended this way.",
+    "pair": "Think about what the successful attempt did that the failed one did not.",
+    "multi": "Think about what these attempts show, taken together.",
+}
+MAX_RESULT_CHARS = 200
+TASKS_PER_BATCH = 8
+
+
+class LlmHinter:
+    def __init__(
+        self,
+        model: LanguageModel,
+        modes: Sequence[str] = tuple(FOCUS),
+        max_steps: int = 3,
+        max_traces: int = 4,
+        max_tokens: int = 64,
+        steps_template: str | None = None,
+        hint_template: str | None = None,
+    ) -> None:
+        require(modes and set(modes) <= set(FOCUS), f"hinter.modes must be among {', '.join(FOCUS)}, not {modes}")
+        require(min(max_steps, max_traces, max_tokens) > 0, "the hinter's limits must be above 0")
+        self.model, self.modes = model, modes
+        self.max_steps, self.max_traces, self.max_tokens = max_steps, max_traces, max_tokens
+        self.steps_template, self.hint_template = steps_template or STEPS_TEMPLATE, hint_template or HINT_TEMPLATE
+        check_template("hinter.steps_template", self.steps_template, ["trace"], ["task", "count"])
+        check_template("hinter.hint_template", self.hint_template, ["traces"], ["task", "focus"])
+
+    def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
+        hints: list[list[Hint]] = []
+        progress = Progress("reflecting on tasks", len(tries))
+        for start in range(0, len(tries), TASKS_PER_BATCH):
+            hints += self._reflect(tries[start : start + TASKS_PER_BATCH])
+            progress.advance(len(hints) - start)
+        return hints
+
+    def _reflect(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
+        plans = [list(self._plan(episodes)) for episodes in tries]
+        reflections = [reflection for plan in plans for reflection in plan]
+        decisive = self._pick_steps(list(dict.fromkeys(each for _, sources in reflections for each in sources)))
+        prompts = [
+            fill(
+                self.hint_template,
+                task=sources[0].task.goal,
+                traces="\n\n".join(_trace(episode, decisive[episode]) for episode in sources),
+                focus=FOCUS[mode],
+            )
+            for mode, sources in reflections
+        ]
+        replies = iter(self._ask(prompts, self.max_tokens))
+        return [[Hint(_two_sentences(next(replies)), sources) for _, sources in plan] for plan in plans]
+
+    def _plan(self, episodes: Sequence[Episode]) -> Iterator[tuple[str, tuple[Episode, ...]]]:
+        ranked = sorted(episodes, key=lambda episode: episode.merit, reverse=True)
+        failures = [episode for episode in ranked if not episode.success]
+        if "single" in self.modes:
+            yield "single", (ranked[0],)
+        if "pair" in self.modes and ranked[0].success and failures:
+            yield "pair", (failures[0], ranked[0])
+        if "multi" in self.modes and len(ranked) > 1:
+            yield "multi", tuple(ranked[: self.max_traces])
+
+    def _pick_steps(self, episodes: Sequence[Episode]) -> dict[Episode, Sequence[int]]:
+        picked: dict[Episode, Sequence[int]] = {episode: range(1, len(episode.steps) + 1) for episode in episodes}
+        long = [episode for episode in episodes if len(episode.steps) > self.max_steps]
+        prompts = [
+            fill(self.steps_template, task=each.task.goal, trace=_trace(each, picked[each]), count=str(self.max_steps))
+            for each in long
+        ]
+        for episode, reply in zip(long, self._ask(prompts, 8 * self.max_steps), strict=True):
+            named = [number for number in map(int, re.findall(r"\b\d{1,4}\b", reply)) if number in picked[episode]]
+            picked[episode] = list(dict.fromkeys(named))[: self.max_steps] or picked[episode][-self.max_steps :]
+        return picked
+
+    def _ask(self, prompts: Sequence[str], max_tokens: int) -> list[str]:
+        conversations = [[{"role": "user", "content": prompt}] for prompt in prompts]
+        return [reply.text for reply in self.model.complete(conversations, max_tokens=max_tokens)] if prompts else []
+
+
+def _trace(episode: Episode, shown: Sequence[int]) -> str:
+    """Every action, and the results of the steps in `shown`."""
+    lines = [f"Start: {_clip(episode.observation)}"]
+    for number, step in enumerate(episode.steps, 1):
+        lines.append(f"{number}. {step.action}" + (f" -> {_clip(step.result)}" if number in shown else ""))
+    return "\n".join([*lines, f"Outcome: {episode.outcome}. {episode.feedback or ''}".strip()])
+
+
+def _clip(text: str) -> str:
+    return " ".join(text.split())[:MAX_RESULT_CHARS]
+
+
+def _two_sentences(reply: str) -> str:
+    text = re.sub(r"^\W*hint\W*:[\s*]*", "", " ".join(reply.split()), flags=re.IGNORECASE).strip('"')
+    return " ".join(re.split(r"(?<=[.!?]) ", text)[:2])

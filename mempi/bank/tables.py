@@ -1,0 +1,89 @@
+"""Reads a table of records the way people save one: JSON, JSON Lines, or text with separators."""
+
+import codecs
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from mempi.errors import MempiError, require
+
+MAX_BYTES = 256 * 2**20
+SEPARATORS = ",;\t|"
+HEADER_SEARCH_LINES = 20
+
+Records = Iterator[tuple[str, dict[str, Any]]]
+
+
+def read_records(path: Path, required: Sequence[str]) -> Records:
+    """Each record with its place in the file. Keys come in lower case, with `_` for spaces and hyphens."""
+    text = _read_text(path)
+    if not text.strip():
+        return iter(())
+    return _json_records(path, text) if re.match(r"\s*[\[{]", text) else _separated_records(path, text, required)
+
+
+def _read_text(path: Path) -> str:
+    require(path.is_file(), f"there is no file {path}")
+    require(path.stat().st_size <= MAX_BYTES, f"{path} is over the limit of {MAX_BYTES // 2**20} MiB")
+    raw = path.read_bytes()
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    require(wide or b"\0" not in raw, f"{path} is not a text file; save it as CSV or JSON Lines, in UTF-8")
+    try:
+        return re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise MempiError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from error
+
+
+def _json_records(path: Path, text: str) -> Records:
+    decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+    line, start, end = 1, 0, 0
+    while (gap := blank.match(text, end)) and gap.end() < len(text):
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise MempiError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
+        except (RecursionError, ValueError) as error:
+            raise MempiError(f"{path}, line {line}: nested too deeply, or holds too long a number") from error
+        for number, record in enumerate(value if isinstance(value, list) else [value], 1):
+            place = f"item {number}" if isinstance(value, list) else f"line {line}"
+            require(isinstance(record, dict), f"{path}, {place}: expected a JSON object")
+            yield place, {_key(name): field for name, field in record.items()}
+
+
+def _separated_records(path: Path, text: str, required: Sequence[str]) -> Records:
+    lines = io.StringIO(text).readlines()
+    skipped, separator, header = _find_header(path, lines, required)
+    for name in header:
+        require(not name or header.count(name) == 1, f"{path} has two columns named {name}")
+    # With skipinitialspace, a quoted cell is still recognised after ", ".
+    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            place = f"line {skipped + reader.line_num}"
+            if "".join(row).strip() and list(map(_key, row)) != header:
+                require(
+                    not "".join(row[len(header) :]).strip(),
+                    f"{path}, {place}: more cells than columns; put quotes around text that holds {separator!r}",
+                )
+                yield place, dict(zip(header, row, strict=False))
+    except csv.Error as error:
+        raise MempiError(f"{path}, line {skipped + reader.line_num}: {error}") from error
+
+
+def _find_header(path: Path, lines: Sequence[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(lines[:HEADER_SEARCH_LINES], 1):
+        for separator in SEPARATORS:
+            header = [_key(name) for name in next(csv.reader([line[:10_000]], delimiter=separator), [])]
+            if set(required) <= set(header):
+                return number, separator, header
+    raise MempiError(f"{path} needs a header row with the columns {' and '.join(required)}")
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())

@@ -1,0 +1,68 @@
+"""Atomic writes, and reading the files that mempi wrote."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mempi.errors import MempiError, require
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yields a draft path, for a file or a folder, that takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft, old = (path.with_name(f".{path.name}.{os.getpid()}.{role}") for role in ("draft", "old"))
+    try:
+        yield draft
+        if path.is_dir() and draft.is_dir():
+            path.rename(old)
+        draft.replace(path)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(record, indent=2) + "\n")
+
+
+def write_jsonl(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps(record) + "\n" for record in records))
+
+
+def copy(source: Path, target: Path) -> None:
+    with atomic(target) as draft:
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
+
+
+def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise MempiError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise MempiError(f"{path} is not valid JSON: {error}") from error
+    require(isinstance(record, dict), f"{path} must hold a JSON object")
+    if newest_format is not None:
+        check_format(str(path), record.get("format"), newest_format)
+    return dict(record)
+
+
+def check_format(where: str, version: object, newest: int) -> None:
+    require(
+        version in range(1, newest + 1),
+        f"{where} has format {version!r}, and this mempi reads formats up to {newest}; a newer mempi may read it",
+    )

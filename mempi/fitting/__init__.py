@@ -1,0 +1,1 @@
+"""Thin helpers on TRL's trainers."""

@@ -1,0 +1,86 @@
+"""Supervised fine-tuning of a guide on a bank, with loss on the hint tokens only."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import PrinterCallback, TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from mempi.bank.bank import Bank
+from mempi.guide.guide import Guide
+from mempi.progress import Progress
+
+
+class _Report(TrainerCallback):
+    def __init__(self, on_log: Callable[[int, dict[str, float]], None]) -> None:
+        self._on_log = on_log
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._progress = Progress("fine-tuning", state.max_steps)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if "loss" in logs:
+            self._on_log(state.global_step, {"epoch": logs["epoch"], "loss": logs["loss"]})
+            self._progress.advance(state.global_step - self._progress.done, f"loss {logs['loss']:.3f}")
+
+
+class _GuideTrainer(SFTTrainer):
+    """Scores a batch as a prefix tree. The stock loss repeats a prompt for each of its hints and, off CUDA, computes
+    logits for the prompt and the padding too."""
+
+    guide: Guide
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
+        return -self.guide.score(inputs["branches"], model=model).log_probs.mean()
+
+
+def _collate(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {"branches": [(row["input_ids"], hint) for row in rows for hint in row["hints"]]}
+
+
+def fine_tune(
+    guide: Guide,
+    bank: Bank,
+    *,
+    epochs: float,
+    learning_rate: float,
+    batch_size: int,
+    seed: int,
+    on_log: Callable[[int, dict[str, float]], None],
+) -> None:
+    """Trains the guide's content head in place. A batch is `batch_size` prompts, each with all its hints."""
+    hints = defaultdict(list)
+    for entry in bank:
+        hints[entry.task, entry.observation].append(guide.prompt.encode_hint(guide.tokenizer, entry.hint))
+    rows = Dataset.from_list([{"input_ids": guide.encode(*shown), "hints": ids} for shown, ids in hints.items()])
+    with tempfile.TemporaryDirectory() as scratch:
+        config = SFTConfig(
+            output_dir=scratch,
+            num_train_epochs=epochs,
+            learning_rate=learning_rate,
+            warmup_steps=0.05,
+            per_device_train_batch_size=batch_size,
+            dataset_kwargs={"skip_prepare_dataset": True},
+            remove_unused_columns=False,
+            max_length=None,
+            bf16=False,  # the guide casts its own arithmetic
+            activation_checkpointing=False,
+            use_cpu=guide.backbone.device.type == "cpu",
+            dataloader_pin_memory=False,
+            seed=seed,
+            logging_steps=1,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        trainer = _GuideTrainer(
+            guide.backbone, config, _collate, rows, processing_class=guide.tokenizer, callbacks=[_Report(on_log)]
+        )
+        trainer.guide = guide
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    guide.eval()

@@ -1,0 +1,1 @@
+"""The guide: a backbone with a content head and a decision head."""

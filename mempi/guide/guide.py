@@ -1,0 +1,111 @@
+"""The guide: decides whether to speak, then writes the hint."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mempi.errors import require
+from mempi.guide import storage
+from mempi.guide.backbone import Lora, load_backbone
+from mempi.guide.head import LinearHead
+from mempi.guide.prompt import PromptFormat
+from mempi.guide.sampling import Prefill, Sample
+from mempi.guide.scoring import Branches, Scores, score, tree_limit
+from mempi.pretrained import load_tokenizer, pick_device, pick_dtype
+from mempi.progress import Progress
+from mempi.tokens import length_batches
+from mempi.types import Guidance
+
+PROMPT_BATCH_TOKENS = 2048
+
+
+class Guide(nn.Module):
+    """Public: `from_pretrained`, `save_pretrained`, `advise`, `advise_batch` and `threshold`."""
+
+    def __init__(self, backbone: Any, tokenizer: Any, prompt: PromptFormat, precision: torch.dtype) -> None:
+        super().__init__()
+        require(tokenizer.chat_template or not prompt.chat, "guide.prompt.chat is set, but the model has no template")
+        self.backbone, self.tokenizer, self.prompt, self.precision = backbone, tokenizer, prompt, precision
+        self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
+        self.threshold = 0.5  # it speaks when its speak probability is at least this
+        self.eval()
+
+    @classmethod
+    def create(
+        cls, model: str, prompt: PromptFormat, lora: Lora | None, device: str = "auto", dtype: str = "auto"
+    ) -> "Guide":
+        """An untrained guide. Without `lora`, all the weights are trained."""
+        place = pick_device(device)
+        precision = pick_dtype(dtype, place)
+        return cls(load_backbone(model, lora, place, precision), load_tokenizer(model), prompt, precision)
+
+    @classmethod
+    def from_pretrained(cls, path: str | Path, device: str = "auto", dtype: str = "auto") -> "Guide":
+        """Opens an exported guide or a checkpoint."""
+        folder, place = Path(path), pick_device(device)
+        precision = pick_dtype(dtype, place)
+        settings = storage.read_settings(folder)
+        backbone = storage.read_backbone(folder, settings, place, precision)
+        guide = cls(backbone, load_tokenizer(str(folder)), settings.prompt, precision)
+        storage.read_head(folder, guide.head)
+        guide.threshold = settings.threshold
+        return guide
+
+    def save_pretrained(self, path: str | Path) -> None:
+        storage.write(Path(path), self.backbone, self.tokenizer, self.head, self.prompt, self.threshold)
+
+    def advise(self, task: str, observation: str = "") -> Guidance:
+        return self.advise_batch([(task, observation)])[0]
+
+    def advise_batch(self, inputs: Sequence[tuple[str, str]], threshold: float | None = None) -> list[Guidance]:
+        """Guidance for each (task, observation). A `threshold` of 0 makes the guide speak every time."""
+        threshold = self.threshold if threshold is None else threshold
+        prompts = [self.encode(task, observation) for task, observation in inputs]
+        guidance, progress = {}, Progress("writing hints", len(prompts))
+        for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
+            prefill = self.prefill([prompts[index] for index in batch])
+            chances = self.speak_probabilities(prefill.features)
+            speaking = [row for row, chance in enumerate(chances) if chance >= threshold]
+            hints = {row: sample.text for row, sample in zip(speaking, self.write(prefill, speaking), strict=True)}
+            guidance.update({index: Guidance(hints.get(row) or None, chances[row]) for row, index in enumerate(batch)})
+            progress.advance(len(batch))
+        return [guidance[index] for index in range(len(prompts))]
+
+    def encode(self, task: str, observation: str) -> list[int]:
+        return self.prompt.encode(self.tokenizer, task, observation)
+
+    @torch.no_grad()
+    def prefill(self, prompts: Sequence[Sequence[int]]) -> Prefill:
+        return Prefill(self._run, prompts, self.backbone.device)
+
+    @torch.no_grad()
+    def speak_probabilities(self, features: Tensor) -> list[float]:
+        return list(self.head(features).sigmoid().tolist())
+
+    @torch.no_grad()
+    def write(self, prefill: Prefill, owners: Sequence[int], temperature: float = 0.0, seed: int = 0) -> list[Sample]:
+        generator = torch.Generator().manual_seed(seed)
+        return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
+
+    def score(self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None) -> Scores:
+        """`model` stands in for the backbone: a trainer's wrapper around it, or the KL reference."""
+        return score(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
+
+    def trainable_weights(self) -> dict[str, nn.Parameter]:
+        return {name: weight for name, weight in self.backbone.named_parameters() if weight.requires_grad}
+
+    @property
+    def _like(self) -> Tensor:
+        return torch.empty(0, dtype=self.precision, device=self.backbone.device)
+
+    @cached_property
+    def _tree_limit(self) -> float:
+        return tree_limit(self._run, self.backbone.config.get_text_config(), self._like)
+
+    def _run(self, model: Callable[..., Any] | None = None, **inputs: Any) -> Any:
+        with torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
+            return (self.backbone if model is None else model)(**inputs)

@@ -1,0 +1,31 @@
+"""A linear head on standardised hidden states: the decision head, and PPO's critic."""
+
+import torch
+from torch import Tensor, nn
+
+
+class LinearHead(nn.Module):
+    """Starts at zero, so a fresh decision head speaks with probability exactly one half."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(width))
+        self.bias = nn.Parameter(torch.zeros(()))
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return (features.float() - self.mean) / self.scale
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.standardise(features) @ self.weight + self.bias
+
+    @torch.no_grad()
+    def calibrate(self, features: Tensor) -> None:
+        spread = features.float().std(0, correction=0)
+        self.mean.copy_(features.float().mean(0))
+        # The floor keeps a feature that barely varies here from exploding on other prompts.
+        self.scale.copy_(spread.clamp(min=0.1 * spread.mean().item()) if spread.max() > 1e-4 else 1 + spread)

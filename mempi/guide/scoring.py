@@ -1,0 +1,120 @@
+"""Log-probabilities of hints, with gradients.
+
+Prompts and hints are merged into one prefix tree and run as a single sequence whose mask lets each token see only
+its ancestors, so whatever they share is computed once. A shared KV cache would do the same, but gradient
+checkpointing drops it silently. Models that cannot take such a mask run one sequence at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mempi.tokens import fill_batches
+
+# Attention grows with the square of a tree, so unrelated prompts share one only up to this size.
+TREE_TOKENS = 512
+
+Ids = Sequence[int]
+Branches = Sequence[tuple[Ids, Ids]]  # (prompt, hint); the hint is empty on a branch that abstains
+
+
+class Scores(NamedTuple):
+    """`features` has a row a branch; the others have an entry for each hint token, branch after branch."""
+
+    features: Tensor
+    log_probs: Tensor
+    entropy: Tensor
+
+
+def score(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float) -> Scores:
+    """`like` gives the device and the precision; `limit` is the model's `tree_limit`."""
+    families = [list(same) for _, same in groupby(branches, key=lambda branch: branch[0])]
+    parts = []
+    for chunk in fill_batches(families, tree_tokens, min(TREE_TOKENS, limit)):
+        joined = [branch for family in chunk for branch in family]
+        method = score_tree if sum(map(tree_tokens, chunk)) <= limit else score_plain
+        parts.append(method(forward, joined, temperature, like))
+    return _join(parts)
+
+
+def tree_tokens(family: Branches) -> int:
+    """An upper bound on the tree of branches that have one prompt."""
+    return len(family[0][0]) + sum(map(len, {tuple(hint) for _, hint in family}))
+
+
+def score_tree(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor) -> Scores:
+    nodes: dict[tuple[int, int], int] = {}
+    paths = []
+    for prompt, hint in branches:
+        path = [-1]
+        for token in (*prompt, *hint[:-1]):
+            path.append(nodes.setdefault((path[-1], token), len(nodes)))
+        paths.append(path[len(prompt) :])
+    visible = torch.eye(len(nodes), dtype=torch.bool)
+    for (parent, _), node in nodes.items():
+        if parent >= 0:
+            visible[node] |= visible[parent]
+    sources = [node for path, (_, hint) in zip(paths, branches, strict=True) for node in path[: len(hint)]]
+    kept, slots = torch.tensor([*sources, paths[0][0]], device=like.device).unique(return_inverse=True)
+
+    mask = torch.zeros(visible.shape, dtype=like.dtype).masked_fill(~visible, torch.finfo(like.dtype).min)
+    output = forward(
+        input_ids=torch.tensor([[token for _, token in nodes]], device=like.device),
+        attention_mask=mask[None, None].to(like.device),
+        position_ids=(visible.sum(-1) - 1)[None].to(like.device),
+        use_cache=False,
+        logits_to_keep=kept,
+        output_hidden_states=True,
+    )
+    hidden = output.hidden_states[-1][0].float()
+    targets = [token for _, hint in branches for token in hint]
+    log_probs, entropy = _read(output.logits[0], slots[:-1], targets, temperature)
+    return Scores(hidden[[path[0] for path in paths]], log_probs, entropy)
+
+
+def score_plain(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor) -> Scores:
+    parts = []
+    for prompt, hint in branches:
+        ids = torch.tensor([[*prompt, *hint[:-1]]], device=like.device)
+        tail = max(len(hint), 1)
+        output = forward(input_ids=ids, use_cache=False, logits_to_keep=tail, output_hidden_states=True)
+        hidden = output.hidden_states[-1][0, -tail:].float()
+        read = _read(output.logits[0, -tail:], torch.arange(len(hint), device=like.device), hint, temperature)
+        parts.append(Scores(hidden[:1], *read))
+    return _join(parts)
+
+
+def tree_limit(forward: Callable[..., Any], config: Any, like: Tensor) -> float:
+    """The most tokens that this model can score as a tree: 0 if a trial disagrees with the plain way."""
+    trial = [([5, 6, 7], [8, 9, 10, 11]), ([5, 6, 7], [12, 13, 14]), ([15, 16], [17, 18])]
+    with torch.no_grad():
+        plain = score_plain(forward, trial, 1.0, like)
+        try:
+            tree = score_tree(forward, trial, 1.0, like)
+        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
+            return 0
+    tolerance = 1e-3 if like.dtype == torch.float32 else 0.25
+    # Recurrent layers ignore the mask, by too little to show in a short trial at low precision.
+    recurrent = any(not kind.endswith("_attention") or "linear" in kind for kind in _layer_types(config))
+    if recurrent or not torch.allclose(tree.log_probs, plain.log_probs, atol=tolerance):
+        return 0
+    windows = ("sliding_window", "window_size", "attention_chunk_size", "max_position_embeddings")
+    return min((size for name in windows if (size := getattr(config, name, None))), default=float("inf"))
+
+
+def _join(parts: Sequence[Scores]) -> Scores:
+    return Scores(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+
+def _layer_types(config: Any) -> Sequence[str]:
+    return getattr(config, "layer_types", None) or ()
+
+
+def _read(logits: Tensor, rows: Tensor, targets: Ids, temperature: float) -> tuple[Tensor, Tensor]:
+    scores = (logits.float() / temperature).log_softmax(-1)
+    with torch.no_grad():
+        entropy = -(scores.exp() * scores).sum(-1)
+    return scores[rows, torch.tensor(targets, dtype=torch.long, device=rows.device)], entropy[rows]

@@ -1,0 +1,66 @@
+"""The guide folder: `guide.json`, the decision head, the tokenizer, and an adapter or a whole model. No pickle."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file, save_file
+
+from mempi.errors import MempiError, require
+from mempi.files import atomic, read_json, write_json
+from mempi.guide.head import LinearHead
+from mempi.guide.prompt import PromptFormat
+from mempi.pretrained import load_model, loading
+
+FORMAT = 1
+SETTINGS, HEAD, ADAPTER = "guide.json", "decision_head.safetensors", "adapter_model.safetensors"
+
+
+@dataclass(frozen=True)
+class Settings:
+    base_model: str | None  # None: the folder holds the whole model
+    prompt: PromptFormat
+    threshold: float
+
+
+def write(folder: Path, backbone: Any, tokenizer: Any, head: LinearHead, prompt: PromptFormat, threshold: float) -> None:
+    replaceable = not folder.exists() or (folder / SETTINGS).is_file() or (folder.is_dir() and not any(folder.iterdir()))
+    require(replaceable, f"{folder} exists and is not a guide; choose another folder")
+    with atomic(folder) as draft:
+        base_model = None
+        if isinstance(backbone, PeftModel):
+            base_model = backbone.active_peft_config.base_model_name_or_path
+            # Left to guess whether the vocabulary changed, PEFT asks the Hub at every save.
+            backbone.save_pretrained(draft, save_embedding_layers=False)
+            (draft / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+        else:
+            backbone.save_pretrained(draft)
+        tokenizer.save_pretrained(draft)
+        save_file(head.state_dict(), draft / HEAD)
+        write_json(draft / SETTINGS, {"format": FORMAT, **asdict(Settings(base_model, prompt, threshold))})
+
+
+def read_settings(folder: Path) -> Settings:
+    require((folder / SETTINGS).is_file(), f"{folder} is not a guide folder: it has no {SETTINGS}")
+    record = read_json(folder / SETTINGS, FORMAT)
+    try:
+        return Settings(record["base_model"], PromptFormat(**record["prompt"]), float(record["threshold"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise MempiError(f"{folder / SETTINGS} has a missing or wrong field: {error}") from error
+
+
+def read_backbone(folder: Path, settings: Settings, device: torch.device, precision: torch.dtype) -> Any:
+    if settings.base_model is None:
+        return load_model(str(folder), device, torch.float32)
+    # Without this file, PEFT would fall back to a pickle or to the Hub.
+    require((folder / ADAPTER).is_file(), f"{folder} has no {ADAPTER}")
+    base = load_model(settings.base_model, device, precision)
+    with loading(str(folder)):
+        return PeftModel.from_pretrained(base, folder, is_trainable=True, torch_device=str(device))
+
+
+def read_head(folder: Path, head: LinearHead) -> None:
+    with loading(str(folder / HEAD)):
+        head.load_state_dict(load_file(folder / HEAD))

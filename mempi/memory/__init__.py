@@ -1,0 +1,1 @@
+"""Memory systems, each behind the one `Memory` interface."""

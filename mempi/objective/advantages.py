@@ -1,0 +1,59 @@
+"""From a group's rewards to the advantages of its decisions and hints."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+
+EPSILON = 1e-4
+
+
+@dataclass(frozen=True)
+class Advantages:
+    """One entry for each branch. A branch that abstained has no content, and its entry is not read."""
+
+    decision: Sequence[float]
+    content: Sequence[float]
+
+
+GroupAdvantage = Callable[[Sequence[float], Sequence[bool]], Advantages]
+
+
+def silence_gain(rewards: Sequence[float], spoke: Sequence[bool]) -> float | None:
+    """Δ: how much more abstaining earned than speaking. None unless the group tried both."""
+    silent = [reward for reward, speaks in zip(rewards, spoke, strict=True) if not speaks]
+    spoken = [reward for reward, speaks in zip(rewards, spoke, strict=True) if speaks]
+    return fmean(silent) - fmean(spoken) if silent and spoken else None
+
+
+def decoupled(rewards: Sequence[float], spoke: Sequence[bool], gate: bool = True, scale: bool = False) -> Advantages:
+    """Whether to speak is judged across the two kinds of branch; what to say, among the hints, where speaking paid."""
+    delta = silence_gain(rewards, spoke)
+    if delta is None:
+        raise ValueError("a decoupled group needs a branch that abstains and one that speaks")
+    spoken_value = fmean(reward for reward, speaks in zip(rewards, spoke, strict=True) if speaks)
+    unit, taught = _unit(rewards, scale), delta < 0 or not gate
+    return Advantages(
+        [(-delta if speaks else delta) / unit for speaks in spoke],
+        [(r - spoken_value) / unit if speaks and taught else 0.0 for r, speaks in zip(rewards, spoke, strict=True)],
+    )
+
+
+def coupled(rewards: Sequence[float], spoke: Sequence[bool], scale: bool = False) -> Advantages:
+    """Stock GRPO: one advantage for a branch's decision and hint alike."""
+    mean, unit = fmean(rewards), _unit(rewards, scale)
+    shared = [(reward - mean) / unit for reward in rewards]
+    return Advantages(shared, shared)
+
+
+def gae(reward: float, values: Sequence[float], trace_decay: float = 0.95) -> list[float]:
+    """Generalised advantage estimates for a hint's tokens, with the reward at the last one and no discount."""
+    advantages, running, following = [], 0.0, reward
+    for value in reversed(values):
+        running = following - value + trace_decay * running
+        advantages.append(running)
+        following = value
+    return advantages[::-1]
+
+
+def _unit(rewards: Sequence[float], scale: bool) -> float:
+    return pstdev(rewards) + EPSILON if scale else 1.0

@@ -1,0 +1,37 @@
+"""Fitting a linear head outright. With few examples this beats gradient steps, and an early mistake does not last."""
+
+import torch
+from torch import Tensor
+
+NEWTON_STEPS = 12
+
+
+def fit_ridge(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """Weight and bias of a least-squares fit."""
+    x, y = features.cpu().double(), targets.cpu().double()
+    centre = x.mean(0)
+    weight = _solve(x - centre, y - y.mean(), penalty)
+    return weight.float(), (y.mean() - centre @ weight).float()
+
+
+def fit_logistic(features: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """Weight and bias that minimise the weighted cross-entropy, by Newton's method."""
+    x, y, w = (tensor.cpu().double() for tensor in (features, targets, weights))
+    # A constant feature this large carries the bias almost unpenalised, yet finite when all targets agree.
+    constant = 10 * penalty**0.5
+    x = torch.nn.functional.pad(x, (0, 1), value=constant)
+    solution = x.new_zeros(x.shape[1])
+    for _ in range(NEWTON_STEPS):
+        logits = x @ solution
+        chance = logits.sigmoid()
+        curvature = (chance * (1 - chance)).clamp(min=1e-3)
+        root = (w * curvature).sqrt()
+        solution = _solve(x * root[:, None], (logits + (y - chance) / curvature) * root, penalty)
+    return solution[:-1].float(), (solution[-1] * constant).float()
+
+
+def _solve(x: Tensor, y: Tensor, penalty: float) -> Tensor:
+    rows, width = x.shape
+    if rows < width:  # the same solution from the smaller system
+        return x.T @ torch.linalg.solve(x @ x.T + penalty * torch.eye(rows, dtype=x.dtype), y)
+    return torch.linalg.solve(x.T @ x + penalty * torch.eye(width, dtype=x.dtype), x.T @ y)

@@ -1,0 +1,1 @@
+"""The training stages and the `mempi-train` command."""

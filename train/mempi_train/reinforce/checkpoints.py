@@ -1,0 +1,82 @@
+"""A checkpoint is a guide folder plus the trainer's state. The newest and the best are kept.
+
+Randomness and the order of tasks are functions of the seed and the step, so neither needs saving.
+"""
+
+import shutil
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from mempi.files import atomic, read_json, write_json
+from mempi.pretrained import loading
+from mempi_train.reinforce.algorithms import Algorithm
+from mempi_train.reinforce.update import Updater
+
+FORMAT = 1
+STATE, TENSORS = "trainer.json", "trainer.safetensors"
+
+
+@dataclass
+class Position:
+    step: int
+    best_step: int
+    best_reward: float
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def path(self, step: int) -> Path:
+        return self._folder / f"step-{step:06d}"
+
+    @staticmethod
+    def export(checkpoint: Path, target: Path) -> None:
+        """Copies the guide without the trainer's state."""
+        with atomic(target) as draft:
+            shutil.copytree(checkpoint, draft, ignore=shutil.ignore_patterns(STATE, TENSORS), copy_function=shutil.copyfile)
+
+    def position(self) -> Position | None:
+        saved = sorted(self._folder.glob(f"step-*/{STATE}"))
+        if not saved:
+            return None
+        record = read_json(saved[-1], FORMAT)
+        return Position(record["step"], record["best_step"], record["best_reward"])
+
+    def save(self, position: Position, updater: Updater, algorithm: Algorithm) -> None:
+        guide = updater.guide
+        tensors = {f"fit/{name}": fit.rows for name, fit in algorithm.fits.items()}
+        tensors |= {f"guide/{name}": tensor for name, tensor in _trained(updater).items()}
+        for index, moments in updater.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
+        with atomic(self.path(position.step)) as draft:
+            guide.save_pretrained(draft)
+            save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, draft / TENSORS)
+            write_json(draft / STATE, {"format": FORMAT, **asdict(position)})
+        kept = {self.path(position.step), self.path(position.best_step)}
+        for folder in set(self._folder.glob("step-*")) - kept:
+            shutil.rmtree(folder)
+
+    @torch.no_grad()
+    def restore(self, step: int, updater: Updater, algorithm: Algorithm) -> None:
+        with loading(str(self.path(step))):
+            tensors = load_file(self.path(step) / TENSORS)
+        for name, fit in algorithm.fits.items():
+            fit.rows = tensors[f"fit/{name}"]
+            fit.refit()
+        for name, tensor in _trained(updater).items():
+            tensor.copy_(tensors[f"guide/{name}"])
+        state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            if key.startswith("optimizer/"):
+                _, index, name = key.split("/")
+                state[int(index)][name] = tensor
+        updater.optimizer.load_state_dict({**updater.optimizer.state_dict(), "state": dict(state)})
+
+
+def _trained(updater: Updater) -> dict[str, torch.Tensor]:
+    return {**updater.guide.trainable_weights(), **updater.guide.head.state_dict(prefix="head.")}

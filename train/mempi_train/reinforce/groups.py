@@ -1,0 +1,92 @@
+"""A step's experience: for each task, a group of branches that the agent has played from the same start."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
+from mempi.guide.sampling import Sample
+from mempi.objective.advantages import silence_gain
+from mempi.objective.rewards import Reward
+from mempi.rollout.runner import Request, Runner
+from mempi.seeding import derive_seed
+from mempi.tokens import fill_batches
+from mempi.types import Context, Episode
+
+
+@dataclass
+class Branch:
+    sample: Sample | None  # None: the guide abstained
+    episode: Episode
+    reward: float
+    decision_advantage: float = 0.0
+    content_advantages: Sequence[float] = ()  # one a token
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return self.sample.ids if self.sample else ()
+
+
+@dataclass
+class Group:
+    context: Context
+    prompt: Sequence[int]
+    features: Tensor
+    speak_probability: float
+    branches: list[Branch]
+    estimated_delta: float | None = None  # a critic's
+
+    @property
+    def rewards(self) -> list[float]:
+        return [branch.reward for branch in self.branches]
+
+    @property
+    def spoke(self) -> list[bool]:
+        return [branch.sample is not None for branch in self.branches]
+
+    @property
+    def delta(self) -> float | None:
+        return silence_gain(self.rewards, self.spoke) if self.estimated_delta is None else self.estimated_delta
+
+    @property
+    def all_failed(self) -> bool:
+        return not any(branch.episode.success for branch in self.branches)
+
+
+def play_groups(
+    guide: Guide,
+    runner: Runner,
+    contexts: Sequence[Context],
+    decide: Callable[[float], list[bool]],
+    reward: Reward,
+    temperature: float,
+    seed: int,
+) -> list[Group]:
+    """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out."""
+    groups: list[Group] = []
+    planned: list[tuple[Group, Sample | None]] = []
+    encoded = [(context, guide.encode(context.task.goal, context.observation)) for context in contexts]
+    for batch in fill_batches(encoded, lambda item: len(item[1]), PROMPT_BATCH_TOKENS):
+        prefill = guide.prefill([prompt for _, prompt in batch])
+        chances = guide.speak_probabilities(prefill.features)
+        decisions = [(row, speaks) for row, chance in enumerate(chances) for speaks in decide(chance)]
+        owners = [row for row, speaks in decisions if speaks]
+        samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(groups))))
+        fresh = [Group(*item, prefill.features[row].clone(), chances[row], []) for row, item in enumerate(batch)]
+        planned += [(fresh[row], next(samples) if speaks else None) for row, speaks in decisions]
+        groups += fresh
+
+    requests = [Request(group.context.task.id, (sample.text or None) if sample else None) for group, sample in planned]
+    for (group, sample), episode in zip(planned, runner.play(requests), strict=True):
+        if not episode.fault:
+            share = sample.length / guide.prompt.max_hint_tokens if sample else 0.0
+            group.branches.append(Branch(sample, episode, reward(episode, share)))
+    return [group for group in groups if group.branches]
+
+
+def waive_length(group: Group, reward: Reward) -> Group:
+    """Where every branch failed, the length term alone would teach silence and brevity on the hardest tasks."""
+    if not group.all_failed:
+        return group
+    return replace(group, branches=[replace(each, reward=reward(each.episode, 0.0)) for each in group.branches])

@@ -1,0 +1,40 @@
+"""Examples from the last few steps, and the linear heads fitted to them."""
+
+import torch
+from torch import Tensor
+
+from mempi.guide.head import LinearHead
+from mempi.objective.linear_fit import fit_logistic, fit_ridge
+
+
+class RecentFit:
+    """Its whole state is `rows`, from which the head follows: each row is step, target, features."""
+
+    def __init__(self, head: LinearHead, window: int, penalty: float) -> None:
+        self.head, self._window, self._penalty = head, window, penalty
+        self.rows = torch.zeros(0, 2 + len(head.weight))
+
+    def add(self, step: int, features: list[Tensor], targets: list[float]) -> None:
+        pairs = zip(features, targets, strict=True)
+        new = [torch.cat([torch.tensor([float(step), target]), row.cpu()])[None] for row, target in pairs]
+        self.rows = torch.cat([self.rows[self.rows[:, 0] > step - self._window], *new])
+
+    @torch.no_grad()
+    def refit(self) -> None:
+        if not len(self.rows):
+            return
+        features = self.rows[:, 2:].to(self.head.weight.device)
+        self.head.calibrate(features)
+        weight, bias = self._fit(self.head.standardise(features), self.rows[:, 1])
+        self.head.weight.copy_(weight)
+        self.head.bias.copy_(bias)
+
+    def _fit(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return fit_ridge(features, targets, self._penalty)
+
+
+class DecisionFit(RecentFit):
+    """Targets are Δ. Cross-entropy towards the better branch, weighted by how much better it was."""
+
+    def _fit(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return fit_logistic(features, targets < 0, targets.abs(), self._penalty)

@@ -1,0 +1,45 @@
+"""Scores a guide on the validation tasks, and picks its speak threshold there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from mempi.errors import require
+from mempi.guide.guide import Guide
+from mempi.objective.rewards import Reward
+from mempi.rollout.runner import Runner
+from mempi.types import Context
+from mempi_train.reinforce.groups import Group, play_groups
+
+# Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
+THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1)
+
+
+@dataclass(frozen=True)
+class Validation:
+    threshold: float
+    reward: float
+    success: float
+    speak_rate: float
+    success_abstain: float
+    success_speak: float
+
+
+def validate(guide: Guide, runner: Runner, contexts: Sequence[Context], reward: Reward) -> Validation:
+    """Plays each task without a hint and with the greedy one, which gives the outcome at every threshold."""
+    played = play_groups(guide, runner, contexts, lambda _: [False, True], reward, temperature=0.0, seed=0)
+    groups = [group for group in played if len(group.branches) == 2]
+    require(groups, "every validation task ended in a fault")
+    return max((_at(threshold, groups) for threshold in THRESHOLDS), key=lambda found: found.reward)
+
+
+def _at(threshold: float, groups: Sequence[Group]) -> Validation:
+    chosen = [group.branches[group.speak_probability >= threshold] for group in groups]
+    return Validation(
+        threshold=threshold,
+        reward=fmean(branch.reward for branch in chosen),
+        success=fmean(branch.episode.success for branch in chosen),
+        speak_rate=fmean(branch.sample is not None for branch in chosen),
+        success_abstain=fmean(group.branches[0].episode.success for group in groups),
+        success_speak=fmean(group.branches[1].episode.success for group in groups),
+    )

@@ -1,0 +1,27 @@
+"""Work that runs can share: a stage's folder is named by a hash of everything that shapes it."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+import mempi
+from mempi.files import atomic
+from mempi.seeding import digest
+
+log = logging.getLogger(__name__)
+
+
+def shared_stage(root: str, name: str, inputs: object, make: Callable[[Path], None]) -> Path:
+    """The stage's folder, filled by `make` unless a run has done so. Of two runs at once, the second waits."""
+    folder = Path(root) / f"{name}-{digest(mempi.__version__, inputs)[:12]}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if folder.exists():
+            log.info("%s: reusing %s", name, folder)
+        else:
+            with atomic(folder) as draft:
+                draft.mkdir(exist_ok=True)
+                make(draft)
+    return folder
