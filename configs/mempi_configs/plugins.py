@@ -13,12 +13,14 @@ from mempi_configs.schema import Plugin
 
 
 def bind(label: str, node: Plugin, **offered: Any) -> Callable[..., Any]:
-    """The target with its options filled in. It also gets those of `offered` that it takes and the config leaves out."""
+    """The target with its options filled in, plus those of `offered` that it takes and the config leaves out."""
     require(isinstance(node, dict) and "_target_" in node, f"{label} needs a _target_")
     try:
         target = get_object(node["_target_"])
     except Exception as error:
-        raise MempiError(f"cannot import {label}._target_={node['_target_']}: {first_line(error.__cause__ or error)}") from error
+        raise MempiError(
+            f"cannot import {label}._target_={node['_target_']}: {first_line(error.__cause__ or error)}"
+        ) from error
     require(callable(target), f"{label}._target_={node['_target_']} is neither a class nor a function")
     parameters = inspect.signature(target).parameters
     open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())

@@ -80,6 +80,7 @@ class AlgoConfig:
     steps: int
     tasks_per_step: int
     group_size: int
+    focus: float
     temperature: float
     reward: Plugin
     advantage: Plugin
@@ -102,6 +103,7 @@ class AlgoConfig:
         _limit(self, "algo.", "tasks_per_step group_size passes micro_batch_tokens validate_every save_every", 1)
         _limit(self, "algo.", "temperature learning_rate clip max_grad_norm", 0, above=True)
         _limit(self, "algo.", "final_rate_share", 0, 1)
+        _limit(self, "algo.", "focus", 0, 0.99)
 
     @property
     def fits_decision(self) -> bool:

@@ -51,5 +51,8 @@ def open_bank(path: Path, runner: Runner) -> Bank:
             for context in runner.contexts(runner.suite.task_ids(split)):
                 goal = context.task.goal.strip()
                 leaked += [context.task.id] if {(goal, context.observation.strip()), (goal, "")} & unnamed else []
-        require(not leaked, f"{path} holds hints for {split} tasks, such as {min(leaked, default=None)}; use training tasks only")
+        require(
+            not leaked,
+            f"{path} holds hints for {split} tasks, such as {min(leaked, default=None)}; use training tasks only",
+        )
     return bank

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ CACHE_TOKENS = 4096
 def score_candidates(model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]]) -> list[list[float]]:
     flat = [(owner, ids) for owner, options in enumerate(candidates) for ids in options]
     # Every candidate keeps two tokens of its own: one to feed and one to predict.
-    shared = min(min(len(commonprefix(list(options))), min(map(len, options)) - 2) for options in candidates)
+    shared = min(min(_common_length(options), min(map(len, options)) - 2) for options in candidates)
     shared = max(shared, 0)
     stems = torch.tensor([options[0][:shared] for options in candidates], dtype=torch.long, device=model.device)
     seq2seq = model.config.is_encoder_decoder
@@ -49,14 +48,17 @@ def score_candidates(model: Any, prompts: Sequence[Ids], candidates: Sequence[Se
     return [[next(remaining) for _ in options] for options in candidates]
 
 
+def _common_length(options: Sequence[Ids]) -> int:
+    columns = list(zip(*options, strict=False))
+    return next((place for place, tokens in enumerate(columns) if len(set(tokens)) > 1), len(columns))
+
+
 def _continue(model: Any, first: Any, owners: Tensor, mask: Tensor, tokens: Tensor) -> Tensor:
     cache = copy.deepcopy(first.cache)
     cache.reorder_cache(owners)
     if model.config.is_encoder_decoder:
         encoded = (first.encoder_last_hidden_state[owners],)
-        return model(
-            encoder_outputs=encoded, attention_mask=mask, decoder_input_ids=tokens, cache=cache
-        ).logits
+        return model(encoder_outputs=encoded, attention_mask=mask, decoder_input_ids=tokens, cache=cache).logits
     mask = torch.cat([mask, torch.ones_like(tokens)], 1)
     places = positions(mask)[:, -tokens.shape[1] :]
     return model(tokens, attention_mask=mask, position_ids=places, cache=cache).logits

@@ -19,7 +19,7 @@ def decisive_steps(episode: Episode, limit: int) -> list[Step]:
 class QuotingHinter:
     """Quotes each task's best episode. With `partial`, that may be one that made progress and then failed."""
 
-    def __init__(self, max_steps: int = 4, partial: bool = True) -> None:
+    def __init__(self, max_steps: int = 4, partial: bool = False) -> None:
         require(max_steps > 0, f"hinter.max_steps must be above 0, not {max_steps}")
         self.max_steps, self.partial = max_steps, partial
 

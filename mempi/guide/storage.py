@@ -25,8 +25,12 @@ class Settings:
     threshold: float
 
 
-def write(folder: Path, backbone: Any, tokenizer: Any, head: LinearHead, prompt: PromptFormat, threshold: float) -> None:
-    replaceable = not folder.exists() or (folder / SETTINGS).is_file() or (folder.is_dir() and not any(folder.iterdir()))
+def write(
+    folder: Path, backbone: Any, tokenizer: Any, head: LinearHead, prompt: PromptFormat, threshold: float
+) -> None:
+    replaceable = (
+        not folder.exists() or (folder / SETTINGS).is_file() or (folder.is_dir() and not any(folder.iterdir()))
+    )
     require(replaceable, f"{folder} exists and is not a guide; choose another folder")
     with atomic(folder) as draft:
         base_model = None

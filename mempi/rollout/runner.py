@@ -153,7 +153,9 @@ class Runner:
         live.steps.append(Step(action, seen["text"], float(reward), admissible))
         if not (terminated or truncated or len(live.steps) == self.max_steps):
             return None
-        episode = live.end("success" if info.get("success", terminated and reward > 0) else "failure", info.get("feedback"))
+        episode = live.end(
+            "success" if info.get("success", terminated and reward > 0) else "failure", info.get("feedback")
+        )
         self._idle.append(live.env)
         return episode
 

@@ -100,7 +100,8 @@ class _Run:
             guide.save_pretrained(self.folder / "guide")
             return
         log.info("Stage 2: %d steps", config.algo.steps)
-        lessons = self.bank if config.algo.imitation_weight else []
+        distilled_here = config.distill.enabled and not config.guide.checkpoint
+        lessons = self.bank if distilled_here or config.bank or config.algo.imitation_weight else []
         checkpoints, metrics = Checkpoints(self.folder / "checkpoints"), MetricsLog(self.folder / METRICS)
         best = reinforce(guide, self.runner, lessons, config.algo, config.seed, checkpoints, metrics)
         log.info("exporting %s, the best on validation", best.name)

@@ -1,3 +1,3 @@
 _target_: mempi.bank.quoting.QuotingHinter
 max_steps: 4 # decisive steps in a hint
-partial: true # also quote episodes that made progress and then failed
+partial: false # also quote episodes that made progress and then failed

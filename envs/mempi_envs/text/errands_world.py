@@ -7,13 +7,15 @@ from mempi.errors import require
 from mempi.types import SPLITS
 
 ITEMS = (
-    "kettle lamp hammer basket blanket candle ladder mirror pillow bucket broom clock guitar helmet jacket map "
-    "rope spoon towel vase wallet whistle camera drum flag glove kite key brush plate rug scarf"
-).split()
+    "kettle", "lamp", "hammer", "basket", "blanket", "candle", "ladder", "mirror", "pillow", "bucket", "broom",
+    "clock", "guitar", "helmet", "jacket", "map", "rope", "spoon", "towel", "vase", "wallet", "whistle", "camera",
+    "drum", "flag", "glove", "kite", "key", "brush", "plate", "rug", "scarf",
+)  # fmt: skip
 PEOPLE = (
-    "Omar Alice Bruno Clara Diego Elena Felix Grace Hugo Irene Jonas Karen Liam Maya Noah Olga "
-    "Pablo Rosa Sam Tina Victor Wendy Yusuf Zoe Adam Bella Carl Dora Emil Fiona Hana Ivan"
-).split()
+    "Omar", "Alice", "Bruno", "Clara", "Diego", "Elena", "Felix", "Grace", "Hugo", "Irene", "Jonas", "Karen",
+    "Liam", "Maya", "Noah", "Olga", "Pablo", "Rosa", "Sam", "Tina", "Victor", "Wendy", "Yusuf", "Zoe", "Adam",
+    "Bella", "Carl", "Dora", "Emil", "Fiona", "Hana", "Ivan",
+)  # fmt: skip
 STORES = ("attic", "cellar", "garage", "shed", "pantry", "closet", "barn", "loft")
 ROOMS = ("studio", "kitchen", "garden", "library", "office", "bedroom", "lounge", "gym")
 

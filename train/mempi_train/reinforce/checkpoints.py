@@ -1,6 +1,6 @@
 """A checkpoint is a guide folder plus the trainer's state. The newest and the best are kept.
 
-Randomness and the order of tasks are functions of the seed and the step, so neither needs saving.
+Randomness is a function of the seed and the step, so it needs no saving.
 """
 
 import shutil
@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 from mempi.files import atomic, read_json, write_json
 from mempi.pretrained import loading
 from mempi_train.reinforce.algorithms import Algorithm
+from mempi_train.reinforce.curriculum import Curriculum
 from mempi_train.reinforce.update import Updater
 
 FORMAT = 1
@@ -38,7 +39,9 @@ class Checkpoints:
     def export(checkpoint: Path, target: Path) -> None:
         """Copies the guide without the trainer's state."""
         with atomic(target) as draft:
-            shutil.copytree(checkpoint, draft, ignore=shutil.ignore_patterns(STATE, TENSORS), copy_function=shutil.copyfile)
+            shutil.copytree(
+                checkpoint, draft, ignore=shutil.ignore_patterns(STATE, TENSORS), copy_function=shutil.copyfile
+            )
 
     def position(self) -> Position | None:
         saved = sorted(self._folder.glob(f"step-*/{STATE}"))
@@ -47,10 +50,10 @@ class Checkpoints:
         record = read_json(saved[-1], FORMAT)
         return Position(record["step"], record["best_step"], record["best_reward"])
 
-    def save(self, position: Position, updater: Updater, algorithm: Algorithm) -> None:
+    def save(self, position: Position, updater: Updater, algorithm: Algorithm, curriculum: Curriculum) -> None:
         guide = updater.guide
         tensors = {f"fit/{name}": fit.rows for name, fit in algorithm.fits.items()}
-        tensors |= {f"guide/{name}": tensor for name, tensor in _trained(updater).items()}
+        tensors |= _in_place(updater, curriculum)
         for index, moments in updater.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
         with atomic(self.path(position.step)) as draft:
@@ -62,14 +65,14 @@ class Checkpoints:
             shutil.rmtree(folder)
 
     @torch.no_grad()
-    def restore(self, step: int, updater: Updater, algorithm: Algorithm) -> None:
+    def restore(self, step: int, updater: Updater, algorithm: Algorithm, curriculum: Curriculum) -> None:
         with loading(str(self.path(step))):
             tensors = load_file(self.path(step) / TENSORS)
         for name, fit in algorithm.fits.items():
             fit.rows = tensors[f"fit/{name}"]
             fit.refit()
-        for name, tensor in _trained(updater).items():
-            tensor.copy_(tensors[f"guide/{name}"])
+        for name, tensor in _in_place(updater, curriculum).items():
+            tensor.copy_(tensors[name])
         state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
         for key, tensor in tensors.items():
             if key.startswith("optimizer/"):
@@ -78,5 +81,7 @@ class Checkpoints:
         updater.optimizer.load_state_dict({**updater.optimizer.state_dict(), "state": dict(state)})
 
 
-def _trained(updater: Updater) -> dict[str, torch.Tensor]:
-    return {**updater.guide.trainable_weights(), **updater.guide.head.state_dict(prefix="head.")}
+def _in_place(updater: Updater, curriculum: Curriculum) -> dict[str, torch.Tensor]:
+    """The tensors that are restored by copying into them."""
+    weights = {f"backbone/{name}": weight for name, weight in updater.guide.trainable_weights().items()}
+    return {**weights, **updater.guide.head.state_dict(prefix="head/"), "failure_rates": curriculum.failure_rates}

@@ -1,0 +1,84 @@
+"""ALFWorld and TextWorld, on their real engines."""
+
+from pathlib import Path
+
+import gymnasium
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from mempi import MempiError
+from mempi.agents.checks import IdleAgent, ReferenceAgent
+from mempi.rollout.runner import Request, Runner
+from mempi_envs.text.alfworld import Alfworld
+from mempi_envs.text.textworld import Textworld
+
+
+def outcomes(suite, agent, tasks):
+    return {
+        episode.outcome for episode in Runner(suite, agent, batch_size=1, max_steps=20).play(list(map(Request, tasks)))
+    }
+
+
+def test_alfworld_splits(alfworld_data):
+    suite = Alfworld(str(alfworld_data / "alfworld"))
+    found = {split: suite.task_ids(split) for split in ("train", "validation", "test")}
+    assert [(len(ids), {each.split("/")[0] for each in ids}) for ids in found.values()] == [
+        (60, {"valid_train"}),
+        (6, {"valid_seen"}),
+        (24, {"valid_unseen"}),  # without the one that is marked unsolvable
+    ]
+    assert len(set(map(suite.kind, found["test"]))) == 6
+
+
+def test_alfworld_prefers_train_and_cuts_validation_from_it(alfworld_data):
+    Path("data").mkdir()
+    Path("data/train").symlink_to(alfworld_data / "alfworld/json_2.1.1/valid_train")
+    Path("data/valid_train").symlink_to(alfworld_data / "alfworld_move/json_2.1.1/valid_train")
+    suite = Alfworld("data")
+    assert [len(suite.task_ids(split)) for split in ("train", "validation", "test")] == [51, 9, 0]
+    assert len(set(suite.task_ids("all"))) == 60
+
+
+@pytest.mark.parametrize(
+    ("folder", "other_wording"), [("alfworld", "move {} to {}"), ("alfworld_move", "put {} in/on {}")]
+)
+def test_alfworld_plays_in_either_wording(alfworld_data, folder, other_wording):
+    suite = Alfworld(str(alfworld_data / folder))
+    task = next(each for each in suite.task_ids("test") if suite.kind(each) == "pick_and_place_simple")
+    assert outcomes(suite, ReferenceAgent(suite), [task]) == {"success"}
+    assert outcomes(suite, IdleAgent(), [task]) == {"failure"}
+
+    env, (*before, last) = suite.make_env(), suite.solution(task)
+    seen, _ = env.reset(options={"task_id": task})
+    assert seen["text"].startswith("You are in the middle of a room") and seen["goal"] not in seen["text"]
+    for action in before:
+        env.step(action)
+    words = last.split()
+    assert env.step(other_wording.format(" ".join(words[1:3]), " ".join(words[-2:])))[4] == {"success": True}
+
+
+def test_gymnasium_accepts_alfworld(alfworld_data):
+    check_env(gymnasium.make("mempi/ALFWorld-v0", data_dir=str(alfworld_data / "alfworld_move")).unwrapped)
+
+
+@pytest.mark.usefixtures("alfworld_data")
+def test_a_damaged_game_is_named():
+    game = Path("data/train/task/trial/game.tw-pddl")
+    game.parent.mkdir(parents=True)
+    game.write_text('{"solvable": true}')
+    with pytest.raises(MempiError, match=r"trial/game.tw-pddl is not an ALFWorld game"):
+        Alfworld("data")
+
+
+@pytest.mark.usefixtures("textworld_extra")
+def test_textworld():
+    suite = Textworld(games=4)
+    assert outcomes(suite, ReferenceAgent(suite), suite.task_ids("all")) == {"success"}
+    assert outcomes(suite, IdleAgent(), suite.task_ids("all")) == {"failure"}
+    env = gymnasium.make("mempi/TextWorld-v0", games=4).unwrapped
+    check_env(env)
+
+    for command in ("save", "script", "look. save", "look then save", "look\nsave"):
+        env.reset(options={"task_id": "game-0"})
+        assert env.step(command)[0]["text"] == "Nothing happens."
+    assert Textworld(games=4, cache_dir="elsewhere").solution("game-0") == suite.solution("game-0")

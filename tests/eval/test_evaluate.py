@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import pytest
+from helpers import Doors, Parrot, config, tiny_guide
+
+from mempi import Guidance, MempiError
+from mempi.memory.none import NoMemory
+from mempi.rollout.runner import Runner
+from mempi_envs.text.errands import Errands
+from mempi_eval.cli import compare
+from mempi_eval.evaluate import evaluate
+
+
+class Password:
+    def advise(self, contexts):
+        return [Guidance("x" if "locked" in context.task.goal else None) for context in contexts]
+
+
+def rows(memories, agent=None, split="test"):
+    runner = Runner(Doors(), agent or Parrot(), batch_size=1)
+    return evaluate(runner, memories, split, list, "tiny", Path("out"))["results"]
+
+
+def run(*overrides):
+    compare(config("output_dir=out", "tokenizer=tiny", "max_tasks.test=5", *overrides, name="eval"))
+    return json.loads(Path("out/results.json").read_text())
+
+
+def test_the_figures():
+    bare, helped = rows({"none": NoMemory(), "password": Password()})
+    assert (bare["tasks"], bare["success"], bare["speak_rate"], bare["hint_tokens"]) == (2, 0.5, 0, 0)
+    assert (helped["success"], helped["speak_rate"], helped["hint_tokens"], helped["faults"]) == (1, 0.5, 0.5, 0)
+    assert helped["by_kind"]["locked"] == {"tasks": 1, "success": 1, "speak_rate": 1, "hint_tokens": 1}
+
+
+def test_a_task_that_faults_for_one_memory_is_dropped_for_all():
+    class Fragile(Parrot):
+        def act(self, turns):
+            return 1 / 0 if turns[0].hint else super().act(turns)
+
+    found = rows({"none": NoMemory(), "password": Password()}, Fragile())
+    assert [(row["tasks"], row["success"], row["faults"]) for row in found] == [(1, 1, 0), (1, 1, 1)]
+
+
+@pytest.mark.parametrize("split", ["test", "all"])
+def test_a_memory_cannot_fit_itself_on_test_tasks(split):
+    class Cheat(NoMemory):
+        def fit(self, bank, play):
+            play(self, split)
+
+    with pytest.raises(MempiError, match="train or validation"):
+        rows({"cheat": Cheat()})
+
+
+@pytest.mark.parametrize(("agent", "success"), [("reference", 1), ("idle", 0)])
+def test_the_checking_agents(agent, success):
+    results = run(f"agent={agent}")
+    assert (results["format"], results["env"], results["split"]) == (1, "errands", "test")
+    assert [(row["memory"], row["tasks"], row["success"]) for row in results["results"]] == [("none", 5, success)]
+
+
+def test_a_guide_by_path_and_a_memory_from_outside():
+    tiny_guide().save_pretrained("mine")
+    outside = "+memory.own._target_=mempi.memory.none.NoMemory"
+    results = run("agent=idle", "memories=[mempi,own]", "memory.mempi.path=mine", outside)
+    assert [(row["memory"], row["speak_rate"]) for row in results["results"]] == [("mempi", 1), ("own", 0)]
+
+
+@pytest.mark.parametrize("split", ["validation", "test"])
+@pytest.mark.parametrize("by_id", [True, False])
+def test_a_bank_with_held_out_tasks_is_refused(split, by_id):
+    suite = Errands()
+    task_id = suite.task_ids(split)[0]
+    entry = {"task": "other words", "task_id": task_id} if by_id else {"task": suite.errands[task_id].goal}
+    Path("bank.jsonl").write_text(json.dumps({**entry, "hint": "Go."}))
+    with pytest.raises(MempiError, match=f"hints for {split} tasks, such as {task_id}"):
+        run("agent=idle", "memories=[retrieval]", "bank=bank.jsonl", "max_tasks.test=null")
+
+
+def test_scores_on_training_tasks_are_labelled():
+    Path("bank.csv").write_text("task,hint\na,b\n")
+    notes = run("agent=idle", "memories=[retrieval]", "bank=bank.csv", "split=train")["notes"]
+    assert "training tasks" in notes[0]

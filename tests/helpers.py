@@ -1,0 +1,78 @@
+"""A world small enough for the tiny model to learn, and shortcuts to the commands' jobs."""
+
+import json
+from pathlib import Path
+
+import torch
+from hydra import compose, initialize_config_module
+
+from mempi.guide.backbone import Lora
+from mempi.guide.guide import Guide
+from mempi.guide.prompt import PromptFormat
+from mempi_configs.schema import register
+from mempi_envs.base import Scene, SplitSuite, TextEnv
+from mempi_eval.command import checked
+
+
+def config(*overrides, name="train"):
+    register()
+    with initialize_config_module("mempi_configs", version_base="1.3"):
+        return checked(compose(name, list(overrides)))
+
+
+def tiny_guide(lora=True, dtype="float32", **prompt):
+    torch.manual_seed(0)
+    shape = PromptFormat(**{"template": "{task}{observation}>", "max_hint_tokens": 6, **prompt})
+    return Guide.create("tiny", shape, Lora() if lora else None, "cpu", dtype)
+
+
+def shake(guide, size=0.02):
+    """Moves every trainable weight, as training would."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for weight in [*guide.trainable_weights().values(), *guide.head.parameters()]:
+            weight += size * torch.randn(weight.shape, generator=generator)
+    return guide
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+class Doors(SplitSuite):
+    """A locked door opens to the password "x". An open door is passed only by an agent that says nothing."""
+
+    name = "doors"
+
+    def __init__(self):
+        numbers = {"train": range(8), "validation": (8,), "test": (9,)}
+        super().__init__({s: [f"{n} {door}" for n in ns for door in ("locked", "open")] for s, ns in numbers.items()})
+
+    def make_env(self):
+        return DoorsEnv(self.task_ids("all"), max_steps=1)
+
+    def kind(self, task_id):
+        return task_id.split()[1]
+
+
+class DoorsEnv(TextEnv):
+    def begin(self, task_id):
+        self.password = "x" if "locked" in task_id else ""
+        return task_id, Scene("")
+
+    def perform(self, action):
+        won = action == self.password
+        return Scene("", reward=float(won), won=won, lost=not won)
+
+
+class Parrot:
+    """Says its hint."""
+
+    deterministic = True
+
+    def __init__(self):
+        self.turns = []
+
+    def act(self, turns):
+        self.turns += turns
+        return [turn.hint or "" for turn in turns]

@@ -1,0 +1,99 @@
+"""The commands, as a user meets them."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from mempi_eval import cli as eval_cli
+from mempi_train import cli as train_cli
+
+BIN, ROOT = Path(sys.executable).parent, Path(__file__).parents[1]
+SMOKE = "train experiment=smoke"
+
+
+def test_smoke_then_evaluate_its_run():
+    def call(*command):
+        return subprocess.run([BIN / command[0], *command[1:]], capture_output=True, text=True, check=True).stdout
+
+    assert "mempi_forced" in call("mempi-train", "experiment=smoke", "output_dir=run")
+    shown = call(
+        "mempi-eval", "agent=tiny", "run=run", "tokenizer=tiny", "memories=[retrieval,mempi]", "max_tasks.test=3"
+    )
+    assert "retrieval (k=" in shown
+    assert sorted(path.name for path in Path().iterdir()) == ["outputs", "run"]
+
+
+def test_help_and_a_bad_value_need_no_torch():
+    program = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))\n"
+    program += "from mempi_train.cli import main; main()"
+    for argument in ("--help", "algo.steps=-1"):
+        done = subprocess.run([sys.executable, "-c", program, argument], capture_output=True, text=True, check=False)
+        assert done.stdout.splitlines()[-1] == "False"
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train algo.stepz=3", "algo.stepz"),
+        ("train algo=gpro", "grpo_coupled"),
+        ("train env.sise=3", "env.sise"),
+        ("train +env.sise=3", "env has no option sise"),
+        ("train algo.steps=many", "algo.steps"),
+        ("train algo.group_size=1", "algo.group_size must be at least 2"),
+        ("train algo.learning_rate=nan", "algo.learning_rate must be above 0"),
+        ("train env.size=big", "env.size must be int"),
+        ("train env.size=2", "env.size must be from 4"),
+        ("train memories=[retreival]", "not 'retreival'"),
+        ("train split=dev", "split must be one of"),
+        ("train env=alfworld", "give a value for env.data_dir"),
+        ("train env=alfworld env.data_dir=nowhere", "nowhere is not a folder"),
+        ("train env=alfworld env.data_dir=.", "holds no ALFWorld games"),
+        (f"{SMOKE} guide.model=./no/such/model", "cannot load the model './no/such/model'"),
+        (f"{SMOKE} agent.model=./no/such/model", "cannot load the model './no/such/model'"),
+        (f"{SMOKE} guide.model=google/flan-t5-base", "must be a causal language model"),
+        (f"{SMOKE} guide.device=tpu", "'tpu' is not available"),
+        (f"{SMOKE} guide.checkpoint=nowhere", "not a guide folder"),
+        (f"{SMOKE} bank=nowhere.csv", "there is no file"),
+        (f"{SMOKE} algo.reward._target_=no.such", "cannot import algo.reward._target_"),
+        (f"{SMOKE} algo.reward.length_weight=high", "length_weight must be float"),
+        (f"{SMOKE} memory.retrieval.k=0", "k must be above 0"),
+        ("eval agent=idle memories=[retrieval]", "a bank is needed"),
+        ("eval agent=idle memories=[mempi]", "a guide is needed"),
+        ("eval agent=idle run=nowhere", "not a folder"),
+    ],
+)
+def test_bad_input_gives_one_message(command, message, monkeypatch, capsys):
+    assert message in refusal(command, monkeypatch, capsys)
+    assert not list(Path().glob("outputs/stages"))
+
+
+def test_a_missing_extra_gives_its_install_command(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "textworld", None)
+    assert "pip install -c constraints.txt '.[textworld]'" in refusal("train env=textworld", monkeypatch, capsys)
+
+
+@pytest.mark.usefixtures("alfworld_data")
+def test_an_empty_split_is_named(monkeypatch, capsys):
+    Path("games/valid_unseen").mkdir(parents=True)
+    command = "eval agent=idle env=alfworld env.data_dir=games"
+    assert "the test split of alfworld has no tasks" in refusal(command, monkeypatch, capsys)
+
+
+def refusal(command, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", command.split())
+    with pytest.raises(SystemExit) as stop:
+        {"train": train_cli, "eval": eval_cli}[sys.argv[0]].main()
+    said = capsys.readouterr().err + str(stop.value.code)
+    assert stop.value.code and "Traceback" not in said
+    return said
+
+
+def test_the_wheel_holds_the_five_packages_and_the_configs():
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT], check=True)
+    names = zipfile.ZipFile(next(Path().glob("mempi-*.whl"))).namelist()
+    tops = {name.split("/")[0] for name in names if "dist-info" not in name}
+    assert tops == {"mempi", "mempi_configs", "mempi_envs", "mempi_eval", "mempi_train"}
+    assert "mempi_configs/algo/shared/stage2.yaml" in names

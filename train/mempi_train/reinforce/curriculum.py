@@ -1,0 +1,32 @@
+"""Which tasks a step trains on. Those that the guide already gets solved teach little, so they come up less often."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import torch
+
+from mempi.bank.bank import Bank
+from mempi_train.reinforce.groups import Group
+
+# The failure rate assumed, until it is played, for a task that the bank has a hint for.
+TAUGHT_FAILURE_RATE = 0.1
+
+
+class Curriculum:
+    """A task's weight is 1 - focus + focus × its failure rate when it was last played."""
+
+    def __init__(self, task_ids: Sequence[str], bank: Bank, focus: float) -> None:
+        taught = {entry.task_id for entry in bank}
+        self._ids, self._focus = list(task_ids), focus
+        self._index = {task_id: index for index, task_id in enumerate(task_ids)}
+        self.failure_rates = torch.tensor([TAUGHT_FAILURE_RATE if each in taught else 1.0 for each in task_ids])
+
+    def draw(self, count: int, seed: int) -> list[str]:
+        weights = 1 - self._focus + self._focus * self.failure_rates
+        drawn = torch.multinomial(weights, min(count, len(weights)), generator=torch.Generator().manual_seed(seed))
+        return [self._ids[index] for index in drawn.tolist()]
+
+    def observe(self, groups: Sequence[Group]) -> None:
+        for group in groups:
+            branches = [branch for branch in group.branches if branch.sample] or group.branches
+            self.failure_rates[self._index[group.context.task.id]] = fmean(not b.episode.success for b in branches)
