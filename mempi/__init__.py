@@ -3,7 +3,20 @@
 from typing import TYPE_CHECKING, Any
 
 from mempi.errors import MempiError
-from mempi.types import Agent, Context, Episode, Guidance, LanguageModel, Memory, Observation, Step, Suite, Task, Turn
+from mempi.types import (
+    Agent,
+    Context,
+    Episode,
+    Guidance,
+    LanguageModel,
+    Memory,
+    Observation,
+    Reply,
+    Step,
+    Suite,
+    Task,
+    Turn,
+)
 
 if TYPE_CHECKING:
     from mempi.guide.guide import Guide
@@ -19,6 +32,7 @@ __all__ = [
     "Memory",
     "MempiError",
     "Observation",
+    "Reply",
     "Step",
     "Suite",
     "Task",

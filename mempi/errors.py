@@ -7,6 +7,14 @@ class MempiError(Exception):
     """Bad input or a missing piece; the message names the cause."""
 
 
+class SpendingCapError(MempiError):
+    """The run has spent what it may. It stops between two pieces of work, and can go on with a higher cap."""
+
+
+class BrokenTaskError(Exception):
+    """One task cannot be set up or graded here, and trying again will not help."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise MempiError(message)
@@ -15,9 +23,16 @@ def require(condition: object, message: str) -> None:
 def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         require(
-            find_spec(module),
+            _installed(module),
             f"{module} is not installed. In the mempi checkout, run: pip install -c constraints.txt '.[{extra}]'",
         )
+
+
+def _installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # of a dotted name's parent
+        return False
 
 
 def first_line(error: BaseException) -> str:

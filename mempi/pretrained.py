@@ -5,7 +5,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForSeq2SeqLM,
+    AutoProcessor,
+    AutoTokenizer,
+)
 
 from mempi.errors import MempiError, first_line, require
 from mempi.tiny import TINY, tiny_model, tiny_tokenizer
@@ -62,10 +69,18 @@ def load_tokenizer(name: str) -> Any:
     return tokenizer
 
 
-def load_model(name: str, device: torch.device, dtype: torch.dtype) -> Any:
+def load_processor(name: str) -> Any:
+    require(name != TINY, "the tiny model cannot see screenshots")
+    with loading(name):
+        return AutoProcessor.from_pretrained(name, trust_remote_code=False)
+
+
+def load_model(name: str, device: torch.device, dtype: torch.dtype, vision: bool = False) -> Any:
     if name == TINY:
         return tiny_model().to(device, dtype).eval()
-    loader = AutoModelForSeq2SeqLM if is_seq2seq(name) else AutoModelForCausalLM
+    loader = (
+        AutoModelForImageTextToText if vision else AutoModelForSeq2SeqLM if is_seq2seq(name) else AutoModelForCausalLM
+    )
     with loading(name):
         model = loader.from_pretrained(name, dtype=dtype, use_safetensors=True, trust_remote_code=False)
     return model.to(device).eval()

@@ -26,11 +26,13 @@ def tiny_model() -> Any:
         num_hidden_layers=2,
         num_attention_heads=2,
         max_position_embeddings=4096,
-        initializer_range=0.2,  # wide enough that LoRA can sharpen the frozen output layer's predictions
+        initializer_range=0.2,
         bos_token_id=None,
         eos_token_id=0,
         pad_token_id=0,
     )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return LlamaForCausalLM(config)
+        model = LlamaForCausalLM(config)
+    model.lm_head.weight.data *= 2  # LoRA leaves this layer alone, and could not otherwise make a prediction sharp
+    return model

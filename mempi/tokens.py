@@ -69,13 +69,15 @@ def encode_text(tokenizer: Any, text: str, *, special: bool = False) -> list[int
     return list(tokenizer(text, add_special_tokens=special, split_special_tokens=True, verbose=False).input_ids)
 
 
-def encode_chat(tokenizer: Any, messages: Sequence[Any]) -> list[int]:
-    def defuse(text: str) -> str:
-        # A chat template's own control tokens must be parsed, so those in the content are broken up instead.
-        for token in tokenizer.all_special_tokens:
-            text = text.replace(token, f"{token[0]} {token[1:]}")
-        return text
+def defuse(tokenizer: Any, text: str) -> str:
+    """A chat template's own control tokens must be parsed, so those in the content are broken up instead."""
+    added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    for token in dict.fromkeys([*tokenizer.all_special_tokens, *added]):
+        text = text.replace(token, f"{token[0]} {token[1:]}")
+    return text
 
-    safe = [{**message, "content": defuse(message["content"])} for message in messages]
+
+def encode_chat(tokenizer: Any, messages: Sequence[Any]) -> list[int]:
+    safe = [{**message, "content": defuse(tokenizer, message["content"])} for message in messages]
     text = tokenizer.apply_chat_template(safe, tokenize=False, add_generation_prompt=True)
     return list(tokenizer(text, add_special_tokens=False, verbose=False).input_ids)

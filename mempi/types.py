@@ -5,7 +5,8 @@ that hint with every Turn and answers with an action. The Steps it took, and how
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 if TYPE_CHECKING:
@@ -21,12 +22,14 @@ Messages = Sequence[Mapping[str, Any]]
 class Task:
     id: str
     goal: str
+    family: str = "text"  # or web, terminal, database: tells an agent how its actions are written
 
 
 @dataclass(frozen=True)
 class Observation:
     text: str
     actions: tuple[str, ...] = ()  # empty where the environment does not list them
+    screenshot: bytes | None = field(default=None, repr=False)  # PNG
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class Step:
     action: str
     result: str
     reward: float = 0.0
-    admissible: bool = True
+    admissible: bool = True  # the environment understood the action
+    error: bool = False  # it did not, or the action went wrong
+    hint: str | None = None  # the one that the agent had in view
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Episode:
     steps: tuple[Step, ...]
     outcome: Outcome
     score: float = 0.0
-    hint: str | None = None
+    hint: str | None = None  # given at the start, or where the episode forked from another
     feedback: str | None = None  # for a fault, what went wrong
 
     @property
@@ -54,6 +59,11 @@ class Episode:
     @property
     def fault(self) -> bool:
         return self.outcome == "fault"
+
+    @property
+    def hints(self) -> list[str]:
+        """Every hint that the agent was given, in order."""
+        return [hint for hint, _ in groupby(step.hint for step in self.steps) if hint]
 
     @property
     def merit(self) -> tuple[bool, float, int]:
@@ -69,6 +79,13 @@ class Context:
     observation: str
     attempt: int = 0
     earlier: tuple[Episode, ...] = ()
+    history: tuple[Step, ...] = ()  # empty unless the memory is asked during the episode
+    screenshot: bytes | None = field(default=None, repr=False)
+
+    @property
+    def shown(self) -> tuple[str, str, bytes | None]:
+        """What a guide reads."""
+        return self.task.goal, self.observation, self.screenshot
 
 
 @dataclass(frozen=True)
@@ -106,17 +123,20 @@ class Agent(Protocol):
 
     deterministic: bool
 
-    def act(self, turns: Sequence[Turn]) -> list[str]: ...
+    def act(self, turns: Sequence[Turn]) -> Sequence[str | Exception]:
+        """An action for each turn. An exception in its place makes that episode alone a fault."""
 
 
 class Memory(Protocol):
-    """A memory that learns from the bank also has `fit(bank, play)`, which evaluation calls first."""
+    """A memory that learns from the bank also has `fit(bank, play)`, which evaluation calls first, and one
+    that holds something large may have `close()`."""
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]: ...
 
 
 class Suite(Protocol):
-    """Optional: `solution(task_id)` for the reference agent, and `kind(task_id)` to break results down."""
+    """Optional: `solution(task_id)` for the reference agent, `kind(task_id)` to break results down, and `check()`,
+    which is called before a run and raises MempiError for whatever is missing."""
 
     name: str
     deterministic: bool

@@ -1,6 +1,8 @@
 # Shared by mempi-train and mempi-eval.
 seed: 0
 output_dir: null # null: outputs/<env>-<a hash of the config>
+stage_dir: outputs/stages # work that runs share: banks, Stage 1 guides, screened tasks
+mix: {} # more suites beside env, as in +env@mix.web=miniwob
 split: test # where the memories are compared: train, validation, test or all
 bank: null # a file of hints, used instead of a collected bank
 
@@ -14,11 +16,12 @@ rollout:
   max_steps: null # a step limit on top of the environment's own
   retries: 2 # of an episode that ends in a fault
   max_fault_share: 0.2 # more faults than this stop the run
+  ask_every: null # also ask the memory after every this many steps
+  ask_after_error: false # and after an action that went wrong
 
-collect:
-  source: explore # or reference: the tasks' own solutions
-  tries: 8 # the first is the agent's best guess; a solved task gets no more
-  temperature: 5.0 # of the later tries; about 1 suits an agent that writes its actions
+spending: # at endpoints, over the whole run; either stops it, and it can go on with a higher one
+  max_cost: null # in the currency of the endpoints' prices
+  max_tokens: null
 
 hydra: # mempi keeps its own run folder and log
   output_subdir: null

@@ -1,29 +1,25 @@
 """Builds what a `_target_` names, after checking the config against its signature."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from hydra.utils import get_object
-
-from mempi.errors import MempiError, first_line, require
+from mempi.errors import MempiError, require
+from mempi.imports import locate
 from mempi_configs.schema import Plugin
 
 
 def bind(label: str, node: Plugin, **offered: Any) -> Callable[..., Any]:
     """The target with its options filled in, plus those of `offered` that it takes and the config leaves out."""
     require(isinstance(node, dict) and "_target_" in node, f"{label} needs a _target_")
-    try:
-        target = get_object(node["_target_"])
-    except Exception as error:
-        raise MempiError(
-            f"cannot import {label}._target_={node['_target_']}: {first_line(error.__cause__ or error)}"
-        ) from error
+    target = locate(f"{label}._target_", node["_target_"])
     require(callable(target), f"{label}._target_={node['_target_']} is neither a class nor a function")
-    parameters = inspect.signature(target).parameters
-    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    # A class that hands its other options on names the receiver, so that those are checked too.
+    takers = [target, *([target.forwards_to] if hasattr(target, "forwards_to") else [])]
+    parameters = {name: each for taker in takers for name, each in inspect.signature(taker).parameters.items()}
+    open_ended = any(each.kind is each.VAR_KEYWORD for each in inspect.signature(takers[-1]).parameters.values())
     options = {name: value for name, value in offered.items() if name in parameters}
     for name, value in node.items():
         if isinstance(value, dict) and "_target_" in value:
@@ -52,6 +48,8 @@ def _accepts(expected: Any, value: object) -> bool:
         return any(_accepts(choice, value) for choice in get_args(expected))
     if get_origin(expected) in (list, Sequence):
         return isinstance(value, list) and all(_accepts(get_args(expected)[0], item) for item in value)
+    if get_origin(expected) in (dict, Mapping):
+        return isinstance(value, dict)
     if expected is float:
         return type(value) in (int, float)
     return type(value) is expected if expected in (bool, int, str, NoneType) else True

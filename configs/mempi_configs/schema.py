@@ -30,6 +30,8 @@ class PromptConfig:
     chat: bool
     max_prompt_tokens: int
     max_hint_tokens: int
+    screenshot: bool
+    screenshot_pixels: int
 
 
 @dataclass
@@ -58,10 +60,13 @@ class CollectConfig:
     source: str
     tries: int
     temperature: float
+    success_reward: float
+    unlabelled: str
 
     def __post_init__(self) -> None:
-        _choose("collect.source", self.source, ("explore", "reference"))
-        _limit(self, "collect.", "tries temperature", 0, above=True)
+        _choose("collect.source", self.source, ("explore", "reference", "auto"))
+        _choose("collect.unlabelled", self.unlabelled, ("success", "failure"))
+        _limit(self, "collect.", "tries temperature success_reward", 0, above=True)
 
 
 @dataclass
@@ -90,6 +95,7 @@ class AlgoConfig:
     final_rate_share: float
     detach_decision: bool
     kl_weight: float
+    entropy_weight: float
     imitation_weight: float
     clip: float
     passes: int
@@ -99,7 +105,7 @@ class AlgoConfig:
     save_every: int
 
     def __post_init__(self) -> None:
-        _limit(self, "algo.", "steps kl_weight imitation_weight decision_learning_rate", 0)
+        _limit(self, "algo.", "steps kl_weight entropy_weight imitation_weight decision_learning_rate", 0)
         _limit(self, "algo.", "tasks_per_step group_size passes micro_batch_tokens validate_every save_every", 1)
         _limit(self, "algo.", "temperature learning_rate clip max_grad_norm", 0, above=True)
         _limit(self, "algo.", "final_rate_share", 0, 1)
@@ -156,11 +162,38 @@ class RolloutConfig:
     max_steps: int | None
     retries: int
     max_fault_share: float
+    ask_every: int | None
+    ask_after_error: bool
 
     def __post_init__(self) -> None:
-        _limit(self, "rollout.", "batch_size max_steps", 1)
+        _limit(self, "rollout.", "batch_size max_steps ask_every", 1)
         _limit(self, "rollout.", "retries", 0)
         _limit(self, "rollout.", "max_fault_share", 0, 1)
+
+
+@dataclass
+class SpendingConfig:
+    max_cost: float | None
+    max_tokens: int | None
+
+    def __post_init__(self) -> None:
+        _limit(self, "spending.", "max_cost max_tokens", 0, above=True)
+
+
+@dataclass
+class Hosting:
+    """The keys of an environment's config that say how it is run; the others are the suite's own."""
+
+    workers: int = 0
+    python: str | None = None
+    timeout: float = 120.0
+    weight: float = 1.0
+    screen: bool = True
+    collect_source: str = "explore"
+
+    def __post_init__(self) -> None:
+        _limit(self, "env.", "workers", 0, 1024)
+        _limit(self, "env.", "timeout weight", 0, above=True)
 
 
 @dataclass
@@ -178,6 +211,7 @@ class RunConfig:
     """What training and evaluation share."""
 
     env: Plugin
+    mix: dict[str, Any]
     agent: Plugin
     memory: dict[str, Any]
     memories: list[str]
@@ -186,9 +220,10 @@ class RunConfig:
     tokenizer: str
     rollout: RolloutConfig
     max_tasks: TaskLimits
-    collect: CollectConfig
+    spending: SpendingConfig
     seed: int
     output_dir: str | None
+    stage_dir: str
 
     def __post_init__(self) -> None:
         _choose("split", self.split, SPLITS)
@@ -213,7 +248,17 @@ class TrainConfig(RunConfig):
     guide: GuideConfig
     distill: DistillConfig
     algo: AlgoConfig
-    stage_dir: str
+    collect: CollectConfig
+    logs: str | None
+    eval_agent: Any
+    stop_after: str | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            not (self.bank and self.logs), "give bank= or logs=, not both; a folder of logs may hold tables of hints"
+        )
+        _choose("stop_after", self.stop_after or "bank", ("bank", "distill"))
 
 
 def register() -> None:

@@ -4,6 +4,7 @@ defaults:
   - _self_
   - env: errands
   - agent: local
+  - agent@eval_agent: null
   - hinter: quote
   - guide: smollm2
   - algo: grpo
@@ -14,7 +15,17 @@ defaults:
 
 memories: [none, retrieval, distilled, mempi_forced, mempi]
 tokenizer: ${guide.model} # counts every memory's hint tokens
-stage_dir: outputs/stages # banks and Stage 1 guides, shared between runs
+eval_agent: null # the agent of the final comparison, if another: agent@eval_agent=openai
+logs: null # a file or folder of existing logs to build the bank from, instead of playing
+stop_after: null # bank or distill
+
+collect:
+  # explore; reference: the tasks' own solutions; auto: those, where the suite has any
+  source: ${oc.select:env.collect_source,explore}
+  tries: 8 # the first is the agent's best guess; a solved task gets no more
+  temperature: 1.0 # of the later tries
+  success_reward: 1.0 # in logs, a reward of at least this is a success
+  unlabelled: success # or failure: the outcome of a logged episode that states none
 
 distill: # Stage 1
   enabled: true

@@ -2,7 +2,7 @@
 
 import string
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,10 @@ import gymnasium
 from gymnasium import spaces
 
 from mempi.errors import require
+from mempi.seeding import derive_seed
 from mempi.types import SPLITS
+
+TEST_PERCENT, VALIDATION_PERCENT = 25, 15
 
 
 class AnyText(spaces.Text):
@@ -21,6 +24,36 @@ class AnyText(spaces.Text):
 
     def contains(self, x: Any) -> bool:
         return isinstance(x, str)
+
+
+class Png(AnyText):
+    """A PNG file's bytes; empty where no screenshot is taken."""
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, bytes)
+
+    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        return b""
+
+
+def hash_splits(task_ids: Iterable[str]) -> dict[str, list[str]]:
+    """A task's split follows from its id alone, so adding tasks moves none."""
+    splits: dict[str, list[str]] = {"train": [], "validation": [], "test": []}
+    for task_id in task_ids:
+        place = derive_seed(task_id) % 100
+        held_out = "test" if place < TEST_PERCENT else "validation"
+        splits[held_out if place < TEST_PERCENT + VALIDATION_PERCENT else "train"].append(task_id)
+    return splits
+
+
+def split_of_number(number: int) -> str:
+    """Of every twenty generated tasks five are for test and three for validation, and the first four cover all."""
+    return "test" if number % 4 == 3 else "validation" if number % 20 in (2, 9, 16) else "train"
+
+
+def numbered_splits(prefixes: Iterable[str], count: int) -> dict[str, list[str]]:
+    numbered = [(f"{prefix}{number}", split_of_number(number)) for prefix in prefixes for number in range(count)]
+    return {split: [task_id for task_id, its in numbered if its == split] for split in SPLITS[:3]}
 
 
 class SplitSuite:
@@ -43,12 +76,20 @@ class Scene:
     reward: float = 0.0
     won: bool = False
     lost: bool = False
+    understood: bool | None = None  # None: exactly the listed actions are
+    error: bool = False
+    feedback: str | None = None
+    screenshot: bytes = b""
 
 
 class TextEnv(gymnasium.Env[dict[str, Any], str]):
+    family = "text"
+
     def __init__(self, task_ids: Sequence[str], max_steps: int) -> None:
         self.action_space = AnyText()
-        self.observation_space = spaces.Dict(goal=AnyText(), text=AnyText(), actions=spaces.Sequence(AnyText()))
+        self.observation_space = spaces.Dict(
+            goal=AnyText(), text=AnyText(), actions=spaces.Sequence(AnyText()), screenshot=Png()
+        )
         self._task_ids, self._max_steps = task_ids, max_steps
         self._goal, self._steps_left = "", 0
 
@@ -59,6 +100,10 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
     @abstractmethod
     def perform(self, action: str) -> Scene: ...
 
+    def time_up(self, last: Scene) -> Scene:
+        """The last scene of an episode that ran out of steps."""
+        return last
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -67,15 +112,19 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
         require(task_id in self._task_ids, f"there is no task {task_id!r}")
         self._goal, scene = self.begin(task_id)
         self._steps_left = self._max_steps
-        return self._observe(scene), {"task_id": task_id}
+        return self._observe(scene), {"task_id": task_id, "family": self.family}
 
     def step(self, action: str) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
         if not self._steps_left:
             raise gymnasium.error.ResetNeeded("the episode is over; call reset")
         scene = self.perform(action)
+        if self._steps_left == 1 and not (scene.won or scene.lost):
+            scene = self.time_up(scene)
         ended = scene.won or scene.lost
         self._steps_left = 0 if ended else self._steps_left - 1
-        return self._observe(scene), scene.reward, ended, not ended and not self._steps_left, {"success": scene.won}
+        told = {"success": scene.won, "understood": scene.understood, "error": scene.error, "feedback": scene.feedback}
+        info = {name: value for name, value in told.items() if value is not None}
+        return self._observe(scene), scene.reward, ended, not ended and not self._steps_left, info
 
     def _observe(self, scene: Scene) -> dict[str, Any]:
-        return {"goal": self._goal, "text": scene.text, "actions": tuple(scene.actions)}
+        return {"goal": self._goal, "text": scene.text, "actions": tuple(scene.actions), "screenshot": scene.screenshot}

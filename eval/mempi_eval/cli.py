@@ -1,24 +1,25 @@
 """`mempi-eval`."""
 
-from contextlib import closing
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
+from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
 from mempi.errors import MempiError, require
 from mempi_configs.schema import EvalConfig
-from mempi_eval.assembly import make_memories, make_runner, open_bank
+from mempi_eval.assembly import make_memories, open_bank, open_runner
 from mempi_eval.command import run_command
 from mempi_eval.evaluate import RESULTS, evaluate
 from mempi_eval.results import print_table
-from mempi_eval.run_folder import BANK, claim, folder_for, record_run
+from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, journal_for, record_run
 
 
 def compare(config: EvalConfig) -> None:
     run = Path(config.run) if config.run else None
     require(run is None or run.is_dir(), f"run={run} is not a folder")
-    with closing(make_runner(config, [config.split])) as runner:
+    meter = Meter(**asdict(config.spending))
+    with open_runner(config, [config.split], meter) as runner:
 
         @cache
         def bank() -> Bank:
@@ -32,7 +33,9 @@ def compare(config: EvalConfig) -> None:
         folder = folder_for(config, f"eval-{runner.suite.name}")
         # Any evaluation may replace an earlier one; a training run has other keys, and is refused.
         with claim(folder, config, may_change=asdict(config)):
-            results = evaluate(runner, memories, config.split, bank, config.tokenizer, folder)
+            meter.keep_in(folder / USAGE)
+            with runner.journaled(journal_for(folder, config)):
+                results = evaluate(runner, memories, config.split, bank, config.tokenizer, folder, meter)
             record_run(folder, config)
     print_table(results)
     print(f"results: {folder / RESULTS}")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,7 @@ def run_command(config_name: str, job: Callable[[Any], None]) -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     register()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too stops workers and drops drafts
 
     @hydra.main(config_path="pkg://mempi_configs", config_name=config_name, version_base="1.3")
     def main(raw: DictConfig) -> None:
@@ -55,4 +57,3 @@ def _show_logs() -> None:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO)
-    logging.getLogger("hydra.utils").disabled = True  # it logs a failed import that `bind` reports too

@@ -7,12 +7,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
 from mempi.errors import require
 from mempi.files import write_json, write_jsonl
-from mempi.rollout.runner import Request, Runner
+from mempi.rollout.episode import Request
+from mempi.rollout.runner import Runner
 from mempi.types import Episode, Memory
 from mempi_eval.results import FORMAT, summarise
+from mempi_eval.suites import left_out
 
 log = logging.getLogger(__name__)
 
@@ -27,32 +30,47 @@ NOTES = {
 def play_split(runner: Runner, memory: Memory, split: str, label: str = "episodes") -> list[Episode]:
     contexts = runner.contexts(runner.suite.task_ids(split))
     advised = zip(contexts, memory.advise(contexts), strict=True)
-    return runner.play([Request(context.task.id, guidance.text or None) for context, guidance in advised], label)
+    requests = [Request(context.task.id, guidance.text or None) for context, guidance in advised]
+    return runner.play(requests, label, advise=memory.advise)
 
 
 def evaluate(
-    runner: Runner, memories: Mapping[str, Memory], split: str, bank: Callable[[], Bank], tokenizer: str, folder: Path
+    runner: Runner,
+    memories: Mapping[str, Memory],
+    split: str,
+    bank: Callable[[], Bank],
+    tokenizer: str,
+    folder: Path,
+    meter: Meter | None = None,
 ) -> dict[str, Any]:
     """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it."""
     for name, memory in memories.items():
         if hasattr(memory, "fit"):
             log.info("fitting %s", name)
             memory.fit(bank(), partial(_play_for_fitting, runner))
-    played = {}
+    played, usage, meter = {}, {}, meter or Meter()
     for name, memory in memories.items():
         log.info("evaluating %s on the %s split", name, split)
+        before = meter.spent
         played[name] = play_split(runner, memory, split, name)
+        usage[name] = {count: total - before[count] for count, total in meter.spent.items()}
+        if hasattr(memory, "close"):
+            memory.close()
     write_episodes(folder / EPISODES, played)
 
     task_count, kind_of = len(runner.suite.task_ids(split)), getattr(runner.suite, "kind", None)
     rows = summarise(played, task_count, partial(_count_tokens, tokenizer), kind_of)
     for row in rows:
         row["settings"] = getattr(memories[row["memory"]], "settings", {})
+        row["usage"] = usage[row["memory"]]
     advised = any(row["speak_rate"] for row in rows)
     notes = [NOTES[split]] if split in NOTES and advised else []
+    if unfit := left_out(runner.suite, split):
+        notes.append(f"{len(unfit)} more tasks cannot be graded here and are left out; {RESULTS} lists them.")
     results = {"format": FORMAT, "env": runner.suite.name, "split": split, "seed": runner.seed, "results": rows}
-    write_json(folder / RESULTS, {**results, "notes": notes})
-    return {**results, "notes": notes}
+    results |= {"left_out": unfit, "usage": meter.spent, "notes": notes}
+    write_json(folder / RESULTS, results)
+    return results
 
 
 def write_episodes(path: Path, played: Mapping[str, Sequence[Episode]]) -> None:

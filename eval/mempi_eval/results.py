@@ -35,8 +35,8 @@ def summarise(
         return {
             "tasks": len(episodes),
             "success": mean(episode.success for episode in episodes),
-            "speak_rate": mean(episode.hint is not None for episode in episodes),
-            "hint_tokens": mean(count_tokens(episode.hint) if episode.hint else 0 for episode in episodes),
+            "speak_rate": mean(bool(episode.hints) for episode in episodes),
+            "hint_tokens": mean(sum(map(count_tokens, episode.hints)) for episode in episodes),
         }
 
     rows = []
@@ -69,5 +69,8 @@ def print_table(results: Mapping[str, Any]) -> None:
             cells = (row["by_kind"][kind] for row in rows)
             kinds.add_row(kind, *(f"{cell['success']:.2f} ({cell['speak_rate']:.2f})" for cell in cells))
         console.print(kinds)
+    if (usage := results["usage"])["requests"]:
+        counts = "{requests:,} requests, {input_tokens:,} tokens in, {output_tokens:,} out, cost {cost:.4f}"
+        console.print(f"Endpoints, over the whole run: {counts.format(**usage)}")
     for note in results["notes"]:
         console.print(note)

@@ -19,11 +19,15 @@ from mempi.seeding import digest
 from mempi_configs.schema import RunConfig
 
 FORMAT = 1
-CONFIG, BANK = "config.yaml", "bank.jsonl"
+CONFIG, BANK, USAGE = "config.yaml", "bank.jsonl", "usage.json"
 PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium")
 
-# Where things are kept changes no result.
-PLACES = ("output_dir", "stage_dir", "agent.cache")
+# Where things are kept, how fast they go and when they stop change no result. These are the ends of dotted keys.
+INCIDENTAL = (
+    *("output_dir", "stage_dir", "stop_after", "spending.max_cost", "spending.max_tokens", "agent.cache"),
+    *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
+    *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price"),
+)
 
 
 def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -31,7 +35,12 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in config.items():
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
-    return {key: value for key, value in flat.items() if key not in PLACES}
+    endings = (*(f".{ending}" for ending in INCIDENTAL), "_agent.cache")
+    return {key: value for key, value in flat.items() if not f".{key}".endswith(endings)}
+
+
+def journal_for(folder: Path, config: RunConfig) -> Path:
+    return folder / f".episodes-{digest(identity(asdict(config)))[:12]}"
 
 
 def folder_for(config: RunConfig, name: str) -> Path:

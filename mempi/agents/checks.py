@@ -8,13 +8,17 @@ from mempi.errors import require
 from mempi.types import Turn
 
 IDLE_ACTION = "wait"
+REPORT_RESULT = "answer: {result}"  # in a solution, answers with what the step before it showed
 
 
 class IdleAgent:
     deterministic = True
 
+    def __init__(self, action: str = IDLE_ACTION) -> None:
+        self._action = action
+
     def act(self, turns: Sequence[Turn]) -> list[str]:
-        return [IDLE_ACTION for _ in turns]
+        return [self._action for _ in turns]
 
 
 class ReferenceAgent:
@@ -27,4 +31,8 @@ class ReferenceAgent:
         self._solution = cache(suite.solution)
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
-        return [next(iter(self._solution(turn.task.id)[len(turn.history) :]), IDLE_ACTION) for turn in turns]
+        return [self._next(turn) for turn in turns]
+
+    def _next(self, turn: Turn) -> str:
+        action = next(iter(self._solution(turn.task.id)[len(turn.history) :]), IDLE_ACTION)
+        return f"answer: {turn.observation.text}" if action == REPORT_RESULT else action

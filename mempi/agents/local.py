@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 
 from mempi.agents.local_model import LocalModel
-from mempi.agents.parsing import parse_action
+from mempi.agents.parsing import parse_reply
 from mempi.errors import require
 from mempi.seeding import derive_seed
 from mempi.templates import check_template, fill
@@ -22,6 +22,7 @@ class LocalAgent:
         template: str = "{hint}Task: {task}\n{history}{observation}\nNext action:",
         hint_template: str = "Hint: {hint}\n",
         mode: str = "rank",
+        ranking_heat: float = 5.0,
         history_steps: int = 4,
         max_prompt_tokens: int = 512,
         max_action_tokens: int = 24,
@@ -31,12 +32,13 @@ class LocalAgent:
         cache: str | None = None,
     ) -> None:
         require(mode in ("rank", "write"), f"agent.mode must be rank or write, not {mode!r}")
+        require(ranking_heat > 0, "agent.ranking_heat must be above 0")
         require(history_steps >= 0, "agent.history_steps cannot be negative")
         require(min(max_prompt_tokens, max_action_tokens) > 0, "the agent's token limits must be above 0")
         check_template("agent.template", template, ["task", "observation", "hint"], ["history", "actions"])
         check_template("agent.hint_template", hint_template, ["hint"])
         self.template, self.hint_template, self.mode = template, hint_template, mode
-        self.history_steps = history_steps
+        self.history_steps, self.ranking_heat = history_steps, ranking_heat
         self.max_prompt_tokens, self.max_action_tokens = max_prompt_tokens, max_action_tokens
         self.language_model = LocalModel(model, device, dtype, batch_tokens, cache)
 
@@ -75,7 +77,7 @@ class LocalAgent:
 
     def _rank(self, turns: Sequence[Turn]) -> list[str]:
         scored = self.language_model.score(list(map(self.prompt, turns)), [turn.observation.actions for turn in turns])
-        return [_choose(turn, scores) for turn, scores in zip(turns, scored, strict=True)]
+        return [_choose(turn, scores, self.ranking_heat) for turn, scores in zip(turns, scored, strict=True)]
 
     def _write(self, turns: Sequence[Turn]) -> list[str]:
         replies = self.language_model.complete(
@@ -84,12 +86,15 @@ class LocalAgent:
             temperature=turns[0].temperature,
             seed=derive_seed([turn.seed for turn in turns]),
         )
-        return [parse_action(reply.text, turn.observation.actions) for reply, turn in zip(replies, turns, strict=True)]
+        return [
+            parse_reply(reply.text, turn.task.family, turn.observation.actions)
+            for reply, turn in zip(replies, turns, strict=True)
+        ]
 
 
-def _choose(turn: Turn, scores: list[float]) -> str:
+def _choose(turn: Turn, scores: list[float], heat: float) -> str:
     best = max(scores)
     if not turn.temperature:
         return turn.observation.actions[scores.index(best)]
-    weights = [math.exp((score - best) / turn.temperature) for score in scores]
+    weights = [math.exp((score - best) / (heat * turn.temperature)) for score in scores]
     return random.Random(turn.seed).choices(turn.observation.actions, weights)[0]

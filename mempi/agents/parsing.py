@@ -1,25 +1,79 @@
-"""Finding the action in what a model wrote."""
+"""Finding the action in what a model wrote. Of several actions, the first counts."""
 
+import ast
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+
+MAX_REPLY_CHARS = 100_000
+MAX_CALL_TRIES = 50
 
 _FENCE = re.compile(r"```(?:\w*[ \t]*\r?\n)?(.*?)(?:```|\Z)", re.DOTALL)
-_LABEL = re.compile(r"^[ \t*]*action[ \t]*\d*[ \t*]*:", re.IGNORECASE | re.MULTILINE)
+_LABEL = re.compile(r"^[ \t*]*act(?:ion)?[ \d*]*:[ \t*]*", re.IGNORECASE | re.MULTILINE)
+_THOUGHT = re.compile(r"^[ \t*]*(?:thought|think)[ \d*]*:.*$", re.IGNORECASE | re.MULTILINE)
 _BULLET = re.compile(r"^(?:>|[-*] |\d+[.)] )")
+_CALL = re.compile(r"\b[a-z_]{2,20}\(")
+_ENDING = re.compile(
+    r"^[ \t*`]*(?:(?P<finish>finish)[.`* \t]*$|(?:final )?answer\**(?:[ \t]*:[ *]*(?P<said>.*)|\((?P<called>.*)\)))",
+    re.IGNORECASE | re.MULTILINE,
+)
+_TOOL_NAME = re.compile(r"\s*(?:bash|sql|operation|answer)[ \t]*(?:\n|$)", re.IGNORECASE)
+
+
+def parse_reply(reply: str, family: str, admissible: Sequence[str] = ()) -> str:
+    """The action, written as that family of environments takes it. Empty if the reply has none."""
+    reply = reply[:MAX_REPLY_CHARS].replace("\r\n", "\n").rpartition("</think>")[2]
+    if family in ("terminal", "database"):
+        return parse_command(reply)
+    return (parse_call(reply) if family == "web" else "") or parse_action(reply, admissible)
 
 
 def parse_action(reply: str, admissible: Sequence[str] = ()) -> str:
-    """The first admissible action that the reply names, or else its first line. Empty if it has none."""
+    """The first admissible action that the reply names, or else its first line."""
     if fenced := _FENCE.search(reply):
         reply = fenced[1]
-    if label := _LABEL.search(reply):
-        reply = reply[label.end() :]
+    reply = _after_label(reply)
+    if reply.strip() and _LABEL.search(reply):  # it went on to imagine later steps
+        reply = _LABEL.split(reply, maxsplit=1)[0]
     named = [
         (found.start(), -len(action), action)
         for action in admissible
         if (found := re.search(rf"(?<!\w){re.escape(action)}(?!\w)", reply, re.IGNORECASE))
     ]
-    if named:
-        return min(named)[2]
-    lines = (_BULLET.sub("", line.strip()).strip(" \t`*") for line in reply.splitlines())
+    return min(named)[2] if named else _first_line(reply)
+
+
+def parse_call(reply: str) -> str:
+    """The first whole call, such as fill('7', 'a (b)')."""
+    reply, tries = _after_label(reply), 0
+    for start in _CALL.finditer(reply):
+        for end in re.finditer(r"\)", reply[start.end() :]):
+            if (tries := tries + 1) > MAX_CALL_TRIES:
+                return ""
+            call = reply[start.start() : start.end() + end.end()]
+            with suppress(MemoryError, RecursionError, SyntaxError, ValueError):
+                ast.parse(call, mode="eval")
+                return call
+    return ""
+
+
+def parse_command(reply: str) -> str:
+    """A fenced script, `answer: …` or `finish`, whichever comes first; failing those, the first line."""
+    reply = _after_label(reply)
+    fenced, ending = _FENCE.search(reply), _ENDING.search(reply)
+    if ending and not (fenced and fenced.start() < ending.start()):
+        return "finish" if ending["finish"] else f"answer: {(ending['said'] or ending['called'] or '').strip(' `*')}"
+    if fenced:
+        return fenced[1].strip()
+    named = _TOOL_NAME.match(reply)
+    return _first_line(reply[named.end() :] if named else reply, strip=" \t`").removeprefix("$ ")
+
+
+def _after_label(reply: str) -> str:
+    label = _LABEL.search(reply)
+    return reply[label.end() :] if label else _THOUGHT.sub("", reply)
+
+
+def _first_line(reply: str, strip: str = " \t`*") -> str:
+    lines = (_BULLET.sub("", line.strip()).strip(strip) for line in reply.splitlines())
     return next((line for line in lines if line), "")

@@ -1,19 +1,26 @@
 """The bank: (task, observation) -> hint, with where each hint came from."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from mempi.bank.tables import read_records
 from mempi.errors import require
-from mempi.files import check_format, write_jsonl
+from mempi.files import atomic, check_format, write_jsonl
+from mempi.images import image_bytes
 from mempi.seeding import digest
 from mempi.types import Episode
 
 FORMAT = 1
 MAX_FIELD_CHARS = 100_000
+SCREENSHOTS = "screenshots"
+
+# What other tools call the two columns, in order of preference.
+TASK_NAMES = ("task", "goal", "question", "instruction", "task_name", "name")
+HINT_NAMES = ("hint", "hints", "lesson", "reflection", "memory")
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,7 @@ class Entry:
     task_id: str = ""
     trajectories: tuple[str, ...] = ()
     hinter: str = ""
+    screenshot: bytes | None = field(default=None, repr=False)
 
 
 Bank = Sequence[Entry]
@@ -59,25 +67,49 @@ def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
 
 
 def save_bank(path: Path, bank: Bank) -> None:
-    write_jsonl(path, ({"format": FORMAT, **asdict(entry)} for entry in bank))
+    """Screenshots go in a folder beside the file, named by their content."""
+    records = []
+    for entry in bank:
+        name = entry.screenshot and f"{SCREENSHOTS}/{hashlib.sha256(entry.screenshot).hexdigest()[:20]}.png"
+        if name and entry.screenshot and not (path.parent / name).exists():
+            with atomic(path.parent / name) as draft:
+                draft.write_bytes(entry.screenshot)
+        records.append({"format": FORMAT, **asdict(entry), "screenshot": name})
+    write_jsonl(path, records)
 
 
 def load_bank(path: Path) -> Bank:
     """Reads mempi's own file, or a user's JSON, JSON Lines or CSV table that has `task` and `hint` columns."""
-    bank = [_entry(f"{path}, {place}", record) for place, record in read_records(path, required=("task", "hint"))]
+    bank = read_table(path)
     require(bank, f"{path} holds no hints")
     return bank
 
 
-def _entry(where: str, record: dict[str, Any]) -> Entry:
+def read_table(path: Path) -> list[Entry]:
+    records = read_records(path, required=(TASK_NAMES, HINT_NAMES))
+    return [entry for place, record in records for entry in entries_of(f"{path}, {place}", record, path.parent)]
+
+
+def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
+    """One entry, or as many as the record lists hints."""
     version = record.get("format") or FORMAT
     check_format(where, int(version) if str(version).isdecimal() else version, FORMAT)
-    fields = {}
-    for name in ("task", "observation", "hint", "task_id", "hinter"):
-        value = "" if record.get(name) is None else record[name]
-        require(isinstance(value, str | int | float), f"{where}: {name} must be text")
-        fields[name] = str(value).replace("\r\n", "\n").encode(errors="replace").decode().strip()
-        require(len(fields[name]) <= MAX_FIELD_CHARS, f"{where}: {name} is over {MAX_FIELD_CHARS:,} characters")
-        require(fields[name] or name not in ("task", "hint"), f"{where}: there is no {name}")
-    sources = record.get("trajectories")
-    return Entry(**fields, trajectories=tuple(map(str, sources)) if isinstance(sources, list) else ())
+    require("messages" not in record or "hint" in record, f"{where} is a conversation, not a hint; give it as logs=")
+
+    def text(name: str, value: object) -> str:
+        require(isinstance(value, str | int | float | None), f"{where}: {name} must be text")
+        found = "" if value is None else str(value).replace("\r\n", "\n").encode(errors="replace").decode().strip()
+        require(len(found) <= MAX_FIELD_CHARS, f"{where}: {name} is over {MAX_FIELD_CHARS:,} characters")
+        require(found or name not in ("task", "hint"), f"{where}: there is no {name}")
+        return found
+
+    task, hints = (next((record[name] for name in names if name in record), None) for names in (TASK_NAMES, HINT_NAMES))
+    sources, shot = record.get("trajectories"), text("screenshot", record.get("screenshot"))
+    require((folder / shot).resolve().is_relative_to(folder.resolve()), f"{where}: the screenshot must be in {folder}")
+    shared: dict[str, Any] = {
+        "task": text("task", task),
+        **{name: text(name, record.get(name)) for name in ("observation", "task_id", "hinter")},
+        "trajectories": tuple(map(str, sources)) if isinstance(sources, list) else (),
+        "screenshot": image_bytes(folder / shot) if shot else None,
+    }
+    return [Entry(hint=text("hint", hint), **shared) for hint in (hints if isinstance(hints, list) else [hints])]

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mempi.rollout.runner import Request, Runner
+from mempi.rollout.episode import Request
+from mempi.rollout.runner import Runner
 from mempi.seeding import derive_seed
 from mempi.types import Agent, Episode, Turn
 

@@ -7,10 +7,14 @@ from mempi.bank.bank import Hint
 from mempi.errors import require
 from mempi.types import Episode, Step
 
+MAX_ACTION_CHARS = 160
+# An answer belongs to one task, and would mislead on the next.
+_ENDING = re.compile(r"answer:|finish(\[|$)|send_msg_to_user\(", re.IGNORECASE)
+
 
 def decisive_steps(episode: Episode, limit: int) -> list[Step]:
     """The last steps that earned reward. Where only the final one did, the steps that led up to it count too."""
-    steps = [step for step in episode.steps if step.admissible]
+    steps = [step for step in episode.steps if step.admissible and not step.error and not _ENDING.match(step.action)]
     rewarded = [step for step in steps if step.reward > 0]
     sparse = episode.success and len(rewarded) <= 1
     return (steps if sparse else rewarded)[-limit:]
@@ -30,7 +34,9 @@ class QuotingHinter:
         steps = decisive_steps(best, self.max_steps) if best.success or self.partial else []
         if not steps:
             return []
-        actions = ", then ".join(step.action for step in steps)
+        actions = ", then ".join(" ".join(step.action.split())[:MAX_ACTION_CHARS] for step in steps)
+        if best.task.family != "text":  # pages and command output are not sentences, and case matters in a command
+            return [Hint(actions, (best,))]
         seen = " ".join(_first_sentence(step.result) for step in steps[-2:])
         return [Hint(f"{actions[0].upper()}{actions[1:]}.", (best,)), Hint(seen.strip(), (best,))]
 

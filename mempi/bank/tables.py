@@ -18,15 +18,20 @@ HEADER_SEARCH_LINES = 20
 Records = Iterator[tuple[str, dict[str, Any]]]
 
 
-def read_records(path: Path, required: Sequence[str]) -> Records:
-    """Each record with its place in the file. Keys come in lower case, with `_` for spaces and hyphens."""
-    text = _read_text(path)
+def read_records(path: Path, required: Sequence[Sequence[str]] | None) -> Records:
+    """Each record with its place in the file. Keys come in lower case, with `_` for spaces and hyphens.
+
+    A header must have a name from each entry of `required`. With None, the file must be JSON.
+    """
+    text = read_text(path)
     if not text.strip():
         return iter(())
-    return _json_records(path, text) if re.match(r"\s*[\[{]", text) else _separated_records(path, text, required)
+    if required is None or re.match(r"\s*[\[{]", text):
+        return _json_records(path, text)
+    return _separated_records(path, text, required)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     require(path.is_file(), f"there is no file {path}")
     require(path.stat().st_size <= MAX_BYTES, f"{path} is over the limit of {MAX_BYTES // 2**20} MiB")
     raw = path.read_bytes()
@@ -56,7 +61,7 @@ def _json_records(path: Path, text: str) -> Records:
             yield place, {_key(name): field for name, field in record.items()}
 
 
-def _separated_records(path: Path, text: str, required: Sequence[str]) -> Records:
+def _separated_records(path: Path, text: str, required: Sequence[Sequence[str]]) -> Records:
     lines = io.StringIO(text).readlines()
     skipped, separator, header = _find_header(path, lines, required)
     for name in header:
@@ -76,13 +81,13 @@ def _separated_records(path: Path, text: str, required: Sequence[str]) -> Record
         raise MempiError(f"{path}, line {skipped + reader.line_num}: {error}") from error
 
 
-def _find_header(path: Path, lines: Sequence[str], required: Sequence[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: Sequence[str], required: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(lines[:HEADER_SEARCH_LINES], 1):
         for separator in SEPARATORS:
             header = [_key(name) for name in next(csv.reader([line[:10_000]], delimiter=separator), [])]
-            if set(required) <= set(header):
+            if all(set(names) & set(header) for names in required):
                 return number, separator, header
-    raise MempiError(f"{path} needs a header row with the columns {' and '.join(required)}")
+    raise MempiError(f"{path} needs a header row with the columns {' and '.join(names[0] for names in required)}")
 
 
 def _key(name: str) -> str:

@@ -55,8 +55,12 @@ def fine_tune(
     """Trains the guide's content head in place. A batch is `batch_size` prompts, each with all its hints."""
     hints = defaultdict(list)
     for entry in bank:
-        hints[entry.task, entry.observation].append(guide.prompt.encode_hint(guide.tokenizer, entry.hint))
-    rows = Dataset.from_list([{"input_ids": guide.encode(*shown), "hints": ids} for shown, ids in hints.items()])
+        hints[entry.task, entry.observation, entry.screenshot].append(
+            guide.prompt.encode_hint(guide.tokenizer, entry.hint)
+        )
+    prompts = guide.encode_all(list(hints))  # held until the end, as they hold their screenshots
+    pairs = zip(prompts, hints.values(), strict=True)
+    rows = Dataset.from_list([{"input_ids": list(prompt), "hints": ids} for prompt, ids in pairs])
     with tempfile.TemporaryDirectory() as scratch:
         config = SFTConfig(
             output_dir=scratch,

@@ -1,5 +1,6 @@
 """The guide's language model, whole or under LoRA adapters."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,18 +23,36 @@ def check_backbone(name: str) -> None:
     require(not is_seq2seq(name), f"a guide must be a causal language model, and {name} is an encoder-decoder")
 
 
-def load_backbone(name: str, lora: Lora | None, device: torch.device, precision: torch.dtype) -> Any:
+def load_whole(name: str, device: torch.device, vision: bool) -> Any:
+    # Small updates vanish in bfloat16 weights, so trained weights stay float32 and only the arithmetic is cast.
+    model = load_model(name, device, torch.float32, vision)
+    if vision:
+        model.requires_grad_(False)
+        for part in (model.get_decoder(), model.get_output_embeddings()):
+            part.requires_grad_(True)
+    return model
+
+
+def load_backbone(name: str, lora: Lora | None, device: torch.device, precision: torch.dtype, vision: bool) -> Any:
+    """Of a vision-language model, only the language model is trained."""
     check_backbone(name)
     if lora is None:
-        # Small updates vanish in bfloat16 weights, so trained weights stay float32 and only the arithmetic is cast.
-        return load_model(name, device, torch.float32)
+        return load_whole(name, device, vision)
     # An adapter names its base model, and must find it again from any working folder.
     name = str(Path(name).resolve()) if Path(name).is_dir() else name
-    model = load_model(name, device, precision)
+    model = load_model(name, device, precision, vision)
     model.name_or_path = name
-    targets = list(lora.modules) or "all-linear"
+    targets = _language_layers(model, lora.modules) if vision else list(lora.modules) or "all-linear"
     config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets, task_type="CAUSAL_LM")
     try:
         return get_peft_model(model, config)
     except ValueError as error:
         raise MempiError(f"cannot add LoRA adapters to {name}: {first_line(error)}") from error
+
+
+def _language_layers(model: Any, names: tuple[str, ...]) -> str:
+    """A pattern, since the vision tower's layers have the same last names."""
+    decoder = model.get_decoder()
+    prefix = next(name for name, module in model.named_modules() if module is decoder)
+    linear = {name.split(".")[-1] for name, module in decoder.named_modules() if isinstance(module, torch.nn.Linear)}
+    return rf"{re.escape(prefix)}\..*\.({'|'.join(map(re.escape, names or sorted(linear)))})"

@@ -1,6 +1,7 @@
 """The guide: decides whether to speak, then writes the hint."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,20 +16,28 @@ from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
 from mempi.guide.scoring import Branches, Scores, score, tree_limit
-from mempi.pretrained import load_tokenizer, pick_device, pick_dtype
+from mempi.guide.vision import Vision
+from mempi.images import Screenshot, image_bytes
+from mempi.pretrained import load_processor, load_tokenizer, pick_device, pick_dtype
 from mempi.progress import Progress
 from mempi.tokens import length_batches
 from mempi.types import Guidance
 
 PROMPT_BATCH_TOKENS = 2048
 
+Shown = tuple[str, str] | tuple[str, str, Screenshot | None]
+
 
 class Guide(nn.Module):
     """Public: `from_pretrained`, `save_pretrained`, `advise`, `advise_batch` and `threshold`."""
 
-    def __init__(self, backbone: Any, tokenizer: Any, prompt: PromptFormat, precision: torch.dtype) -> None:
+    def __init__(self, backbone: Any, source: str, prompt: PromptFormat, precision: torch.dtype) -> None:
+        """`source` is the model or folder that has the tokenizer."""
         super().__init__()
-        require(tokenizer.chat_template or not prompt.chat, "guide.prompt.chat is set, but the model has no template")
+        self.vision = Vision(backbone, load_processor(source), prompt.screenshot_pixels) if prompt.screenshot else None
+        tokenizer = self.vision.processor.tokenizer if self.vision else load_tokenizer(source)
+        templated = self.vision or tokenizer.chat_template
+        require(templated or not prompt.chat, "guide.prompt.chat is set, but the model has no template")
         self.backbone, self.tokenizer, self.prompt, self.precision = backbone, tokenizer, prompt, precision
         self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
         self.threshold = 0.5  # it speaks when its speak probability is at least this
@@ -41,7 +50,7 @@ class Guide(nn.Module):
         """An untrained guide. Without `lora`, all the weights are trained."""
         place = pick_device(device)
         precision = pick_dtype(dtype, place)
-        return cls(load_backbone(model, lora, place, precision), load_tokenizer(model), prompt, precision)
+        return cls(load_backbone(model, lora, place, precision, prompt.screenshot), model, prompt, precision)
 
     @classmethod
     def from_pretrained(cls, path: str | Path, device: str = "auto", dtype: str = "auto") -> "Guide":
@@ -50,21 +59,23 @@ class Guide(nn.Module):
         precision = pick_dtype(dtype, place)
         settings = storage.read_settings(folder)
         backbone = storage.read_backbone(folder, settings, place, precision)
-        guide = cls(backbone, load_tokenizer(str(folder)), settings.prompt, precision)
+        guide = cls(backbone, str(folder), settings.prompt, precision)
         storage.read_head(folder, guide.head)
         guide.threshold = settings.threshold
         return guide
 
     def save_pretrained(self, path: str | Path) -> None:
-        storage.write(Path(path), self.backbone, self.tokenizer, self.head, self.prompt, self.threshold)
+        reader = self.vision.processor if self.vision else self.tokenizer
+        storage.write(Path(path), self.backbone, reader, self.head, self.prompt, self.threshold)
 
-    def advise(self, task: str, observation: str = "") -> Guidance:
-        return self.advise_batch([(task, observation)])[0]
+    def advise(self, task: str, observation: str = "", screenshot: Screenshot | None = None) -> Guidance:
+        """A `screenshot` is a file, its bytes or a PIL image. A text guide ignores it."""
+        return self.advise_batch([(task, observation, screenshot)])[0]
 
-    def advise_batch(self, inputs: Sequence[tuple[str, str]], threshold: float | None = None) -> list[Guidance]:
-        """Guidance for each (task, observation). A `threshold` of 0 makes the guide speak every time."""
+    def advise_batch(self, inputs: Sequence[Shown], threshold: float | None = None) -> list[Guidance]:
+        """Guidance for each (task, observation), with or without a screenshot. A `threshold` of 0 always speaks."""
         threshold = self.threshold if threshold is None else threshold
-        prompts = [self.encode(task, observation) for task, observation in inputs]
+        prompts = self.encode_all(inputs)
         guidance, progress = {}, Progress("writing hints", len(prompts))
         for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
             prefill = self.prefill([prompts[index] for index in batch])
@@ -75,8 +86,18 @@ class Guide(nn.Module):
             progress.advance(len(batch))
         return [guidance[index] for index in range(len(prompts))]
 
-    def encode(self, task: str, observation: str) -> list[int]:
-        return self.prompt.encode(self.tokenizer, task, observation)
+    def encode(self, task: str, observation: str, screenshot: Screenshot | None = None) -> list[int]:
+        if not self.vision:
+            return self.prompt.encode(self.tokenizer, task, observation)
+        wrap = partial(self.vision.encode, screenshot=None if screenshot is None else image_bytes(screenshot))
+        return self.prompt.encode(self.tokenizer, task, observation, wrap)
+
+    def encode_all(self, inputs: Sequence[Shown]) -> list[list[int]]:
+        prompts, progress = [], Progress("reading prompts", len(inputs))
+        for shown in inputs:
+            prompts.append(self.encode(*shown))
+            progress.advance()
+        return prompts
 
     @torch.no_grad()
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Prefill:
@@ -107,5 +128,6 @@ class Guide(nn.Module):
         return tree_limit(self._run, self.backbone.config.get_text_config(), self._like)
 
     def _run(self, model: Callable[..., Any] | None = None, **inputs: Any) -> Any:
-        with torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
-            return (self.backbone if model is None else model)(**inputs)
+        casting = torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
+        with casting, self.vision.showing(inputs) if self.vision else nullcontext(inputs) as shown:
+            return (self.backbone if model is None else model)(**shown)

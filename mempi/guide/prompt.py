@@ -1,5 +1,6 @@
 """How a task and an observation become the guide's prompt."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +17,18 @@ class PromptFormat:
     chat: bool = False  # wrap the text in the model's chat template
     max_prompt_tokens: int = 512
     max_hint_tokens: int = 32
+    screenshot: bool = False  # the model is a vision-language model, and sees one before the text
+    screenshot_pixels: int = 512  # on its longer side
 
     def __post_init__(self) -> None:
         check_template("guide.prompt.template", self.template, ["task"], ["observation"])
         require(min(self.max_prompt_tokens, self.max_hint_tokens) > 0, "the guide's token limits must be above 0")
+        require(self.screenshot_pixels >= 32, "guide.prompt.screenshot_pixels must be at least 32")
 
-    def encode(self, tokenizer: Any, task: str, observation: str) -> list[int]:
-        """Only the observation is ever shortened."""
+    def encode(
+        self, tokenizer: Any, task: str, observation: str, wrap: Callable[[str], list[int]] | None = None
+    ) -> list[int]:
+        """Only the observation is ever shortened. `wrap` turns the text into ids in the tokenizer's place."""
         require(
             len(task) + len(observation) <= MAX_TEXT_CHARS,
             f"a task and its observation may have at most {MAX_TEXT_CHARS:,} characters",
@@ -30,6 +36,8 @@ class PromptFormat:
 
         def ids(shown: str) -> list[int]:
             text = fill(self.template, task=task, observation=shown)
+            if wrap:
+                return wrap(text)
             if self.chat:
                 return encode_chat(tokenizer, [{"role": "user", "content": text}])
             return encode_text(tokenizer, text, special=True)

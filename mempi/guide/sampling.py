@@ -55,6 +55,7 @@ class Prefill:
         states: list[list[Tensor]] = [[] for _ in owners]
         row_of = dict(enumerate(owners))  # for each unfinished hint; hints that agree so far share a row
         logits, hidden, mask, cache = self._logits, self.features, self._mask, self._cache
+        attends = not all(getattr(cache, "is_linear", [False]))  # a recurrent model masks its new tokens alone
         for remaining in reversed(range(max_tokens)):
             scores = (logits.float() / (temperature or 1.0)).log_softmax(-1)[list(row_of.values())]
             tokens = _draw(scores, generator) if temperature else scores.argmax(-1, keepdim=True)
@@ -75,7 +76,7 @@ class Prefill:
             mask = torch.nn.functional.pad(mask[rows], (0, 1), value=1)
             output = self._forward(
                 input_ids=torch.tensor([[token] for _, token in forks], device=device),
-                attention_mask=mask,
+                attention_mask=mask if attends else None,
                 position_ids=positions(mask)[:, -1:],
                 cache=cache,
                 use_cache=True,

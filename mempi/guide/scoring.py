@@ -115,6 +115,5 @@ def _layer_types(config: Any) -> Sequence[str]:
 
 def _read(logits: Tensor, rows: Tensor, targets: Ids, temperature: float) -> tuple[Tensor, Tensor]:
     scores = (logits.float() / temperature).log_softmax(-1)
-    with torch.no_grad():
-        entropy = -(scores.exp() * scores).sum(-1)
+    entropy = -(scores.exp() * scores).sum(-1)
     return scores[rows, torch.tensor(targets, dtype=torch.long, device=rows.device)], entropy[rows]

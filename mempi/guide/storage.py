@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from mempi.errors import MempiError, require
 from mempi.files import atomic, read_json, write_json
+from mempi.guide.backbone import load_whole
 from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
 from mempi.pretrained import load_model, loading
@@ -57,10 +58,10 @@ def read_settings(folder: Path) -> Settings:
 
 def read_backbone(folder: Path, settings: Settings, device: torch.device, precision: torch.dtype) -> Any:
     if settings.base_model is None:
-        return load_model(str(folder), device, torch.float32)
+        return load_whole(str(folder), device, settings.prompt.screenshot)
     # Without this file, PEFT would fall back to a pickle or to the Hub.
     require((folder / ADAPTER).is_file(), f"{folder} has no {ADAPTER}")
-    base = load_model(settings.base_model, device, precision)
+    base = load_model(settings.base_model, device, precision, settings.prompt.screenshot)
     with loading(str(folder)):
         return PeftModel.from_pretrained(base, folder, is_trainable=True, torch_device=str(device))
 

@@ -30,8 +30,12 @@ class GuideMemory:
             raise MempiError("a guide is needed: give run=<a training run's folder>, or memory.<name>.path=<a guide>")
         self._threshold = 0.0 if always_speak else None
         self._device, self._dtype = device, dtype
+        self._guide: Guide | None = None
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        # Loaded for the call alone, so that a comparison holds one guide at a time.
-        guide = Guide.from_pretrained(self.folder, self._device, self._dtype)
-        return guide.advise_batch([(context.task.goal, context.observation) for context in contexts], self._threshold)
+        self._guide = self._guide or Guide.from_pretrained(self.folder, self._device, self._dtype)
+        return self._guide.advise_batch([context.shown for context in contexts], self._threshold)
+
+    def close(self) -> None:
+        """Frees the model, so that a comparison holds one guide at a time."""
+        self._guide = None

@@ -1,17 +1,23 @@
-"""Stage 0: play the training tasks and turn the trajectories into a bank."""
+"""Stage 0: turn trajectories, played now or read from logs, into a bank."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from mempi.agents.checks import ReferenceAgent
-from mempi.bank.bank import build_bank, save_bank, trajectory_id
+from mempi.agents.endpoint import EndpointError
+from mempi.bank.bank import Bank, Hinter, build_bank, save_bank, trajectory_id
 from mempi.bank.collect import explore
-from mempi.errors import require
+from mempi.bank.logs import read_logs
+from mempi.errors import MempiError, require
 from mempi.files import write_jsonl
-from mempi.rollout.runner import Request, Runner
-from mempi_configs.plugins import build
+from mempi.rollout.episode import Request
+from mempi.rollout.mixture import route
+from mempi.rollout.runner import Runner
+from mempi.seeding import digest
+from mempi.types import Episode
 from mempi_configs.schema import TrainConfig
 from mempi_eval.results import FORMAT
 from mempi_eval.run_folder import BANK, identity
@@ -20,26 +26,66 @@ from mempi_train.stages import shared_stage
 log = logging.getLogger(__name__)
 
 TRAJECTORIES = "trajectories.jsonl"
+SHAPED_BY = ("env", "mix", "agent", "hinter", "collect", "rollout", "seed")
 
 
-def collect(config: TrainConfig, runner: Runner) -> Path:
+def collect(config: TrainConfig, runner: Runner, hinter: Hinter) -> Path:
     """The folder with the bank and the trajectories behind it."""
-    tasks, settings = runner.suite.task_ids("train"), config.collect
+    tasks = runner.suite.task_ids("train")
+    inputs = [identity({key: asdict(config)[key] for key in SHAPED_BY}), tasks]
 
     def make(folder: Path) -> None:
         log.info("collecting trajectories on %d training tasks", len(tasks))
-        if settings.source == "explore":
-            episodes = explore(runner, tasks, settings.tries, settings.temperature, config.seed)
-        else:
-            limits = asdict(config.rollout) | {"max_steps": None}  # the agent's step limit must not cut a solution
-            with closing(Runner(runner.suite, ReferenceAgent(runner.suite), config.seed, **limits)) as solver:
-                episodes = solver.play([Request(task_id) for task_id in tasks], "playing solutions")
-        bank = build_bank(episodes, build("hinter", config.hinter))
-        require(bank, f"{len(episodes)} episodes gave no hints; raise collect.tries, or use collect.source=reference")
-        write_jsonl(folder / TRAJECTORIES, ({"format": FORMAT, "id": trajectory_id(e), **asdict(e)} for e in episodes))
-        save_bank(folder / BANK, bank)
-        solved = len({episode.task.id for episode in episodes if episode.success})
-        log.info("bank: %d hints from %d episodes; %d tasks solved", len(bank), len(episodes), solved)
+        with runner.journaled(Path(config.stage_dir, f".episodes-{digest(inputs)[:12]}")):
+            episodes = _play(config, runner, tasks)
+            bank = _hints(episodes, hinter)
+        require(bank, f"{len(episodes)} episodes gave no hints; raise collect.tries, or use hinter=llm or logs=")
+        starts = {start.task.id: start for start in runner.contexts([entry.task_id for entry in bank])}
+        _save(
+            folder, episodes, [replace(e, screenshot=starts[e.task_id].screenshot) for e in bank if e.task_id in starts]
+        )
 
-    inputs = identity({key: asdict(config)[key] for key in ("env", "agent", "hinter", "collect", "rollout", "seed")})
-    return shared_stage(config.stage_dir, "bank", [inputs, tasks], make)
+    return shared_stage(config.stage_dir, "bank", inputs, make)
+
+
+def import_logs(config: TrainConfig, hinter: Hinter) -> Path:
+    found = read_logs(Path(config.logs or ""), config.collect.success_reward, config.collect.unlabelled)
+
+    def make(folder: Path) -> None:
+        bank = [*found.hints, *_hints(found.episodes, hinter)]
+        require(
+            bank,
+            f"no episode in {config.logs} succeeded, so there is nothing to quote; hinter=llm learns from failures",
+        )
+        _save(folder, found.episodes, bank)
+
+    return shared_stage(config.stage_dir, "bank", [asdict(found), identity(config.hinter)], make)
+
+
+def _play(config: TrainConfig, runner: Runner, tasks: Sequence[str]) -> list[Episode]:
+    settings = config.collect
+
+    def replayed(task_id: str) -> bool:
+        solvable = hasattr(route(runner.suite, task_id)[0], "solution")
+        return settings.source == "reference" or (settings.source == "auto" and solvable)
+
+    episodes = explore(runner, [t for t in tasks if not replayed(t)], settings.tries, settings.temperature, config.seed)
+    if requests := [Request(task_id) for task_id in tasks if replayed(task_id)]:
+        limits = asdict(config.rollout) | {"max_steps": None}  # the agent's step limit must not cut a solution
+        with closing(Runner(runner.suite, ReferenceAgent(runner.suite), config.seed, **limits)) as solver:
+            episodes += solver.play(requests, "playing solutions")
+    return episodes
+
+
+def _hints(episodes: Sequence[Episode], hinter: Hinter) -> Bank:
+    try:
+        return build_bank(episodes, hinter)
+    except EndpointError as error:
+        raise MempiError(f"the hinter's endpoint failed; the episodes are saved. {error}") from error
+
+
+def _save(folder: Path, episodes: Sequence[Episode], bank: Bank) -> None:
+    write_jsonl(folder / TRAJECTORIES, ({"format": FORMAT, "id": trajectory_id(e), **asdict(e)} for e in episodes))
+    save_bank(folder / BANK, bank)
+    solved = len({episode.task.id for episode in episodes if episode.success})
+    log.info("bank: %d hints from %d episodes; %d tasks solved", len(bank), len(episodes), solved)

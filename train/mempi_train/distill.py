@@ -12,6 +12,7 @@ from mempi.fitting.sft import fine_tune
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
+from mempi.seeding import digest
 from mempi_configs.schema import TrainConfig
 from mempi_eval.tracking import METRICS, MetricsLog
 from mempi_train.stages import shared_stage
@@ -43,6 +44,6 @@ def distill(config: TrainConfig, bank: Bank) -> Path:
         )
         guide.save_pretrained(folder / "guide")
 
-    lessons = [(entry.task, entry.observation, entry.hint) for entry in bank]
+    lessons = [(entry.task, entry.observation, entry.hint, digest(entry.screenshot)) for entry in bank]
     inputs = [lessons, asdict(config.guide), asdict(config.distill), config.seed]
     return shared_stage(config.stage_dir, "distilled", inputs, make)

@@ -1,12 +1,12 @@
 """A training run: collect, distil, reinforce, export, compare. Whatever its folder already holds is not done again."""
 
 import logging
-from contextlib import closing
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
-from mempi.bank.bank import Bank, load_bank, save_bank
+from mempi.agents.spending import Meter
+from mempi.bank.bank import Bank, Hinter, load_bank, save_bank
 from mempi.errors import require
 from mempi.files import copy, read_json
 from mempi.guide.backbone import check_backbone
@@ -17,24 +17,27 @@ from mempi.pretrained import load_tokenizer, pick_device, pick_dtype
 from mempi.rollout.runner import Runner
 from mempi_configs.plugins import bind, build
 from mempi_configs.schema import TrainConfig
-from mempi_eval.assembly import make_memories, make_runner, open_bank
+from mempi_eval.assembly import make_memories, open_bank, open_runner
 from mempi_eval.evaluate import RESULTS, evaluate
 from mempi_eval.results import FORMAT, print_table
-from mempi_eval.run_folder import BANK, claim, folder_for, record_run
+from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, journal_for, record_run
 from mempi_eval.tracking import METRICS, MetricsLog
-from mempi_train.collect import TRAJECTORIES, collect
+from mempi_train.collect import TRAJECTORIES, collect, import_logs
 from mempi_train.distill import distill, new_guide
 from mempi_train.reinforce.checkpoints import Checkpoints
 from mempi_train.reinforce.loop import reinforce
 
 log = logging.getLogger(__name__)
 
-COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer")
+COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent")
 
 
 def train(config: TrainConfig) -> None:
-    with closing(make_runner(config, ["train", "validation", config.split])) as runner:
+    meter = Meter(**asdict(config.spending))
+    with open_runner(config, ["train", "validation", config.split], meter) as runner:
         _check(config)
+        hinter = build("hinter", config.hinter, meter=meter)
+        final_agent = config.eval_agent and build("eval_agent", config.eval_agent, suite=runner.suite, meter=meter)
         own_bank = open_bank(Path(config.bank), runner) if config.bank else None
         folder = folder_for(config, runner.suite.name)
         has_stage_one = config.distill.enabled or config.guide.checkpoint
@@ -43,15 +46,21 @@ def train(config: TrainConfig) -> None:
 
         with claim(folder, config, may_change=COMPARISON_KEYS) as changed:
             log.info("run folder: %s", folder)
-            run = _Run(config, runner, folder)
-            if own_bank:
-                run.adopt(own_bank)
+            meter.keep_in(folder / USAGE)
+            run = _Run(config, runner, hinter, folder)
+            if own_bank or config.logs:
+                run.adopt(own_bank or open_bank(import_logs(config, hinter) / BANK, runner))
             if changed:
                 (folder / RESULTS).unlink(missing_ok=True)
             record_run(folder, config)
+            if config.stop_after:
+                return print(run.make_first_stages())
             run.make_guide()
             if memories and not (folder / RESULTS).exists():
-                evaluate(runner, memories, config.split, lambda: run.bank, config.tokenizer, folder)
+                if final_agent:
+                    runner.use_agent(final_agent)
+                with runner.journaled(journal_for(folder, config)):
+                    evaluate(runner, memories, config.split, lambda: run.bank, config.tokenizer, folder, meter)
     if memories:
         print_table(read_json(folder / RESULTS, FORMAT))
     print(f"guide: {folder / 'guide'}")
@@ -66,29 +75,36 @@ def _check(config: TrainConfig) -> None:
         PromptFormat(**asdict(config.guide.prompt))
         check_backbone(config.guide.model)
     load_tokenizer(config.tokenizer)
-    build("hinter", config.hinter)
     bind("algo.reward", config.algo.reward)
     bind("algo.advantage", config.algo.advantage)
 
 
 class _Run:
-    def __init__(self, config: TrainConfig, runner: Runner, folder: Path) -> None:
-        self.config, self.runner, self.folder = config, runner, folder
+    def __init__(self, config: TrainConfig, runner: Runner, hinter: Hinter, folder: Path) -> None:
+        self.config, self.runner, self.hinter, self.folder = config, runner, hinter, folder
+
+    def make_first_stages(self) -> str:
+        if self.config.stop_after == "bank":
+            return f"bank of {len(self.bank)} hints: {self.folder / BANK}"
+        require(self.config.distill.enabled, "stop_after=distill needs distill.enabled=true")
+        self._starting_guide()
+        return f"Stage 1 guide: {self.folder / 'distilled'}"
 
     def adopt(self, bank: Bank) -> None:
         path = self.folder / BANK
         require(
             not path.exists() or load_bank(path) == bank,
-            f"{self.config.bank} has changed since the run in {self.folder} began; choose another output_dir",
+            f"{self.config.bank or self.config.logs} has changed since the run in {self.folder} began; "
+            "choose another output_dir",
         )
         save_bank(path, bank)
 
     @cached_property
     def bank(self) -> Bank:
         if not (self.folder / BANK).exists():
-            stage = collect(self.config, self.runner)
-            for name in (TRAJECTORIES, BANK):
-                copy(stage / name, self.folder / name)
+            stage = collect(self.config, self.runner, self.hinter)
+            copy(stage / TRAJECTORIES, self.folder / TRAJECTORIES)
+            save_bank(self.folder / BANK, load_bank(stage / BANK))
         return open_bank(self.folder / BANK, self.runner)
 
     def make_guide(self) -> None:
@@ -101,7 +117,7 @@ class _Run:
             return
         log.info("Stage 2: %d steps", config.algo.steps)
         distilled_here = config.distill.enabled and not config.guide.checkpoint
-        lessons = self.bank if distilled_here or config.bank or config.algo.imitation_weight else []
+        lessons = self.bank if distilled_here or config.bank or config.logs or config.algo.imitation_weight else []
         checkpoints, metrics = Checkpoints(self.folder / "checkpoints"), MetricsLog(self.folder / METRICS)
         best = reinforce(guide, self.runner, lessons, config.algo, config.seed, checkpoints, metrics)
         log.info("exporting %s, the best on validation", best.name)

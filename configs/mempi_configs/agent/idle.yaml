@@ -1,1 +1,2 @@
 _target_: mempi.agents.checks.IdleAgent
+action: wait # its answer to everything

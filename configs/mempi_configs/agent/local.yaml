@@ -3,6 +3,7 @@ model: google/flan-t5-base # any causal or seq2seq model
 mode: rank # or write; it also writes wherever no actions are listed
 template: "{hint}Task: {task}\n{history}{observation}\nNext action:" # {actions} lists the admissible ones
 hint_template: "Hint: {hint}\n" # fills {hint} when there is one
+ranking_heat: 5.0 # exploring multiplies the temperature by this when it ranks, as whole actions' scores lie far apart
 history_steps: 4
 max_prompt_tokens: 512
 max_action_tokens: 24

@@ -1,3 +1,7 @@
+defaults:
+  - shared/hosting@_here_
+  - _self_
+
 _target_: mempi_envs.text.textworld.Textworld
 seed: 0
 games: 100 # 60% train, 15% validation, 25% test

@@ -7,6 +7,8 @@ prompt:
   chat: false # wrap the prompt in the model's chat template
   max_prompt_tokens: 512
   max_hint_tokens: 32
+  screenshot: false # the model is a vision-language model, and sees one
+  screenshot_pixels: 512 # on its longer side
 lora:
   enabled: true # false trains every weight, and wants far lower learning rates
   rank: 16

@@ -10,7 +10,7 @@ from filelock import FileLock
 from mempi.errors import MempiError, first_line, require, require_extra
 from mempi.files import atomic, read_json
 from mempi.seeding import derive_seed, digest
-from mempi_envs.base import Scene, SplitSuite, TextEnv
+from mempi_envs.base import Scene, SplitSuite, TextEnv, numbered_splits
 
 GAME = "game.z8"
 GENERATION_TRIES = 5
@@ -41,12 +41,7 @@ class Textworld(SplitSuite):
         require_extra("textworld", "textworld")
         self.max_steps, self._seed, self._shape = max_steps, seed, (rooms, objects, quest_length)
         self._folder = Path(cache_dir).resolve() / digest(version("textworld"), seed, self._shape)[:12]
-        # Of every twenty games five are for test and three for validation, so more games move none between splits.
-        splits: dict[str, list[str]] = {"train": [], "validation": [], "test": []}
-        for number in range(games):
-            split = "test" if number % 4 == 3 else "validation" if number % 20 in (2, 9, 16) else "train"
-            splits[split].append(f"game-{number}")
-        super().__init__(splits)
+        super().__init__(numbered_splits(["game-"], games))
 
     def make_env(self) -> "TextworldEnv":
         return TextworldEnv(self)

@@ -26,6 +26,7 @@ class Position:
     step: int
     best_step: int
     best_reward: float
+    validated_step: int
 
 
 class Checkpoints:
@@ -48,7 +49,7 @@ class Checkpoints:
         if not saved:
             return None
         record = read_json(saved[-1], FORMAT)
-        return Position(record["step"], record["best_step"], record["best_reward"])
+        return Position(record["step"], record["best_step"], record["best_reward"], record["validated_step"])
 
     def save(self, position: Position, updater: Updater, algorithm: Algorithm, curriculum: Curriculum) -> None:
         guide = updater.guide

@@ -13,16 +13,18 @@ TAUGHT_FAILURE_RATE = 0.1
 
 
 class Curriculum:
-    """A task's weight is 1 - focus + focus × its failure rate when it was last played."""
+    """A suite is drawn from by its weight, and in it a task by 1 - focus + focus × its last failure rate."""
 
-    def __init__(self, task_ids: Sequence[str], bank: Bank, focus: float) -> None:
+    def __init__(self, shares: Sequence[tuple[float, Sequence[str]]], bank: Bank, focus: float) -> None:
         taught = {entry.task_id for entry in bank}
-        self._ids, self._focus = list(task_ids), focus
-        self._index = {task_id: index for index, task_id in enumerate(task_ids)}
-        self.failure_rates = torch.tensor([TAUGHT_FAILURE_RATE if each in taught else 1.0 for each in task_ids])
+        self._ids, self._focus = [task_id for _, task_ids in shares for task_id in task_ids], focus
+        self._shares, self._sizes = [share for share, _ in shares], [len(task_ids) for _, task_ids in shares]
+        self._index = {task_id: index for index, task_id in enumerate(self._ids)}
+        self.failure_rates = torch.tensor([TAUGHT_FAILURE_RATE if each in taught else 1.0 for each in self._ids])
 
     def draw(self, count: int, seed: int) -> list[str]:
-        weights = 1 - self._focus + self._focus * self.failure_rates
+        parts = (1 - self._focus + self._focus * self.failure_rates).split(self._sizes)
+        weights = torch.cat([share * part / part.sum() for share, part in zip(self._shares, parts, strict=True)])
         drawn = torch.multinomial(weights, min(count, len(weights)), generator=torch.Generator().manual_seed(seed))
         return [self._ids[index] for index in drawn.tolist()]
 

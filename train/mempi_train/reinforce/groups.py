@@ -1,4 +1,4 @@
-"""A step's experience: for each task, a group of branches that the agent has played from the same start."""
+"""A step's experience: for each task, a group of branches that the agent has played from the same point."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,8 @@ from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
 from mempi.guide.sampling import Sample
 from mempi.objective.advantages import silence_gain
 from mempi.objective.rewards import Reward
-from mempi.rollout.runner import Request, Runner
+from mempi.rollout.episode import Request
+from mempi.rollout.runner import Runner
 from mempi.seeding import derive_seed
 from mempi.tokens import fill_batches
 from mempi.types import Context, Episode
@@ -66,7 +67,7 @@ def play_groups(
     """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out."""
     groups: list[Group] = []
     planned: list[tuple[Group, Sample | None]] = []
-    encoded = [(context, guide.encode(context.task.goal, context.observation)) for context in contexts]
+    encoded = list(zip(contexts, guide.encode_all([context.shown for context in contexts]), strict=True))
     for batch in fill_batches(encoded, lambda item: len(item[1]), PROMPT_BATCH_TOKENS):
         prefill = guide.prefill([prompt for _, prompt in batch])
         chances = guide.speak_probabilities(prefill.features)
@@ -77,7 +78,10 @@ def play_groups(
         planned += [(fresh[row], next(samples) if speaks else None) for row, speaks in decisions]
         groups += fresh
 
-    requests = [Request(group.context.task.id, (sample.text or None) if sample else None) for group, sample in planned]
+    requests = [
+        Request(group.context.task.id, (sample.text or None) if sample else None, group.context.history)
+        for group, sample in planned
+    ]
     for (group, sample), episode in zip(planned, runner.play(requests), strict=True):
         if not episode.fault:
             share = sample.length / guide.prompt.max_hint_tokens if sample else 0.0

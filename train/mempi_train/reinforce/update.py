@@ -83,6 +83,9 @@ class Updater:
                 reference = self.guide.score(_branches(groups), config.temperature, self._run_reference).log_probs
             measured["kl"] = kl_estimate(scores.log_probs, reference)
             content = content + config.kl_weight * measured["kl"]
+        if config.entropy_weight:
+            failed = torch.tensor([float(not b.episode.success) for _, b in played for _ in b.ids], device=device)
+            content = content - config.entropy_weight * failed * scores.entropy
         measured["content_loss"] = content
         if config.fits_decision:
             return content.sum(), content.new_zeros(()), measured

@@ -1,14 +1,16 @@
 """Scores a guide on the validation tasks, and picks its speak threshold there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi.objective.rewards import Reward
 from mempi.rollout.runner import Runner
+from mempi.tokens import encode_text
 from mempi.types import Context
+from mempi_train.reinforce.forks import play_guided
 from mempi_train.reinforce.groups import Group, play_groups
 
 # Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
@@ -30,7 +32,19 @@ def validate(guide: Guide, runner: Runner, contexts: Sequence[Context], reward: 
     played = play_groups(guide, runner, contexts, lambda _: [False, True], reward, temperature=0.0, seed=0)
     groups = [group for group in played if len(group.branches) == 2]
     require(groups, "every validation task ended in a fault")
-    return max((_at(threshold, groups) for threshold in THRESHOLDS), key=lambda found: found.reward)
+    best = max((_at(threshold, groups) for threshold in THRESHOLDS), key=lambda found: found.reward)
+    if not runner.asking:
+        return best
+    # Later hints count too, so the guide is scored on whole episodes in which it is asked as it will be.
+    episodes = [each for each in play_guided(guide, runner, contexts, best.threshold)[0] if not each.fault]
+    require(episodes, "every validation task ended in a fault")
+    lengths = [sum(len(encode_text(guide.tokenizer, hint)) for hint in episode.hints) for episode in episodes]
+    return replace(
+        best,
+        reward=fmean(reward(e, n / guide.prompt.max_hint_tokens) for e, n in zip(episodes, lengths, strict=True)),
+        success=fmean(episode.success for episode in episodes),
+        speak_rate=fmean(bool(episode.hints) for episode in episodes),
+    )
 
 
 def _at(threshold: float, groups: Sequence[Group]) -> Validation:

@@ -1,0 +1,13 @@
+_target_: mempi.agents.endpoint.Endpoint
+model: ???
+base_url: ??? # such as http://localhost:8000/v1
+api_key_env: OPENAI_API_KEY # the variable that holds the key, if one is needed
+concurrency: 16
+requests_per_minute: null
+tokens_per_minute: null
+timeout: 120
+retries: 6
+backoff_seconds: 1.0 # doubles with each retry
+input_price: 0.0 # for a million tokens
+output_price: 0.0
+extra_body: {} # sent with every request

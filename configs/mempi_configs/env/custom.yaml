@@ -1,0 +1,5 @@
+defaults:
+  - shared/hosting@_here_
+  - _self_
+
+_target_: ??? # a class with mempi's Suite interface; add its options with +env.name=value

@@ -1,0 +1,9 @@
+defaults:
+  - shared/hosting@_here_
+  - _self_
+
+_target_: mempi_envs.external.GymSuite
+id: ??? # module:Class, or module:Registered-v0
+options: {} # for its constructor
+tasks: 100 # seeds to use as tasks, unless it has task_ids
+deterministic: false # true lets episodes be reused

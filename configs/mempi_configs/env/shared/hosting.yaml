@@ -1,0 +1,6 @@
+# How any environment is run.
+workers: 4 # processes, and so episodes at once; 0 plays in the main process, with no time-out
+python: null # another interpreter for the workers
+timeout: 120 # seconds for a reset or a step, after which the worker is replaced
+weight: 1.0 # its share of Stage 2's tasks, in a mix
+collect_source: explore # the default of collect.source

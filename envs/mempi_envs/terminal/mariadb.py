@@ -1,0 +1,97 @@
+"""A MariaDB or MySQL server for database tasks: a private one, or one that the user points at."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from mempi.errors import MempiError, first_line, require, require_extra
+from mempi.rollout.keeper import KeptProcess
+
+START_SECONDS = 60
+SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin", "/usr/libexec"])
+SETTINGS = (
+    *("--innodb-buffer-pool-size=16M", "--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0"),
+    *("--aria-pagecache-buffer-size=8M", "--key-buffer-size=1M", "--character-set-server=utf8mb4"),
+)
+
+
+class Server:
+    """`url` is mysql://user@host:port, for an account that may create databases and users."""
+
+    def __init__(self, url: str | None = None, password_env: str = "MYSQL_PWD") -> None:
+        require_extra("terminal", "pymysql")
+        self._url, self._password_env = url, password_env
+        self._kept: KeptProcess | None = None
+        self._address: dict[str, Any] = {}
+        if url:
+            try:
+                parts = urlsplit(url)
+                self._address = {"host": parts.hostname, "port": parts.port or 3306}
+            except ValueError as error:
+                raise MempiError(f"env.server.url is not an address: {error}") from error
+            require(not parts.password, f"leave the password out of env.server.url, and put it in ${password_env}")
+            require(
+                parts.scheme in ("mysql", "mariadb") and parts.hostname, "env.server.url must be mysql://user@host:port"
+            )
+            self._user = unquote(parts.username or "root")
+
+    def another(self) -> "Server":
+        """The same server if it is the user's, and otherwise a new private one."""
+        return Server(self._url, self._password_env)
+
+    def connect(self, **account: Any) -> Any:
+        """As the administrator, unless `account` names a user."""
+        import pymysql
+
+        if not (self._url or self._kept):
+            self._start()
+        password = os.environ.get(self._password_env, "") if self._url else ""
+        admin = {"user": self._user if self._url else "root", "password": password, "read_timeout": START_SECONDS}
+        return pymysql.connect(**self._address, **admin | account, autocommit=True, charset="utf8mb4")
+
+    def close(self) -> None:
+        if self._kept:
+            self._kept.stop()
+            self._kept = None
+
+    def _start(self) -> None:
+        import pymysql
+
+        server, installer = (shutil.which(name, path=SEARCH_PATH) for name in ("mariadbd", "mariadb-install-db"))
+        if not (server and installer):
+            raise MempiError("database tasks need MariaDB: install mariadb-server, or give env.server.url")
+        # The keeper's folder is open to this user alone, and the server listens on no port.
+        script = """installer=$1 server=$2; shift 2; cd "$TMPDIR" &&
+            "$installer" --no-defaults --datadir="$PWD/data" --skip-test-db \
+                --auth-root-authentication-method=normal "$@" &&
+            exec "$server" --no-defaults --datadir="$PWD/data" --socket="$PWD/socket" --skip-networking "$@" """
+        settings = [*SETTINGS, *(["--user=root"] if os.geteuid() == 0 else [])]
+        with tempfile.TemporaryFile() as said:
+            command = ["sh", "-c", script, "sh", installer, server, *settings]
+            self._kept = kept = KeptProcess(command, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
+            self._address = {"unix_socket": str(Path(kept.folder, "socket"))}
+            deadline = time.monotonic() + START_SECONDS
+            while kept.process.poll() is None and time.monotonic() < deadline:
+                with suppress(pymysql.OperationalError):
+                    return self.connect().close()
+                time.sleep(0.1)
+            self.close()
+            said.seek(0)
+            errors = [line for line in said.read().decode(errors="replace").splitlines() if "error" in line.lower()]
+        raise RuntimeError(f"MariaDB did not start: {next(iter(errors), 'it gave no reason')}")
+
+    def check(self) -> None:
+        import pymysql
+
+        try:
+            self.connect().close()
+        except (pymysql.Error, RuntimeError) as error:
+            raise MempiError(f"cannot use the database server: {first_line(error)}") from error
+        finally:
+            self.close()

@@ -1,0 +1,83 @@
+"""Finds and reads a benchmark's task files: JSON, JSON Lines or Parquet."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mempi.bank.tables import MAX_BYTES, read_records
+from mempi.errors import MempiError, first_line, require, require_extra
+from mempi_envs.terminal.answers import literal
+
+SUFFIXES = (".json", ".jsonl", ".parquet")
+
+T = TypeVar("T")
+Record = Mapping[str, Any]
+
+
+def load_tasks(data_dir: str, field: str, what: str, convert: Callable[[Record, Path], T]) -> dict[str, T]:
+    """Every task of every file whose records have `field`, by `<file>/<number>`. `data_dir` may be one file."""
+    root = Path(data_dir).expanduser()
+    require(root.exists(), f"env.data_dir={data_dir} does not exist")
+    tasks = {}
+    for path in [root] if root.is_file() else _files(root):
+        stem = path.stem if root.is_file() else path.relative_to(root).with_suffix("").as_posix()
+        records = list(_records(path))
+        if not any(field in record for _, record in records):
+            continue
+        for number, (place, record) in enumerate(records):
+            require(f"{stem}/{number}" not in tasks, f"{path} repeats a file of the same name; keep one of them")
+            try:
+                tasks[f"{stem}/{number}"] = convert(record, path)
+            except KeyError as error:
+                raise MempiError(f"{path}, {place}: the field {error} is missing") from error
+            except (AttributeError, IndexError, TypeError, ValueError) as error:
+                raise MempiError(f"{path}, {place}: not one of {what} ({first_line(error)})") from error
+    require(tasks, f"env.data_dir={data_dir} holds none of {what}: no JSON or Parquet record has {field!r}")
+    return tasks
+
+
+def nested(value: Any) -> Any:
+    """Converters write a nested field as an object, as JSON text or as a Python literal."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value)
+    return literal(value)
+
+
+def text(value: Any) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise ValueError(f"expected text, not {value!r:.40}")
+    return value.strip()
+
+
+def _files(root: Path) -> list[Path]:
+    found = (path for path in root.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
+    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(root).parts))
+
+
+def _records(path: Path) -> Iterator[tuple[str, Record]]:
+    if path.suffix.lower() == ".parquet":
+        yield from ((f"row {number}", row) for number, row in enumerate(_parquet_rows(path), 1))
+        return
+    for place, record in read_records(path, required=None):
+        if record and all(key.isdecimal() and isinstance(value, dict) for key, value in record.items()):
+            yield from ((f"entry {key}", record[key]) for key in sorted(record, key=int))
+        else:
+            yield place, record
+
+
+def _parquet_rows(path: Path) -> list[Record]:
+    require_extra("terminal", "pyarrow")
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        file = parquet.ParquetFile(path)
+        size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+        require(size <= MAX_BYTES, f"{path} unpacks to more than the limit of {MAX_BYTES // 2**20} MiB")
+        return list(file.read().to_pylist())
+    except (pyarrow.ArrowException, OSError) as error:
+        raise MempiError(f"{path} is not a Parquet file: {first_line(error)}") from error

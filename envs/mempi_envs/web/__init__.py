@@ -1,0 +1,1 @@
+"""Web tasks, on BrowserGym."""

@@ -1,0 +1,89 @@
+"""One Chromium for all of an environment's episodes, each in a new context.
+
+As shipped, BrowserGym starts two browsers an episode, the second for a chat window, which ignores launch options.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+from mempi.errors import MempiError, first_line, require
+
+NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+MAC_CHROME = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+# Playwright 1.44 asks for the old headless mode, which newer browsers have dropped.
+FLAGS = ("--headless=new", "--disable-gpu", "--disable-quic")
+
+
+def find_browser(given: str | None = None) -> str | None:
+    """None leaves the choice to Playwright's own download."""
+    if given:
+        found = shutil.which(os.fspath(Path(given).expanduser()))
+        require(found, f"env.browser={given} is not a program")
+        return found
+    return next(filter(None, map(shutil.which, (*NAMES, MAC_CHROME))), None)
+
+
+class SharedBrowser:
+    def __init__(self, program: str | None, screenshots: bool) -> None:
+        self._program, self._screenshots = find_browser(program), screenshots
+        self._browser: Any = None
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """BrowserGym's environments use this browser within the block."""
+        from browsergym.core import _get_global_playwright, env
+
+        playwright = _get_global_playwright()
+        self._browser = self._browser or self._launch(playwright)
+        lent = SimpleNamespace(new_context=self._browser.new_context, close=lambda: None)
+        stand_in = SimpleNamespace(selectors=playwright.selectors, chromium=SimpleNamespace(launch=lambda **_: lent))
+        with ExitStack() as patches:
+            patches.enter_context(patch.multiple(env, _get_global_playwright=lambda: stand_in, Chat=_Transcript))
+            if not self._screenshots:
+                patches.enter_context(patch.object(env, "extract_screenshot", lambda _: None))
+            yield
+
+    def close(self) -> None:
+        if self._browser:
+            with suppress(Exception):
+                self._browser.close()
+            self._browser = None
+
+    def _launch(self, playwright: Any) -> Any:
+        require(
+            self._program or Path(playwright.chromium.executable_path).exists(),
+            "web tasks need a browser: install Chromium or Chrome, or give its path as env.browser",
+        )
+        return playwright.chromium.launch(
+            executable_path=self._program, args=FLAGS, ignore_default_args=["--headless", "--hide-scrollbars"]
+        )
+
+    def check(self) -> None:
+        from playwright.sync_api import Error
+
+        try:
+            with self.in_use():
+                self.close()
+        except Error as error:
+            raise MempiError(f"the browser {self._program} does not start: {first_line(error)}") from error
+
+
+class _Transcript:
+    """The chat without its window: validators read the agent's answer from it."""
+
+    def __init__(self, **_: Any) -> None:
+        self.messages: list[dict[str, Any]] = []
+
+    def add_message(self, role: str, msg: str) -> None:
+        if role != "info":
+            self.messages.append({"role": role, "timestamp": time.time(), "message": msg})
+
+    def close(self) -> None:
+        pass

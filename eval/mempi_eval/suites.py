@@ -1,0 +1,109 @@
+"""Turns the environment configs into one suite: hosted in workers or not, screened, sampled and mixed."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import mempi
+from mempi.errors import require
+from mempi.files import read_json, write_json
+from mempi.rollout.mixture import Mixture
+from mempi.rollout.remote import RemoteSuite
+from mempi.rollout.screening import screen
+from mempi.seeding import digest
+from mempi_configs.plugins import bind, build
+from mempi_configs.schema import Hosting, Plugin, RunConfig
+from mempi_eval.run_folder import identity
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+HOSTING = tuple(each.name for each in fields(Hosting))
+
+
+class Subset:
+    """A suite cut down to a fixed sample of each split, without the tasks that are `unfit`."""
+
+    def __init__(self, whole: Any, limits: Mapping[str, int | None]) -> None:
+        self.whole, self._limits = whole, limits
+        self.unfit: dict[str, str] = {}
+
+    def sampled(self, split: str) -> list[str]:
+        if split == "all" and any(self._limits.values()):
+            return [task_id for part in self._limits for task_id in self.sampled(part)]
+        ids, limit = self.whole.task_ids(split), self._limits.get(split)
+        return sorted(ids, key=digest)[:limit] if limit else list(ids)
+
+    def task_ids(self, split: str) -> list[str]:
+        return [task_id for task_id in self.sampled(split) if task_id not in self.unfit]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.whole, name)
+
+
+@contextmanager
+def open_suite(config: RunConfig, splits: Sequence[str]) -> Iterator[Any]:
+    with ExitStack() as stack:
+        parts, weights = {}, {}
+        for key, node in {"": config.env, **config.mix}.items():
+            label = f"mix.{key}" if key else "env"
+            require(isinstance(node, dict), f"{label} must be an environment, as in +env@{label}=miniwob")
+            hosting = build(
+                label, {"_target_": "mempi_configs.schema.Hosting", **{k: node[k] for k in HOSTING if k in node}}
+            )
+            spec = {name: value for name, value in node.items() if name not in HOSTING}
+            part = Subset(_host(label, spec, hosting, stack), asdict(config.max_tasks))
+            for split in splits:
+                require(part.task_ids(split), f"the {split} split of {part.name} has no tasks")
+            if hasattr(part, "check"):
+                part.check()
+            if hosting.screen and getattr(part, "needs_screening", False):
+                _screen(part, splits, spec, config)
+            name = key or part.name
+            require(name not in parts and ":" not in name, f"give {label} another name")
+            parts[name], weights[name] = part, hosting.weight
+        yield Mixture(parts, weights) if config.mix else part
+
+
+def left_out(suite: Any, split: str) -> dict[str, str]:
+    """The split's unfit tasks, each with the reason."""
+    if isinstance(suite, Mixture):
+        return {f"{name}:{i}": why for name, part in suite.parts.items() for i, why in left_out(part, split).items()}
+    return {i: suite.unfit[i] for i in suite.sampled(split) if i in suite.unfit} if isinstance(suite, Subset) else {}
+
+
+def every_task(suite: Any, split: str) -> list[str]:
+    """The split before any sampling or screening."""
+    if isinstance(suite, Mixture):
+        return [f"{name}:{task_id}" for name, part in suite.parts.items() for task_id in every_task(part, split)]
+    return list(getattr(suite, "whole", suite).task_ids(split))
+
+
+def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack) -> Any:
+    workers = max(hosting.workers, bool(hosting.python))
+    if not workers:
+        return build(label, spec)
+    # Another interpreter may have modules that this one lacks; mempi's own can be checked here all the same.
+    if not hosting.python or str(spec.get("_target_")).startswith("mempi"):
+        offered = bind(label, spec, workers=workers)
+        spec = {**spec, **({"workers": workers} if "workers" in getattr(offered, "keywords", ()) else {})}
+    return stack.enter_context(closing(RemoteSuite(spec, workers, hosting.python, hosting.timeout)))
+
+
+def _screen(part: Subset, splits: Sequence[str], spec: Plugin, config: RunConfig) -> None:
+    key = digest(mempi.__version__, identity(spec), part.fingerprint() if hasattr(part, "fingerprint") else None)
+    path = Path(config.stage_dir, f"screened-{part.name}-{key[:12]}.json")
+    verdicts = read_json(path, FORMAT)["tasks"] if path.exists() else {}
+    wanted = list(dict.fromkeys(task_id for split in splits for task_id in part.sampled(split)))
+    if new := [task_id for task_id in wanted if task_id not in verdicts]:
+        log.info("screening %d tasks of %s", len(new), part.name)
+        verdicts |= screen(part, new, config.rollout.batch_size)
+        write_json(path, {"format": FORMAT, "tasks": verdicts})
+    part.unfit = {task_id: verdicts[task_id] for task_id in wanted if verdicts.get(task_id)}
+    if part.unfit:
+        log.warning("%d of %d tasks cannot be graded here and are left out; see %s", len(part.unfit), len(wanted), path)
+    for split in splits:
+        require(part.task_ids(split), f"no task in the {split} split of {part.name} can be graded here; see {path}")

@@ -1,0 +1,183 @@
+"""A language model behind an OpenAI-compatible chat endpoint."""
+
+import json
+import logging
+import os
+import random
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import partial
+from threading import Event
+from time import time
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from mempi.agents.pacing import Pacer
+from mempi.agents.spending import Meter
+from mempi.agents.threads import in_threads
+from mempi.errors import MempiError, SpendingCapError, require, require_extra
+from mempi.types import Messages, Reply
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MAX_WAIT_SECONDS = 300.0
+CHARS_PER_TOKEN = 4  # for pacing, and for servers that report no usage
+_OVERFLOW = re.compile(r"context.{0,20}(length|window|size)|too (long|large|many tokens)|maximum model length", re.I)
+
+
+class EndpointError(Exception):
+    """A request failed for good; the episode behind it is a fault."""
+
+
+class PromptTooLongError(EndpointError):
+    pass
+
+
+class Endpoint:
+    """Prices are for a million tokens. The key is read from the variable named `api_key_env`, and stored nowhere."""
+
+    def __init__(
+        self,
+        model: str,
+        base_url: str,
+        api_key_env: str = "OPENAI_API_KEY",
+        concurrency: int = 16,
+        requests_per_minute: float | None = None,
+        tokens_per_minute: float | None = None,
+        timeout: float = 120.0,
+        retries: int = 6,
+        backoff_seconds: float = 1.0,
+        input_price: float = 0.0,
+        output_price: float = 0.0,
+        extra_body: Mapping[str, Any] | None = None,
+        meter: Meter | None = None,
+    ) -> None:
+        require_extra("openai", "openai")
+        import openai
+
+        require(re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", base_url), "base_url must look like http://host:port/v1")
+        require(re.fullmatch(r"[A-Z_][A-Z0-9_]*", api_key_env), "api_key_env is the name of a variable, not the key")
+        rates = [rate for rate in (requests_per_minute, tokens_per_minute) if rate is not None]
+        require(min(concurrency, timeout, *rates) > 0, "an endpoint's concurrency, rates and timeout must be above 0")
+        require(min(retries, backoff_seconds, input_price, output_price) >= 0, "retries and prices cannot be negative")
+        self.meter = meter or Meter()
+        priced = input_price or output_price
+        require(
+            self.meter.max_cost is None or priced,
+            f"spending.max_cost needs the input_price and output_price of {model}",
+        )
+        self.model, self._host, self._key_name = model, urlsplit(base_url).netloc, api_key_env
+        self._key = os.environ.get(api_key_env, "").strip()
+        self._client = openai.OpenAI(base_url=base_url, api_key=self._key or "none", timeout=timeout, max_retries=0)
+        self._concurrency, self._retries, self._backoff = concurrency, retries, backoff_seconds
+        self._prices, self._extra = (input_price, output_price), dict(extra_body or {})
+        self._pacer, self._stop = Pacer(requests_per_minute, tokens_per_minute), Event()
+        self._refused: set[str] = set()  # options that this server has rejected
+
+    def complete(
+        self, conversations: Sequence[Messages], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
+    ) -> list[Reply]:
+        replies = self.each(partial(self.ask, max_tokens=max_tokens, temperature=temperature, seed=seed), conversations)
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return [Reply(str(reply)) for reply in replies]
+
+    def each(self, job: Callable[[T], str], items: Sequence[T]) -> list[str | Exception]:
+        """Runs jobs that call `ask`, several at once. What stops the whole run is raised; other errors are returned."""
+        self._stop = Event()
+        return in_threads(job, items, self._concurrency, self._stop)
+
+    def ask(self, messages: Messages, max_tokens: int, temperature: float, seed: int) -> str:
+        import openai
+
+        stop, failures = self._stop, 0
+        while True:
+            self._pacer.wait_turn(_estimate(messages) + max_tokens, stop)
+            self.meter.permit()
+            if stop.is_set():
+                raise EndpointError("stopped")
+            options = self._options(max_tokens, temperature, seed)
+            try:
+                return self._request(messages, options)
+            except openai.APIStatusError as error:
+                cause = self._scrub(f"HTTP {error.status_code} from {self._host}: {error.response.text}")
+                if self._adapts(error, cause, options):
+                    continue
+            except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:
+                cause = self._scrub(f"no usable reply from {self._host}: {type(error).__name__}: {error}")
+            if (failures := failures + 1) > self._retries:
+                raise EndpointError(cause)
+            if failures > 2:
+                log.warning("trying again after %s", cause)
+            stop.wait(min(self._backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
+
+    def _options(self, max_tokens: int, temperature: float, seed: int) -> dict[str, Any]:
+        length = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        options = {length: max_tokens, "temperature": temperature, **({"seed": seed % 2**31} if seed else {})}
+        return {name: value for name, value in options.items() if name not in self._refused}
+
+    def _request(self, messages: Any, options: Mapping[str, Any]) -> str:
+        create = self._client.chat.completions.with_raw_response.create
+        body = json.loads(create(model=self.model, messages=messages, extra_body=self._extra, **options).content)
+        choice, usage = body["choices"][0], body.get("usage") or {}
+        content = choice["message"].get("content")
+        used = int(usage.get("prompt_tokens") or _estimate(messages))
+        made = int(usage.get("completion_tokens") or len(str(content or "")) // CHARS_PER_TOKEN)
+        self.meter.add(used, made, (used * self._prices[0] + made * self._prices[1]) / 1e6)
+        if isinstance(content, list):
+            return "".join(part.get("text", "") for part in content)
+        # No text is the model's own doing when it refused, called a tool or ran out of tokens while thinking.
+        explained = choice.get("finish_reason") in ("length", "content_filter", "tool_calls")
+        if content is None and (explained or choice["message"].get("refusal")):
+            return ""
+        if not isinstance(content, str):
+            raise TypeError("the message has no content")
+        return content.encode(errors="replace").decode()
+
+    def _adapts(self, error: Any, cause: str, options: Mapping[str, Any]) -> bool:
+        """True to try again at once, False to try again later. Raises where another try cannot help."""
+        status, said = error.status_code, error.response.text
+        if status == 402 or "insufficient_quota" in said:
+            raise SpendingCapError(f"the account has run out of credit. Finished work is saved. {cause}")
+        if status in (401, 403, 404):
+            advice = "base_url and model" if status == 404 else f"the key in ${self._key_name}"
+            raise MempiError(f"{cause}; check {advice}")
+        if status in (408, 409, 429) or status >= 500:
+            self._pacer.pause(_retry_after(error.response.headers))
+            return False
+        if status == 413 or _OVERFLOW.search(said):
+            raise PromptTooLongError(cause)
+        for name in options:
+            if name != "max_completion_tokens" and re.search(rf"\b{name}\b", said):
+                if name not in self._refused:
+                    log.warning("%s rejects the option %s; going on without it", self._host, name)
+                self._refused.add(name)
+                return True
+        raise EndpointError(cause)
+
+    def _scrub(self, text: str) -> str:
+        return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:300]
+
+
+def _estimate(messages: Messages) -> int:
+    parts = [
+        part
+        for each in messages
+        for part in ([each["content"]] if isinstance(each["content"], str) else each["content"])
+    ]
+    return sum(len(part if isinstance(part, str) else part.get("text", "")) for part in parts) // CHARS_PER_TOKEN
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
+    value, seconds = headers.get("retry-after", "0"), 0.0
+    try:
+        seconds = float(value)
+    except ValueError:
+        with suppress(ValueError):
+            seconds = parsedate_to_datetime(value).timestamp() - time()
+    return min(seconds, MAX_WAIT_SECONDS) if seconds > 0 else 0.0

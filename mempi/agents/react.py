@@ -1,0 +1,105 @@
+"""An agent on an endpoint that thinks, then acts."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mempi.agents.endpoint import Endpoint, PromptTooLongError
+from mempi.agents.parsing import parse_reply
+from mempi.agents.prompts import PROMPTS
+from mempi.errors import require
+from mempi.templates import check_template, fill
+from mempi.types import Messages, Turn
+
+SHRINKS = 6  # each halves what the prompt shows of the observations
+PAST_PAGE_CHARS = 200  # an earlier page's ids are stale, so only its first lines, with any error, are shown
+
+
+class ReactAgent:
+    """Options that it does not take itself are its Endpoint's."""
+
+    forwards_to = Endpoint
+
+    def __init__(
+        self,
+        template: str = "Task: {task}\n{hint}\n{observation}",
+        hint_template: str = "Hint: {hint}\n",
+        prompts: Mapping[str, str | None] | None = None,
+        temperature: float = 0.0,
+        max_tokens: int = 512,
+        max_prompt_chars: int = 60_000,
+        vision: bool = False,
+        deterministic: bool = False,
+        **endpoint: Any,
+    ) -> None:
+        check_template("agent.template", template, ["task", "observation", "hint"])
+        check_template("agent.hint_template", hint_template, ["hint"])
+        require(min(max_tokens, max_prompt_chars) > 0 and temperature >= 0, "the agent's limits must be above 0")
+        require(not (deterministic and temperature), "agent.deterministic needs agent.temperature=0")
+        self.endpoint, self.template, self.hint_template = Endpoint(**endpoint), template, hint_template
+        self.prompts = PROMPTS | {family: text for family, text in (prompts or {}).items() if text}
+        self.temperature, self.max_tokens, self.max_prompt_chars = temperature, max_tokens, max_prompt_chars
+        self.vision, self.deterministic = vision, deterministic
+
+    def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
+        return self.endpoint.each(self._act, turns)
+
+    def prompt(self, turn: Turn, budget: int) -> Messages:
+        """`budget` bounds the characters of observations and actions; the oldest steps go first."""
+        family = turn.task.family
+        *earlier, _ = [turn.start, *(step.result for step in turn.history)]
+        if family == "web":
+            earlier = [_clip(text, PAST_PAGE_CHARS) for text in earlier]
+        now = _clip(turn.observation.text, budget)
+        steps = list(zip(earlier, (step.action for step in turn.history), strict=True))
+        while steps and len(now) + sum(len(seen) + len(action) for seen, action in steps) > budget:
+            steps.pop(0)
+        if turn.observation.actions and family not in ("web", "terminal"):  # those two list theirs for ranking only
+            now += "\n\nAdmissible actions:\n" + "\n".join(turn.observation.actions)
+
+        first, *later = [seen for seen, _ in steps] + [now]
+        hint = fill(self.hint_template, hint=turn.hint) if turn.hint else ""
+        messages: list[dict[str, Any]] = [
+            {"role": "system", "content": self.prompts.get(family, self.prompts["text"])},
+            {"role": "user", "content": fill(self.template, task=turn.task.goal, hint=hint, observation=first)},
+        ]
+        for (_, action), seen in zip(steps, later, strict=True):
+            messages += [
+                {"role": "assistant", "content": _written(action, family)},
+                {"role": "user", "content": seen or "(nothing)"},
+            ]
+        if self.vision and family == "web":
+            require(turn.observation.screenshot, "agent.vision needs env.screenshot=true")
+        if self.vision and turn.observation.screenshot:
+            url = "data:image/png;base64," + base64.b64encode(turn.observation.screenshot).decode()
+            parts = [
+                {"type": "text", "text": messages[-1]["content"]},
+                {"type": "image_url", "image_url": {"url": url}},
+            ]
+            messages[-1]["content"] = parts
+        return messages
+
+    def _act(self, turn: Turn) -> str:
+        shown = len(turn.start) + sum(len(step.action) + len(step.result) for step in turn.history)
+        budget = min(self.max_prompt_chars, shown)
+        for shrinks_left in reversed(range(SHRINKS + 1)):
+            try:
+                reply = self.endpoint.ask(
+                    self.prompt(turn, budget), self.max_tokens, turn.temperature or self.temperature, turn.seed
+                )
+                break
+            except PromptTooLongError:
+                if not shrinks_left:
+                    raise
+                budget //= 2
+        return parse_reply(reply, turn.task.family, turn.observation.actions)
+
+
+def _clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit] + " ..."
+
+
+def _written(action: str, family: str) -> str:
+    """A past action as the prompt asks for it, so that the history sets a good example."""
+    language = {"terminal": "bash", "database": "sql"}.get(family)
+    return f"Action:\n```{language}\n{action}\n```" if language else f"Action: {action}"

@@ -1,0 +1,50 @@
+"""Counts what a run spends at endpoints, and stops it at its cap."""
+
+from collections import Counter
+from pathlib import Path
+from threading import Lock
+
+from mempi.errors import SpendingCapError
+from mempi.files import read_json, write_json
+
+FORMAT = 1
+COUNTS = ("requests", "input_tokens", "output_tokens", "cost")
+
+
+class Meter:
+    """One for a run, shared by its agents and its hinter."""
+
+    def __init__(self, max_cost: float | None = None, max_tokens: int | None = None) -> None:
+        self.max_cost, self.max_tokens = max_cost, max_tokens
+        self._spent = Counter[str]()
+        self._lock = Lock()
+        self._path: Path | None = None
+
+    @property
+    def spent(self) -> dict[str, float]:
+        return {name: self._spent[name] for name in COUNTS}
+
+    def keep_in(self, path: Path) -> None:
+        """Goes on from the count in that file, so that the cap holds across restarts."""
+        self._path = path
+        if path.exists():
+            earlier = read_json(path, FORMAT)
+            self._spent.update({name: earlier.get(name, 0) for name in COUNTS})
+
+    def permit(self) -> None:
+        tokens = self._spent["input_tokens"] + self._spent["output_tokens"]
+        for name, used, cap in (
+            ("max_cost", self._spent["cost"], self.max_cost),
+            ("max_tokens", tokens, self.max_tokens),
+        ):
+            if cap is not None and used >= cap:
+                raise SpendingCapError(
+                    f"stopped at the spending cap, with {used:.7g} of spending.{name}={cap:.7g} spent. "
+                    "Finished work is saved: raise the cap, and the same command goes on"
+                )
+
+    def add(self, input_tokens: int, output_tokens: int, cost: float) -> None:
+        with self._lock:
+            self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))  # type: ignore[arg-type]
+            if self._path:
+                write_json(self._path, {"format": FORMAT, **self.spent})

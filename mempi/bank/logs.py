@@ -1,0 +1,135 @@
+"""A user's existing logs as episodes, with any hints that they already hold."""
+
+import logging
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mempi.bank.bank import HINT_NAMES, Entry, entries_of, read_table
+from mempi.bank.chats import read_chat
+from mempi.bank.tables import read_records, read_text
+from mempi.bank.transcripts import SUCCEEDED, read_transcripts
+from mempi.errors import MempiError, first_line, require
+from mempi.progress import Progress
+from mempi.seeding import digest
+from mempi.types import Episode, Step, Task
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = (".json", ".jsonl", ".txt", ".log", ".csv", ".tsv")
+MESSAGE_NAMES = ("messages", "traj", "trajectory", "conversation")
+REWARD_NAMES = ("reward", "score", "success", "is_success")
+
+
+@dataclass
+class Experience:
+    episodes: list[Episode] = field(default_factory=list)
+    hints: list[Entry] = field(default_factory=list)
+
+
+def read_logs(path: Path, success_reward: float = 1.0, unlabelled: str = "success") -> Experience:
+    """`path` is a file, or a folder of them. `unlabelled` is the outcome of an episode that states none."""
+    require(path.exists(), f"there is no file or folder {path}")
+    files = (
+        [path]
+        if path.is_file()
+        else sorted(f for f in path.rglob("[!.]*") if f.suffix.lower() in SUFFIXES and f.is_file())
+    )
+    reader, progress = _Reader(success_reward, unlabelled == "success"), Progress("reading logs", len(files))
+    for file in files:
+        before = reader.count
+        reader.read(file)
+        if reader.count == before and path.is_dir():
+            log.warning("%s holds no episodes or hints", file)
+        progress.advance()
+    require(reader.count, f"{path} holds no episodes or hints; expected chat messages, ReAct text or a table of hints")
+    if reader.guessed:
+        log.warning("%d episodes state no outcome, and count as %s (collect.unlabelled)", reader.guessed, unlabelled)
+    return reader.found
+
+
+class _Reader:
+    def __init__(self, success_reward: float, presumed: bool) -> None:
+        self._success_reward, self._presumed = success_reward, presumed
+        self.found, self.guessed = Experience(), 0
+
+    @property
+    def count(self) -> int:
+        return len(self.found.episodes) + len(self.found.hints)
+
+    def read(self, path: Path) -> None:
+        text = read_text(path)
+        if path.suffix.lower() in (".csv", ".tsv"):
+            self.found.hints += read_table(path)
+        elif path.suffix.lower() in (".json", ".jsonl") or re.match(r"\s*(\{|\[\s*[\[{])", text):
+            for where, record in _conversations(path):
+                try:
+                    self._record(where, record, path.parent)
+                except (AttributeError, KeyError, TypeError, ValueError) as error:
+                    cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
+                    raise MempiError(f"{where}: not a conversation with a reward ({cause})") from error
+        else:
+            self._transcripts(text, None)
+
+    def _record(self, where: str, record: dict[str, Any], folder: Path) -> None:
+        messages = next((record[name] for name in MESSAGE_NAMES if isinstance(record.get(name), list)), None)
+        reward = _reward(next((record[name] for name in REWARD_NAMES if record.get(name) is not None), None))
+        if messages is not None:
+            goal, steps = read_chat(messages)
+            goal = record["task"] if isinstance(record.get("task"), str) else goal
+            require(goal.strip(), f"{where}: it has no user message, so no task")
+            self._add(record.get("task_id"), goal, "", steps, reward)
+        elif any(name in record for name in HINT_NAMES):
+            self.found.hints += entries_of(where, record, folder)
+        else:
+            before = self.count
+            for text in record.values():
+                self._transcripts(text if isinstance(text, str) else "", reward)
+            require(self.count > before, f"{where}: it has no messages, hint or ReAct text")
+
+    def _transcripts(self, text: str, reward: float | None) -> None:
+        for found in read_transcripts(text.replace("\r\n", "\n")):
+            steps = [Step(action, "\n".join(lines), admissible=bool(action)) for action, lines in found.moves]
+            lesson = " ".join(found.lesson).strip()
+            stated = reward if found.success is None else found.success * self._success_reward
+            if steps and found.goal:
+                self._add(None, found.goal, found.start, steps, stated, lesson or None)
+            if lesson and found.goal:
+                self.found.hints.append(Entry(found.goal, found.start, lesson, hinter="log"))
+
+    def _add(
+        self,
+        task_id: object,
+        goal: str,
+        start: str,
+        steps: Sequence[Step],
+        reward: float | None,
+        lesson: str | None = None,
+    ) -> None:
+        self.guessed += reward is None
+        success = self._presumed if reward is None else reward >= self._success_reward
+        score = float(success) if reward is None else reward
+        task = Task(f"log-{digest(goal, start)[:12]}" if task_id is None else str(task_id), goal.strip(), "log")
+        scored = (*steps[:-1], *(replace(last, reward=score) for last in steps[-1:]))
+        self.found.episodes.append(
+            Episode(task, start, scored, "success" if success else "failure", score, feedback=lesson)
+        )
+
+
+def _conversations(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A file that is a bare list of messages is one conversation."""
+    records: list[tuple[str, Mapping[str, Any]]] = list(read_records(path, required=None))
+    if records and all("role" in record for _, record in records):
+        records = [("item 1", {"messages": [record for _, record in records]})]
+    return ((f"{path}, {place}", dict(record)) for place, record in records)
+
+
+def _reward(value: Any) -> float | None:
+    if isinstance(value, str) and value.strip().lower() in (*SUCCEEDED, "true", "false", "fail", "failure"):
+        return float(value.strip().lower() in (*SUCCEEDED, "true"))
+    if value is not None and not math.isfinite(float(value)):
+        raise ValueError(f"the reward is {value}")
+    return None if value is None else float(value)

@@ -1,0 +1,75 @@
+"""One episode in play: its environment, and what has happened so far."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mempi.errors import first_line
+from mempi.types import Context, Episode, Observation, Outcome, Step, Task, Turn
+
+
+@dataclass(frozen=True)
+class Request:
+    """With a `prefix`, the episode replays those steps and gets its hint after them."""
+
+    task_id: str
+    hint: str | None = None
+    prefix: tuple[Step, ...] = ()
+
+
+@dataclass
+class LiveEpisode:
+    request: Request
+    max_steps: int | None = None
+    env: Any = None
+    start: str = ""
+    observation: Observation = field(default=Observation(""))
+    steps: list[Step] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        request = self.request
+        self.task = Task(request.task_id, "")
+        self.hint = request.hint or (request.prefix[-1].hint if request.prefix else None)
+
+    @property
+    def context(self) -> Context:
+        shown = self.observation
+        return Context(self.task, shown.text, history=tuple(self.steps), screenshot=shown.screenshot)
+
+    @property
+    def turn(self) -> Turn:
+        return Turn(self.task, self.start, tuple(self.steps), self.observation, self.hint)
+
+    def begin(self, inner_id: str, seed: int, exact: bool) -> None:
+        """`exact` demands that a replayed prefix shows what it showed the first time."""
+        seen, info = self.env.reset(seed=seed, options={"task_id": inner_id})
+        self.task = Task(self.task.id, seen["goal"], info.get("family", "text"))
+        self.start, self.observation = seen["text"], _observation(seen)
+        for step in self.request.prefix:
+            if self.step(step.action) or (exact and self.observation.text != step.result):
+                raise RuntimeError(f"replaying {step.action!r} gave another result")
+            self.steps[-1] = replace(self.steps[-1], hint=step.hint)
+
+    def step(self, action: str) -> Episode | None:
+        listed = self.observation.actions
+        seen, reward, terminated, truncated, info = self.env.step(action)
+        admissible = bool(info.get("understood", action in listed if listed else action))
+        self.observation = _observation(seen)
+        error = bool(info.get("error")) or not admissible
+        self.steps.append(Step(action, seen["text"], float(reward), admissible, error, self.hint))
+        if not (terminated or truncated or len(self.steps) == self.max_steps):
+            return None
+        return self._end(
+            "success" if info.get("success", terminated and reward > 0) else "failure", info.get("feedback")
+        )
+
+    def fault(self, source: str, error: BaseException) -> Episode:
+        return self._end("fault", f"{source}: {type(error).__name__}: {first_line(error)}")
+
+    def _end(self, outcome: Outcome, feedback: str | None) -> Episode:
+        score = sum(step.reward for step in self.steps)
+        return Episode(self.task, self.start, tuple(self.steps), outcome, score, self.request.hint, feedback)
+
+
+def _observation(seen: Mapping[str, Any]) -> Observation:
+    return Observation(seen["text"], tuple(seen.get("actions", ())), seen.get("screenshot") or None)

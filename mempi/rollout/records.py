@@ -1,0 +1,54 @@
+"""Episodes that need not be played again: in memory where they are certain, on disk where a run was interrupted."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from mempi.rollout.episode import Request
+from mempi.seeding import digest
+from mempi.types import Episode, Step, Task
+
+CACHE_CHARS = 200_000_000
+
+
+class OutcomeCache:
+    """Forgets its oldest episodes once it holds too much text."""
+
+    def __init__(self) -> None:
+        self._episodes: dict[Request, Episode] = {}
+        self._chars = 0
+
+    def get(self, request: Request) -> Episode | None:
+        return self._episodes.get(request)
+
+    def put(self, request: Request, episode: Episode) -> None:
+        self._episodes[request] = episode
+        self._chars += _size(episode)
+        while self._chars > CACHE_CHARS:
+            self._chars -= _size(self._episodes.pop(next(iter(self._episodes))))
+
+
+class Journal:
+    """Scratch for one piece of work, removed when that is done."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._earlier: dict[str, Episode] = {}
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(KeyError, TypeError, ValueError):  # the half line of a run that was killed
+                key, record = json.loads(line)
+                nested = {"task": Task(**record["task"]), "steps": tuple(Step(**step) for step in record["steps"])}
+                self._earlier[key] = Episode(**record | nested)
+
+    def take(self, label: str, request: Request) -> Episode | None:
+        return self._earlier.pop(digest(label, asdict(request)), None) if self._earlier else None
+
+    def add(self, label: str, request: Request, episode: Episode) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write("\n" + json.dumps([digest(label, asdict(request)), asdict(episode)]))
+
+
+def _size(episode: Episode) -> int:
+    return len(episode.observation) + sum(len(step.action) + len(step.result) + 500 for step in episode.steps)
