@@ -3,7 +3,7 @@ steps: 30
 tasks_per_step: 8
 group_size: 8
 focus: 0.95 # how far to favour tasks that still fail; 0 draws them evenly
-temperature: 1.2 # of sampled hints
+temperature: 1.0 # of sampled hints
 
 reward:
   _target_: mempi.objective.rewards.outcome_minus_length
@@ -16,7 +16,7 @@ decision_learning_rate: 2e-3 # of the decision head, where it learns by policy g
 final_rate_share: 0.3 # both rates fall linearly to this share
 detach_decision: true # false lets the decision's gradient into the backbone
 kl_weight: 0.002 # towards the guide that Stage 2 started from
-entropy_weight: 0.3 # a bonus on the tokens of hints that failed, so that others get tried
+entropy_weight: 0.15 # a bonus on the tokens of hints that failed, so that others get tried
 imitation_weight: 0.0 # adds Stage 1's loss, on as many bank hints as a step has tasks
 clip: 0.2
 passes: 1 # optimiser steps on each batch
