@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test lint webarena
 
 quickstart: .venv/.core
 	$(BIN)/mempi-train
 
-test: lint
+test: lint webarena
 	$(BIN)/pytest
 
 lint: .venv/.dev
@@ -15,6 +15,8 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+webarena: .venv-webarena/.done
 
 .venv/.core: pyproject.toml constraints.txt
 	@echo "Installing mempi into .venv; this takes a few minutes."
@@ -24,5 +26,11 @@ lint: .venv/.dev
 
 .venv/.dev: .venv/.core
 	@echo "Installing the extras; ALFWorld compiles a planner, which takes a few minutes."
-	$(INSTALL) -e '.[dev,alfworld,textworld,embedding]'
+	$(INSTALL) -e '.[dev,alfworld,embedding,openai,terminal,textworld,web,workarena]'
+	touch $@
+
+# WebArena's dependencies conflict with mempi's, so its workers get an interpreter of their own.
+.venv-webarena/.done:
+	$(PYTHON) -m venv .venv-webarena
+	.venv-webarena/bin/pip install --quiet browsergym-webarena==0.14.3 browsergym-miniwob==0.14.3 miniwob==1.1.0
 	touch $@

@@ -1,9 +1,15 @@
+import logging
 import os
+import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from endpoints import FakeEndpoint
 from hypothesis import settings
+
+from mempi_envs.terminal.mariadb import SEARCH_PATH
+from mempi_envs.web.browser import find_browser
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -35,6 +41,46 @@ def embedding_extra():
     need(find_spec("sentence_transformers"), "the embedding extra")
 
 
+@pytest.fixture(scope="session")
+def data():
+    need(SHARED.is_dir(), "benchmark files in ../shared/data")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    need(shutil.which("bwrap") and shutil.which("fakeroot-sysv"), "bubblewrap and fakeroot")
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    need(find_spec("pymysql") and shutil.which("mariadbd", path=SEARCH_PATH), "MariaDB and the terminal extra")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    need(find_spec("browsergym") and find_browser(), "Chromium and the web extra")
+
+
+@pytest.fixture(scope="session")
+def second_python(browser):
+    python = Path(__file__).parents[1] / ".venv-webarena" / "bin" / "python"
+    need(python.exists(), "the interpreter that `make webarena` sets up")
+    return str(python)
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    need(find_spec("openai"), "the openai extra")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with FakeEndpoint() as server:
+        yield server
+
+
 @pytest.fixture(autouse=True)
 def _scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    yield
+    for name in ("mempi", "mempi_envs", "mempi_eval", "mempi_train"):  # a command's handlers hold a closed stream
+        logging.getLogger(name).handlers.clear()
+        logging.getLogger(name).propagate = True

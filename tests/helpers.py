@@ -11,6 +11,7 @@ from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi_configs.schema import register
 from mempi_envs.base import Scene, SplitSuite, TextEnv
+from mempi_eval.cli import compare
 from mempi_eval.command import checked
 
 
@@ -18,6 +19,11 @@ def config(*overrides, name="train"):
     register()
     with initialize_config_module("mempi_configs", version_base="1.3"):
         return checked(compose(name, list(overrides)))
+
+
+def evaluated(*overrides):
+    compare(config("output_dir=out", "tokenizer=tiny", *overrides, name="eval"))
+    return json.loads(Path("out/results.json").read_text())
 
 
 def tiny_guide(lora=True, dtype="float32", **prompt):

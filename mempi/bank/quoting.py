@@ -11,10 +11,14 @@ MAX_ACTION_CHARS = 160
 # An answer belongs to one task, and would mislead on the next.
 _ENDING = re.compile(r"answer:|finish(\[|$)|send_msg_to_user\(", re.IGNORECASE)
 
+_CALL = re.compile(r"[\w.-]+\(")
+
 
 def decisive_steps(episode: Episode, limit: int) -> list[Step]:
     """The last steps that earned reward. Where only the final one did, the steps that led up to it count too."""
     steps = [step for step in episode.steps if step.admissible and not step.error and not _ENDING.match(step.action)]
+    if episode.task.family == "log":
+        steps = [step for step in steps if _CALL.match(step.action)] or steps  # in a chat, the calls did the work
     rewarded = [step for step in steps if step.reward > 0]
     sparse = episode.success and len(rewarded) <= 1
     return (steps if sparse else rewarded)[-limit:]

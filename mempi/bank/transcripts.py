@@ -17,7 +17,6 @@ SUCCEEDED = ("ok", "success", "succeeded", "correct", "pass", "passed")
 
 @dataclass
 class Transcript:
-    line: int
     goal: str
     start: str
     success: bool | None  # None: the text does not say
@@ -26,44 +25,25 @@ class Transcript:
 
 
 def read_transcripts(text: str) -> Iterator[Transcript]:
-    """A task line starts an episode. The unlabelled lines just before it, if any, are its first observation."""
+    """A task line starts an episode. Before "Your task is to:" stands its first observation, as in ALFWorld."""
     current: Transcript | None = None
-    section: bool | None = None
-    loose: list[str] = []  # since the last blank or labelled line
-    sink: list[str] = []  # where unlabelled lines belong unless a task line claims them
-    after_blank = True
-    for number, line in enumerate((line.strip() for line in text.split("\n")), 1):
-        task, label = _TASK.match(line), _LABEL.match(line)
-        if task:
+    section: bool | None = None  # the outcome that a banner gives to the episodes under it
+    sink: list[str] = []  # where unlabelled lines go
+    owned = 0  # how many of its lines cannot be the next episode's first observation
+    for line in map(str.strip, text.split("\n")):
+        label, status, lesson, banner = (pattern.match(line) for pattern in (_LABEL, _STATUS, _LESSON, _BANNER))
+        if task := _TASK.match(line):
+            start = sink.pop() if line.lower().startswith("your task") and len(sink) > owned else ""
             if current:
-                # Without a blank line, only the last loose line can be told from the result before it.
-                claimed = loose if after_blank else loose[1:][-1:]
-                sink += loose[: len(loose) - len(claimed)]
-                loose = claimed
                 yield _finished(current)
-            numbered = line.lower().startswith("question")
-            current = Transcript(number, task[1].strip(), "" if numbered else "\n".join(loose), section)
-            loose, sink, after_blank = [], [], False
-            continue
-        marks = (_STATUS.match(line), _LESSON.match(line), _BANNER.match(line), _GOLD.match(line), _HEADER.match(line))
-        if line and not (label or line.startswith(">") or any(marks)):
-            loose.append(line)
-            continue
-        if not line:
-            if sink or not loose or (current and current.moves):
-                sink += loose
-                loose, after_blank = [], bool(sink) or current is None
-            continue
-        if current and not current.moves and not current.start and not sink:
-            current.start = "\n".join(loose)
-        sink += loose
-        loose, after_blank = [], False
-        status, lesson, banner, _, _ = marks
-        if banner:
-            section = banner[1].lower() in SUCCEEDED
-        sink = _take(current, line, label, status, lesson) if current else []
+            current, sink, owned = Transcript(task[1].strip(), start, section), [], 0
+        elif label or status or lesson or banner or line.startswith(">") or _GOLD.match(line) or _HEADER.match(line):
+            section = banner[1].lower() in SUCCEEDED if banner else section
+            sink = _take(current, line, label, status, lesson) if current else []
+            owned = max(len(sink), line.startswith(">"))
+        elif line:
+            sink.append(line)
     if current:
-        sink += loose
         yield _finished(current)
 
 

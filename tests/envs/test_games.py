@@ -8,7 +8,8 @@ from gymnasium.utils.env_checker import check_env
 
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent, ReferenceAgent
-from mempi.rollout.runner import Request, Runner
+from mempi.rollout.episode import Request
+from mempi.rollout.runner import Runner
 from mempi_envs.text.alfworld import Alfworld
 from mempi_envs.text.textworld import Textworld
 

@@ -2,13 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import Doors, Parrot, config, tiny_guide
+from helpers import Doors, Parrot, evaluated, tiny_guide
 
 from mempi import Guidance, MempiError
 from mempi.memory.none import NoMemory
 from mempi.rollout.runner import Runner
 from mempi_envs.text.errands import Errands
-from mempi_eval.cli import compare
 from mempi_eval.evaluate import evaluate
 
 
@@ -23,8 +22,7 @@ def rows(memories, agent=None, split="test"):
 
 
 def run(*overrides):
-    compare(config("output_dir=out", "tokenizer=tiny", "max_tasks.test=5", *overrides, name="eval"))
-    return json.loads(Path("out/results.json").read_text())
+    return evaluated("max_tasks.test=5", *overrides)
 
 
 def test_the_figures():

@@ -10,7 +10,8 @@ from mempi.agents import ranking
 from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_action
-from mempi.rollout.runner import Request, Runner
+from mempi.rollout.episode import Request
+from mempi.rollout.runner import Runner
 from mempi.tokens import encode_text
 from mempi_envs.text.errands import Errands
 

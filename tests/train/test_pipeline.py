@@ -7,8 +7,7 @@ from helpers import config, read_jsonl, shake, tiny_guide
 
 from mempi import Guide, MempiError
 from mempi.bank.bank import load_bank
-from mempi.rollout.runner import Runner
-from mempi_envs.text.errands import Errands
+from mempi_envs.text.errands import Errands, ErrandsEnv
 from mempi_train import collect, distill, pipeline
 
 
@@ -44,8 +43,8 @@ def test_a_run_leaves_everything_in_its_folder():
 
 
 def test_training_never_opens_a_test_task(monkeypatch):
-    opened, reset = set(), Runner._reset
-    monkeypatch.setattr(Runner, "_reset", lambda self, live: opened.add(live.task.id) or reset(self, live))
+    opened, reset = set(), ErrandsEnv.begin
+    monkeypatch.setattr(ErrandsEnv, "begin", lambda self, task_id: opened.add(task_id) or reset(self, task_id))
     smoke("memories=[]")
     assert opened and not opened & set(Errands().task_ids("test"))
 
@@ -112,7 +111,13 @@ def test_ablations_and_variants_run(overrides, has_stage_one, imitates):
 
 
 def test_every_stage_runs_on_alfworld(alfworld_data):
-    small = "max_tasks={train:2,validation:1,test:1}", "algo.group_size=2", "algo.steps=1", "memories=[none,mempi]"
+    small = (
+        "max_tasks={train:2,validation:1,test:1}",
+        "algo.group_size=2",
+        "algo.steps=1",
+        "memories=[none,mempi]",
+        "env.workers=1",
+    )
     run = smoke("env=alfworld", f"env.data_dir={alfworld_data / 'alfworld_move'}", *small)
     assert compared(run) == ["none", "mempi"]
     assert ", then " in load_bank(run / "bank.jsonl")[0].hint

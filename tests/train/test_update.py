@@ -1,5 +1,6 @@
 import copy
 import random
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -23,7 +24,7 @@ CPU = torch.device("cpu")
 
 
 def settings(*overrides):
-    return config("algo.temperature=1", "algo.imitation_weight=0", *overrides).algo
+    return config("algo.temperature=1", "algo.imitation_weight=0", "algo.entropy_weight=0", *overrides).algo
 
 
 def arbitrary_reward(episode, length_share):
@@ -200,8 +201,23 @@ def test_the_curriculum_favours_tasks_that_fail():
 
     tasks = ["0 locked", "1 locked"]
     bank = [Entry("", "", "x", "0 locked")]
-    assert share(Curriculum(tasks, bank, focus=0)) == pytest.approx(0.5, abs=0.1)
-    focused = Curriculum(tasks, bank, focus=0.9)
+    assert share(Curriculum([(1, tasks)], bank, focus=0)) == pytest.approx(0.5, abs=0.1)
+    focused = Curriculum([(1, tasks)], bank, focus=0.9)
     assert 0 < share(focused) < 0.25
     focused.observe(play(tiny_guide(), settings(), tasks=tasks[:1]))
     assert share(focused) == pytest.approx(0.5, abs=0.1)
+
+
+def test_suites_are_drawn_by_weight_whatever_their_size():
+    curriculum = Curriculum([(3, ["small"]), (1, [f"large {number}" for number in range(50)])], [], focus=0.9)
+    assert sum(curriculum.draw(1, seed) == ["small"] for seed in range(400)) / 400 == pytest.approx(0.75, abs=0.07)
+
+
+def test_hints_that_all_fail_become_more_varied_and_hints_that_work_do_not():
+    guide, algo = tiny_guide(), settings("algo.entropy_weight=0.2", "algo.kl_weight=0", "algo.learning_rate=1e-3")
+    updater, groups = Updater(guide, algo), play(guide, algo, reward=lambda *_: 0.0, tasks=["0 locked"])
+    first, second = (updater.update(groups)["entropy"] for _ in range(2))
+    assert second > first
+    for branch in groups[0].branches:
+        branch.episode = replace(branch.episode, outcome="success")
+    assert not any(grad.any() for grad in gradient(updater, groups).values())

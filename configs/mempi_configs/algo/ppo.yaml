@@ -5,6 +5,7 @@ defaults:
 
 tasks_per_step: 20
 group_size: 1
+entropy_weight: 0.1
 waive_length_on_failure: false # the critic must see the same reward for the same outcome
 
 advantage:

@@ -1,0 +1,129 @@
+"""Guides that see, on small random models with SmolVLM's and Qwen2.5-VL's architectures."""
+
+import gc
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from helpers import shake
+from PIL import Image
+
+from mempi import Guide, MempiError
+from mempi.bank.bank import Entry, load_bank, save_bank
+from mempi.fitting.sft import fine_tune
+from mempi.guide import vision
+from mempi.guide.backbone import Lora
+from mempi.guide.prompt import PromptFormat
+from mempi.images import image_bytes
+from mempi.tiny import tiny_tokenizer
+
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+TEXT = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.3,
+}
+QWEN_TEMPLATE = (
+    "{% for part in messages[0].content %}{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>"
+    "{% else %}{{ part.text }}{% endif %}{% endfor %}"
+)
+RED, BLUE = (image_bytes(Image.new("RGB", size, colour)) for colour, size in (("red", (112, 56)), ("blue", (56, 168))))
+
+
+def small_smolvlm():
+    processor, config = (
+        transformers.AutoProcessor.from_pretrained(SMOLVLM),
+        transformers.AutoConfig.from_pretrained(SMOLVLM),
+    )
+    config.text_config.update({**TEXT, "head_dim": 16})
+    config.vision_config.update(
+        {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    )
+    return processor, config
+
+
+def small_qwen():
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_special_tokens(
+        {"additional_special_tokens": ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]}
+    )
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
+    config = transformers.Qwen2_5_VLConfig(
+        text_config={**TEXT, "vocab_size": 261, "rope_parameters": rope, "bos_token_id": 0, "eos_token_id": 0},
+        vision_config={"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32},
+        vision_start_token_id=257,
+        image_token_id=258,
+        vision_end_token_id=259,
+        video_token_id=260,
+    )
+    return transformers.Qwen2_5_VLProcessor(
+        transformers.Qwen2VLImageProcessorPil(), tokenizer, None, QWEN_TEMPLATE
+    ), config
+
+
+@pytest.fixture(scope="module", params=[small_smolvlm, small_qwen])
+def model(request, tmp_path_factory):
+    folder, (processor, config) = tmp_path_factory.mktemp("vlm"), request.param()
+    torch.manual_seed(0)
+    transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32).save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return str(folder)
+
+
+def guide_of(model, lora=True):
+    torch.manual_seed(0)
+    return Guide.create(
+        model, PromptFormat("{task}{observation}", max_hint_tokens=4, screenshot=True), Lora() if lora else None, "cpu"
+    )
+
+
+def test_sampling_and_scoring_agree_with_the_models_own_forward_pass(model):
+    guide = shake(guide_of(model))
+    shown = [("one", "", RED), ("a second task", "", BLUE), ("no picture", "", None), ("four", "", RED)]
+    prompts = guide.encode_all(shown)
+    samples = guide.write(guide.prefill(prompts), [0, 1, 2, 3], temperature=1.0)
+    scored = guide.score([(prompt, each.ids) for prompt, each in zip(prompts, samples, strict=True)]).log_probs
+    assert scored.tolist() == pytest.approx([value for each in samples for value in each.log_probs], abs=1e-3)
+
+    for (task, _, screenshot), sample in zip(shown[:2], samples, strict=False):
+        message = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": task}]}
+        text = guide.vision.processor.apply_chat_template([message], add_generation_prompt=True)
+        own = guide.backbone(**guide.vision.own_inputs(text, screenshot)).logits[0, -1].log_softmax(-1)
+        assert own[sample.ids[0]].item() == pytest.approx(sample.log_probs[0], abs=1e-3)
+
+
+@pytest.mark.parametrize("lora", [True, False])
+def test_a_hint_can_depend_on_the_screenshot_alone_and_survives_export(model, lora):
+    guide = guide_of(model, lora)
+    assert not any("vis" in name or "connector" in name for name in guide.trainable_weights())
+    bank = [Entry("Which?", "", hint, screenshot=screenshot) for hint, screenshot in (("r", RED), ("b", BLUE))]
+    fine_tune(guide, bank, epochs=60, learning_rate=1e-2, batch_size=2, seed=0, on_log=lambda *_: None)
+    guide.save_pretrained("guide")
+    Path("blue.png").write_bytes(BLUE)
+    loaded = Guide.from_pretrained("guide", "cpu")
+    assert [loaded.advise("Which?", screenshot=each).text for each in (RED, "blue.png")] == ["r", "b"]
+
+
+def test_screenshots_are_forgotten_and_bad_ones_refused(model, monkeypatch):
+    monkeypatch.setattr(vision, "REMEMBERED_PICTURES", 2)
+    guide = guide_of(model)
+    for shade in range(5):
+        guide.advise("<image><|image_pad|>", screenshot=Image.new("L", (56, 56), shade))
+    gc.collect()
+    assert len(guide.vision._pictures) == 2
+    with pytest.raises(MempiError, match="whole PNG"):
+        guide.advise("a", screenshot=RED[:40])
+
+
+def test_a_bank_keeps_its_screenshots_beside_it():
+    bank = [Entry("a", "", "x", screenshot=RED), Entry("a", "", "y", screenshot=RED), Entry("b", "", "z")]
+    save_bank(Path("kept/bank.jsonl"), bank)
+    assert load_bank(Path("kept/bank.jsonl")) == bank and len(list(Path("kept/screenshots").iterdir())) == 1
+    Path("kept/bank.jsonl").write_text(json.dumps({"task": "a", "hint": "x", "screenshot": "../other.png"}))
+    with pytest.raises(MempiError, match="screenshot must be in"):
+        load_bank(Path("kept/bank.jsonl"))
