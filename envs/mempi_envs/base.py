@@ -108,7 +108,7 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         super().reset(seed=seed)
-        task_id = (options or {}).get("task_id") or self._task_ids[self.np_random.integers(len(self._task_ids))]
+        task_id = (options or {}).get("task_id") or self._task_ids[int(self.np_random.integers(len(self._task_ids)))]
         require(task_id in self._task_ids, f"there is no task {task_id!r}")
         self._goal, scene = self.begin(task_id)
         self._steps_left = self._max_steps

@@ -51,7 +51,7 @@ class LocalModel:
     ) -> list[Reply]:
         prompts = [self.encode(messages) for messages in conversations]
         sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
-        model, replies = self.model, {}
+        model, replies = self.model, dict[int, str]()
         with torch.random.fork_rng(devices=[]), torch.inference_mode():
             torch.manual_seed(seed)
             for batch in length_batches([len(prompt) for prompt in prompts], self.batch_tokens):

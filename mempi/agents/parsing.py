@@ -66,7 +66,8 @@ def parse_command(reply: str) -> str:
     if fenced:
         return fenced[1].strip()
     named = _TOOL_NAME.match(reply)
-    return _first_line(reply[named.end() :] if named else reply, strip=" \t`").removeprefix("$ ")
+    line = _first_line(reply[named.end() :] if named else reply, strip=" \t")  # * and ` mean something in a command
+    return (line[1:-1] if re.fullmatch("`[^`]+`", line) else line).removeprefix("$ ")
 
 
 def _after_label(reply: str) -> str:

@@ -45,6 +45,6 @@ class Meter:
 
     def add(self, input_tokens: int, output_tokens: int, cost: float) -> None:
         with self._lock:
-            self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))  # type: ignore[arg-type]
+            self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))
             if self._path:
                 write_json(self._path, {"format": FORMAT, **self.spent})

@@ -15,7 +15,7 @@ class _Exploring:
     def __init__(self, agent: Agent, temperature: float, seed: int) -> None:
         self._agent, self._temperature, self._seed = agent, temperature, seed
 
-    def act(self, turns: Sequence[Turn]) -> list[str]:
+    def act(self, turns: Sequence[Turn]) -> Sequence[str | Exception]:
         seeds = [derive_seed(self._seed, turn.task.id, len(turn.history)) for turn in turns]
         return self._agent.act(
             [replace(turn, temperature=self._temperature, seed=seed) for turn, seed in zip(turns, seeds, strict=True)]

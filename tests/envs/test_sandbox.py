@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import socket
 import time
@@ -102,10 +103,9 @@ def test_the_shell_keeps_its_state_and_pretends_to_users():
 
 
 def test_an_answer_is_an_argument_and_never_code():
-    with open_env(
-        ShellTask("goal", checks=(Script('[ -e /ran ] || [ "$1" != "\'; touch /ran; \'$(touch /ran)" ]'),))
-    ) as env:
-        assert not env.step("answer: '; touch /ran; '$(touch /ran)")[4]["success"]
+    answer = "'; touch /ran; '$(touch /ran)"
+    with open_env(ShellTask("goal", checks=(Script(f'[ ! -e /ran ] && [ "$1" = {shlex.quote(answer)} ]'),))) as env:
+        assert env.step(f"answer: {answer}")[4]["success"]
 
 
 @pytest.mark.parametrize("reader", ["string", "integer", "size"])

@@ -35,7 +35,7 @@ QWEN_TEMPLATE = (
 RED, BLUE = (image_bytes(Image.new("RGB", size, colour)) for colour, size in (("red", (112, 56)), ("blue", (56, 168))))
 
 
-def small_smolvlm():
+def small_smolvlm(_):
     processor, config = (
         transformers.AutoProcessor.from_pretrained(SMOLVLM),
         transformers.AutoConfig.from_pretrained(SMOLVLM),
@@ -47,7 +47,7 @@ def small_smolvlm():
     return processor, config
 
 
-def small_qwen():
+def small_qwen(patch):
     tokenizer = tiny_tokenizer()
     tokenizer.add_special_tokens(
         {"additional_special_tokens": ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]}
@@ -61,18 +61,24 @@ def small_qwen():
         vision_end_token_id=259,
         video_token_id=260,
     )
-    return transformers.Qwen2_5_VLProcessor(
+    # Its video processor needs torchvision, so this one has none, and is handed over instead of stored.
+    patch.setattr(transformers.Qwen2_5_VLProcessor, "check_argument_for_proper_class", lambda *_: None)
+    processor = transformers.Qwen2_5_VLProcessor(
         transformers.Qwen2VLImageProcessorPil(), tokenizer, None, QWEN_TEMPLATE
-    ), config
+    )
+    patch.setattr(transformers.Qwen2_5_VLProcessor, "save_pretrained", lambda *_: None)
+    patch.setattr("mempi.guide.guide.load_processor", lambda _: processor)
+    return processor, config
 
 
 @pytest.fixture(scope="module", params=[small_smolvlm, small_qwen])
 def model(request, tmp_path_factory):
-    folder, (processor, config) = tmp_path_factory.mktemp("vlm"), request.param()
-    torch.manual_seed(0)
-    transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32).save_pretrained(folder)
-    processor.save_pretrained(folder)
-    return str(folder)
+    with pytest.MonkeyPatch.context() as patch:
+        folder, (processor, config) = tmp_path_factory.mktemp("vlm"), request.param(patch)
+        torch.manual_seed(0)
+        transformers.AutoModelForImageTextToText.from_config(config, dtype=torch.float32).save_pretrained(folder)
+        processor.save_pretrained(folder)
+        yield str(folder)
 
 
 def guide_of(model, lora=True):

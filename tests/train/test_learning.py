@@ -31,7 +31,14 @@ def _mostly_wrong_bank():
 
 
 @pytest.mark.parametrize(
-    "algo", [["algo=grpo"], ["algo=grpo", "algo.decision=policy"], ["algo=ppo"], ["algo=grpo_coupled"]], ids=" ".join
+    "algo",
+    [
+        ["algo=grpo"],
+        ["algo=grpo", "algo.decision=policy"],
+        ["algo=ppo", "algo.group_size=4", "algo.fit_penalty=1"],
+        ["algo=grpo_coupled"],
+    ],
+    ids=" ".join,
 )
 def test_both_heads_learn(algo):
     train(config(*DOORS, *algo, "algo.steps=30", "algo.decision_learning_rate=2e-2", "output_dir=run"))

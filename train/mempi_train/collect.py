@@ -71,7 +71,7 @@ def _play(config: TrainConfig, runner: Runner, tasks: Sequence[str]) -> list[Epi
 
     episodes = explore(runner, [t for t in tasks if not replayed(t)], settings.tries, settings.temperature, config.seed)
     if requests := [Request(task_id) for task_id in tasks if replayed(task_id)]:
-        limits = asdict(config.rollout) | {"max_steps": None}  # the agent's step limit must not cut a solution
+        limits = asdict(replace(config.rollout, max_steps=None))  # the agent's step limit must not cut a solution
         with closing(Runner(runner.suite, ReferenceAgent(runner.suite), config.seed, **limits)) as solver:
             episodes += solver.play(requests, "playing solutions")
     return episodes

@@ -1,4 +1,4 @@
-# For a GPU.
+# For a GPU. Its processor also needs torchvision.
 defaults:
   - vlm
   - _self_

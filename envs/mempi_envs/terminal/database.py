@@ -52,12 +52,15 @@ class Database:
             changed = cursor.execute(statement.encode(errors="replace"))
             if cursor.description is None:
                 return f"OK, rows changed: {changed}", False
-            rows, size = [], 0
+            rows, size = list[tuple[Any, ...]](), 0
             while len(rows) < MAX_ROWS and size < MAX_OUTPUT_CHARS and (row := cursor.fetchone()) is not None:
                 rows.append(tuple(map(_plain, row)))
                 size += len(repr(rows[-1]))
             if cursor.fetchone() is None and size < MAX_OUTPUT_CHARS:
                 return repr(rows), False
+            self._administer(f"KILL QUERY {session}")
+            with suppress(pymysql.OperationalError):
+                cursor.close()  # reads what was already sent, up to the interruption
             shown = f"{repr(rows)[:MAX_OUTPUT_CHARS]}\n[the rest of the output is cut]", False
         except pymysql.Error as error:
             self._administer("SELECT 1")

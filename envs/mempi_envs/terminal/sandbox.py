@@ -87,6 +87,8 @@ class Shell:
         started = time.monotonic()
         output, status = self._exchange(line, checking, seconds + GRACE_SECONDS)
         timed_out = status != 0 and time.monotonic() - started >= seconds
+        if timed_out:  # what it wrote as it died must not pass for the next command's output
+            self._exchange("/bin/sleep 0.2", checking, GRACE_SECONDS)
         limit = MAX_SCRIPT_BYTES // 4 if checking else self._limits.output_chars
         return Result(output[:limit], status, timed_out, len(output) > limit)
 

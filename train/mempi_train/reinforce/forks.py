@@ -3,29 +3,45 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from mempi.guide.guide import Guide
+from mempi.rollout.batch import Advise
 from mempi.rollout.episode import Request
 from mempi.rollout.runner import Runner
+from mempi.seeding import derive_seed
 from mempi.types import Context, Episode, Guidance
 
+# A guide that always ruins the first step would never see a later one, so the trunk takes either decision this often.
+TRUNK_FLOOR = 0.25
 
-def play_guided(
-    guide: Guide, runner: Runner, starts: Sequence[Context], threshold: float
-) -> tuple[list[Episode], dict[str, list[Context]]]:
-    """Plays each task with the guide's greedy advice. Also returns every point at which it was asked, by task."""
+
+def advice(guide: Guide, threshold: float | None = None) -> Advise:
+    """The guide as it would be used."""
+    return partial(_advise, guide, threshold)
+
+
+def play_advised(runner: Runner, starts: Sequence[Context], advise: Advise) -> list[Episode]:
+    requests = [Request(start.task.id, guidance.text) for start, guidance in zip(starts, advise(starts), strict=True)]
+    return runner.play(requests, advise=advise)
+
+
+def fork_points(guide: Guide, runner: Runner, starts: Sequence[Context], seed: int) -> list[Context]:
+    """Plays a trunk for each task, and picks one of the points at which the guide was asked, the start included."""
     asked = defaultdict(list)
 
-    def advise(contexts: Sequence[Context]) -> list[Guidance]:
-        for context in contexts:
+    def explore(contexts: Sequence[Context]) -> list[Guidance]:
+        given = []
+        for context, guidance in zip(contexts, _advise(guide, 0.0, contexts), strict=True):
             asked[context.task.id].append(context)
-        return guide.advise_batch([context.shown for context in contexts], threshold)
+            chance = min(max(guidance.speak_probability or 0.0, TRUNK_FLOOR), 1 - TRUNK_FLOOR)
+            speaks = random.Random(derive_seed(seed, context.task.id, len(context.history))).random() < chance
+            given.append(guidance if speaks else Guidance())
+        return given
 
-    requests = [Request(start.task.id, guidance.text) for start, guidance in zip(starts, advise(starts), strict=True)]
-    return runner.play(requests, advise=advise), asked
+    play_advised(runner, starts, explore)
+    return [random.Random(derive_seed(seed, start.task.id)).choice(asked[start.task.id]) for start in starts]
 
 
-def fork_points(guide: Guide, runner: Runner, starts: Sequence[Context], rng: random.Random) -> list[Context]:
-    """For each task, one of the points at which the guide is asked, the start included."""
-    _, asked = play_guided(guide, runner, starts, guide.threshold)
-    return [rng.choice(asked[start.task.id]) for start in starts]
+def _advise(guide: Guide, threshold: float | None, contexts: Sequence[Context]) -> list[Guidance]:
+    return guide.advise_batch([context.shown for context in contexts], threshold)

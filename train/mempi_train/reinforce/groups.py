@@ -12,8 +12,9 @@ from mempi.objective.rewards import Reward
 from mempi.rollout.episode import Request
 from mempi.rollout.runner import Runner
 from mempi.seeding import derive_seed
-from mempi.tokens import fill_batches
+from mempi.tokens import encode_text, fill_batches
 from mempi.types import Context, Episode
+from mempi_train.reinforce.forks import advice
 
 
 @dataclass
@@ -82,11 +83,18 @@ def play_groups(
         Request(group.context.task.id, (sample.text or None) if sample else None, group.context.history)
         for group, sample in planned
     ]
-    for (group, sample), episode in zip(planned, runner.play(requests), strict=True):
+    for (group, sample), episode in zip(planned, runner.play(requests, advise=advice(guide)), strict=True):
         if not episode.fault:
-            share = sample.length / guide.prompt.max_hint_tokens if sample else 0.0
+            # A hint that comes later costs as much as one now, or waiting would always pay.
+            later = replace(episode, steps=episode.steps[len(group.context.history) :])
+            tokens = count_tokens(guide, later.hints[bool(later.steps[0].hint) :]) + (sample.length if sample else 0)
+            share = tokens / guide.prompt.max_hint_tokens
             group.branches.append(Branch(sample, episode, reward(episode, share)))
     return [group for group in groups if group.branches]
+
+
+def count_tokens(guide: Guide, hints: Sequence[str]) -> int:
+    return sum(len(encode_text(guide.tokenizer, hint)) for hint in hints)
 
 
 def waive_length(group: Group, reward: Reward) -> Group:

@@ -66,7 +66,7 @@ def reinforce(
         started, rng = time.monotonic(), random.Random(derive_seed(seed, "step", step))
         contexts = runner.contexts(curriculum.draw(config.tasks_per_step, rng.getrandbits(32)))
         if runner.asking:
-            contexts = fork_points(guide, runner, contexts, rng)
+            contexts = fork_points(guide, runner, contexts, rng.getrandbits(32))
         decide = partial(algorithm.decide, rng=rng)
         groups = play_groups(guide, runner, contexts, decide, reward, config.temperature, rng.getrandbits(32))
         if config.waive_length_on_failure:

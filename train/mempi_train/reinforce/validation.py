@@ -8,10 +8,9 @@ from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi.objective.rewards import Reward
 from mempi.rollout.runner import Runner
-from mempi.tokens import encode_text
 from mempi.types import Context
-from mempi_train.reinforce.forks import play_guided
-from mempi_train.reinforce.groups import Group, play_groups
+from mempi_train.reinforce.forks import advice, play_advised
+from mempi_train.reinforce.groups import Group, count_tokens, play_groups
 
 # Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
 THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1)
@@ -35,10 +34,10 @@ def validate(guide: Guide, runner: Runner, contexts: Sequence[Context], reward: 
     best = max((_at(threshold, groups) for threshold in THRESHOLDS), key=lambda found: found.reward)
     if not runner.asking:
         return best
-    # Later hints count too, so the guide is scored on whole episodes in which it is asked as it will be.
-    episodes = [each for each in play_guided(guide, runner, contexts, best.threshold)[0] if not each.fault]
+    # Those branches got their later hints at the old threshold.
+    episodes = [each for each in play_advised(runner, contexts, advice(guide, best.threshold)) if not each.fault]
     require(episodes, "every validation task ended in a fault")
-    lengths = [sum(len(encode_text(guide.tokenizer, hint)) for hint in episode.hints) for episode in episodes]
+    lengths = [count_tokens(guide, episode.hints) for episode in episodes]
     return replace(
         best,
         reward=fmean(reward(e, n / guide.prompt.max_hint_tokens) for e, n in zip(episodes, lengths, strict=True)),
