@@ -16,6 +16,7 @@ from mempi.tokens import fill_batches
 
 # Attention grows with the square of a tree, so unrelated prompts share one only up to this size.
 TREE_TOKENS = 512
+RIVALS = 5
 
 Ids = Sequence[int]
 Branches = Sequence[tuple[Ids, Ids]]  # (prompt, hint); the hint is empty on a branch that abstains
@@ -27,6 +28,7 @@ class Scores(NamedTuple):
     features: Tensor
     log_probs: Tensor
     entropy: Tensor
+    rivalry: Tensor  # the entropy among the few likeliest tokens alone; this one has a gradient
 
 
 def score(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float) -> Scores:
@@ -71,8 +73,7 @@ def score_tree(forward: Callable[..., Any], branches: Branches, temperature: flo
     )
     hidden = output.hidden_states[-1][0].float()
     targets = [token for _, hint in branches for token in hint]
-    log_probs, entropy = _read(output.logits[0], slots[:-1], targets, temperature)
-    return Scores(hidden[[path[0] for path in paths]], log_probs, entropy)
+    return Scores(hidden[[path[0] for path in paths]], *_read(output.logits[0], slots[:-1], targets, temperature))
 
 
 def score_plain(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor) -> Scores:
@@ -113,7 +114,11 @@ def _layer_types(config: Any) -> Sequence[str]:
     return getattr(config, "layer_types", None) or ()
 
 
-def _read(logits: Tensor, rows: Tensor, targets: Ids, temperature: float) -> tuple[Tensor, Tensor]:
+def _read(logits: Tensor, rows: Tensor, targets: Ids, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
     scores = (logits.float() / temperature).log_softmax(-1)
-    entropy = -(scores.exp() * scores).sum(-1)
-    return scores[rows, torch.tensor(targets, dtype=torch.long, device=rows.device)], entropy[rows]
+    entropy, rivalry = _entropy(scores.detach()), _entropy(scores.topk(RIVALS).values.log_softmax(-1))
+    return scores[rows, torch.tensor(targets, dtype=torch.long, device=rows.device)], entropy[rows], rivalry[rows]
+
+
+def _entropy(log_probs: Tensor) -> Tensor:
+    return -(log_probs.exp() * log_probs).sum(-1)

@@ -85,7 +85,7 @@ class Updater:
             content = content + config.kl_weight * measured["kl"]
         if config.entropy_weight:
             failed = torch.tensor([float(not b.episode.success) for _, b in played for _ in b.ids], device=device)
-            content = content - config.entropy_weight * failed * scores.entropy
+            content = content - config.entropy_weight * failed * scores.rivalry
         measured["content_loss"] = content
         if config.fits_decision:
             return content.sum(), content.new_zeros(()), measured
