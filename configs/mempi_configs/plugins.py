@@ -1,7 +1,7 @@
 """Builds what a `_target_` names, after checking the config against its signature."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
@@ -11,7 +11,7 @@ from mempi.imports import locate
 from mempi_configs.schema import Plugin
 
 
-def bind(label: str, node: Plugin, **offered: Any) -> Callable[..., Any]:
+def bind(label: str, node: Plugin, **offered: Any) -> partial[Any]:
     """The target with its options filled in, plus those of `offered` that it takes and the config leaves out."""
     require(isinstance(node, dict) and "_target_" in node, f"{label} needs a _target_")
     target = locate(f"{label}._target_", node["_target_"])

@@ -31,14 +31,11 @@ class Subset:
         self.whole, self._limits = whole, limits
         self.unfit: dict[str, str] = {}
 
-    def sampled(self, split: str) -> list[str]:
-        if split == "all" and any(self._limits.values()):
-            return [task_id for part in self._limits for task_id in self.sampled(part)]
-        ids, limit = self.whole.task_ids(split), self._limits.get(split)
-        return sorted(ids, key=digest)[:limit] if limit else list(ids)
-
     def task_ids(self, split: str) -> list[str]:
-        return [task_id for task_id in self.sampled(split) if task_id not in self.unfit]
+        if split == "all" and any(self._limits.values()):
+            return [task_id for part in self._limits for task_id in self.task_ids(part)]
+        ids, limit = [each for each in self.whole.task_ids(split) if each not in self.unfit], self._limits.get(split)
+        return sorted(ids, key=digest)[:limit] if limit else ids
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.whole, name)
@@ -72,7 +69,8 @@ def left_out(suite: Any, split: str) -> dict[str, str]:
     """The split's unfit tasks, each with the reason."""
     if isinstance(suite, Mixture):
         return {f"{name}:{i}": why for name, part in suite.parts.items() for i, why in left_out(part, split).items()}
-    return {i: suite.unfit[i] for i in suite.sampled(split) if i in suite.unfit} if isinstance(suite, Subset) else {}
+    unfit = suite.unfit if isinstance(suite, Subset) else {}
+    return {task_id: unfit[task_id] for task_id in every_task(suite, split) if task_id in unfit}
 
 
 def every_task(suite: Any, split: str) -> list[str]:
@@ -88,8 +86,8 @@ def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack) -> Any:
         return build(label, spec)
     # Another interpreter may have modules that this one lacks; mempi's own can be checked here all the same.
     if not hosting.python or str(spec.get("_target_")).startswith("mempi"):
-        offered = bind(label, spec, workers=workers)
-        spec = {**spec, **({"workers": workers} if "workers" in getattr(offered, "keywords", ()) else {})}
+        if "workers" in bind(label, spec, workers=workers).keywords:  # a suite that must refuse unsafe parallelism
+            spec = {**spec, "workers": workers}
     return stack.enter_context(closing(RemoteSuite(spec, workers, hosting.python, hosting.timeout)))
 
 
@@ -97,13 +95,17 @@ def _screen(part: Subset, splits: Sequence[str], spec: Plugin, config: RunConfig
     key = digest(mempi.__version__, identity(spec), part.fingerprint() if hasattr(part, "fingerprint") else None)
     path = Path(config.stage_dir, f"screened-{part.name}-{key[:12]}.json")
     verdicts = read_json(path, FORMAT)["tasks"] if path.exists() else {}
-    wanted = list(dict.fromkeys(task_id for split in splits for task_id in part.sampled(split)))
-    if new := [task_id for task_id in wanted if task_id not in verdicts]:
+    seen = set(verdicts)
+    while True:  # a sample is topped up for each task that drops out of it
+        part.unfit = {task_id: reason for task_id, reason in verdicts.items() if reason}
+        new = sorted({task_id for split in splits for task_id in part.task_ids(split)} - seen)
+        if not new:
+            break
         log.info("screening %d tasks of %s", len(new), part.name)
         verdicts |= screen(part, new, config.rollout.batch_size)
+        seen.update(new)
         write_json(path, {"format": FORMAT, "tasks": verdicts})
-    part.unfit = {task_id: verdicts[task_id] for task_id in wanted if verdicts.get(task_id)}
     if part.unfit:
-        log.warning("%d of %d tasks cannot be graded here and are left out; see %s", len(part.unfit), len(wanted), path)
+        log.warning("%d tasks of %s cannot be graded here and are left out; see %s", len(part.unfit), part.name, path)
     for split in splits:
         require(part.task_ids(split), f"no task in the {split} split of {part.name} can be graded here; see {path}")

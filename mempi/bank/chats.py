@@ -11,7 +11,7 @@ def read_chat(messages: Sequence[Mapping[str, Any]]) -> tuple[str, list[Step]]:
     """The first user message is the task. Each tool call is a step, and so is each reply that calls no tool."""
     goal, moves, by_call = "", list[tuple[str, list[str]]](), dict[str, list[str]]()
     for message in messages:
-        role, text = str(message["role"]).lower(), _text(message.get("content"))
+        role, text = str(message["role"]).strip().lower(), _text(message.get("content"))
         if role == "assistant":
             calls = message.get("tool_calls") or (
                 [{"function": message["function_call"]}] if message.get("function_call") else []

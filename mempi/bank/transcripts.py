@@ -12,6 +12,7 @@ _GOLD = re.compile(r"correct answer[ \t]*:", re.IGNORECASE)
 _BANNER = re.compile(r"-{3,} ?BEGIN (\w+) AGENTS", re.IGNORECASE)
 _HEADER = re.compile(r"#{5,}$|BEGIN TRIAL|Trial summary:", re.IGNORECASE)
 _VERDICT = re.compile(r"answer is (correct|incorrect)", re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 SUCCEEDED = ("ok", "success", "succeeded", "correct", "pass", "passed")
 
 
@@ -30,7 +31,7 @@ def read_transcripts(text: str) -> Iterator[Transcript]:
     section: bool | None = None  # the outcome that a banner gives to the episodes under it
     sink: list[str] = []  # where unlabelled lines go
     owned = 0  # how many of its lines cannot be the next episode's first observation
-    for line in map(str.strip, text.split("\n")):
+    for line in map(str.strip, _COLOUR.sub("", text).replace("\xa0", " ").split("\n")):
         label, status, lesson, banner = (pattern.match(line) for pattern in (_LABEL, _STATUS, _LESSON, _BANNER))
         if task := _TASK.match(line):
             start = sink.pop() if line.lower().startswith("your task") and len(sink) > owned else ""

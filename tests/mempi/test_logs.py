@@ -51,6 +51,8 @@ def test_real_logs(data, file, episodes, successes, steps, hints):
     assert all(e.observation.startswith("You are in") for e in found.episodes if "alfworld" in file)
     if path.suffix != ".csv":
         assert read("\ufeff" + path.read_text().replace("\n", "\r\n\r\n"), path.name.upper()) == found
+    if path.suffix == ".txt":
+        assert read(path.read_text().replace("Your task", "\x1b[1mYour\xa0task"), "pasted.txt") == found
 
 
 def test_a_chat_becomes_steps_and_its_calls_a_hint():

@@ -32,7 +32,7 @@ SHAPED_BY = ("env", "mix", "agent", "hinter", "collect", "rollout", "seed")
 def collect(config: TrainConfig, runner: Runner, hinter: Hinter) -> Path:
     """The folder with the bank and the trajectories behind it."""
     tasks = runner.suite.task_ids("train")
-    inputs = [identity({key: asdict(config)[key] for key in SHAPED_BY}), tasks]
+    inputs = [identity({key: asdict(config)[key] for key in SHAPED_BY}), tasks, config.guide.prompt.screenshot]
 
     def make(folder: Path) -> None:
         log.info("collecting trajectories on %d training tasks", len(tasks))
@@ -40,10 +40,10 @@ def collect(config: TrainConfig, runner: Runner, hinter: Hinter) -> Path:
             episodes = _play(config, runner, tasks)
             bank = _hints(episodes, hinter)
         require(bank, f"{len(episodes)} episodes gave no hints; raise collect.tries, or use hinter=llm or logs=")
-        starts = {start.task.id: start for start in runner.contexts([entry.task_id for entry in bank])}
-        _save(
-            folder, episodes, [replace(e, screenshot=starts[e.task_id].screenshot) for e in bank if e.task_id in starts]
-        )
+        if config.guide.prompt.screenshot:
+            shots = {start.task.id: start.screenshot for start in runner.contexts([entry.task_id for entry in bank])}
+            bank = [replace(entry, screenshot=shots.get(entry.task_id)) for entry in bank]
+        _save(folder, episodes, bank)
 
     return shared_stage(config.stage_dir, "bank", inputs, make)
 

@@ -16,7 +16,7 @@ decision_learning_rate: 2e-3 # of the decision head, where it learns by policy g
 final_rate_share: 0.3 # both rates fall linearly to this share
 detach_decision: true # false lets the decision's gradient into the backbone
 kl_weight: 0.002 # towards the guide that Stage 2 started from
-entropy_weight: 0.15 # a bonus on the tokens of hints that failed, so that others get tried
+entropy_weight: 0.15 # spreads the likeliest tokens of hints that failed, so that others get tried
 imitation_weight: 0.0 # adds Stage 1's loss, on as many bank hints as a step has tasks
 clip: 0.2
 passes: 1 # optimiser steps on each batch
