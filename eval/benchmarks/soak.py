@@ -110,7 +110,9 @@ def main() -> None:
         seen, memory = watch(run, Path(folder))
         if run.returncode:
             sys.exit("the run did not finish")
-        outcomes = Counter(json.loads(line)["outcome"] for line in Path(folder, "episodes.jsonl").open())
+        outcomes = Counter(
+            json.loads(line)["outcome"] for line in Path(folder, "episodes.jsonl").read_bytes().splitlines()
+        )
 
     # Each round does the same work, so the first and the last can be compared.
     third = len(memory) // ROUNDS

@@ -85,9 +85,9 @@ def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack) -> Any:
     if not workers:
         return build(label, spec)
     # Another interpreter may have modules that this one lacks; mempi's own can be checked here all the same.
-    if not hosting.python or str(spec.get("_target_")).startswith("mempi"):
-        if "workers" in bind(label, spec, workers=workers).keywords:  # a suite that must refuse unsafe parallelism
-            spec = {**spec, "workers": workers}
+    importable = not hosting.python or str(spec.get("_target_")).startswith("mempi")
+    if importable and "workers" in bind(label, spec, workers=workers).keywords:
+        spec = {**spec, "workers": workers}  # for a suite that must refuse unsafe parallelism
     return stack.enter_context(closing(RemoteSuite(spec, workers, hosting.python, hosting.timeout)))
 
 
