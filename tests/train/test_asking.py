@@ -80,6 +80,7 @@ def test_the_guide_learns_to_wait_for_the_moment():
     ]
     options += ["guide=tiny", 'guide.prompt.template="{task}{observation}"', "guide.prompt.max_hint_tokens=3"]
     options += ["bank=hints.csv", "distill.epochs=20", "distill.learning_rate=5e-3", "algo.learning_rate=1e-3"]
+    options += ["algo.imitation_weight=0"]
     train(
         config(
             *options,

@@ -116,8 +116,9 @@ class _Run:
             guide.save_pretrained(self.folder / "guide")
             return
         log.info("Stage 2: %d steps", config.algo.steps)
-        distilled_here = config.distill.enabled and not config.guide.checkpoint
-        lessons = self.bank if distilled_here or config.bank or config.logs or config.algo.imitation_weight else []
+        # A user's checkpoint comes with no bank unless they give one, and none is collected just to rehearse it.
+        wanted = not config.guide.checkpoint and (config.distill.enabled or config.algo.imitation_weight)
+        lessons = self.bank if wanted or config.bank or config.logs else []
         checkpoints, metrics = Checkpoints(self.folder / "checkpoints"), MetricsLog(self.folder / METRICS)
         best = reinforce(guide, self.runner, lessons, config.algo, config.seed, checkpoints, metrics)
         log.info("exporting %s, the best on validation", best.name)

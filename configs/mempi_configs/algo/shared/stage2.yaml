@@ -17,7 +17,7 @@ final_rate_share: 0.3 # both rates fall linearly to this share
 detach_decision: true # false lets the decision's gradient into the backbone
 kl_weight: 0.002 # towards the guide that Stage 2 started from
 entropy_weight: 0.15 # spreads the likeliest tokens of hints that failed, so that others get tried
-imitation_weight: 0.0 # adds Stage 1's loss, on as many bank hints as a step has tasks
+imitation_weight: 0.1 # adds Stage 1's loss, on as many bank hints as a step has tasks
 clip: 0.2
 passes: 1 # optimiser steps on each batch
 max_grad_norm: 1.0
