@@ -52,6 +52,7 @@ def test_every_stage_runs_on_a_mix_of_the_three_families():
         "algo.tasks_per_step=6",
         "algo.steps=1",
     ]
+    mix += ["collect.source=null", "env.collect_source=reference", "mix.shell.collect_source=reference"]
     train(config("experiment=smoke", *mix, *small, "algo.group_size=2", "memories=[none,mempi]", "output_dir=run"))
     parts = {"errands", "shell", "web"}
     assert {entry["task_id"].split(":")[0] for entry in read_jsonl("run/bank.jsonl")} == parts

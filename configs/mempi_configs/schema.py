@@ -10,6 +10,7 @@ from mempi.errors import require
 from mempi.types import SPLITS
 
 Plugin = dict[str, Any]  # `_target_` and its arguments
+SOURCES = ("explore", "reference", "auto")
 
 
 def _limit(config: object, prefix: str, names: str, low: float, high: float = math.inf, *, above: bool = False) -> None:
@@ -57,14 +58,14 @@ class GuideConfig:
 
 @dataclass
 class CollectConfig:
-    source: str
+    source: str | None
     tries: int
     temperature: float
     success_reward: float
     unlabelled: str
 
     def __post_init__(self) -> None:
-        _choose("collect.source", self.source, ("explore", "reference", "auto"))
+        _choose("collect.source", self.source or "auto", SOURCES)
         _choose("collect.unlabelled", self.unlabelled, ("success", "failure"))
         _limit(self, "collect.", "tries temperature success_reward", 0, above=True)
 
@@ -192,6 +193,7 @@ class Hosting:
     collect_source: str = "explore"
 
     def __post_init__(self) -> None:
+        _choose("env.collect_source", self.collect_source, SOURCES)
         _limit(self, "env.", "workers", 0, 1024)
         _limit(self, "env.", "timeout weight", 0, above=True)
 

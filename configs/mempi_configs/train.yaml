@@ -20,8 +20,8 @@ logs: null # a file or folder of existing logs to build the bank from, instead o
 stop_after: null # bank or distill
 
 collect:
-  # explore; reference: the tasks' own solutions; auto: those, where the suite has any
-  source: ${oc.select:env.collect_source,explore}
+  # explore; reference: the tasks' own solutions; auto: those, where the suite has any; null: each env's collect_source
+  source: null
   tries: 8 # the first is the agent's best guess; a solved task gets no more
   temperature: 1.0 # of the later tries
   success_reward: 1.0 # in logs, a reward of at least this is a success

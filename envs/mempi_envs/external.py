@@ -16,9 +16,16 @@ class GymSuite(SplitSuite):
     """Its tasks are the environment's `task_ids` if it has them, and otherwise the seeds from 0 up to `tasks`."""
 
     def __init__(
-        self, id: str, options: Mapping[str, Any] | None = None, tasks: int = 100, deterministic: bool = False
+        self,
+        id: str,
+        options: Mapping[str, Any] | None = None,
+        tasks: int = 100,
+        max_steps: int = 50,
+        deterministic: bool = False,
     ) -> None:
         require(4 <= tasks <= 1_000_000, f"env.tasks must be from 4 to 1,000,000, not {tasks}")
+        require(max_steps > 0, f"env.max_steps must be above 0, not {max_steps}")
+        self._max_steps = max_steps
         self._id, self._options, self.deterministic = id, dict(options or {}), deterministic
         self.name = id.replace(":", ".").replace("/", ".").split(".")[-1]
         with closing(self._make()) as env:
@@ -27,7 +34,7 @@ class GymSuite(SplitSuite):
         super().__init__(numbered_splits([""], tasks) if listed is None else hash_splits(map(str, listed)))
 
     def make_env(self) -> gymnasium.Env[Any, Any]:
-        return _Adapter(self._make(), self._seeded)
+        return _Adapter(gymnasium.wrappers.TimeLimit(self._make(), self._max_steps), self._seeded)
 
     def _make(self) -> gymnasium.Env[Any, Any]:
         module, _, name = self._id.rpartition(":")

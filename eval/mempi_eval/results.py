@@ -64,10 +64,12 @@ def print_table(results: Mapping[str, Any]) -> None:
     console = Console(highlight=False, markup=False)
     console.print(table)
     if "by_kind" in rows[0]:
-        kinds = Table("kind", *(row["memory"] for row in rows), title="success (speak rate)", box=box.SIMPLE_HEAD)
+        kinds = Table("kind", "memory", "tasks", "success", "speak rate", box=box.SIMPLE_HEAD)
         for kind in rows[0]["by_kind"]:
-            cells = (row["by_kind"][kind] for row in rows)
-            kinds.add_row(kind, *(f"{cell['success']:.2f} ({cell['speak_rate']:.2f})" for cell in cells))
+            for row in rows:
+                cell = row["by_kind"][kind]
+                figures = str(cell["tasks"]), f"{cell['success']:.2f}", f"{cell['speak_rate']:.2f}"
+                kinds.add_row(kind if row is rows[0] else "", row["memory"], *figures)
         console.print(kinds)
     if (usage := results["usage"])["requests"]:
         counts = "{requests:,} requests, {input_tokens:,} tokens in, {output_tokens:,} out, cost {cost:.4f}"

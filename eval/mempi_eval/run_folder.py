@@ -1,6 +1,7 @@
 """A run's folder: its name, its lock, and the record of what made it."""
 
 import platform
+import re
 import subprocess
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -25,18 +26,30 @@ PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymn
 # Where things are kept, how fast they go and when they stop change no result. These are the ends of dotted keys.
 INCIDENTAL = (
     *("output_dir", "stage_dir", "stop_after", "spending.max_cost", "spending.max_tokens", "agent.cache"),
+    *("eval_agent.cache", "rollout.batch_size"),
     *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price"),
 )
+VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
+SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
+
+
+def without_secrets(config: Mapping[str, Any]) -> dict[str, Any]:
+    def kept(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return without_secrets(value)
+        return "[hidden]" if isinstance(value, str) and SECRET.search(name) else value
+
+    return {name: kept(str(name), value) for name, value in config.items()}
 
 
 def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The options that shape the results, by dotted key."""
     flat = {}
-    for name, value in config.items():
+    for name, value in without_secrets(config).items():
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
-    endings = (*(f".{ending}" for ending in INCIDENTAL), "_agent.cache")
-    return {key: value for key, value in flat.items() if not f".{key}".endswith(endings)}
+    endings = tuple(f".{ending}" for ending in INCIDENTAL)
+    return {key: value for key, value in flat.items() if VERBATIM.search(key) or not f".{key}".endswith(endings)}
 
 
 def journal_for(folder: Path, config: RunConfig) -> Path:
@@ -66,7 +79,7 @@ def claim(folder: Path, config: RunConfig, may_change: Collection[str]) -> Itera
 
 
 def record_run(folder: Path, config: RunConfig) -> None:
-    write_text(folder / CONFIG, yaml.safe_dump({"format": FORMAT, **asdict(config)}, sort_keys=False))
+    write_text(folder / CONFIG, yaml.safe_dump({"format": FORMAT, **without_secrets(asdict(config))}, sort_keys=False))
     versions = {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
     write_json(folder / "versions.json", {"format": FORMAT, **versions, "commit": _commit()})
 

@@ -27,8 +27,8 @@ HOSTING = tuple(each.name for each in fields(Hosting))
 class Subset:
     """A suite cut down to a fixed sample of each split, without the tasks that are `unfit`."""
 
-    def __init__(self, whole: Any, limits: Mapping[str, int | None]) -> None:
-        self.whole, self._limits = whole, limits
+    def __init__(self, whole: Any, limits: Mapping[str, int | None], collect_source: str) -> None:
+        self.whole, self._limits, self.collect_source = whole, limits, collect_source
         self.unfit: dict[str, str] = {}
 
     def task_ids(self, split: str) -> list[str]:
@@ -52,7 +52,7 @@ def open_suite(config: RunConfig, splits: Sequence[str]) -> Iterator[Any]:
                 label, {"_target_": "mempi_configs.schema.Hosting", **{k: node[k] for k in HOSTING if k in node}}
             )
             spec = {name: value for name, value in node.items() if name not in HOSTING}
-            part = Subset(_host(label, spec, hosting, stack), asdict(config.max_tasks))
+            part = Subset(_host(label, spec, hosting, stack), asdict(config.max_tasks), hosting.collect_source)
             for split in splits:
                 require(part.task_ids(split), f"the {split} split of {part.name} has no tasks")
             if hasattr(part, "check"):

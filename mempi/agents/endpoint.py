@@ -33,7 +33,11 @@ class EndpointError(Exception):
     """A request failed for good; the episode behind it is a fault."""
 
 
-class PromptTooLongError(EndpointError):
+class PromptRefusedError(EndpointError):
+    """The server is well, and will not take this prompt."""
+
+
+class PromptTooLongError(PromptRefusedError):
     pass
 
 
@@ -83,9 +87,11 @@ class Endpoint:
     ) -> list[Reply]:
         replies = self.each(partial(self.ask, max_tokens=max_tokens, temperature=temperature, seed=seed), conversations)
         for reply in replies:
-            if isinstance(reply, Exception):
+            if isinstance(reply, PromptRefusedError):
+                log.warning("a prompt gets no reply: %s", reply)
+            elif isinstance(reply, Exception):
                 raise reply
-        return [Reply(str(reply)) for reply in replies]
+        return [Reply(reply if isinstance(reply, str) else "") for reply in replies]
 
     def each(self, job: Callable[[T], str], items: Sequence[T]) -> list[str | Exception]:
         """Runs jobs that call `ask`, several at once. What stops the whole run is raised; other errors are returned."""
@@ -95,18 +101,24 @@ class Endpoint:
     def ask(self, messages: Messages, max_tokens: int, temperature: float, seed: int) -> str:
         import openai
 
-        stop, failures = self._stop, 0
+        stop, failures, suspects = self._stop, 0, set[str]()
         while True:
             self._pacer.wait_turn(_estimate(messages) + max_tokens, stop)
             self.meter.permit()
             if stop.is_set():
                 raise EndpointError("stopped")
-            options = self._options(max_tokens, temperature, seed)
+            options = _options(max_tokens, temperature, seed, self._refused | suspects)
             try:
-                return self._request(messages, options)
+                reply = self._request(messages, options)
+                # An error may name an option only because it echoes the request; this success is the proof.
+                for name in suspects - self._refused:
+                    log.warning("%s rejects the option %s; going on without it", self._host, name)
+                self._refused |= suspects
+                return reply
             except openai.APIStatusError as error:
                 cause = self._scrub(f"HTTP {error.status_code} from {self._host}: {error.response.text}")
-                if self._adapts(error, cause, options):
+                if suspect := self._blame(error, cause, options):
+                    suspects.add(suspect)
                     continue
             except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:
                 cause = self._scrub(f"no usable reply from {self._host}: {type(error).__name__}: {error}")
@@ -115,11 +127,6 @@ class Endpoint:
             if failures > 2:
                 log.warning("trying again after %s", cause)
             stop.wait(min(self._backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
-
-    def _options(self, max_tokens: int, temperature: float, seed: int) -> dict[str, Any]:
-        length = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
-        options = {length: max_tokens, "temperature": temperature, **({"seed": seed % 2**31} if seed else {})}
-        return {name: value for name, value in options.items() if name not in self._refused}
 
     def _request(self, messages: Any, options: Mapping[str, Any]) -> str:
         create = self._client.chat.completions.with_raw_response.create
@@ -139,8 +146,8 @@ class Endpoint:
             raise TypeError("the message has no content")
         return content.encode(errors="replace").decode()
 
-    def _adapts(self, error: Any, cause: str, options: Mapping[str, Any]) -> bool:
-        """True to try again at once, False to try again later. Raises where another try cannot help."""
+    def _blame(self, error: Any, cause: str, options: Mapping[str, Any]) -> str | None:
+        """An option to try without, or None to try again later. Raises where another try cannot help."""
         status, said = error.status_code, error.response.text
         if status == 402 or "insufficient_quota" in said:
             raise SpendingCapError(f"the account has run out of credit. Finished work is saved. {cause}")
@@ -149,19 +156,22 @@ class Endpoint:
             raise MempiError(f"{cause}; check {advice}")
         if status in (408, 409, 429) or status >= 500:
             self._pacer.pause(_retry_after(error.response.headers))
-            return False
+            return None
         if status == 413 or _OVERFLOW.search(said):
             raise PromptTooLongError(cause)
         for name in options:
             if name != "max_completion_tokens" and re.search(rf"\b{name}\b", said):
-                if name not in self._refused:
-                    log.warning("%s rejects the option %s; going on without it", self._host, name)
-                self._refused.add(name)
-                return True
-        raise EndpointError(cause)
+                return name
+        raise PromptRefusedError(cause)
 
     def _scrub(self, text: str) -> str:
         return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:300]
+
+
+def _options(max_tokens: int, temperature: float, seed: int, refused: set[str]) -> dict[str, Any]:
+    length = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
+    options = {length: max_tokens, "temperature": temperature, **({"seed": seed % 2**31} if seed else {})}
+    return {name: value for name, value in options.items() if name not in refused}
 
 
 def _estimate(messages: Messages) -> int:

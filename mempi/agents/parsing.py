@@ -14,9 +14,12 @@ _THOUGHT = re.compile(r"^[ \t*]*(?:thought|think)[ \d*]*:.*$", re.IGNORECASE | r
 _BULLET = re.compile(r"^(?:>|[-*] |\d+[.)] )")
 _CALL = re.compile(r"\b[a-z_]{2,20}\(")
 _ENDING = re.compile(
-    r"^[ \t*`]*(?:(?P<finish>finish)[.`* \t]*$|(?:final )?answer\**(?:[ \t]*:[ *]*(?P<said>.*)|\((?P<called>.*)\)))",
+    r"^[ \t*`]*(?:(?P<finish>finish)[.`* \t]*$"
+    r"|(?:final )?answer(?:\((?P<called>.*)\)|(?:\*\*)?[ \t]*:(?:\*\*(?=\s))?))",
     re.IGNORECASE | re.MULTILINE,
 )
+_AFTER_ANSWER = re.compile(r"\n[ \t]*\n|\n[ \t*]*(?:thought|act|action|observation)[ \d*]*:", re.IGNORECASE)
+_WRAPPED = re.compile(r"(\*\*|`)(.+)\1", re.DOTALL)
 _TOOL_NAME = re.compile(r"\s*(?:bash|sql|operation|answer)[ \t]*(?:\n|$)", re.IGNORECASE)
 
 
@@ -30,9 +33,9 @@ def parse_reply(reply: str, family: str, admissible: Sequence[str] = ()) -> str:
 
 def parse_action(reply: str, admissible: Sequence[str] = ()) -> str:
     """The first admissible action that the reply names, or else its first line."""
-    if fenced := _FENCE.search(reply):
-        reply = fenced[1]
     reply = _after_label(reply)
+    if fenced := _FENCE.search(reply):
+        reply = fenced[1] if fenced[1].strip() else reply[: fenced.start()]  # or the label was inside the fence
     if reply.strip() and _LABEL.search(reply):  # it went on to imagine later steps
         reply = _LABEL.split(reply, maxsplit=1)[0]
     named = [
@@ -62,12 +65,22 @@ def parse_command(reply: str) -> str:
     reply = _after_label(reply)
     fenced, ending = _FENCE.search(reply), _ENDING.search(reply)
     if ending and not (fenced and fenced.start() < ending.start()):
-        return "finish" if ending["finish"] else f"answer: {(ending['said'] or ending['called'] or '').strip(' `*')}"
+        return "finish" if ending["finish"] else f"answer: {ending['called'] or _answer(reply[ending.end() :])}"
     if fenced:
         return fenced[1].strip()
     named = _TOOL_NAME.match(reply)
     line = _first_line(reply[named.end() :] if named else reply, strip=" \t")  # * and ` mean something in a command
     return (line[1:-1] if re.fullmatch("`[^`]+`", line) else line).removeprefix("$ ")
+
+
+def _answer(text: str) -> str:
+    """Rows may run over several lines; anything else is one line."""
+    text = text.strip()
+    if fenced := _FENCE.match(text):
+        return fenced[1].strip()
+    text = _AFTER_ANSWER.split(text, maxsplit=1)[0] if text.startswith(("[", "(")) else text.split("\n")[0]
+    wrapped = _WRAPPED.fullmatch(text := text.strip())
+    return wrapped[2] if wrapped else text
 
 
 def _after_label(reply: str) -> str:

@@ -112,7 +112,9 @@ class _Reader:
         self.guessed += reward is None
         success = self._presumed if reward is None else reward >= self._success_reward
         score = float(success) if reward is None else reward
-        task = Task(f"log-{digest(goal, start)[:12]}" if task_id is None else str(task_id), goal.strip(), "log")
+        # A bare number is no suite's name for a task, and must not be taken for one.
+        name = digest(goal, start)[:12] if task_id is None else str(task_id)
+        task = Task(f"log-{name}" if task_id is None or name.isdecimal() else name, goal.strip(), "log")
         scored = (*steps[:-1], *(replace(last, reward=score) for last in steps[-1:]))
         self.found.episodes.append(
             Episode(task, start, scored, "success" if success else "failure", score, feedback=lesson)

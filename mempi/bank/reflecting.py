@@ -105,7 +105,7 @@ def _trace(episode: Episode, shown: Sequence[int]) -> str:
     """Every action, and the results of the steps in `shown`."""
     lines = [f"Start: {_clip(episode.observation)}"]
     for number, step in enumerate(episode.steps, 1):
-        lines.append(f"{number}. {step.action}" + (f" -> {_clip(step.result)}" if number in shown else ""))
+        lines.append(f"{number}. {_clip(step.action)}" + (f" -> {_clip(step.result)}" if number in shown else ""))
     return "\n".join([*lines, f"Outcome: {episode.outcome}. {episode.feedback or ''}".strip()])
 
 

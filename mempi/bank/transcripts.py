@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 _TASK = re.compile(r"(?:your task is to|question|task|goal|instruction)[ \t]*:(.*)", re.IGNORECASE)
-_LABEL = re.compile(r"(thought|think|action|observation)[ \d]*:(.*)", re.IGNORECASE)
-_STATUS = re.compile(r"(?:status|outcome)[ \t]*:[ \t]*(\w+)\W*$", re.IGNORECASE)
+_LABEL = re.compile(r"(thought|think|action input|action|observation)[ \d]*:(.*)", re.IGNORECASE)
+_STATUS = re.compile(r"(?:status|outcome)[ \t]*:[ \t]*(ok|succe\w+|(?:in)?correct|pass\w*|fail\w*)\W*$", re.IGNORECASE)
 _LESSON = re.compile(r"(?:new plan|reflections?)[ \t]*:(.*)", re.IGNORECASE)
 _GOLD = re.compile(r"correct answer[ \t]*:", re.IGNORECASE)
 _BANNER = re.compile(r"-{3,} ?BEGIN (\w+) AGENTS", re.IGNORECASE)
@@ -67,6 +67,8 @@ def _take(
             return []
         current.moves[-1][1].append(label[2].strip())
         return current.moves[-1][1]
+    elif label and label[1].lower() == "action input" and current.moves:
+        current.moves[-1] = f"{current.moves[-1][0]}({label[2].strip()})", []
     elif (label and label[1].lower() == "action") or (line.startswith(">") and not _LABEL.match(line[1:].strip())):
         current.moves.append(((label[2] if label else line[1:]).strip(), []))
         return current.moves[-1][1]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mempi.errors import first_line
+from mempi.errors import BrokenTaskError, first_line
 from mempi.types import Context, Episode, Observation, Outcome, Step, Task, Turn
 
 
@@ -69,6 +69,11 @@ class LiveEpisode:
     def _end(self, outcome: Outcome, feedback: str | None) -> Episode:
         score = sum(step.reward for step in self.steps)
         return Episode(self.task, self.start, tuple(self.steps), outcome, score, self.request.hint, feedback)
+
+
+def broken_task(episode: Episode) -> str:
+    """Why the task cannot be played, if that is what the fault was. From a worker, an error comes as text."""
+    return (episode.feedback or "").partition(f"{BrokenTaskError.__name__}: ")[2] if episode.fault else ""
 
 
 def _observation(seen: Mapping[str, Any]) -> Observation:

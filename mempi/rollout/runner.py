@@ -8,7 +8,7 @@ from pathlib import Path
 from mempi.errors import require
 from mempi.progress import Progress
 from mempi.rollout.batch import Advise, Asking, BatchPlayer
-from mempi.rollout.episode import Request
+from mempi.rollout.episode import Request, broken_task
 from mempi.rollout.records import Journal, OutcomeCache
 from mempi.types import Agent, Context, Episode, Suite
 
@@ -36,7 +36,7 @@ class Runner:
     ) -> None:
         self.suite, self.seed, self.retries, self.max_fault_share = suite, seed, retries, max_fault_share
         self.asking = Asking(ask_every, ask_after_error)
-        self.played = self.faults = self.retried = self._faults_in_a_row = 0
+        self.played = self.faults = self._faults_in_a_row = 0
         self._player = BatchPlayer(suite, seed, batch_size, max_steps, self.asking)
         self._journal: Journal | None = None
         self.use_agent(agent)
@@ -87,11 +87,14 @@ class Runner:
     ) -> list[Episode]:
         journal = self._journal if agent else None
         done = {i: found for i, request in enumerate(requests) if journal and (found := journal.take(label, request))}
+        self.played += len(done)
         progress = Progress(label, len(requests) - len(done))
         for tries_left in reversed(range(self.retries + 1)):
             pending = [index for index in range(len(requests)) if index not in done]
             with closing(self._player.play([requests[index] for index in pending], agent, advise)) as ending:
                 for place, episode in ending:
+                    if tries_left == self.retries and not broken_task(episode):  # retries are all of faults
+                        self._faults_in_a_row = self._faults_in_a_row + 1 if episode.fault else 0
                     self._count(episode, final=not (episode.fault and tries_left))
                     if episode.fault and tries_left:
                         continue
@@ -103,10 +106,9 @@ class Runner:
 
     def _count(self, episode: Episode, final: bool) -> None:
         self.played += final
-        self._faults_in_a_row = self._faults_in_a_row + 1 if episode.fault else 0
         if not episode.fault:
             return
-        self.faults, self.retried = self.faults + final, self.retried + (not final)
+        self.faults += final
         log.warning("fault in task %s, %s: %s", episode.task.id, "left out" if final else "to retry", episode.feedback)
         bearable = self.faults < MIN_FAULTS_TO_STOP or self.faults <= self.max_fault_share * self.played
         require(

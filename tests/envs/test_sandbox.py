@@ -141,3 +141,11 @@ def test_a_container_is_closed_off_and_removed(monkeypatch):
         started
     )
     assert not any(word.startswith(("-v", "--volume", "--mount")) for word in started)
+
+
+def test_a_check_that_runs_out_of_time_raises_instead_of_failing_the_episode():
+    with (
+        open_env(ShellTask("goal", checks=(Script("sleep 99"),)), command_seconds=1) as env,
+        pytest.raises(SandboxError),
+    ):
+        env.step("finish")

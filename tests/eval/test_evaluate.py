@@ -2,13 +2,14 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import Doors, Parrot, evaluated, tiny_guide
+from helpers import Doors, Parrot, config, evaluated, tiny_guide
 
 from mempi import Guidance, MempiError
 from mempi.memory.none import NoMemory
 from mempi.rollout.runner import Runner
 from mempi_envs.text.errands import Errands
 from mempi_eval.evaluate import evaluate
+from mempi_eval.run_folder import folder_for, record_run
 
 
 class Password:
@@ -80,3 +81,17 @@ def test_scores_on_training_tasks_are_labelled():
     Path("bank.csv").write_text("task,hint\na,b\n")
     notes = run("agent=idle", "memories=[retrieval]", "bank=bank.csv", "split=train")["notes"]
     assert "training tasks" in notes[0]
+
+
+def test_what_names_a_run():
+    def named(*overrides):
+        return folder_for(config("env=gym", "env.id=a", *overrides, name="eval"), "run")
+
+    assert named() == named("env.workers=9", "rollout.batch_size=2", "spending.max_cost=1") != named("seed=1")
+    assert named("+env.options.retries=1") != named("+env.options.retries=2")
+    assert named("+env.options.api_key=old") == named("+env.options.api_key=new")
+
+
+def test_a_secret_in_the_config_is_not_written():
+    record_run(Path("out"), config("+agent.api_key=swordfish", "+env.options.hf_token=swordfish", name="eval"))
+    assert "swordfish" not in Path("out/config.yaml").read_text()

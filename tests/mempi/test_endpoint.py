@@ -73,6 +73,14 @@ def test_rejected_options_are_dropped_for_good(endpoint):
     assert [set(body) for body in endpoint.requests[2:]] == [{"model", "messages", "max_completion_tokens"}] * 2
 
 
+def test_a_refused_prompt_costs_only_its_own_reply(endpoint):
+    endpoint.answer = lambda body: refused(422, f"bad input: {body}") if "odd" in str(body) else said("fine")
+    asked = [[{"role": "user", "content": text}] for text in ("odd", "plain")]
+    replies = Endpoint("m", endpoint.url, concurrency=1).complete(asked, max_tokens=5)
+    assert [reply.text for reply in replies] == ["", "fine"]
+    assert {"temperature", "max_tokens"} <= set(endpoint.requests[-1])
+
+
 def test_an_overflow_sheds_old_steps_and_keeps_the_task_and_the_hint(endpoint):
     def answer(body):
         long = len(json.dumps(body["messages"][1:])) > 1500
@@ -206,6 +214,12 @@ def test_the_hinter_and_the_final_agent_may_be_endpoints(endpoint):
         ("database", "Action: SELECT * FROM `a b`", "SELECT * FROM `a b`"),
         ("database", 'Action: Answer\nFinal Answer: ["a"]', 'answer: ["a"]'),
         ("text", "Action: dance\nObservation: Nothing.\nAction: look", "dance"),
+        ("database", "Action: answer: [('a', 1),\n ('b', 2)]\n\nDone!", "answer: [('a', 1),\n ('b', 2)]"),
+        ("terminal", "Action: answer:\n```\n42\n```", "answer: 42"),
+        ("terminal", "**Answer:** `42`\nThat is all.", "answer: 42"),
+        ("terminal", "answer: */5 * * * *", "answer: */5 * * * *"),
+        ("text", "Thought: ```look```?\nAction: go north", "go north"),
+        ("text", "```\nAction: dance\n```", "dance"),
         ("text", "", ""),
     ],
 )

@@ -66,6 +66,13 @@ def test_a_chat_becomes_steps_and_its_calls_a_hint():
     assert [entry.hint for entry in build_bank([episode], QuotingHinter())] == ['book({"n": 1})']
 
 
+def test_an_action_with_its_input_on_the_next_line():
+    (episode,) = read(
+        "Question: Who?\nAction: Search\nAction Input: Ada\nObservation: A ticket.\nStatus: open", "a.txt"
+    ).episodes
+    assert episode.steps == (Step("Search(Ada)", "A ticket.\nStatus: open", 1),)
+
+
 def test_outcomes():
     def success(record, **options):
         return read(json.dumps(record), **options).episodes[0].success

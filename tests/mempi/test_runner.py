@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from helpers import Doors, DoorsEnv, Parrot
 
@@ -5,7 +7,7 @@ from mempi import MempiError
 from mempi.agents.checks import IdleAgent
 from mempi.rollout.episode import Request
 from mempi.rollout.runner import Runner
-from mempi_envs.text.errands import Errands
+from mempi_envs.text.errands import Errands, ErrandsEnv
 
 REQUESTS = [Request("0 locked", "x"), Request("0 locked", "y"), Request("0 open"), Request("0 locked", "x")]
 
@@ -52,3 +54,30 @@ def test_the_step_limit_and_inadmissible_actions():
     suite = Errands()
     (episode,) = Runner(suite, IdleAgent(), max_steps=3).play([Request(suite.task_ids("train")[0])])
     assert (episode.outcome, [step.admissible for step in episode.steps]) == ("failure", [False] * 3)
+
+
+def faulty(monkeypatch, is_faulty):
+    suite, begin = Errands(size=32), ErrandsEnv.begin
+    tasks = suite.task_ids("all")
+    bad = {task for number, task in enumerate(tasks) if is_faulty(number)}
+    monkeypatch.setattr(ErrandsEnv, "begin", lambda self, task: 1 / 0 if task in bad else begin(self, task))
+    return suite, list(map(Request, tasks)), len(bad)
+
+
+def test_scattered_faults_are_borne_and_an_outage_is_not(monkeypatch):
+    suite, requests, count = faulty(monkeypatch, lambda number: number % 10 == 0)
+    assert sum(episode.fault for episode in Runner(suite, IdleAgent()).play(requests)) == count
+    suite, requests, _ = faulty(monkeypatch, lambda number: number > 900)
+    with pytest.raises(MempiError, match="too many faults"):
+        Runner(suite, IdleAgent()).play(requests)
+
+
+def test_a_resumed_run_bears_the_faults_that_it_bore_before(monkeypatch):
+    suite, requests, _ = faulty(monkeypatch, lambda number: number % 10 == 0)
+    first, second = Runner(suite, IdleAgent()), Runner(suite, agent := Parrot())
+    with pytest.raises(KeyboardInterrupt), first.journaled(Path("journal")):
+        episodes = first.play(requests[:100])
+        raise KeyboardInterrupt
+    with second.journaled(Path("journal")):
+        assert second.play(requests[:100]) == episodes
+    assert not agent.turns and not Path("journal").exists()

@@ -66,8 +66,9 @@ def _play(config: TrainConfig, runner: Runner, tasks: Sequence[str]) -> list[Epi
     settings = config.collect
 
     def replayed(task_id: str) -> bool:
-        solvable = hasattr(route(runner.suite, task_id)[0], "solution")
-        return settings.source == "reference" or (settings.source == "auto" and solvable)
+        part, _ = route(runner.suite, task_id)
+        source = settings.source or part.collect_source
+        return source == "reference" or (source == "auto" and hasattr(part, "solution"))
 
     episodes = explore(runner, [t for t in tasks if not replayed(t)], settings.tries, settings.temperature, config.seed)
     if requests := [Request(task_id) for task_id in tasks if replayed(task_id)]:

@@ -6,4 +6,5 @@ _target_: mempi_envs.external.GymSuite
 id: ??? # module:Class, or module:Registered-v0
 options: {} # for its constructor
 tasks: 100 # seeds to use as tasks, unless it has task_ids
+max_steps: 50 # in case it has no limit of its own
 deterministic: false # true lets episodes be reused

@@ -23,7 +23,6 @@ LEVELS, SETTINGS, KEYS, LEFTOVERS = ("ERROR", "WARN", "INFO"), ("port", "limit")
 
 class Chores(ShellSuite):
     name = "terminal"
-    deterministic = True
     needs_screening = False
 
     def __init__(self, seed: int = 0, services: int = 12, max_steps: int = 6, sandbox: Sandbox | None = None) -> None:

@@ -11,7 +11,7 @@ from mempi.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits
 from mempi_envs.terminal.answers import NO_OUTPUT, READERS, final_answer
 from mempi_envs.terminal.bubblewrap import Bubblewrap
-from mempi_envs.terminal.sandbox import MAX_SCRIPT_BYTES, Result, Sandbox, Shell
+from mempi_envs.terminal.sandbox import MAX_SCRIPT_BYTES, Result, Sandbox, SandboxError, Shell
 
 OPENING = "You are root in a bash shell."
 MAX_OFFERED_ANSWER_CHARS = 80
@@ -74,7 +74,7 @@ def run_and_report(script: Script) -> tuple[str, str]:
 
 
 class ShellSuite(SplitSuite):
-    deterministic = False  # scripts read the clock and draw random numbers
+    deterministic = False  # commands read the clock and draw random numbers
     needs_screening = True
     keeps_state = True  # between one command and the next
 
@@ -170,8 +170,10 @@ class ShellEnv(TextEnv):
                     return "the answer is wrong"
                 continue
             result = self._run([*check.command, *arguments], checking=True)
+            if result.timed_out:
+                raise SandboxError("a check ran out of time")
             if result.status:
-                return "a check ran out of time" if result.timed_out else f"a check exited with status {result.status}"
+                return f"a check exited with status {result.status}"
             arguments.append(result.output)
         return None
 

@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from mempi.files import atomic, read_json, write_json
+from mempi.guide.storage import read_settings
 from mempi.pretrained import loading
 from mempi_train.reinforce.algorithms import Algorithm
 from mempi_train.reinforce.curriculum import Curriculum
@@ -69,6 +70,7 @@ class Checkpoints:
     def restore(self, step: int, updater: Updater, algorithm: Algorithm, curriculum: Curriculum) -> None:
         with loading(str(self.path(step))):
             tensors = load_file(self.path(step) / TENSORS)
+        updater.guide.threshold = read_settings(self.path(step)).threshold
         for name, fit in algorithm.fits.items():
             fit.rows = tensors[f"fit/{name}"]
             fit.refit()
