@@ -36,7 +36,7 @@ class Runner:
     ) -> None:
         self.suite, self.seed, self.retries, self.max_fault_share = suite, seed, retries, max_fault_share
         self.asking = Asking(ask_every, ask_after_error)
-        self.played = self.faults = self._faults_in_a_row = 0
+        self.requested = self.faults = self._faults_in_a_row = 0
         self._player = BatchPlayer(suite, seed, batch_size, max_steps, self.asking)
         self._journal: Journal | None = None
         self.use_agent(agent)
@@ -87,7 +87,7 @@ class Runner:
     ) -> list[Episode]:
         journal = self._journal if agent else None
         done = {i: found for i, request in enumerate(requests) if journal and (found := journal.take(label, request))}
-        self.played += len(done)
+        self.requested += len(requests)  # at once, or a few early faults would be too large a share
         progress = Progress(label, len(requests) - len(done))
         for tries_left in reversed(range(self.retries + 1)):
             pending = [index for index in range(len(requests)) if index not in done]
@@ -105,12 +105,11 @@ class Runner:
         return [done[index] for index in range(len(requests))]
 
     def _count(self, episode: Episode, final: bool) -> None:
-        self.played += final
         if not episode.fault:
             return
         self.faults += final
         log.warning("fault in task %s, %s: %s", episode.task.id, "left out" if final else "to retry", episode.feedback)
-        bearable = self.faults < MIN_FAULTS_TO_STOP or self.faults <= self.max_fault_share * self.played
+        bearable = self.faults < MIN_FAULTS_TO_STOP or self.faults <= self.max_fault_share * self.requested
         require(
             bearable and self._faults_in_a_row < MAX_FAULTS_IN_A_ROW,
             f"too many faults; the same command goes on from what is saved. The last: {episode.feedback}",

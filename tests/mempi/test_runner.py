@@ -65,7 +65,7 @@ def faulty(monkeypatch, is_faulty):
 
 
 def test_scattered_faults_are_borne_and_an_outage_is_not(monkeypatch):
-    suite, requests, count = faulty(monkeypatch, lambda number: number % 10 == 0)
+    suite, requests, count = faulty(monkeypatch, lambda number: number % 10 == 0 or number < 9)
     assert sum(episode.fault for episode in Runner(suite, IdleAgent()).play(requests)) == count
     suite, requests, _ = faulty(monkeypatch, lambda number: number > 900)
     with pytest.raises(MempiError, match="too many faults"):
