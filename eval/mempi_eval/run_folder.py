@@ -20,7 +20,7 @@ from mempi.seeding import digest
 from mempi_configs.schema import RunConfig
 
 FORMAT = 1
-CONFIG, BANK, USAGE = "config.yaml", "bank.jsonl", "usage.json"
+CONFIG, VERSIONS, BANK, USAGE = "config.yaml", "versions.json", "bank.jsonl", "usage.json"
 PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium")
 
 # Where things are kept, how fast they go and when they stop change no result. These are the ends of dotted keys.
@@ -72,7 +72,9 @@ def claim(folder: Path, config: RunConfig, may_change: Collection[str]) -> Itera
     with lock:
         record = {"format": FORMAT, **asdict(config)}
         changed = _changes(folder / CONFIG, record)
-        refused = [key for key in changed if key.split(".")[0] not in may_change]
+        # A run that stopped before it made anything, say on a mistyped model name, may be corrected in place.
+        begun = any(path.name not in (CONFIG, VERSIONS, USAGE, ".lock") for path in folder.iterdir())
+        refused = [key for key in changed if begun and key.split(".")[0] not in may_change]
         named = ", ".join(refused[:6]) + (" and more" if len(refused) > 6 else "")
         require(not refused, f"{folder} holds a run with other settings ({named}); choose another output_dir")
         yield changed
@@ -81,7 +83,7 @@ def claim(folder: Path, config: RunConfig, may_change: Collection[str]) -> Itera
 def record_run(folder: Path, config: RunConfig) -> None:
     write_text(folder / CONFIG, yaml.safe_dump({"format": FORMAT, **without_secrets(asdict(config))}, sort_keys=False))
     versions = {"python": platform.python_version(), **{name: version(name) for name in PACKAGES}}
-    write_json(folder / "versions.json", {"format": FORMAT, **versions, "commit": _commit()})
+    write_json(folder / VERSIONS, {"format": FORMAT, **versions, "commit": _commit()})
 
 
 def _changes(path: Path, record: Mapping[str, Any]) -> list[str]:

@@ -13,7 +13,7 @@ _BANNER = re.compile(r"-{3,} ?BEGIN (\w+) AGENTS", re.IGNORECASE)
 _HEADER = re.compile(r"#{5,}$|BEGIN TRIAL|Trial summary:", re.IGNORECASE)
 _VERDICT = re.compile(r"answer is (correct|incorrect)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-SUCCEEDED = ("ok", "success", "succeeded", "correct", "pass", "passed")
+SUCCEEDED = ("ok", "success", "successful", "succeeded", "correct", "pass", "passed")
 
 
 @dataclass

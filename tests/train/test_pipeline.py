@@ -8,6 +8,7 @@ from helpers import config, read_jsonl, shake, tiny_guide
 from mempi import Guide, MempiError
 from mempi.bank.bank import load_bank
 from mempi_envs.text.errands import Errands, ErrandsEnv
+from mempi_eval.run_folder import record_run
 from mempi_train import collect, distill, pipeline
 
 
@@ -72,6 +73,11 @@ def test_a_folder_is_not_shared_or_reused_with_other_settings():
     with FileLock("run/.lock"), pytest.raises(MempiError, match="another run"):
         smoke()
     assert Path("run/results.json").read_text() == before
+
+
+def test_a_run_that_made_nothing_can_be_corrected():
+    record_run(Path("run"), config("seed=7"))
+    assert (smoke("stop_after=bank") / "bank.jsonl").exists()
 
 
 def test_starting_from_a_checkpoint(monkeypatch):
