@@ -24,7 +24,7 @@ def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
         require(
             _installed(module),
-            f"{module} is not installed. In the mempi checkout, run: pip install -c constraints.txt '.[{extra}]'",
+            f"{module} is not installed. In the mempi checkout, run: pip install -c constraints.txt -e '.[{extra}]'",
         )
 
 
