@@ -8,7 +8,7 @@ quickstart: .venv/.core
 	$(BIN)/mempi-train
 
 test: lint webarena
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
