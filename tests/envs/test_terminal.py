@@ -1,5 +1,6 @@
 import hashlib
 import json
+import socket
 from contextlib import closing
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mempi import MempiError
 from mempi.agents.checks import IdleAgent, ReferenceAgent
 from mempi.rollout.episode import Request
 from mempi.rollout.runner import Runner
+from mempi_envs.terminal import mariadb as mariadb_module
 from mempi_envs.terminal.agentbench import AgentbenchDb, AgentbenchOs
 from mempi_envs.terminal.answers import READERS, same_rows, same_values
 from mempi_envs.terminal.chores import Chores
@@ -244,3 +246,19 @@ def test_comparing_answers():
 def test_rows_match_themselves_as_they_are_shown(rows):
     assert same_rows(repr(rows), rows)
     assert not same_rows(repr([*rows, ("", 0)]), rows)
+
+
+@pytest.mark.usefixtures("mariadb")
+def test_a_server_that_the_user_points_at(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    listening = ("--skip-networking=0", "--bind-address=127.0.0.1", f"--port={port}")
+    monkeypatch.setattr(mariadb_module, "SETTINGS", (*mariadb_module.SETTINGS, *listening))
+    save(DB_RECORDS, "json")
+    with closing(Server()) as theirs, theirs.connect() as root, root.cursor() as cursor:
+        cursor.execute("GRANT ALL ON *.* TO boss@localhost IDENTIFIED BY 'swordfish' WITH GRANT OPTION")
+        pointed = Server(f"mysql://boss@127.0.0.1:{port}", "DB_PASSWORD")
+        with pytest.raises(MempiError, match="Access denied"):
+            pointed.check()
+        monkeypatch.setenv("DB_PASSWORD", "swordfish")
+        assert outcomes(LifelongDb(".", server=pointed)) == SOUND
