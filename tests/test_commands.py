@@ -80,7 +80,9 @@ def test_bad_input_gives_one_message(command, message, monkeypatch, capsys):
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "textworld", None)
-    assert "pip install -c constraints.txt -e '.[textworld]'" in refusal("train env=textworld", monkeypatch, capsys)
+    assert "pip install -c constraints.txt -e '.[textworld]'" in refusal(
+        "eval agent=idle env=textworld env.workers=0", monkeypatch, capsys
+    )
 
 
 @pytest.mark.usefixtures("alfworld_data")
