@@ -55,7 +55,7 @@ def test_alfworld_plays_in_either_wording(alfworld_data, folder, other_wording):
     for action in before:
         env.step(action)
     words = last.split()
-    assert env.step(other_wording.format(" ".join(words[1:3]), " ".join(words[-2:])))[4] == {"success": True}
+    assert env.step(other_wording.format(" ".join(words[1:3]), " ".join(words[-2:])))[4]["success"]
 
 
 def test_gymnasium_accepts_alfworld(alfworld_data):

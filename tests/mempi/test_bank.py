@@ -119,7 +119,7 @@ def test_a_bank_reads_the_same_however_it_was_saved(content):
         (CSV.encode("cp1252"), "line 2: not UTF-8"),
         (b"PK\3\4\0", "not a text file"),
         (JSONL + "{oops", "line 3: not valid JSON"),
-        (JSONL + '\n{"task": "a", "hint": ["b"]}', "line 4: hint must be text"),
+        (JSONL + '\n{"task": "a", "hint": {"b": 1}}', "line 4: hint must be text"),
         ('{"format": 2, "task": "a", "hint": "b"}', "format 2"),
         ("[" * 100_000, "nested too deeply"),
     ],
