@@ -22,7 +22,7 @@ class Vending(gymnasium.Env):
 
     def step(self, action: str) -> tuple[dict, float, bool, bool, dict]:
         won = action == f"press {SLOTS[self.drink]}"
-        seen = self._observe(f"You get {self.drink}." if won else "You get something else.")
+        seen = self._observe(f"You {action} and get {self.drink}." if won else "You get something else.")
         return seen, float(won), True, False, {"success": won}
 
     def _observe(self, text: str) -> dict:
