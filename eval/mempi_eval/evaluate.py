@@ -11,7 +11,6 @@ from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
 from mempi.errors import require
 from mempi.files import write_json, write_jsonl
-from mempi.rollout.episode import Request
 from mempi.rollout.runner import Runner
 from mempi.types import Episode, Memory
 from mempi_eval.results import FORMAT, summarise
@@ -28,10 +27,7 @@ NOTES = {
 
 
 def play_split(runner: Runner, memory: Memory, split: str, label: str = "episodes") -> list[Episode]:
-    contexts = runner.contexts(runner.suite.task_ids(split))
-    advised = zip(contexts, memory.advise(contexts), strict=True)
-    requests = [Request(context.task.id, guidance.text or None) for context, guidance in advised]
-    return runner.play(requests, label, advise=memory.advise)
+    return runner.play_advised(runner.contexts(runner.suite.task_ids(split)), memory.advise, label)
 
 
 def evaluate(

@@ -69,6 +69,12 @@ class Runner:
                 self._outcomes.put(request, episode)
         return [known[request] for request in requests]
 
+    def play_advised(self, starts: Sequence[Context], advise: Advise, label: str = "episodes") -> list[Episode]:
+        """One episode a task, with advice at its start and wherever more is due."""
+        advised = zip(starts, advise(starts), strict=True)
+        requests = [Request(start.task.id, guidance.text or None) for start, guidance in advised]
+        return self.play(requests, label, advise=advise)
+
     @contextmanager
     def journaled(self, path: Path) -> Iterator[None]:
         """If the block is interrupted, the episodes that it finished wait in `path` for its next run."""

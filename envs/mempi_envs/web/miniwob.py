@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mempi.errors import require, require_extra
+from mempi.errors import MempiError, require, require_extra
 from mempi_envs.base import numbered_splits
 from mempi_envs.web.env import WebEnv, WebOptions, WebSuite
 
@@ -34,8 +34,9 @@ class Miniwob(WebSuite):
         self._classes = {task.subdomain: task for task in ALL_MINIWOB_TASKS}
         names = list(dict.fromkeys(tasks)) or list(self._classes)
         for name in names:
-            near = " or ".join(get_close_matches(name, self._classes, cutoff=0.0))
-            require(name in self._classes, f"MiniWoB has no task {name!r}; did you mean {near}?")
+            if name not in self._classes:
+                near = " or ".join(get_close_matches(name, self._classes, cutoff=0.0))
+                raise MempiError(f"MiniWoB has no task {name!r}; did you mean {near}?")
         self.deterministic = not any(self._classes[name].nondeterministic for name in names)
         options = WebOptions(max_steps, max_tokens, screenshot, settle_seconds, browser)
         super().__init__(numbered_splits([f"{name}/" for name in names], seeds), options)

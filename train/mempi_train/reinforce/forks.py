@@ -7,10 +7,9 @@ from functools import partial
 
 from mempi.guide.guide import Guide
 from mempi.rollout.batch import Advise
-from mempi.rollout.episode import Request
 from mempi.rollout.runner import Runner
 from mempi.seeding import derive_seed
-from mempi.types import Context, Episode, Guidance
+from mempi.types import Context, Guidance
 
 # A guide that always ruins the first step would never see a later one, so the trunk takes either decision this often.
 TRUNK_FLOOR = 0.25
@@ -19,11 +18,6 @@ TRUNK_FLOOR = 0.25
 def advice(guide: Guide, threshold: float | None = None) -> Advise:
     """The guide as it would be used."""
     return partial(_advise, guide, threshold)
-
-
-def play_advised(runner: Runner, starts: Sequence[Context], advise: Advise) -> list[Episode]:
-    requests = [Request(start.task.id, guidance.text) for start, guidance in zip(starts, advise(starts), strict=True)]
-    return runner.play(requests, advise=advise)
 
 
 def fork_points(guide: Guide, runner: Runner, starts: Sequence[Context], seed: int) -> list[Context]:
@@ -39,7 +33,7 @@ def fork_points(guide: Guide, runner: Runner, starts: Sequence[Context], seed: i
             given.append(guidance if speaks else Guidance())
         return given
 
-    play_advised(runner, starts, explore)
+    runner.play_advised(starts, explore)
     return [random.Random(derive_seed(seed, start.task.id)).choice(asked[start.task.id]) for start in starts]
 
 

@@ -9,7 +9,7 @@ from mempi.guide.guide import Guide
 from mempi.objective.rewards import Reward
 from mempi.rollout.runner import Runner
 from mempi.types import Context
-from mempi_train.reinforce.forks import advice, play_advised
+from mempi_train.reinforce.forks import advice
 from mempi_train.reinforce.groups import Group, count_tokens, play_groups
 
 # Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
@@ -35,7 +35,7 @@ def validate(guide: Guide, runner: Runner, contexts: Sequence[Context], reward: 
     if not runner.asking:
         return best
     # Those branches got their later hints at the old threshold.
-    episodes = [each for each in play_advised(runner, contexts, advice(guide, best.threshold)) if not each.fault]
+    episodes = [each for each in runner.play_advised(contexts, advice(guide, best.threshold)) if not each.fault]
     require(episodes, "every validation task ended in a fault")
     lengths = [count_tokens(guide, episode.hints) for episode in episodes]
     return replace(
