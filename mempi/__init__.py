@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from mempi.errors import MempiError
 from mempi.types import (
+    Action,
     Agent,
     Context,
     Episode,
@@ -21,8 +22,9 @@ from mempi.types import (
 if TYPE_CHECKING:
     from mempi.guide.guide import Guide
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
+    "Action",
     "Agent",
     "Context",
     "Episode",

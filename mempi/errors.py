@@ -11,6 +11,10 @@ class SpendingCapError(MempiError):
     """The run has spent what it may. It stops between two pieces of work, and can go on with a higher cap."""
 
 
+class MissingExtraError(MempiError):
+    """An optional dependency is not installed."""
+
+
 class BrokenTaskError(Exception):
     """One task cannot be set up or graded here, and trying again will not help."""
 
@@ -22,10 +26,10 @@ def require(condition: object, message: str) -> None:
 
 def require_extra(extra: str, *modules: str) -> None:
     for module in modules:
-        require(
-            _installed(module),
-            f"{module} is not installed. In the mempi checkout, run: pip install -c constraints.txt -e '.[{extra}]'",
-        )
+        if not _installed(module):
+            raise MissingExtraError(
+                f"{module} is not installed. In the mempi checkout, run: pip install -c constraints.txt -e '.[{extra}]'"
+            )
 
 
 def _installed(module: str) -> bool:

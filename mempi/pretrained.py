@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -50,6 +51,11 @@ def loading(name: str) -> Iterator[None]:
             f"cannot load the model {name!r}; give a Hugging Face model id or a folder with safetensors weights "
             f"({first_line(error)})"
         ) from error
+
+
+def stable_name(name: str) -> str:
+    """An adapter names its base model, and must find it again from any working folder."""
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
 def is_seq2seq(name: str) -> bool:

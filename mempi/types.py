@@ -22,7 +22,7 @@ Messages = Sequence[Mapping[str, Any]]
 class Task:
     id: str
     goal: str
-    family: str = "text"  # or web, terminal, database: tells an agent how its actions are written
+    family: str = "text"  # or web, terminal, database, code, math, question: tells an agent how its actions are written
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,17 @@ class Observation:
     text: str
     actions: tuple[str, ...] = ()  # empty where the environment does not list them
     screenshot: bytes | None = field(default=None, repr=False)  # PNG
+
+
+class Action(str):
+    """An action that says how many tokens the agent read and wrote for it. A plain string serves as well."""
+
+    tokens: int
+
+    def __new__(cls, text: str, tokens: int = 0) -> "Action":
+        action = super().__new__(cls, text)
+        action.tokens = tokens
+        return action
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,7 @@ class Step:
     admissible: bool = True  # the environment understood the action
     error: bool = False  # it did not, or the action went wrong
     hint: str | None = None  # the one that the agent had in view
+    tokens: int = field(default=0, compare=False)  # that the agent read and wrote
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,13 @@ class Episode:
     score: float = 0.0
     hint: str | None = None  # given at the start, or where the episode forked from another
     feedback: str | None = None  # for a fault, what went wrong
+    looks_solved: bool | None = None  # by what the agent could see; None where only a hidden check can tell
+    answer: str | None = None  # what the environment took for the final answer
+    seconds: float = field(default=0.0, compare=False)
+
+    @property
+    def tokens(self) -> int:
+        return sum(step.tokens for step in self.steps)
 
     @property
     def success(self) -> bool:
@@ -78,7 +97,7 @@ class Context:
     task: Task
     observation: str
     attempt: int = 0
-    earlier: tuple[Episode, ...] = ()
+    earlier: tuple[Episode, ...] = ()  # the attempts so far, without what only a hidden check knows
     history: tuple[Step, ...] = ()  # empty unless the memory is asked during the episode
     screenshot: bytes | None = field(default=None, repr=False)
 
@@ -103,13 +122,14 @@ class Turn:
     history: tuple[Step, ...]
     observation: Observation
     hint: str | None = None
-    temperature: float = 0.0  # above zero only while exploring
+    temperature: float = 0.0  # above zero while exploring or trying again
     seed: int = 0
 
 
 @dataclass(frozen=True)
 class Reply:
     text: str
+    tokens: int = field(default=0, compare=False)  # read and written
 
 
 class LanguageModel(Protocol):
@@ -128,8 +148,8 @@ class Agent(Protocol):
 
 
 class Memory(Protocol):
-    """A memory that learns from the bank also has `fit(bank, play)`, which evaluation calls first, and one
-    that holds something large may have `close()`."""
+    """Optional: `fit(bank, play)`, which is called first; `observe(episode)`, to learn while it is used;
+    `wrap(agent)`, to act itself; `save(folder)` and `load(folder)`; `open()` and `close()` around its use."""
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]: ...
 

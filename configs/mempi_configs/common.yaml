@@ -6,6 +6,27 @@ mix: {} # more suites beside env, as in +env@mix.web=miniwob
 split: test # where the memories are compared: train, validation, test or all
 bank: null # a file of hints, used instead of a collected bank
 
+llm: null # writes the memories' reflections: llm=local or llm=openai; null: the agent's own model
+
+memory_models:
+  small: ${oc.select:guide.model,HuggingFaceTB/SmolLM2-135M-Instruct} # for baselines that train one; the guide's size
+  embedding: sentence-transformers/all-MiniLM-L6-v2
+
+compare:
+  baselines: [none, retry] # a memory is measured against the first of these that has as many attempts
+  retrying: [retry, reflexion, paramagent, paramagent_plus, mempi_retry] # the others get one attempt
+  attempts: 5
+  max_tokens: null # no attempt begins once the agent has spent this many on the task
+  confidence: 0.65 # where the environment gives no signal, attempts end at this much agreement
+  oracle: false # let hidden checks decide when to retry; the report says so
+  online: [] # memories that go on learning from the tasks that they are tested on, or [all]; the others are frozen
+  online_batch: 8 # tasks played between two lessons
+  order: given # of the tasks; interleaved: the kinds take turns; blocks: one kind after another
+  probe_tasks: 0 # after each block, play this many validation tasks of each kind, to measure forgetting
+  samples: 1 # more gives pass@k, from this many further plays of each task
+  sample_temperature: 0.8
+  fitted: null # an earlier comparison's folder, whose memories are loaded instead of fitted
+
 max_tasks: # play a fixed sample of each split
   train: null
   validation: null

@@ -4,11 +4,16 @@ defaults:
   - _self_
   - env: errands
   - agent: local
-  - memory: [none, retrieval, distilled, mempi, mempi_forced]
+  - memory: [none, prompted, retrieval, retrieval_gated, mem0, memrl, memory_r1, parammem, parammem_prefix, distilled,
+      shuffled, random_gate, mempi_forced, mempi, retry, reflexion, paramagent, paramagent_plus, mempi_retry]
+  - llm: null
+  - logger: files
+  - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-memories: [none]
+memories: [none] # or [all]
+merge: [] # run folders, or patterns for them, to put in one table instead of playing
 run: null # a training run's folder, which supplies the bank and the guides
 tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct # counts every memory's hint tokens
 

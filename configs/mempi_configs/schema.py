@@ -1,7 +1,8 @@
 """Types and limits of the options. Their values, and what they mean, are in the YAML files beside this one."""
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -10,6 +11,7 @@ from mempi.errors import require
 from mempi.types import SPLITS
 
 Plugin = dict[str, Any]  # `_target_` and its arguments
+ALL = "all"
 SOURCES = ("explore", "reference", "auto")
 
 
@@ -191,6 +193,7 @@ class Hosting:
     weight: float = 1.0
     screen: bool = True
     collect_source: str = "explore"
+    guide_tokens: int | None = None  # the default of guide.prompt.max_prompt_tokens, where tasks are long
 
     def __post_init__(self) -> None:
         _choose("env.collect_source", self.collect_source, SOURCES)
@@ -209,6 +212,38 @@ class TaskLimits:
 
 
 @dataclass
+class CompareConfig:
+    """The defaults serve callers in Python: one attempt, frozen."""
+
+    baselines: list[str] = field(default_factory=list)
+    retrying: list[str] = field(default_factory=list)
+    attempts: int = 1
+    max_tokens: int | None = None
+    confidence: float = 0.65
+    oracle: bool = False
+    online: list[str] = field(default_factory=list)
+    online_batch: int = 8
+    order: str = "given"
+    probe_tasks: int = 0
+    samples: int = 1
+    sample_temperature: float = 0.8
+    fitted: str | None = None
+
+    def __post_init__(self) -> None:
+        _limit(self, "compare.", "attempts max_tokens online_batch samples", 1)
+        _limit(self, "compare.", "probe_tasks sample_temperature", 0)
+        _limit(self, "compare.", "confidence", 0, 1)
+        _choose("compare.order", self.order, ("given", "interleaved", "blocks"))
+        require(not self.probe_tasks or self.order == "blocks", "compare.probe_tasks needs compare.order=blocks")
+
+
+@dataclass
+class MemoryModels:
+    small: str
+    embedding: str
+
+
+@dataclass
 class RunConfig:
     """What training and evaluation share."""
 
@@ -217,6 +252,10 @@ class RunConfig:
     agent: Plugin
     memory: dict[str, Any]
     memories: list[str]
+    memory_models: MemoryModels
+    llm: Any
+    compare: CompareConfig
+    logger: Plugin
     split: str
     bank: str | None
     tokenizer: str
@@ -231,13 +270,29 @@ class RunConfig:
         _choose("split", self.split, SPLITS)
         _limit(self, "", "seed", 0, 2**32 - 1)
         require(len(set(self.memories)) == len(self.memories), "memories names one memory twice")
-        for name in self.memories:
-            _choose("each of memories", name, tuple(self.memory))
+        for key, names in {"memories": self.memories, "compare.online": self.compare.online}.items():
+            for name in names:
+                _choose(f"each of {key}", name, (*self.memory, ALL))
+        for key in ("baselines", "retrying"):
+            for name in getattr(self.compare, key):
+                _choose(f"each of compare.{key}", name, tuple(self.memory))
+        for name in self.memory:  # it names a folder
+            require(
+                re.fullmatch(r"\w[\w.+-]*", name), f"a memory's name may hold letters, digits and _.+-, not {name!r}"
+            )
+
+    @property
+    def compared(self) -> list[str]:
+        """The memories to play. One that tries again brings the plain-retry control with it."""
+        names = list(self.memory if ALL in self.memories else self.memories)
+        controlled = self.compare.attempts > 1 and set(names) & set(self.compare.retrying)
+        return [*names, "retry"] if controlled and "retry" in self.memory and "retry" not in names else names
 
 
 @dataclass
 class EvalConfig(RunConfig):
     run: str | None
+    merge: list[str]
 
     def __post_init__(self) -> None:
         super().__post_init__()

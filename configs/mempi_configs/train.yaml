@@ -8,8 +8,12 @@ defaults:
   - hinter: quote
   - guide: smollm2
   - algo: grpo
-  - memory: [none, retrieval, distilled, mempi, mempi_forced]
+  - memory: [none, prompted, retrieval, retrieval_gated, mem0, memrl, memory_r1, parammem, parammem_prefix, distilled,
+      shuffled, random_gate, mempi_forced, mempi, retry, reflexion, paramagent, paramagent_plus, mempi_retry]
+  - llm: null
+  - logger: files
   - experiment: null
+  - optional variant: ${experiment}_${env} # what an experiment does differently in one environment
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -80,10 +80,13 @@ class Scene:
     error: bool = False
     feedback: str | None = None
     screenshot: bytes = b""
+    looks_solved: bool | None = None  # where a check that the agent may see differs from the one that counts
+    answer: str | None = None
 
 
 class TextEnv(gymnasium.Env[dict[str, Any], str]):
     family = "text"
+    shows_outcome = False  # the agent sees whether it has won
 
     def __init__(self, task_ids: Sequence[str], max_steps: int) -> None:
         self.action_space = AnyText()
@@ -123,6 +126,8 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
         ended = scene.won or scene.lost
         self._steps_left = 0 if ended else self._steps_left - 1
         told = {"success": scene.won, "understood": scene.understood, "error": scene.error, "feedback": scene.feedback}
+        told |= {"looks_solved": scene.won if ended and self.shows_outcome else scene.looks_solved}
+        told |= {"answer": scene.answer}
         info = {name: value for name, value in told.items() if value is not None}
         return self._observe(scene), scene.reward, ended, not ended and not self._steps_left, info
 

@@ -1,4 +1,4 @@
-"""Turns a config into a runner, memories and a checked bank."""
+"""Turns a config into a runner and a checked bank."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -9,7 +9,6 @@ from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank, load_bank
 from mempi.errors import require
 from mempi.rollout.runner import Runner
-from mempi.types import Memory
 from mempi_configs.plugins import bind, build
 from mempi_configs.schema import RunConfig
 from mempi_eval.suites import every_task, open_suite
@@ -23,10 +22,6 @@ def open_runner(config: RunConfig, splits: Sequence[str], meter: Meter) -> Itera
         require(hasattr(agent, "act"), f"{config.agent['_target_']} is not an agent: it has no act method")
         with closing(Runner(suite, agent, config.seed, **asdict(config.rollout))) as runner:
             yield runner
-
-
-def make_memories(config: RunConfig, names: list[str], run: Path | None) -> dict[str, Memory]:
-    return {name: build(f"memory.{name}", config.memory[name], run=run, seed=config.seed) for name in names}
 
 
 def open_bank(path: Path, runner: Runner) -> Bank:

@@ -1,6 +1,6 @@
-"""Plays the same tasks with each memory."""
+"""Plays the same tasks with each memory. Interrupted, it goes on from the memories and episodes that it has."""
 
-import logging
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cache, partial
@@ -9,25 +9,17 @@ from typing import Any
 
 from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
-from mempi.errors import require
-from mempi.files import write_json, write_jsonl
+from mempi.files import read_json, write_json, write_jsonl
 from mempi.rollout.runner import Runner
-from mempi.types import Episode, Memory
-from mempi_eval.results import FORMAT, summarise
+from mempi.seeding import digest
+from mempi.types import Memory
+from mempi_configs.schema import CompareConfig
+from mempi_eval.notes import notes_on
+from mempi_eval.results import EPISODES, FORMAT, RESULTS, summarise
+from mempi_eval.sitting import FITTED, Examiner, Sitting, needs_bank
 from mempi_eval.suites import left_out
 
-log = logging.getLogger(__name__)
-
-RESULTS, EPISODES = "results.json", "episodes.jsonl"
-NOTES = {
-    "train": "These are the training tasks: the bank and the guide have seen them.",
-    "validation": "Checkpoints, thresholds and k are picked on these tasks, so the scores flatter them.",
-    "all": "These include the training tasks, which the bank and the guide have seen.",
-}
-
-
-def play_split(runner: Runner, memory: Memory, split: str, label: str = "episodes") -> list[Episode]:
-    return runner.play_advised(runner.contexts(runner.suite.task_ids(split)), memory.advise, label)
+UNFINISHED = ".unfinished"
 
 
 def evaluate(
@@ -38,44 +30,61 @@ def evaluate(
     tokenizer: str,
     folder: Path,
     meter: Meter | None = None,
+    rules: CompareConfig | None = None,
+    shaped_by: Callable[[str], object] = lambda _: None,
+    notes: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it."""
-    for name, memory in memories.items():
-        if hasattr(memory, "fit"):
-            log.info("fitting %s", name)
-            memory.fit(bank(), partial(_play_for_fitting, runner))
-    played, usage, meter = {}, {}, meter or Meter()
-    for name, memory in memories.items():
-        log.info("evaluating %s on the %s split", name, split)
-        before = meter.spent
-        played[name] = play_split(runner, memory, split, name)
-        usage[name] = {count: total - before[count] for count, total in meter.spent.items()}
-        if hasattr(memory, "close"):
-            memory.close()
-    write_episodes(folder / EPISODES, played)
+    """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it.
+
+    Unfinished work on a memory is used again only while `shaped_by(name)`, its bank and its guide are the same.
+    """
+    meter, examiner = meter or Meter(), Examiner(runner, rules or CompareConfig(), split, folder)
+    drafts = {}
+    for name, memory in memories.items():  # first, so that a missing bank or guide is found at once
+        lessons = bank() if needs_bank(memory) and not examiner.stored(name, memory) else []
+        key = digest(name, shaped_by(name), list(map(asdict, lessons)), getattr(memory, "fingerprint", str)())
+        drafts[name] = folder / UNFINISHED / key[:16]
+    sittings = {name: _sit(examiner, name, memory, bank, meter, drafts[name]) for name, memory in memories.items()}
+    write_jsonl(
+        folder / EPISODES,
+        (
+            {"format": FORMAT, "memory": name, "attempt": number, "counted": number == trial.counted, **asdict(episode)}
+            for name, sitting in sittings.items()
+            for trial in sitting.trials
+            for number, episode in enumerate(trial.attempts)
+        ),
+    )
 
     task_count, kind_of = len(runner.suite.task_ids(split)), getattr(runner.suite, "kind", None)
-    rows = summarise(played, task_count, partial(_count_tokens, tokenizer), kind_of)
-    for row in rows:
-        row["settings"] = getattr(memories[row["memory"]], "settings", {})
-        row["usage"] = usage[row["memory"]]
-    advised = any(row["speak_rate"] for row in rows)
-    notes = [NOTES[split]] if split in NOTES and advised else []
-    if unfit := left_out(runner.suite, split):
-        notes.append(f"{len(unfit)} more tasks cannot be graded here and are left out; {RESULTS} lists them.")
+    rows = summarise(sittings, task_count, partial(_count_tokens, tokenizer), kind_of, examiner.rules.baselines)
+    unfit = left_out(runner.suite, split)
     results = {"format": FORMAT, "env": runner.suite.name, "split": split, "seed": runner.seed, "results": rows}
-    results |= {"left_out": unfit, "usage": meter.spent, "notes": notes}
+    results |= {"left_out": unfit, "usage": meter.spent}
+    results["notes"] = [*notes_on(rows, split, len(unfit), examiner.rules.oracle), *notes]
     write_json(folder / RESULTS, results)
+    shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
     return results
 
 
-def write_episodes(path: Path, played: Mapping[str, Sequence[Episode]]) -> None:
-    write_jsonl(path, ({"format": FORMAT, "memory": name, **asdict(e)} for name, each in played.items() for e in each))
-
-
-def _play_for_fitting(runner: Runner, memory: Memory, split: str) -> list[Episode]:
-    require(split in ("train", "validation"), f"a memory may be fitted on train or validation tasks, not on {split}")
-    return play_split(runner, memory, split)
+def _sit(examiner: Examiner, name: str, memory: Any, bank: Callable[[], Bank], meter: Meter, draft: Path) -> Sitting:
+    played, fitted, saved = draft.with_suffix(".played"), draft.with_suffix(".fitted"), examiner.folder / FITTED / name
+    if played.exists():
+        return Sitting.of(read_json(played, FORMAT))
+    with examiner.runner.journaled(draft.with_suffix(".episodes")):
+        # Another run with other settings may have saved over it since.
+        if fitted.exists() and saved.exists() and read_json(fitted)["saved"] == saved.stat().st_mtime_ns:
+            memory.load(saved)
+            costs = read_json(fitted)["costs"]
+        else:
+            costs = examiner.fit(name, memory, bank)
+            if saved.exists() and hasattr(memory, "fit") and hasattr(memory, "load"):
+                write_json(fitted, {"costs": costs, "saved": saved.stat().st_mtime_ns})
+        before = meter.spent
+        sitting = examiner.play(name, memory)
+        sitting.facts |= costs | {"usage": {count: total - before[count] for count, total in meter.spent.items()}}
+        write_json(played, {"format": FORMAT, **asdict(sitting)})
+    getattr(memory, "close", lambda: None)()
+    return sitting
 
 
 def _count_tokens(tokenizer: str, text: str) -> int:

@@ -1,18 +1,27 @@
-"""From episodes to `results.json` and the printed table."""
+"""From each memory's trials to the rows of `results.json`."""
 
+import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import numpy as np
 
-from mempi.errors import require
+from mempi.errors import MempiError, require
+from mempi.files import check_format
+from mempi.rollout.records import episode_of
+from mempi.rollout.trials import Trial
 from mempi.types import Episode
+from mempi_eval import intervals
+from mempi_eval.sitting import Sitting
 
 FORMAT = 1
+RESULTS, EPISODES = "results.json", "episodes.jsonl"
+MOSTLY = 0.5
+
+Row = dict[str, Any]
 
 
 def mean(values: Iterable[float]) -> float | None:
@@ -21,58 +30,98 @@ def mean(values: Iterable[float]) -> float | None:
 
 
 def summarise(
-    played: Mapping[str, Sequence[Episode]],
+    sittings: Mapping[str, Sitting],
     task_count: int,
     count_tokens: Callable[[str], int],
     kind_of: Callable[[str], str] | None,
-) -> list[dict[str, Any]]:
+    baselines: Sequence[str],
+) -> list[Row]:
     """A row for each memory, over the tasks that ended without a fault for all of them."""
-    sound = {name: {episode.task.id for episode in each if not episode.fault} for name, each in played.items()}
-    paired = set.intersection(*sound.values())
+    sound = {
+        name: {trial.episode.task.id: trial for trial in sitting.trials if not trial.episode.fault}
+        for name, sitting in sittings.items()
+    }
+    paired = set.intersection(*map(set, sound.values()))
     require(paired, "no task was played without a fault by every memory")
 
-    def measure(episodes: Sequence[Episode]) -> dict[str, Any]:
+    def measure(trials: Sequence[Trial]) -> Row:
+        hints = [[hint for episode in trial.attempts for hint in episode.hints] for trial in trials]
         return {
-            "tasks": len(episodes),
-            "success": mean(episode.success for episode in episodes),
-            "speak_rate": mean(bool(episode.hints) for episode in episodes),
-            "hint_tokens": mean(sum(map(count_tokens, episode.hints)) for episode in episodes),
+            "tasks": len(trials),
+            "success": mean(trial.episode.success for trial in trials),
+            "speak_rate": mean(map(bool, hints)),
+            "hint_tokens": mean(sum(map(count_tokens, each)) for each in hints),
         }
 
     rows = []
-    for name, episodes in played.items():
-        kept = [episode for episode in episodes if episode.task.id in paired]
-        row = {"memory": name, **measure(kept), "faults": task_count - len(sound[name])}
-        row["inadmissible_share"] = mean(not step.admissible for episode in kept for step in episode.steps)
+    for name, sitting in sittings.items():
+        costed = zip(sitting.trials, sitting.memory_tokens, strict=True)
+        kept, own_tokens = zip(*(pair for pair in costed if pair[0].episode.task.id in paired), strict=True)
+        episodes = [episode for trial in kept for episode in trial.attempts]
+        agent_tokens = [sum(episode.tokens for episode in trial.attempts) for trial in kept]
+        row = {"memory": name, **measure(kept), "faults": task_count - len(sound[name])} | {
+            "score": mean(trial.episode.score for trial in kept),
+            "first_success": mean(trial.attempts[0].success for trial in kept),
+            "attempts": len(episodes) / len(kept),
+            "agent_tokens": mean(agent_tokens) or None,  # an agent need not count them
+            "memory_tokens": mean(own_tokens),
+            "episode_seconds": sum(episode.seconds for episode in episodes) / len(kept),
+            "inadmissible_share": mean(not step.admissible for episode in episodes for step in episode.steps),
+            **sitting.facts,
+            "stream": {
+                "success": [int(trial.episode.success) for trial in kept],
+                "score": [round(trial.episode.score, 4) for trial in kept],
+                "tokens": [round(a + b) for a, b in zip(agent_tokens, own_tokens, strict=True)],
+            },
+        }
         if kind_of:
             kinds = sorted({kind_of(task_id) for task_id in paired})
-            row["by_kind"] = {kind: measure([e for e in kept if kind_of(e.task.id) == kind]) for kind in kinds}
+            row["by_kind"] = {k: measure([t for t in kept if kind_of(t.episode.task.id) == k]) for k in kinds}
         rows.append(row)
+    outcomes = {name: np.array([[sound[name][i].episode.success] for i in sorted(paired)], float) for name in sittings}
+    add_intervals(rows, outcomes, baselines)
+    correct(rows)
     return rows
 
 
-def print_table(results: Mapping[str, Any]) -> None:
-    rows = results["results"]
-    table = Table(title=Text(f"{results['env']}, {results['split']} split"), box=box.SIMPLE_HEAD)
-    table.add_column("memory")
-    for heading in ("tasks", "success", "speak rate", "hint tokens", "faults"):
-        table.add_column(heading, justify="right")
+def add_intervals(rows: Sequence[Row], outcomes: Mapping[str, np.ndarray], baselines: Sequence[str]) -> None:
+    """A memory is measured only against one with the same budget: the first baseline that has it, or the first row."""
+    budgets = {row["memory"]: row.get("attempt_budget", 1) for row in rows}
     for row in rows:
-        label = row["memory"] + (f" (k={row['settings']['k']})" if "k" in row.get("settings", {}) else "")
-        figures = f"{row['success']:.3f}", f"{row['speak_rate']:.2f}", f"{row['hint_tokens']:.1f}"
-        table.add_row(Text(label), str(row["tasks"]), *figures, str(row["faults"]))
-    console = Console(highlight=False, markup=False)
-    console.print(table)
-    if "by_kind" in rows[0]:
-        kinds = Table("kind", "memory", "tasks", "success", "speak rate", box=box.SIMPLE_HEAD)
-        for kind in rows[0]["by_kind"]:
-            for row in rows:
-                cell = row["by_kind"][kind]
-                figures = str(cell["tasks"]), f"{cell['success']:.2f}", f"{cell['speak_rate']:.2f}"
-                kinds.add_row(kind if row is rows[0] else "", row["memory"], *figures)
-        console.print(kinds)
-    if (usage := results["usage"])["requests"]:
-        counts = "{requests:,} requests, {input_tokens:,} tokens in, {output_tokens:,} out, cost {cost:.4f}"
-        console.print(f"Endpoints, over the whole run: {counts.format(**usage)}")
-    for note in results["notes"]:
-        console.print(note)
+        name = row["memory"]
+        found = intervals.rate(outcomes[name])
+        row["success"], row["interval"] = found.mean, [found.low, found.high]
+        baseline = next(other for other in [*baselines, *budgets] if budgets.get(other) == budgets[name])
+        row["versus"] = None
+        if baseline != name:
+            gains = outcomes[name] - outcomes[baseline]
+            found, by_task = intervals.difference(gains), gains.sum(1)
+            row["versus"] = {"baseline": baseline, "difference": found.mean, "interval": [found.low, found.high]}
+            row["versus"] |= {"p": found.p, "helped": int((by_task > 0).sum()), "harmed": int((by_task < 0).sum())}
+
+
+def correct(rows: Sequence[Row]) -> None:
+    tests = [row["versus"] for row in rows if row["versus"]]
+    for test, adjusted in zip(tests, intervals.holm([test["p"] for test in tests]), strict=True):
+        test["p_holm"] = adjusted
+
+
+def read_trials(folder: Path) -> dict[str, list[Trial]]:
+    """By memory, from the folder's episodes."""
+    lines: dict[str, dict[str, list[tuple[Episode, bool]]]] = defaultdict(lambda: defaultdict(list))
+    with (folder / EPISODES).open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                record = json.loads(line) if line.strip() else None
+                if record:
+                    check_format(f"{folder / EPISODES}, line {number}", record["format"], FORMAT)
+                    episode = episode_of(record)
+                    lines[record["memory"]][episode.task.id].append((episode, record.get("counted", True)))
+            except (KeyError, RecursionError, TypeError, ValueError) as error:
+                raise MempiError(f"{folder / EPISODES}, line {number}: not an episode ({error})") from error
+    return {
+        name: [
+            Trial(tuple(e for e, _ in each), max(range(len(each)), key=lambda i: each[i][1])) for each in by.values()
+        ]
+        for name, by in lines.items()
+    }

@@ -30,6 +30,7 @@ INCIDENTAL = (
     *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price"),
 )
+INCIDENTAL_GROUPS = ("logger.",)
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
 SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
 
@@ -49,15 +50,13 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     for name, value in without_secrets(config).items():
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
     endings = tuple(f".{ending}" for ending in INCIDENTAL)
+    flat = {key: value for key, value in flat.items() if not key.startswith(INCIDENTAL_GROUPS)}
     return {key: value for key, value in flat.items() if VERBATIM.search(key) or not f".{key}".endswith(endings)}
 
 
-def journal_for(folder: Path, config: RunConfig) -> Path:
-    return folder / f".episodes-{digest(identity(asdict(config)))[:12]}"
-
-
 def folder_for(config: RunConfig, name: str) -> Path:
-    return Path(config.output_dir or f"outputs/{name}-{digest(identity(asdict(config)))[:10]}")
+    used = {**asdict(config), "memory": {each: config.memory[each] for each in config.compared}}
+    return Path(config.output_dir or f"outputs/{name}-{digest(identity(used))[:10]}")
 
 
 @contextmanager
@@ -73,7 +72,7 @@ def claim(folder: Path, config: RunConfig, may_change: Collection[str]) -> Itera
         record = {"format": FORMAT, **asdict(config)}
         changed = _changes(folder / CONFIG, record)
         # A run that stopped before it made anything, say on a mistyped model name, may be corrected in place.
-        begun = any(path.name not in (CONFIG, VERSIONS, USAGE, ".lock") for path in folder.iterdir())
+        begun = any(path.name not in (CONFIG, VERSIONS, USAGE, ".lock", "wandb") for path in folder.iterdir())
         refused = [key for key in changed if begun and key.split(".")[0] not in may_change]
         named = ", ".join(refused[:6]) + (" and more" if len(refused) > 6 else "")
         require(not refused, f"{folder} holds a run with other settings ({named}); choose another output_dir")
@@ -86,16 +85,20 @@ def record_run(folder: Path, config: RunConfig) -> None:
     write_json(folder / VERSIONS, {"format": FORMAT, **versions, "commit": _commit()})
 
 
-def _changes(path: Path, record: Mapping[str, Any]) -> list[str]:
-    if not path.exists():
-        return []
+def read_config(path: Path) -> dict[str, Any]:
     try:
         stored = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise MempiError(f"cannot read {path}: {first_line(error)}") from error
     require(isinstance(stored, dict) and "format" in stored, f"{path} is not mempi's; choose another output_dir")
     check_format(str(path), stored["format"], FORMAT)
-    before, now = identity(stored), identity(record)
+    return dict(stored)
+
+
+def _changes(path: Path, record: Mapping[str, Any]) -> list[str]:
+    if not path.exists():
+        return []
+    before, now = identity(read_config(path)), identity(record)
     return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
 
 

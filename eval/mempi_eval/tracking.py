@@ -1,24 +1,43 @@
-"""`metrics.jsonl`: a line for each step of each stage."""
+"""`metrics.jsonl`, with a line for each step of each stage, and the logger that also hears of them."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from mempi.files import write_jsonl
+from mempi.rollout.trials import Trial
 
 FORMAT = 1
 METRICS = "metrics.jsonl"
 
 
+class Tracker:
+    """The default logger, and what another must offer. The run folder has everything, so this one does nothing."""
+
+    @contextmanager
+    def tracking(self, folder: Path, config: Mapping[str, Any], job: str) -> Iterator[None]:
+        yield
+
+    def log(self, stage: str, step: int, values: Mapping[str, Any]) -> None:
+        pass
+
+    def artifact(self, kind: str, path: Path) -> None:
+        pass
+
+    def results(self, results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]]) -> None:
+        pass
+
+
 class MetricsLog:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, tracker: Tracker | None = None) -> None:
+        self.path, self._tracker = path, tracker or Tracker()
 
     def log(self, stage: str, step: int, values: Mapping[str, Any]) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps({"format": FORMAT, "stage": stage, "step": step, **values}) + "\n")
+        self._tracker.log(stage, step, values)
 
     def read(self) -> Iterator[dict[str, Any]]:
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():

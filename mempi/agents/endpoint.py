@@ -23,6 +23,7 @@ from mempi.types import Messages, Reply
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 MAX_WAIT_SECONDS = 300.0
 CHARS_PER_TOKEN = 4  # for pacing, and for servers that report no usage
@@ -85,20 +86,24 @@ class Endpoint:
     def complete(
         self, conversations: Sequence[Messages], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
     ) -> list[Reply]:
-        replies = self.each(partial(self.ask, max_tokens=max_tokens, temperature=temperature, seed=seed), conversations)
+        ask = partial(self.reply, max_tokens=max_tokens, temperature=temperature, seed=seed)
+        replies = self.each(ask, conversations)
         for reply in replies:
             if isinstance(reply, PromptRefusedError):
                 log.warning("a prompt gets no reply: %s", reply)
             elif isinstance(reply, Exception):
                 raise reply
-        return [Reply(reply if isinstance(reply, str) else "") for reply in replies]
+        return [reply if isinstance(reply, Reply) else Reply("") for reply in replies]
 
-    def each(self, job: Callable[[T], str], items: Sequence[T]) -> list[str | Exception]:
-        """Runs jobs that call `ask`, several at once. What stops the whole run is raised; other errors are returned."""
+    def each(self, job: Callable[[T], R], items: Sequence[T]) -> list[R | Exception]:
+        """Runs jobs that send requests, several at once. What stops the run is raised; other errors are returned."""
         self._stop = Event()
         return in_threads(job, items, self._concurrency, self._stop)
 
     def ask(self, messages: Messages, max_tokens: int, temperature: float, seed: int) -> str:
+        return self.reply(messages, max_tokens, temperature, seed).text
+
+    def reply(self, messages: Messages, max_tokens: int, temperature: float, seed: int) -> Reply:
         import openai
 
         stop, failures, suspects = self._stop, 0, set[str]()
@@ -128,7 +133,7 @@ class Endpoint:
                 log.warning("trying again after %s", cause)
             stop.wait(min(self._backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
 
-    def _request(self, messages: Any, options: Mapping[str, Any]) -> str:
+    def _request(self, messages: Any, options: Mapping[str, Any]) -> Reply:
         create = self._client.chat.completions.with_raw_response.create
         body = json.loads(create(model=self.model, messages=messages, extra_body=self._extra, **options).content)
         choice, usage = body["choices"][0], body.get("usage") or {}
@@ -136,15 +141,7 @@ class Endpoint:
         used = int(usage.get("prompt_tokens") or _estimate(messages))
         made = int(usage.get("completion_tokens") or len(str(content or "")) // CHARS_PER_TOKEN)
         self.meter.add(used, made, (used * self._prices[0] + made * self._prices[1]) / 1e6)
-        if isinstance(content, list):
-            return "".join(part.get("text", "") for part in content)
-        # No text is the model's own doing when it refused, called a tool or ran out of tokens while thinking.
-        explained = choice.get("finish_reason") in ("length", "content_filter", "tool_calls")
-        if content is None and (explained or choice["message"].get("refusal")):
-            return ""
-        if not isinstance(content, str):
-            raise TypeError("the message has no content")
-        return content.encode(errors="replace").decode()
+        return Reply(_text(choice), used + made)
 
     def _blame(self, error: Any, cause: str, options: Mapping[str, Any]) -> str | None:
         """An option to try without, or None to try again later. Raises where another try cannot help."""
@@ -166,6 +163,19 @@ class Endpoint:
 
     def _scrub(self, text: str) -> str:
         return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:300]
+
+
+def _text(choice: Mapping[str, Any]) -> str:
+    content = choice["message"].get("content")
+    if isinstance(content, list):
+        return "".join(part.get("text", "") for part in content)
+    # No text is the model's own doing when it refused, called a tool or ran out of tokens while thinking.
+    explained = choice.get("finish_reason") in ("length", "content_filter", "tool_calls")
+    if content is None and (explained or choice["message"].get("refusal")):
+        return ""
+    if not isinstance(content, str):
+        raise TypeError("the message has no content")
+    return content.encode(errors="replace").decode()
 
 
 def _options(max_tokens: int, temperature: float, seed: int, refused: set[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from mempi.errors import require
 from mempi.seeding import derive_seed
 from mempi.templates import check_template, fill
 from mempi.tokens import shorten
-from mempi.types import Messages, Turn
+from mempi.types import Action, Messages, Turn
 
 
 class LocalAgent:
@@ -76,8 +76,10 @@ class LocalAgent:
         return render(shorten(turn.observation.text, fits))
 
     def _rank(self, turns: Sequence[Turn]) -> list[str]:
-        scored = self.language_model.score(list(map(self.prompt, turns)), [turn.observation.actions for turn in turns])
-        return [_choose(turn, scores, self.ranking_heat) for turn, scores in zip(turns, scored, strict=True)]
+        model, prompts = self.language_model, list(map(self.prompt, turns))
+        scored = model.score(prompts, [turn.observation.actions for turn in turns])
+        chosen = [_choose(turn, scores, self.ranking_heat) for turn, scores in zip(turns, scored, strict=True)]
+        return [Action(each, model.count(prompt, each)) for prompt, each in zip(prompts, chosen, strict=True)]
 
     def _write(self, turns: Sequence[Turn]) -> list[str]:
         replies = self.language_model.complete(
@@ -87,7 +89,7 @@ class LocalAgent:
             seed=derive_seed([turn.seed for turn in turns]),
         )
         return [
-            parse_reply(reply.text, turn.task.family, turn.observation.actions)
+            Action(parse_reply(reply.text, turn.task.family, turn.observation.actions), reply.tokens)
             for reply, turn in zip(replies, turns, strict=True)
         ]
 

@@ -11,9 +11,13 @@ from mempi.agents.ranking import score_candidates
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
 from mempi.pretrained import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
+from mempi.progress import Progress
 from mempi.seeding import digest
 from mempi.tokens import encode_chat, encode_text, length_batches, pad
 from mempi.types import Messages, Reply
+
+# Writing reads every weight for each token, so it pays to take larger batches than scoring does.
+WRITING_BATCHES = 4
 
 
 class LocalModel:
@@ -50,16 +54,18 @@ class LocalModel:
         self, conversations: Sequence[Messages], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
     ) -> list[Reply]:
         prompts = [self.encode(messages) for messages in conversations]
-        sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
-        model, replies = self.model, dict[int, str]()
-        with torch.random.fork_rng(devices=[]), torch.inference_mode():
-            torch.manual_seed(seed)
-            for batch in length_batches([len(prompt) for prompt in prompts], self.batch_tokens):
-                ids, mask = pad([prompts[index] for index in batch], self.device, left=not self.seq2seq)
-                output = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=max_tokens, **sampling)
-                written = output if self.seq2seq else output[:, ids.shape[1] :]
-                replies.update(zip(batch, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True))
-        return [Reply(replies[index].strip()) for index in range(len(prompts))]
+        if temperature:
+            texts = self._generate(prompts, max_tokens, temperature, seed)
+        else:
+            keys = [digest(self.name, self.dtype, max_tokens, prompt) for prompt in prompts]
+            new = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if not self._scores.get(key)}
+            for key, text in zip(new, self._generate(list(new.values()), max_tokens, 0.0, 0), strict=True):
+                self._scores.put(key, {text: 0.0})
+            texts = [next(iter(self._scores.get(key))) for key in keys]
+        return [Reply(text, self.count(messages, text)) for messages, text in zip(conversations, texts, strict=True)]
+
+    def count(self, messages: Messages, reply: str) -> int:
+        return len(self.encode(messages)) + len(encode_text(self.tokenizer, reply))
 
     def score(self, conversations: Sequence[Messages], candidates: Sequence[Sequence[str]]) -> list[list[float]]:
         """The log-likelihood of each candidate as the whole reply."""
@@ -83,3 +89,18 @@ class LocalModel:
                 known[key].update(zip(wanted[key], scores, strict=True))
                 self._scores.put(key, known[key])
         return [[known[key][option] for option in options] for key, options in zip(keys, candidates, strict=True)]
+
+    def _generate(self, prompts: Sequence[list[int]], max_tokens: int, temperature: float, seed: int) -> list[str]:
+        if not prompts:
+            return []
+        sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
+        model, replies, progress = self.model, dict[int, str](), Progress(f"asking {self.name}", len(prompts))
+        with torch.random.fork_rng(devices=[]), torch.inference_mode():
+            torch.manual_seed(seed)
+            for batch in length_batches([len(prompt) for prompt in prompts], self.batch_tokens * WRITING_BATCHES):
+                ids, mask = pad([prompts[index] for index in batch], self.device, left=not self.seq2seq)
+                output = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=max_tokens, **sampling)
+                written = output if self.seq2seq else output[:, ids.shape[1] :]
+                replies.update(zip(batch, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True))
+                progress.advance(len(batch))
+        return [replies[index].strip() for index in range(len(prompts))]

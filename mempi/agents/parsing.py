@@ -7,6 +7,7 @@ from contextlib import suppress
 
 MAX_REPLY_CHARS = 100_000
 MAX_CALL_TRIES = 50
+WHOLE_REPLY = ("code", "math", "question")  # families whose environments find the answer themselves
 
 _FENCE = re.compile(r"```(?:\w*[ \t]*\r?\n)?(.*?)(?:```|\Z)", re.DOTALL)
 _LABEL = re.compile(r"^[ \t*]*act(?:ion)?[ \d*]*:[ \t*]*", re.IGNORECASE | re.MULTILINE)
@@ -26,6 +27,8 @@ _TOOL_NAME = re.compile(r"\s*(?:bash|sql|operation|answer)[ \t]*(?:\n|$)", re.IG
 def parse_reply(reply: str, family: str, admissible: Sequence[str] = ()) -> str:
     """The action, written as that family of environments takes it. Empty if the reply has none."""
     reply = reply[:MAX_REPLY_CHARS].replace("\r\n", "\n").rpartition("</think>")[2]
+    if family in WHOLE_REPLY:
+        return reply.strip("\n")  # code may start with an indent
     if family in ("terminal", "database"):
         return parse_command(reply)
     return (parse_call(reply) if family == "web" else "") or parse_action(reply, admissible)

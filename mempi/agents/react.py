@@ -9,7 +9,7 @@ from mempi.agents.parsing import parse_reply
 from mempi.agents.prompts import PROMPTS
 from mempi.errors import require
 from mempi.templates import check_template, fill
-from mempi.types import Messages, Turn
+from mempi.types import Action, Messages, Turn
 
 SHRINKS = 6  # each halves what the prompt shows of the observations
 PAST_PAGE_CHARS = 200  # an earlier page's ids are stale, so only its first lines, with any error, are shown
@@ -40,6 +40,10 @@ class ReactAgent:
         self.prompts = PROMPTS | {family: text for family, text in (prompts or {}).items() if text}
         self.temperature, self.max_tokens, self.max_prompt_chars = temperature, max_tokens, max_prompt_chars
         self.vision, self.deterministic = vision, deterministic
+
+    @property
+    def language_model(self) -> Endpoint:
+        return self.endpoint
 
     def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
         return self.endpoint.each(self._act, turns)
@@ -84,7 +88,7 @@ class ReactAgent:
         budget = min(self.max_prompt_chars, shown)
         for shrinks_left in reversed(range(SHRINKS + 1)):
             try:
-                reply = self.endpoint.ask(
+                reply = self.endpoint.reply(
                     self.prompt(turn, budget), self.max_tokens, turn.temperature or self.temperature, turn.seed
                 )
                 break
@@ -92,7 +96,7 @@ class ReactAgent:
                 if not shrinks_left:
                     raise
                 budget //= 2
-        return parse_reply(reply, turn.task.family, turn.observation.actions)
+        return Action(parse_reply(reply.text, turn.task.family, turn.observation.actions), reply.tokens)
 
 
 def _clip(text: str, limit: int) -> str:

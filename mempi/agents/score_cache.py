@@ -1,4 +1,4 @@
-"""Remembers a frozen model's scores, so that a prompt met again costs nothing."""
+"""Remembers a frozen model's scores and greedy replies, so that a prompt met again costs nothing."""
 
 import json
 import sqlite3

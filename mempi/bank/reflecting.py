@@ -66,13 +66,13 @@ class LlmHinter:
             fill(
                 self.hint_template,
                 task=sources[0].task.goal,
-                traces="\n\n".join(_trace(episode, decisive[episode]) for episode in sources),
+                traces="\n\n".join(trace(episode, decisive[episode]) for episode in sources),
                 focus=FOCUS[mode],
             )
             for mode, sources in reflections
         ]
         replies = iter(self._ask(prompts, self.max_tokens))
-        return [[Hint(_two_sentences(next(replies)), sources) for _, sources in plan] for plan in plans]
+        return [[Hint(two_sentences(next(replies)), sources) for _, sources in plan] for plan in plans]
 
     def _plan(self, episodes: Sequence[Episode]) -> Iterator[tuple[str, tuple[Episode, ...]]]:
         ranked = sorted(episodes, key=lambda episode: episode.merit, reverse=True)
@@ -88,7 +88,7 @@ class LlmHinter:
         picked: dict[Episode, Sequence[int]] = {episode: range(1, len(episode.steps) + 1) for episode in episodes}
         long = [episode for episode in episodes if len(episode.steps) > self.max_steps]
         prompts = [
-            fill(self.steps_template, task=each.task.goal, trace=_trace(each, picked[each]), count=str(self.max_steps))
+            fill(self.steps_template, task=each.task.goal, trace=trace(each, picked[each]), count=str(self.max_steps))
             for each in long
         ]
         for episode, reply in zip(long, self._ask(prompts, 8 * self.max_steps), strict=True):
@@ -101,7 +101,7 @@ class LlmHinter:
         return [reply.text for reply in self.model.complete(conversations, max_tokens=max_tokens)] if prompts else []
 
 
-def _trace(episode: Episode, shown: Sequence[int]) -> str:
+def trace(episode: Episode, shown: Sequence[int]) -> str:
     """Every action, and the results of the steps in `shown`."""
     lines = [f"Start: {_clip(episode.observation)}"]
     for number, step in enumerate(episode.steps, 1):
@@ -113,6 +113,6 @@ def _clip(text: str) -> str:
     return " ".join(text.split())[:MAX_RESULT_CHARS]
 
 
-def _two_sentences(reply: str) -> str:
+def two_sentences(reply: str) -> str:
     text = re.sub(r"^\W*hint\W*:[\s*]*", "", " ".join(reply.split()), flags=re.IGNORECASE).strip('"')
     return " ".join(re.split(r"(?<=[.!?]) ", text)[:2])

@@ -2,30 +2,16 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from datasets import Dataset
-from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 from mempi.bank.bank import Bank
+from mempi.fitting.trainers import OnLog, quiet_options, run_trainer
 from mempi.guide.guide import Guide
-from mempi.progress import Progress
-
-
-class _Report(TrainerCallback):
-    def __init__(self, on_log: Callable[[int, dict[str, float]], None]) -> None:
-        self._on_log = on_log
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._progress = Progress("fine-tuning", state.max_steps)
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
-        if "loss" in logs:
-            self._on_log(state.global_step, {"epoch": logs["epoch"], "loss": logs["loss"]})
-            self._progress.advance(state.global_step - self._progress.done, f"loss {logs['loss']:.3f}")
 
 
 class _GuideTrainer(SFTTrainer):
@@ -50,7 +36,7 @@ def fine_tune(
     learning_rate: float,
     batch_size: int,
     seed: int,
-    on_log: Callable[[int, dict[str, float]], None],
+    on_log: OnLog | None = None,
 ) -> None:
     """Trains the guide's content head in place. A batch is `batch_size` prompts, each with all its hints."""
     hints = defaultdict(list)
@@ -63,28 +49,13 @@ def fine_tune(
     rows = Dataset.from_list([{"input_ids": list(prompt), "hints": ids} for prompt, ids in pairs])
     with tempfile.TemporaryDirectory() as scratch:
         config = SFTConfig(
-            output_dir=scratch,
             num_train_epochs=epochs,
             learning_rate=learning_rate,
             warmup_steps=0.05,
             per_device_train_batch_size=batch_size,
             dataset_kwargs={"skip_prepare_dataset": True},
-            remove_unused_columns=False,
             max_length=None,
-            bf16=False,  # the guide casts its own arithmetic
-            activation_checkpointing=False,
-            use_cpu=guide.backbone.device.type == "cpu",
-            dataloader_pin_memory=False,
-            seed=seed,
-            logging_steps=1,
-            save_strategy="no",
-            report_to="none",
-            disable_tqdm=True,
+            **quiet_options(guide, scratch, seed),
         )
-        trainer = _GuideTrainer(
-            guide.backbone, config, _collate, rows, processing_class=guide.tokenizer, callbacks=[_Report(on_log)]
-        )
-        trainer.guide = guide
-        trainer.remove_callback(PrinterCallback)
-        trainer.train()
-    guide.eval()
+        trainer = _GuideTrainer(guide.backbone, config, _collate, rows, processing_class=guide.tokenizer)
+        run_trainer(trainer, guide, "fine-tuning", on_log)

@@ -2,14 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
 
 from mempi.errors import MempiError, first_line, require
-from mempi.pretrained import is_seq2seq, load_model
+from mempi.pretrained import is_seq2seq, load_model, stable_name
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,7 @@ def load_backbone(name: str, lora: Lora | None, device: torch.device, precision:
     check_backbone(name)
     if lora is None:
         return load_whole(name, device, vision)
-    # An adapter names its base model, and must find it again from any working folder.
-    name = str(Path(name).resolve()) if Path(name).is_dir() else name
+    name = stable_name(name)
     model = load_model(name, device, precision, vision)
     model.name_or_path = name
     targets = _language_layers(model, lora.modules) if vision else list(lora.modules) or "all-linear"

@@ -1,5 +1,6 @@
 """The guide: decides whether to speak, then writes the hint."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from mempi.guide.vision import Vision
 from mempi.images import Screenshot, image_bytes
 from mempi.pretrained import load_processor, load_tokenizer, pick_device, pick_dtype
 from mempi.progress import Progress
+from mempi.seeding import derive_seed
 from mempi.tokens import length_batches
 from mempi.types import Guidance
 
@@ -72,19 +74,25 @@ class Guide(nn.Module):
         """A `screenshot` is a file, its bytes or a PIL image. A text guide ignores it."""
         return self.advise_batch([(task, observation, screenshot)])[0]
 
-    def advise_batch(self, inputs: Sequence[Shown], threshold: float | None = None) -> list[Guidance]:
+    def advise_batch(
+        self, inputs: Sequence[Shown], threshold: float | None = None, temperature: float = 0.0, seed: int = 0
+    ) -> list[Guidance]:
         """Guidance for each (task, observation), with or without a screenshot. A `threshold` of 0 always speaks."""
         threshold = self.threshold if threshold is None else threshold
-        prompts = self.encode_all(inputs)
-        guidance, progress = {}, Progress("writing hints", len(prompts))
+        askers = defaultdict(list)
+        for index, prompt in enumerate(encoded := self.encode_all(inputs)):
+            askers[tuple(prompt)].append(index)
+        prompts, guidance, progress = list(askers), {}, Progress("writing hints", len(encoded))
         for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
-            prefill = self.prefill([prompts[index] for index in batch])
+            prefill = self.prefill([prompts[place] for place in batch])
             chances = self.speak_probabilities(prefill.features)
-            speaking = [row for row, chance in enumerate(chances) if chance >= threshold]
-            hints = {row: sample.text for row, sample in zip(speaking, self.write(prefill, speaking), strict=True)}
-            guidance.update({index: Guidance(hints.get(row) or None, chances[row]) for row, index in enumerate(batch)})
-            progress.advance(len(batch))
-        return [guidance[index] for index in range(len(prompts))]
+            rows = {index: row for row, place in enumerate(batch) for index in askers[prompts[place]]}
+            speaking = {index: row for index, row in rows.items() if chances[row] >= threshold}
+            samples = self.write(prefill, list(speaking.values()), temperature, derive_seed(seed, len(guidance)))
+            hints = {index: sample.text for index, sample in zip(speaking, samples, strict=True)}
+            guidance.update({index: Guidance(hints.get(index) or None, chances[row]) for index, row in rows.items()})
+            progress.advance(len(rows))
+        return [guidance[index] for index in range(len(encoded))]
 
     def encode(self, task: str, observation: str, screenshot: Screenshot | None = None) -> list[int]:
         if not self.vision:

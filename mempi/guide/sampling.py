@@ -41,7 +41,7 @@ class Prefill:
             output_hidden_states=True,
         )
         self.features: Tensor = output.hidden_states[-1][:, -1].float()
-        self._logits, self._cache = output.logits[:, -1], output.cache
+        self.logits, self._cache = output.logits[:, -1], output.cache
 
     def write(
         self, owners: Sequence[int], tokenizer: Any, max_tokens: int, temperature: float, generator: torch.Generator
@@ -54,7 +54,7 @@ class Prefill:
         log_probs: list[list[float]] = [[] for _ in owners]
         states: list[list[Tensor]] = [[] for _ in owners]
         row_of = dict(enumerate(owners))  # for each unfinished hint; hints that agree so far share a row
-        logits, hidden, mask, cache = self._logits, self.features, self._mask, self._cache
+        logits, hidden, mask, cache = self.logits, self.features, self._mask, self._cache
         attends = not all(getattr(cache, "is_linear", [False]))  # a recurrent model masks its new tokens alone
         for remaining in reversed(range(max_tokens)):
             scores = (logits.float() / (temperature or 1.0)).log_softmax(-1)[list(row_of.values())]

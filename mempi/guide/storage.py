@@ -1,5 +1,6 @@
 """The guide folder: `guide.json`, the decision head, the tokenizer, and an adapter or a whole model. No pickle."""
 
+import hashlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,16 @@ def read_settings(folder: Path) -> Settings:
         return Settings(record["base_model"], PromptFormat(**record["prompt"]), float(record["threshold"]))
     except (KeyError, TypeError, ValueError) as error:
         raise MempiError(f"{folder / SETTINGS} has a missing or wrong field: {error}") from error
+
+
+def fingerprint(folder: Path) -> str:
+    """Changes when the guide in the folder does."""
+    read_settings(folder)
+    whole = hashlib.sha256()
+    for path in [folder / SETTINGS, *sorted(folder.glob("*.safetensors"))]:
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
 
 
 def read_backbone(folder: Path, settings: Settings, device: torch.device, precision: torch.dtype) -> Any:

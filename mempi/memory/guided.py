@@ -1,16 +1,30 @@
 """A guide as a memory."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
-from mempi.errors import MempiError
+from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
-from mempi.guide.storage import read_settings
+from mempi.guide.storage import fingerprint, read_settings
+from mempi.memory.baseline import Tally
+from mempi.memory.writing import usable
+from mempi.seeding import derive_seed
+from mempi.tokens import encode_text
 from mempi.types import Context, Guidance
 
 
+def tally_hints(tally: Tally, guide: Guide, contexts: Sequence[Context], hints: Sequence[str | None]) -> None:
+    for context, hint in zip(contexts, hints, strict=True):
+        tokens = len(guide.encode(*context.shown)) + len(encode_text(guide.tokenizer, hint or ""))
+        tally.add(tokens, hint is None or usable(hint))
+
+
 class GuideMemory:
-    """The guide at `path`, or else the one in the folder `stage` of a training `run`."""
+    """The guide at `path`, or else the one in the folder `stage` of a training `run`.
+
+    On a later attempt it always speaks, and samples its hint at `later_temperature`.
+    """
 
     def __init__(
         self,
@@ -20,6 +34,9 @@ class GuideMemory:
         device: str = "auto",
         dtype: str = "auto",
         run: Path | None = None,
+        later_temperature: float = 1.0,
+        retry_temperature: float = 0.0,
+        seed: int = 0,
     ) -> None:
         if path:
             self.folder = Path(path)
@@ -28,14 +45,42 @@ class GuideMemory:
             self.folder = run / stage
         else:
             raise MempiError("a guide is needed: give run=<a training run's folder>, or memory.<name>.path=<a guide>")
+        require(min(later_temperature, retry_temperature) >= 0, "a temperature cannot be negative")
         self._threshold = 0.0 if always_speak else None
-        self._device, self._dtype = device, dtype
-        self._guide: Guide | None = None
+        self._device, self._dtype, self.seed = device, dtype, seed
+        self._later_temperature, self.retry_temperature = later_temperature, retry_temperature
+        self.tally = Tally()
+
+    @cached_property
+    def guide(self) -> Guide:
+        return Guide.from_pretrained(self.folder, self._device, self._dtype)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.folder)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        self._guide = self._guide or Guide.from_pretrained(self.folder, self._device, self._dtype)
-        return self._guide.advise_batch([context.shown for context in contexts], self._threshold)
+        if attempt := max((context.attempt for context in contexts), default=0):
+            return self.write(contexts, 0.0, self._later_temperature, derive_seed(self.seed, attempt))
+        return self.write(contexts, self._threshold)
+
+    def write(
+        self, contexts: Sequence[Context], threshold: float | None, temperature: float = 0.0, seed: int = 0
+    ) -> list[Guidance]:
+        given = self.guide.advise_batch([context.shown for context in contexts], threshold, temperature, seed)
+        tally_hints(self.tally, self.guide, contexts, [each.text for each in given])
+        return given
+
+    def save(self, folder: Path) -> None:
+        self.guide.save_pretrained(folder)
+
+    def load(self, folder: Path) -> None:
+        read_settings(Path(folder))
+        self.close()
+        self.folder = Path(folder)
+
+    def open(self) -> Guide:
+        return self.guide
 
     def close(self) -> None:
         """Frees the model, so that a comparison holds one guide at a time."""
-        self._guide = None
+        vars(self).pop("guide", None)

@@ -1,56 +1,49 @@
 """The baseline that Mem-π replaces: look up the nearest hints in the bank."""
 
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from mempi.bank.bank import Bank
-from mempi.errors import require, require_extra
-from mempi.memory.search import Bm25Index, EmbeddingIndex
-from mempi.types import Context, Episode, Guidance, Memory
+from mempi.memory.baseline import Baseline, listed
+from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.memory.store import METHODS, Match, Store, joined
+from mempi.rollout.practice import Practice
+from mempi.types import Context, Guidance
 
 
-class Retrieval:
+class Retrieval(Baseline):
     def __init__(
-        self,
-        method: str = "bm25",
-        k: int | Sequence[int] = 1,
-        embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2",
+        self, method: str | Sequence[str] = "bm25", k: int | Sequence[int] = 1, embedding_model: str = EMBEDDING_MODEL
     ) -> None:
-        require(method in ("bm25", "embedding"), f"memory.retrieval.method must be bm25 or embedding, not {method!r}")
-        if method == "embedding":
-            require_extra("embedding", "sentence_transformers")
-        self._choices = sorted({k} if isinstance(k, int) else set(k))
-        require(self._choices and self._choices[0] > 0, f"memory.retrieval.k must be above 0, not {k}")
-        self.method, self.k, self._model = method, self._choices[0], embedding_model
-        self._validation: dict[int, float] = {}
+        super().__init__(method=method, k=sorted(set(listed(k))))
+        self.limit("method", METHODS.__contains__, "bm25 or embedding")
+        self.limit("k", lambda k: k > 0, "above 0")
+        if "embedding" in self.choices["method"]:
+            embedder(embedding_model)
+        self.store = Store(embedding_model)
 
     @property
-    def settings(self) -> dict[str, object]:
-        return {"method": self.method, "k": self.k, "validation_success": self._validation}
+    def k(self) -> int:
+        return int(self.chosen["k"])
 
-    def fit(self, bank: Bank, play: Callable[[Memory, str], Sequence[Episode]]) -> None:
-        self._bank = bank
-        texts = [f"{entry.task}\n{entry.observation}\n{entry.hint}" for entry in bank]
-        self._index = Bm25Index(texts) if self.method == "bm25" else EmbeddingIndex(texts, self._model)
-        if len(self._choices) > 1:
-            for k in self._choices:
-                self.k = k
-                played = [episode.success for episode in play(self, "validation") if not episode.fault]
-                self._validation[k] = sum(played) / max(len(played), 1)
-            self.k = max(self._choices, key=self._validation.__getitem__)
+    @property
+    def settings(self) -> dict[str, Any]:
+        by_k = {tried["k"]: tried["success"] for tried in self.tried if tried["method"] == self.chosen["method"]}
+        return {**super().settings, "validation_success": by_k}
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        self.store.fill(bank)
+        self.search(play)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        queries = [f"{context.task.goal}\n{context.observation}" for context in contexts]
-        return [Guidance(self._nearest(scores)) for scores in self._index.scores(queries)]
+        return [Guidance(joined(match.entry.hint for match in found)) for found in self.look_up(contexts)]
 
-    def _nearest(self, scores: np.ndarray) -> str:
-        # One hint from each of k tasks: a task's other hints would fill the slots with the same advice.
-        hints: dict[tuple[str, str], str] = {}
-        for index in np.argsort(-scores, kind="stable"):
-            entry = self._bank[index]
-            if entry.hint not in hints.values():
-                hints.setdefault((entry.task, entry.observation), entry.hint)
-            if len(hints) == self.k:
-                break
-        return " ".join(hints.values())
+    def look_up(self, contexts: Sequence[Context]) -> list[list[Match]]:
+        return self.store.nearest(contexts, self.chosen["method"], self.k, self.practising)
+
+    def write_state(self, folder: Path) -> Any:
+        return self.store.save(folder)
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        self.store.load(folder)

@@ -2,37 +2,76 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from typing import Any
 
 import bm25s
 import numpy as np
 
+from mempi.errors import require_extra
 from mempi.pretrained import loading
+from mempi.seeding import derive_seed
+from mempi.tiny import TINY
+
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+TINY_WIDTH = 256
+REMEMBERED_TEXTS = 200_000
+
+
+class Embedder:
+    """Unit vectors. The model `tiny` counts words, and needs no download."""
+
+    def __init__(self, model: str) -> None:
+        if model != TINY:
+            require_extra("embedding", "sentence_transformers")
+        self._name = model
+        self._known: dict[str, np.ndarray] = {}
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        if len(self._known) > REMEMBERED_TEXTS:
+            self._known.clear()
+        if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
+            self._known.update(zip(new, self._embed(new), strict=True))
+        return np.array([self._known[text] for text in texts])
+
+    @cached_property
+    def _model(self) -> Any:
+        from sentence_transformers import SentenceTransformer
+
+        with loading(self._name):
+            return SentenceTransformer(self._name, model_kwargs={"use_safetensors": True})
+
+    def _embed(self, texts: list[str]) -> np.ndarray:
+        if self._name != TINY:
+            return np.asarray(self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False))
+        places = [[derive_seed(word) % TINY_WIDTH for word in words(text)] or [0] for text in texts]
+        counts = np.array([np.bincount(row, minlength=TINY_WIDTH) for row in places])
+        return np.asarray(counts / np.linalg.norm(counts, axis=1, keepdims=True), dtype=np.float32)
+
+
+@cache
+def embedder(model: str) -> Embedder:
+    return Embedder(model)
 
 
 class Bm25Index:
     def __init__(self, texts: Sequence[str]) -> None:
         self._size, self._index = len(texts), bm25s.BM25()
-        self._index.index([_words(text) for text in texts], show_progress=False)
+        self._index.index([words(text) or [""] for text in texts], show_progress=False)
 
     def scores(self, queries: Sequence[str]) -> Iterator[np.ndarray]:
         for query in queries:
-            yield self._index.get_scores(words) if (words := _words(query)) else np.zeros(self._size)
+            yield self._index.get_scores(found) if (found := words(query)) else np.zeros(self._size)
 
 
 class EmbeddingIndex:
     def __init__(self, texts: Sequence[str], model: str) -> None:
-        from sentence_transformers import SentenceTransformer
-
-        with loading(model):
-            self._model = SentenceTransformer(model, model_kwargs={"use_safetensors": True})
+        self._embed = embedder(model)
         self._vectors = self._embed(texts)
 
     def scores(self, queries: Sequence[str]) -> Iterator[np.ndarray]:
         return (self._vectors @ vector for vector in self._embed(queries))
 
-    def _embed(self, texts: Sequence[str]) -> np.ndarray:
-        return np.asarray(self._model.encode(list(texts), normalize_embeddings=True, show_progress_bar=False))
 
-
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
     return re.findall(r"\w+", text.casefold())

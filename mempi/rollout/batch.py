@@ -1,5 +1,6 @@
 """Plays episodes side by side, so that the agent acts on a batch of turns."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -110,6 +111,7 @@ class BatchPlayer:
         if advise and (asking := [live for live in ready if self._asking.due(live)]):
             for live, guidance in zip(asking, advise([live.context for live in asking]), strict=True):
                 live.hint = guidance.text or live.hint  # silence leaves the last hint standing
+        started = time.monotonic()
         try:
             actions = list(agent.act([live.turn for live in ready]))
         except MempiError:
@@ -118,4 +120,7 @@ class BatchPlayer:
             return [error] * len(ready)
         if len(actions) != len(ready) or not all(isinstance(action, str | Exception) for action in actions):
             raise MempiError(f"{type(agent).__name__}.act must return one string for each turn")
+        share = (time.monotonic() - started) / len(ready)
+        for live in ready:
+            live.seconds += share
         return actions

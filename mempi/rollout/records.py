@@ -1,9 +1,11 @@
 """Episodes that need not be played again: in memory where they are certain, on disk where a run was interrupted."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 
 from mempi.rollout.episode import Request
 from mempi.seeding import digest
@@ -38,8 +40,7 @@ class Journal:
         for line in path.read_bytes().splitlines() if path.exists() else ():
             with suppress(KeyError, TypeError, ValueError):  # the half line of a run that was killed
                 key, record = json.loads(line)
-                nested = {"task": Task(**record["task"]), "steps": tuple(Step(**step) for step in record["steps"])}
-                self._earlier[key] = Episode(**record | nested)
+                self._earlier[key] = episode_of(record)
 
     def take(self, label: str, request: Request) -> Episode | None:
         return self._earlier.pop(digest(label, asdict(request)), None) if self._earlier else None
@@ -48,6 +49,13 @@ class Journal:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._path.open("a", encoding="utf-8") as file:
             file.write("\n" + json.dumps([digest(label, asdict(request)), asdict(episode)]))
+
+
+def episode_of(record: Mapping[str, Any]) -> Episode:
+    """The inverse of `asdict`. Other fields of the record are ignored."""
+    known = {each.name: record[each.name] for each in fields(Episode) if each.name in record}
+    nested = {"task": Task(**record["task"]), "steps": tuple(Step(**step) for step in record["steps"])}
+    return Episode(**known | nested)
 
 
 def _size(episode: Episode) -> int:

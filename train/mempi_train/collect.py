@@ -17,11 +17,11 @@ from mempi.rollout.episode import Request
 from mempi.rollout.mixture import route
 from mempi.rollout.runner import Runner
 from mempi.seeding import digest
+from mempi.stages import shared_stage
 from mempi.types import Episode
 from mempi_configs.schema import TrainConfig
 from mempi_eval.results import FORMAT
 from mempi_eval.run_folder import BANK, identity
-from mempi_train.stages import shared_stage
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.seeding import digest
+from mempi.stages import shared_stage
 from mempi_configs.schema import TrainConfig
-from mempi_eval.tracking import METRICS, MetricsLog
-from mempi_train.stages import shared_stage
+from mempi_eval.tracking import METRICS, MetricsLog, Tracker
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +27,9 @@ def new_guide(config: TrainConfig) -> Guide:
     return Guide.create(guide.model, PromptFormat(**asdict(guide.prompt)), adapters, guide.device, guide.dtype)
 
 
-def distill(config: TrainConfig, bank: Bank) -> Path:
+def distill(config: TrainConfig, bank: Bank, tracker: Tracker) -> Path:
     """The folder with `guide/` and the stage's metrics."""
+    made = []
 
     def make(folder: Path) -> None:
         log.info("Stage 1: distilling %d hints", len(bank))
@@ -40,10 +41,14 @@ def distill(config: TrainConfig, bank: Bank) -> Path:
             learning_rate=settings.learning_rate,
             batch_size=settings.batch_size,
             seed=config.seed,
-            on_log=partial(MetricsLog(folder / METRICS).log, "distill"),
+            on_log=partial(MetricsLog(folder / METRICS, tracker).log, "distill"),
         )
         guide.save_pretrained(folder / "guide")
+        made.append(folder)
 
     lessons = [(entry.task, entry.observation, entry.hint, digest(entry.screenshot)) for entry in bank]
     inputs = [lessons, asdict(config.guide), asdict(config.distill), config.seed]
-    return shared_stage(config.stage_dir, "distilled", inputs, make)
+    stage = shared_stage(config.stage_dir, "distilled", inputs, make)
+    for row in () if made else MetricsLog(stage / METRICS).read():
+        tracker.log("distill", row["step"], {"epoch": row["epoch"], "loss": row["loss"]})
+    return stage

@@ -17,11 +17,12 @@ from mempi.pretrained import load_tokenizer, pick_device, pick_dtype
 from mempi.rollout.runner import Runner
 from mempi_configs.plugins import bind, build
 from mempi_configs.schema import TrainConfig
-from mempi_eval.assembly import make_memories, open_bank, open_runner
-from mempi_eval.evaluate import RESULTS, evaluate
-from mempi_eval.results import FORMAT, print_table
-from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, journal_for, record_run
-from mempi_eval.tracking import METRICS, MetricsLog
+from mempi_eval.assembly import open_bank, open_runner
+from mempi_eval.comparison import Comparison
+from mempi_eval.report.publish import publish
+from mempi_eval.results import FORMAT, RESULTS
+from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, record_run
+from mempi_eval.tracking import METRICS, MetricsLog, Tracker
 from mempi_train.collect import TRAJECTORIES, collect, import_logs
 from mempi_train.distill import distill, new_guide
 from mempi_train.reinforce.checkpoints import Checkpoints
@@ -29,7 +30,7 @@ from mempi_train.reinforce.loop import reinforce
 
 log = logging.getLogger(__name__)
 
-COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent")
+COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "compare", "llm", "memory_models")
 
 
 def train(config: TrainConfig) -> None:
@@ -41,13 +42,14 @@ def train(config: TrainConfig) -> None:
         own_bank = open_bank(Path(config.bank), runner) if config.bank else None
         folder = folder_for(config, runner.suite.name)
         has_stage_one = config.distill.enabled or config.guide.checkpoint
-        names = [name for name in config.memories if name != "distilled" or has_stage_one]
-        memories = make_memories(config, names, folder)
+        names = [name for name in config.compared if name != "distilled" or has_stage_one]
+        comparison = Comparison(config, names, folder, final_agent or runner.agent, meter)
+        tracker = build("logger", config.logger)
 
-        with claim(folder, config, may_change=COMPARISON_KEYS) as changed:
+        with claim(folder, config, COMPARISON_KEYS) as changed, tracker.tracking(folder, asdict(config), "train"):
             log.info("run folder: %s", folder)
             meter.keep_in(folder / USAGE)
-            run = _Run(config, runner, hinter, folder)
+            run = _Run(config, runner, hinter, folder, tracker)
             if own_bank or config.logs:
                 run.adopt(own_bank or open_bank(import_logs(config, hinter) / BANK, runner))
             if changed:
@@ -56,13 +58,15 @@ def train(config: TrainConfig) -> None:
             if config.stop_after:
                 return print(run.make_first_stages())
             run.make_guide()
-            if memories and not (folder / RESULTS).exists():
-                if final_agent:
-                    runner.use_agent(final_agent)
-                with runner.journaled(journal_for(folder, config)):
-                    evaluate(runner, memories, config.split, lambda: run.bank, config.tokenizer, folder, meter)
-    if memories:
-        print_table(read_json(folder / RESULTS, FORMAT))
+            for kind, path in {"bank": folder / BANK, "guide": folder / "guide"}.items():
+                if path.exists():
+                    tracker.artifact(kind, path)
+            if names:
+                if not (folder / RESULTS).exists():
+                    if final_agent:
+                        runner.use_agent(final_agent)
+                    comparison.run(runner, lambda: run.bank, folder)
+                publish(read_json(folder / RESULTS, FORMAT), folder, tracker, folder / METRICS)
     print(f"guide: {folder / 'guide'}")
 
 
@@ -80,8 +84,8 @@ def _check(config: TrainConfig) -> None:
 
 
 class _Run:
-    def __init__(self, config: TrainConfig, runner: Runner, hinter: Hinter, folder: Path) -> None:
-        self.config, self.runner, self.hinter, self.folder = config, runner, hinter, folder
+    def __init__(self, config: TrainConfig, runner: Runner, hinter: Hinter, folder: Path, tracker: Tracker) -> None:
+        self.config, self.runner, self.hinter, self.folder, self.tracker = config, runner, hinter, folder, tracker
 
     def make_first_stages(self) -> str:
         if self.config.stop_after == "bank":
@@ -119,7 +123,7 @@ class _Run:
         # A user's checkpoint comes with no bank unless they give one, and none is collected just to rehearse it.
         wanted = not config.guide.checkpoint and (config.distill.enabled or config.algo.imitation_weight)
         lessons = self.bank if wanted or config.bank or config.logs else []
-        checkpoints, metrics = Checkpoints(self.folder / "checkpoints"), MetricsLog(self.folder / METRICS)
+        checkpoints, metrics = Checkpoints(self.folder / "checkpoints"), MetricsLog(self.folder / METRICS, self.tracker)
         best = reinforce(guide, self.runner, lessons, config.algo, config.seed, checkpoints, metrics)
         log.info("exporting %s, the best on validation", best.name)
         checkpoints.export(best, self.folder / "guide")
@@ -130,7 +134,7 @@ class _Run:
             if config.guide.checkpoint:
                 Checkpoints.export(Path(config.guide.checkpoint), distilled)
             elif config.distill.enabled:
-                stage = distill(config, self.bank)
+                stage = distill(config, self.bank, self.tracker)
                 copy(stage / METRICS, self.folder / METRICS)
                 copy(stage / "guide", distilled)
             else:

@@ -5,7 +5,7 @@ dtype: auto # bfloat16 on a GPU that has it, else float32
 prompt:
   template: "Task: {task}\n{observation}\nHint:\n"
   chat: false # wrap the prompt in the model's chat template
-  max_prompt_tokens: 512
+  max_prompt_tokens: ${oc.select:env.guide_tokens,512}
   max_hint_tokens: 32
   screenshot: false # the model is a vision-language model, and sees one
   screenshot_pixels: 512 # on its longer side

@@ -4,4 +4,4 @@ defaults:
 
 model: tiny
 prompt:
-  max_prompt_tokens: 1024 # a token is a byte
+  max_prompt_tokens: ${oc.select:env.guide_tokens,1024} # a token is a byte

@@ -82,6 +82,8 @@ class Alfworld(SplitSuite):
 
 
 class AlfworldEnv(TextEnv):
+    shows_outcome = True
+
     def __init__(self, suite: Alfworld | None = None, **options: Any) -> None:
         self._suite = suite or Alfworld(**options)
         self._engine = _engine()  # each one leaks a copy of the planner library, so it plays game after game

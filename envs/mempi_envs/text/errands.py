@@ -28,6 +28,8 @@ class Errands(SplitSuite):
 
 
 class ErrandsEnv(TextEnv):
+    shows_outcome = True
+
     def __init__(self, suite: Errands | None = None, **options: Any) -> None:
         self._suite = suite or Errands(**options)
         self._legs: list[Leg] = []

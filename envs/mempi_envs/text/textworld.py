@@ -78,6 +78,8 @@ class Textworld(SplitSuite):
 
 
 class TextworldEnv(TextEnv):
+    shows_outcome = True
+
     def __init__(self, suite: Textworld | None = None, **options: Any) -> None:
         self._suite = suite or Textworld(**options)
         self._game: Any = None

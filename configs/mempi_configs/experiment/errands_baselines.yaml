@@ -1,0 +1,10 @@
+# @package _global_
+# mempi-eval experiment=errands_baselines run=<the quickstart's folder>
+run: ???
+memories: [none, prompted, retrieval, retrieval_gated, mem0, memrl, memory_r1, parammem, parammem_prefix, distilled,
+  shuffled, random_gate, mempi_forced, mempi, retry, reflexion, paramagent, paramagent_plus, mempi_retry]
+compare: {baselines: [mempi, mempi_retry], attempts: 3}
+memory:
+  retrieval: {method: [bm25, embedding]}
+  reflexion: {max_tokens: 32}
+  memrl: {max_tokens: 32}

@@ -1,0 +1,2 @@
+defaults:
+  - /endpoint/openai@_here_

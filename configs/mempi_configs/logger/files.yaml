@@ -1,0 +1,1 @@
+_target_: mempi_eval.tracking.Tracker # the run folder alone, which every logger also fills

@@ -1,0 +1,7 @@
+# @package memory.mem0
+_target_: mempi.memory.mem0.Mem0
+infer: null # extract facts with the llm; null: only if that is an endpoint
+k: [1, 2, 4]
+min_score: [0.1, 0.7]
+max_tokens: 512 # of an extraction
+embedding_model: ${memory_models.embedding}

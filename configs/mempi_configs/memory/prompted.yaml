@@ -1,0 +1,11 @@
+# @package memory.prompted
+_target_: mempi.memory.controls.Prompted
+llm:
+  _target_: mempi.agents.local_model.LocalModel
+  name: ${memory_models.small}
+  device: ${oc.select:guide.device,auto}
+  dtype: ${oc.select:guide.dtype,auto}
+template:
+  - "An agent is about to try this task: {task}\n{observation}\nGive it one short hint."
+  - "Task: {task}\n{observation}\nIn one sentence, what should be done first?"
+max_tokens: 32

@@ -1,0 +1,85 @@
+"""95% intervals and tests. Outcomes come as a matrix, with a row for each task and a column for each seed."""
+
+from collections.abc import Sequence
+from math import comb, sqrt
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+Z = float(special.ndtri(0.975))
+PASS_AT = (1, 2, 5, 10, 20, 50, 100)
+
+
+class Estimate(NamedTuple):
+    mean: float
+    low: float
+    high: float
+    p: float = 1.0  # against a mean of zero; for differences
+
+
+def rate(successes: np.ndarray) -> Estimate:
+    """Wilson's interval, or, where seeds differ, one that also holds the spread between them."""
+    if _seeds_differ(successes):
+        return _crossed(successes, 0.0)
+    count, mean = len(successes), float(successes.mean())
+    centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
+    half = Z * sqrt(mean * (1 - mean) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
+    return Estimate(mean, min(max(centre - half, 0.0), mean), max(min(centre + half, 1.0), mean))
+
+
+def difference(gains: np.ndarray) -> Estimate:
+    """Of paired outcomes, each 1, 0 or -1. With one seed: Agresti and Min's interval, and McNemar's exact test."""
+    if _seeds_differ(gains):
+        return _crossed(gains, -1.0)
+    helped, harmed, count = int((gains[:, 0] > 0).sum()), int((gains[:, 0] < 0).sum()), len(gains) + 2
+    centre = (helped - harmed) / count
+    half = Z * sqrt(((helped + harmed + 1) / count - centre**2) / count)
+    p = min(2 * float(special.bdtr(min(helped, harmed), helped + harmed, 0.5)), 1.0) if helped + harmed else 1.0
+    return Estimate(float(gains.mean()), max(centre - half, -1.0), min(centre + half, 1.0), p)
+
+
+def average(parts: Sequence[Estimate], floor: float) -> Estimate:
+    """Over independent suites, each with the same weight."""
+    mean = fmean(part.mean for part in parts)
+    below = sqrt(sum((part.mean - part.low) ** 2 for part in parts)) / len(parts)
+    above = sqrt(sum((part.high - part.mean) ** 2 for part in parts)) / len(parts)
+    error = (below if mean > 0 else above) / Z
+    p = 2 * float(special.ndtr(-abs(mean) / error)) if error else float(not mean)
+    return Estimate(mean, max(mean - below, floor), min(mean + above, 1.0), p)
+
+
+def holm(ps: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false finding among them all stays under the level."""
+    adjusted, highest = [1.0] * len(ps), 0.0
+    for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
+        adjusted[index] = highest = max(highest, min((len(ps) - rank) * ps[index], 1.0))
+    return adjusted
+
+
+def pass_at(samples: Sequence[Sequence[bool]]) -> dict[str, float]:
+    """The unbiased estimate that one of k samples passes. A task counts for each k that it has samples for."""
+    found = {}
+    for k in sorted({*PASS_AT, max(map(len, samples), default=0)} - {0}):
+        if enough := [each for each in samples if len(each) >= k]:
+            found[f"pass@{k}"] = fmean(1 - comb(len(each) - sum(each), k) / comb(len(each), k) for each in enough)
+    return found
+
+
+def _seeds_differ(outcomes: np.ndarray) -> bool:
+    return len(outcomes) > 1 and bool((outcomes != outcomes[:, :1]).any())
+
+
+def _crossed(outcomes: np.ndarray, floor: float) -> Estimate:
+    """Tasks and seeds as crossed random effects, with Satterthwaite's degrees of freedom."""
+    (tasks, seeds), mean = outcomes.shape, float(outcomes.mean())
+    by_task, by_seed = outcomes.mean(1, keepdims=True), outcomes.mean(0, keepdims=True)
+    task_square, seed_square = seeds * by_task.var(ddof=1), tasks * by_seed.var(ddof=1)
+    rest = ((outcomes - by_task - by_seed + mean) ** 2).sum() / ((tasks - 1) * (seeds - 1))
+    task_part, seed_part = max(task_square, rest), max(seed_square - rest, 0.0)
+    total = task_part + seed_part
+    freedom = max(total**2 / (task_part**2 / (tasks - 1) + seed_part**2 / (seeds - 1)), seeds - 1)
+    error = sqrt(total / (tasks * seeds))
+    half, p = float(special.stdtrit(freedom, 0.975)) * error, 2 * float(special.stdtr(freedom, -abs(mean) / error))
+    return Estimate(mean, max(mean - half, floor), min(mean + half, 1.0), p)

@@ -1,0 +1,167 @@
+"""Several runs as one table. Runs that differ only in their seed or their memories share a section."""
+
+import glob
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mempi.errors import MempiError, first_line, require
+from mempi.files import read_json, write_json
+from mempi_eval import intervals
+from mempi_eval.results import FORMAT, RESULTS, Row, add_intervals, correct, mean, read_trials
+from mempi_eval.run_folder import CONFIG, identity, read_config
+
+# These say what was played or where it came from, and do not set one section apart from another.
+NOT_SETTINGS = ("seed", "memories", "run", "bank", "merge", "compare.baselines", "compare.fitted", "tokenizer")
+AVERAGED = (
+    *("score", "first_success", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "attempts"),
+    *("memory_seconds", "episode_seconds", "inadmissible_share", "unusable_share", "forgetting"),
+)
+MEAN = "mean"
+
+
+@dataclass
+class Run:
+    folder: Path
+    results: dict[str, Any]
+    options: dict[str, Any]
+    outcomes: dict[str, dict[str, bool]]  # by memory and task; faults are left out
+
+    @property
+    def suite(self) -> tuple[str, str]:
+        return self.results["env"], self.results["split"]
+
+
+def find_runs(patterns: Sequence[str], own: Path) -> list[Path]:
+    found = []
+    for pattern in patterns:
+        matches = [Path(pattern)] if Path(pattern).is_dir() else map(Path, sorted(glob.glob(pattern)))  # noqa: PTH207
+        finished = [path for path in matches if (path / RESULTS).is_file()]
+        plain = [path for path in finished if "merged" not in read_json(path / RESULTS, FORMAT)]
+        require(plain, f"merge: {pattern} is no folder with the {RESULTS} of a finished comparison")
+        found += [path.resolve() for path in plain]
+    require(own.resolve() not in found, f"output_dir={own} is one of the runs to merge; choose another")
+    return list(dict.fromkeys(found))
+
+
+def merge_runs(folders: Sequence[Path], target: Path, baselines: Sequence[str]) -> dict[str, Any]:
+    runs = list(map(_read, folders))
+    sections: dict[str, list[Run]] = defaultdict(list)
+    settings = {}
+    for run in runs:
+        varied = _varied(run, [other for other in runs if other.suite == run.suite])
+        splits = {other.suite[1] for other in runs}
+        name = " ".join([*run.suite[: 1 + (len(splits) > 1)], *(f"{key}={value}" for key, value in varied.items())])
+        sections[name].append(run)
+        settings[name] = varied
+    rows = [
+        {"suite": name, "varied": settings[name], **row}
+        for name, section in sections.items()
+        for row in _section(section, baselines)
+    ]
+    if len(sections) > 1 and len(sections) == len({run.suite[0] for run in runs}):
+        rows += _means(rows, len(sections))
+    correct(rows)
+    usage: Counter[str] = Counter({"requests": 0})
+    for run in runs:
+        usage.update(run.results.get("usage", {}))
+    env, split = (", ".join(dict.fromkeys(run.suite[place] for run in runs)) for place in (0, 1))
+    notes = list(dict.fromkeys(note for run in runs for note in run.results.get("notes", [])))
+    results = {"format": FORMAT, "env": env, "split": split, "merged": [folder.name for folder in folders]}
+    results |= {"results": rows, "usage": dict(usage), "notes": notes}
+    write_json(target / RESULTS, results)
+    return results
+
+
+def _read(folder: Path) -> Run:
+    results = read_json(folder / RESULTS, FORMAT)
+    try:
+        played = {row["memory"] for row in results["results"]}
+        config = read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
+        config["memory"] = {name: node for name, node in config.get("memory", {}).items() if name in played}
+        trials = read_trials(folder)
+        outcomes = {
+            name: {t.episode.task.id: t.episode.success for t in trials[name] if not t.episode.fault} for name in played
+        }
+        run = Run(folder, {"seed": 0, **results}, identity(config), outcomes)
+        require(all(run.suite), f"{folder / RESULTS} names no environment or no split")
+    except (AttributeError, KeyError, TypeError) as error:
+        raise MempiError(f"{folder} has a missing or wrong field in its results: {first_line(error)}") from error
+    return run
+
+
+def _varied(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
+    """The options that all runs of a suite have, and disagree on. One that merely follows another is not named."""
+    varied, seen = {}, []
+    for key in sorted(run.options, key=lambda key: (key.count("."), key)):
+        values = [repr(peer.options.get(key)) for peer in peers if key in peer.options]
+        setting = key not in NOT_SETTINGS and not key.endswith(".path")
+        if setting and len(values) == len(peers) and len(set(values)) > 1 and values not in seen:
+            varied[key] = run.options[key]
+            seen.append(values)
+    return varied
+
+
+def _section(runs: Sequence[Run], baselines: Sequence[str]) -> list[Row]:
+    played: dict[str, dict[int, tuple[Run, Row]]] = defaultdict(dict)
+    for run in runs:
+        for row in run.results["results"]:
+            name, seed = row["memory"], run.results["seed"]
+            first, _ = played[name].setdefault(seed, (run, row))
+            same = all(first.outcomes[name].get(task, won) == won for task, won in run.outcomes[name].items())
+            require(same, f"{first.folder} and {run.folder} both hold {name} with seed {seed}, and disagree; drop one")
+    seeds = sorted(set.intersection(*map(set, played.values())))
+    require(seeds, f"no seed of {runs[0].suite[0]} was played by all of {', '.join(played)}")
+    left = sorted({seed for by_seed in played.values() for seed in by_seed} - set(seeds))
+    if left:
+        runs[0].results.setdefault("notes", []).append(
+            f"Seeds {left} were not played by every memory and are left out."
+        )
+    columns = {name: [by_seed[seed][0].outcomes[name] for seed in seeds] for name, by_seed in played.items()}
+    tasks = sorted(set.intersection(*(set(column) for each in columns.values() for column in each)))
+    require(tasks, f"the runs on {runs[0].suite[0]} have no task in common")
+    rows = [
+        {"memory": name, "tasks": len(tasks), "seeds": len(seeds), **_pooled([by_seed[seed][1] for seed in seeds])}
+        for name, by_seed in played.items()
+    ]
+    outcomes = {name: np.array([[c[task] for c in each] for task in tasks], float) for name, each in columns.items()}
+    add_intervals(rows, outcomes, baselines)
+    return rows
+
+
+def _pooled(rows: Sequence[Row]) -> Row:
+    def averaged(records: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> Row:
+        found = {key: mean(r[key] for r in records if isinstance(r.get(key), int | float)) for key in keys}
+        return {key: value for key, value in found.items() if value is not None}
+
+    pooled = averaged(rows, AVERAGED) | {"faults": sum(row.get("faults", 0) for row in rows)}
+    pooled |= {"attempt_budget": rows[0].get("attempt_budget", 1), "mode": rows[0].get("mode")}
+    pooled["measures"] = averaged([row.get("measures", {}) for row in rows], list(rows[0].get("measures", {})))
+    pooled["by_kind"] = {
+        kind: averaged([row.get("by_kind", {}).get(kind, {}) for row in rows], list(cell))
+        for kind, cell in rows[0].get("by_kind", {}).items()
+    }
+    return pooled
+
+
+def _means(rows: Sequence[Row], suites: int) -> list[Row]:
+    """A row for each memory that played every suite."""
+    means = []
+    for name in dict.fromkeys(row["memory"] for row in rows):
+        parts = [row for row in rows if row["memory"] == name]
+        if len(parts) < suites:
+            continue
+        found = intervals.average([intervals.Estimate(row["success"], *row["interval"]) for row in parts], 0.0)
+        row = {"suite": MEAN, "memory": name, "tasks": sum(part["tasks"] for part in parts), **_pooled(parts)}
+        row |= {"success": found.mean, "interval": [found.low, found.high], "versus": None, "by_kind": {}}
+        tests = [part["versus"] for part in parts]
+        if all(tests) and len({test["baseline"] for test in tests}) == 1:
+            found = intervals.average([intervals.Estimate(t["difference"], *t["interval"]) for t in tests], -1.0)
+            row["versus"] = {**tests[0], "difference": found.mean, "interval": [found.low, found.high], "p": found.p}
+            row["versus"] |= {key: sum(test[key] for test in tests) for key in ("helped", "harmed")}
+        means.append(row)
+    return means

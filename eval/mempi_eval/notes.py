@@ -1,0 +1,33 @@
+"""What a reader must know before trusting a table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mempi_eval.results import MOSTLY, RESULTS
+
+SPLIT_NOTES = {
+    "train": "These are the training tasks: the bank and the guide have seen them.",
+    "validation": "Checkpoints, thresholds and k are picked on these tasks, so the scores flatter them.",
+    "all": "These include the training tasks, which the bank and the guide have seen.",
+}
+MODES = {"online": "learned from each task's outcome once it was over", "frozen": "learned nothing from these tasks"}
+
+
+def notes_on(rows: Sequence[Mapping[str, Any]], split: str, unfit: int, oracle: bool) -> list[str]:
+    notes = [SPLIT_NOTES[split]] if split in SPLIT_NOTES and any(row["speak_rate"] for row in rows) else []
+    if unfit:
+        notes.append(f"{unfit} more tasks cannot be graded here and are left out; {RESULTS} lists them.")
+    if oracle and any(row["attempt_budget"] > 1 for row in rows):
+        notes.append("Hidden checks decided when to retry and which attempt counts (compare.oracle).")
+    for mode, meaning in MODES.items():
+        if names := [row["memory"] for row in rows if row["mode"] == mode]:
+            notes.append(f"{mode.capitalize()}: {', '.join(names)} {meaning}.")
+    for row in rows:
+        if (row["unusable_share"] or 0) > MOSTLY:
+            notes.append(
+                f"{row['unusable_share']:.0%} of what the model of {row['memory']} wrote was unusable, "
+                "so beating it proves nothing."
+            )
+        if row["caveat"]:
+            notes.append(f"{row['memory']} {row['caveat']}.")
+    return notes

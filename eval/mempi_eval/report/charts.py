@@ -1,0 +1,126 @@
+"""The report's figures, as SVG. Each is left out where there is nothing to draw."""
+
+import io
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from mempi.rollout.trials import Trial
+from mempi_eval.results import Row
+
+Lines = dict[str, tuple[Sequence[float], Sequence[float]]]
+
+DIFFICULTY_BINS = 4
+COLOURS = [matplotlib.colormaps["tab20"](place) for start in (0, 1) for place in range(start, 20, 2)]
+STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "mempi", "font.size": 9}
+TRAINING = {
+    "Stage 1": ("distill", ["loss"]),
+    "Stage 2: training tasks": ("reinforce", ["success_speak", "success_abstain", "speak_rate"]),
+    "Stage 2: validation": ("validation", ["success", "success_speak", "success_abstain", "speak_rate"]),
+}
+
+
+def charts(rows: Sequence[Row], trials: Mapping[str, Sequence[Trial]], metrics: Sequence[Row]) -> dict[str, str]:
+    """By caption."""
+    plans = [*_cost(rows), *_difficulty(trials), *_streams(rows), *_sweeps(rows), *_training(metrics)]
+    names = list(dict.fromkeys(row["memory"] for row in rows))
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text
+        return {caption: _draw(lines, x, y, names) for caption, lines, x, y in plans if lines}
+
+
+Plan = tuple[str, Lines, str, str]
+
+
+def _graded(rows: Sequence[Row]) -> str:
+    """Where no task counts as a success, the score still tells the memories apart."""
+    return "success" if any(row["success"] for row in rows) or not all("score" in row for row in rows) else "score"
+
+
+def _cost(rows: Sequence[Row]) -> Iterator[Plan]:
+    for suite in dict.fromkeys(row.get("suite") for row in rows if not row.get("varied")):
+        part = [row for row in rows if row.get("suite") == suite]
+        y, where = _graded(part), f" ({suite})" if suite else ""
+        costs = [(row.get("agent_tokens") or row["hint_tokens"]) + row.get("memory_tokens", 0) for row in part]
+        points: Lines = {row["memory"]: ([cost], [row[y]]) for row, cost in zip(part, costs, strict=True)}
+        yield f"{y.capitalize()} against token cost{where}", points, "tokens a task, agent and memory", y
+
+
+def _difficulty(trials: Mapping[str, Sequence[Trial]]) -> Iterator[Plan]:
+    """A task is as difficult as the share of the other memories that fail it at their first attempt."""
+    first = {
+        name: {t.episode.task.id: t.attempts[0] for t in each if not t.episode.fault} for name, each in trials.items()
+    }
+    lines: Lines = {}
+    for name, episodes in first.items():
+        bins = defaultdict(list)
+        for task_id, episode in episodes.items():
+            if others := [not e[task_id].success for other, e in first.items() if other != name and task_id in e]:
+                bins[min(int(fmean(others) * DIFFICULTY_BINS), DIFFICULTY_BINS - 1)].append((fmean(others), episode))
+        if any(episode.hints for episode in episodes.values()) and bins:
+            groups = [bins[place] for place in sorted(bins)]
+            lines[name] = [fmean(d for d, _ in g) for g in groups], [fmean(bool(e.hints) for _, e in g) for g in groups]
+    yield "Speak rate against task difficulty", lines, "share of the other memories that fail", "speak rate"
+
+
+def _streams(rows: Sequence[Row]) -> Iterator[Plan]:
+    if not any(row.get("mode") == "online" for row in rows):
+        return
+    streams, y = {row["memory"]: row["stream"] for row in rows if "stream" in row}, _graded(rows)
+    curves: Lines = {}
+    for name, stream in streams.items():
+        window, values = max(len(stream[y]) // 6, 1), stream[y]
+        ends = range(1, len(values) + 1)
+        curves[name] = ends, [fmean(values[max(end - window, 0) : end]) for end in ends]
+    yield "Learning curve over the stream", curves, "tasks played", f"recent {y}"
+    costs: Lines = {name: (curves[name][0], np.cumsum(each["tokens"]).tolist()) for name, each in streams.items()}
+    yield "Cumulative cost", costs, "tasks played", "tokens"
+    probed: Lines = {}
+    for row in rows:
+        for kind, scores in row.get("probes", {}).items():
+            last = len(row["probes"])
+            probed[f"{row['memory']}: {kind}"] = range(last - len(scores) + 1, last + 1), scores
+    yield "Forgetting", probed, "blocks played", "success on held-out tasks of the kind"
+
+
+def _sweeps(rows: Sequence[Row]) -> Iterator[Plan]:
+    """Success against each number that merged runs differ in."""
+    keys = [key for row in rows for key, value in row.get("varied", {}).items() if type(value) in (int, float)]
+    for key in dict.fromkeys(keys):
+        points = defaultdict(list)
+        for row in rows:
+            if type(x := row.get("varied", {}).get(key)) in (int, float):
+                rest = "".join(f", {name}={value}" for name, value in row["varied"].items() if name != key)
+                points[f"{row['memory']}{rest}"].append((x, row["success"]))
+        lines: Lines = {n: ([x for x, _ in sorted(p)], [y for _, y in sorted(p)]) for n, p in points.items()}
+        yield f"Success against {key}", lines, key, "success"
+
+
+def _training(metrics: Sequence[Row]) -> Iterator[Plan]:
+    for caption, (stage, names) in TRAINING.items():
+        lines: Lines = {}
+        for name in names:
+            if logged := [row for row in metrics if row["stage"] == stage and row.get(name) is not None]:
+                lines[name] = [row["step"] for row in logged], [row[name] for row in logged]
+        yield caption, lines, "step", ""
+
+
+def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
+    figure = Figure(figsize=(7.5, max(3.4, 0.19 * len(lines))), layout="constrained")
+    axes, drawn = figure.add_subplot(), list[Any]()
+    for place, (name, (xs, ys)) in enumerate(lines.items()):
+        colour = COLOURS[(names.index(name) if name in names else place) % len(COLOURS)]  # a memory keeps its colour
+        drawn += axes.plot(xs, ys, color=colour, marker="o" if len(xs) < 15 else None)
+    axes.set(xlabel=x, ylabel=y)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(drawn, [name[:60] for name in lines], loc="outside right upper", frameon=False)
+    text = io.StringIO()
+    figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
+    return text.getvalue()[text.getvalue().index("<svg") :]

@@ -1,0 +1,63 @@
+"""`report.html`. The template escapes all text, and its script shows episodes as text nodes only."""
+
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+
+from mempi.rollout.trials import Trial
+from mempi_eval import tables
+from mempi_eval.report.charts import charts
+from mempi_eval.results import Row
+
+MAX_TASKS, MAX_STEPS, MAX_CHARS = 300, 30, 600
+
+
+def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metrics: Sequence[Row]) -> str:
+    rows = results["results"]
+    template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text("utf-8"))
+    text = template.render(
+        title=tables.title(results),
+        table=tables.cells(rows),
+        kinds=tables.kind_cells(rows),
+        text_columns=tables.TEXT_COLUMNS,
+        notes=[*results["notes"], *tables.measure_lines(rows)],
+        searches={row["memory"]: tried for row in rows if (tried := row.get("settings", {}).get("search"))},
+        charts=charts(rows, trials, metrics),
+        episodes=_browsable(trials),
+    )
+    return text.encode(errors="replace").decode()
+
+
+def _browsable(trials: Mapping[str, Sequence[Trial]]) -> dict[str, Any]:
+    by_task = {name: {trial.episode.task.id: trial for trial in each} for name, each in trials.items()}
+    tasks = {task_id: trial.episode.task.goal for each in by_task.values() for task_id, trial in each.items()}
+
+    def all_agree(task_id: str) -> bool:
+        return len({each[task_id].episode.outcome for each in by_task.values() if task_id in each}) == 1
+
+    shown = sorted(tasks, key=all_agree)[:MAX_TASKS]
+    return {
+        "total": len(tasks),
+        "tasks": [[task_id, _clip(tasks[task_id])] for task_id in shown],
+        "memories": [[name, [_trial(each.get(task_id)) for task_id in shown]] for name, each in by_task.items()],
+    }
+
+
+def _trial(trial: Trial | None) -> dict[str, Any] | None:
+    if trial is None:
+        return None
+    attempts = [
+        {
+            "hints": list(map(_clip, episode.hints)),
+            "steps": [[_clip(step.action), _clip(step.result)] for step in episode.steps[:MAX_STEPS]],
+            "ending": " ".join(filter(None, [episode.outcome, episode.feedback and f"({_clip(episode.feedback)})"])),
+        }
+        for episode in trial.attempts
+    ]
+    return {"outcome": trial.episode.outcome, "counted": trial.counted, "attempts": attempts}
+
+
+def _clip(text: str) -> str:
+    return text if len(text) <= MAX_CHARS else f"{text[:MAX_CHARS]} ..."

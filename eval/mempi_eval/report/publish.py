@@ -1,0 +1,25 @@
+"""Hands a comparison's results to their readers: files in its folder, the logger and the terminal."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mempi.files import write_text
+from mempi_eval import tables
+from mempi_eval.report.page import page
+from mempi_eval.results import EPISODES, RESULTS, read_trials
+from mempi_eval.tracking import MetricsLog, Tracker
+
+REPORT = "report.html"
+
+
+def publish(results: Mapping[str, Any], folder: Path, tracker: Tracker, metrics: Path | None = None) -> None:
+    rows, notes = results["results"], results["notes"]
+    tables.print_table(results)
+    trials = read_trials(folder) if (folder / EPISODES).exists() and "merged" not in results else {}
+    write_text(folder / "table.md", tables.as_markdown(rows, notes))
+    write_text(folder / "table.csv", tables.as_csv(rows))
+    write_text(folder / "table.tex", tables.as_latex(rows, notes))
+    write_text(folder / REPORT, page(results, trials, list(MetricsLog(metrics).read()) if metrics else []))
+    tracker.results(results, trials)
+    print(f"results: {folder / RESULTS}\nreport: {folder / REPORT}")

@@ -1,0 +1,52 @@
+"""The order in which a memory meets its tasks, and how much of the earlier ones it forgets."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import zip_longest
+from statistics import fmean
+from typing import Any
+
+from mempi.errors import require
+from mempi.rollout.runner import Runner
+from mempi.rollout.trials import Budget, play_trials
+from mempi.seeding import digest
+from mempi.types import Context, Memory
+
+Block = tuple[str, list[Context]]
+
+
+def blocks_of(suite: Any, starts: Sequence[Context], order: str, seed: int) -> list[Block]:
+    if order == "given":
+        return [("", list(starts))]
+    require(order != "blocks" or hasattr(suite, "kind"), f"compare.order=blocks needs kinds, and {suite.name} has none")
+    kinds: dict[str, list[Context]] = defaultdict(list)
+    for start in sorted(starts, key=lambda start: digest(seed, start.task.id)):
+        kinds[suite.kind(start.task.id) if hasattr(suite, "kind") else ""].append(start)
+    blocks = sorted(kinds.items())
+    if order == "blocks":
+        return blocks
+    return [("", [start for turn in zip_longest(*(block for _, block in blocks)) for start in turn if start])]
+
+
+class Probes:
+    """After each block, validation tasks of the kinds met so far are played, and nothing is learned from them."""
+
+    def __init__(self, runner: Runner, count: int, budget: Budget) -> None:
+        self._runner, self._count, self._budget = runner, count, budget
+        self._scores: dict[str, list[float]] = {}
+
+    def after(self, kind: str, memory: Memory, name: str) -> None:
+        if not self._count:
+            return
+        suite: Any = self._runner.suite
+        self._scores[kind] = []
+        for met, scores in self._scores.items():
+            ids = [each for each in suite.task_ids("validation") if suite.kind(each) == met][: self._count]
+            trials = play_trials(self._runner, memory, self._runner.contexts(ids), self._budget, f"{name}, probe")
+            if outcomes := [trial.episode.success for trial in trials if not trial.episode.fault]:
+                scores.append(fmean(outcomes))
+
+    def facts(self) -> dict[str, Any]:
+        """Forgetting is how far a kind's last score lies below its best earlier one, as a mean over the kinds."""
+        drops = [max(scores[:-1]) - scores[-1] for scores in self._scores.values() if len(scores) > 1]
+        return {"probes": self._scores, "forgetting": fmean(drops)} if drops else {}

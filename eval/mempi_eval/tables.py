@@ -1,0 +1,161 @@
+"""The table of results: on the terminal, and as Markdown, CSV and LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mempi_eval.results import MOSTLY, Row
+
+TEXT_COLUMNS = ("suite", "memory", "against")
+TERMINAL_WIDTH = 200
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
+_LATEX |= {"|": "$|$", "[": "{[}", "]": "{]}", "π": r"$\pi$", **{mark: f"\\{mark}" for mark in "&%$#_{}"}}
+
+
+def label(row: Row) -> str:
+    marks = [f"k={row['settings']['k']}"] if "k" in row.get("settings", {}) else []
+    marks += ["online"] * (row.get("mode") == "online") + ["unusable"] * ((row.get("unusable_share") or 0) > MOSTLY)
+    return str(row["memory"]) + (f" ({', '.join(marks)})" if marks else "")
+
+
+def _plain(key: str, shape: str) -> Callable[[Row], str]:
+    return lambda row: "" if row.get(key) is None else format(row[key], shape)
+
+
+def _versus(shape: str) -> Callable[[Row], str]:
+    return lambda row: shape.format(**row["versus"]) if row.get("versus") else ""
+
+
+def _success(row: Row) -> str:
+    return f"{row['success']:.3f}" + (" [{:.2f}, {:.2f}]".format(*row["interval"]) if "interval" in row else "")
+
+
+def _p(row: Row) -> str:
+    p = row["versus"]["p_holm"] if row.get("versus") else None
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+COLUMNS: dict[str, Callable[[Row], str]] = {
+    "suite": _plain("suite", ""),
+    "memory": label,
+    "tasks": _plain("tasks", "d"),
+    "seeds": _plain("seeds", "d"),
+    "success": _success,
+    "score": _plain("score", ".2f"),
+    "against": _versus("{baseline}"),
+    "difference": _versus("{difference:+.3f} [{interval[0]:+.2f}, {interval[1]:+.2f}]"),
+    "p (Holm)": _p,
+    "helped": _versus("{helped}"),
+    "harmed": _versus("{harmed}"),
+    "forgetting": _plain("forgetting", ".2f"),
+    "speak rate": _plain("speak_rate", ".2f"),
+    "hint tokens": _plain("hint_tokens", ".1f"),
+    "agent tokens": _plain("agent_tokens", ".0f"),
+    "memory tokens": _plain("memory_tokens", ".0f"),
+    "attempts": lambda row: f"{row['attempts']:.1f} of {row['attempt_budget']}" if "attempts" in row else "",
+    "memory s": _plain("memory_seconds", ".2f"),
+    "episode s": _plain("episode_seconds", ".2f"),
+    "faults": _plain("faults", "d"),
+}
+
+
+def cells(rows: Sequence[Row]) -> list[list[str]]:
+    """The headings, then a line a row. A column with nothing in it is left out."""
+    columns = [[heading, *map(show, rows)] for heading, show in COLUMNS.items()]
+    return [list(line) for line in zip(*(column for column in columns if any(column[1:])), strict=True)]
+
+
+def flat(row: Row) -> dict[str, Any]:
+    """A row's figures, each as one number or name."""
+    versus = row.get("versus") or {}
+    figures = {key: value for key, value in {**row, **versus}.items() if not isinstance(value, dict | list)}
+    figures.pop("versus", None)
+    for prefix, bounds in {"success": row.get("interval"), "difference": versus.get("interval")}.items():
+        figures |= {f"{prefix}_low": bounds[0], f"{prefix}_high": bounds[1]} if bounds else {}
+    return figures | row.get("measures", {})
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    def inert(value: Any) -> Any:  # a spreadsheet would run it as a formula
+        return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
+
+    records, text = [{inert(key): inert(value) for key, value in flat(row).items()} for row in rows], io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for each in records for key in each)), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()
+
+
+def as_markdown(rows: Sequence[Row], notes: Sequence[str]) -> str:
+    def inert(text: str) -> str:
+        return re.sub(r"[\\`*|&]|<(?!0)|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+
+    head, *body = cells(rows)
+    lines = [head, ["---" if heading in TEXT_COLUMNS else "--:" for heading in head], *body]
+    table = "".join(f"| {' | '.join(map(inert, line))} |\n" for line in lines)
+    return table + "".join(f"\n{inert(note)}\n" for note in notes)
+
+
+def as_latex(rows: Sequence[Row], notes: Sequence[str]) -> str:
+    head, *body = cells(rows)
+    first, *others = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) for line in [head, *body])
+    layout = "".join("l" if heading in TEXT_COLUMNS else "r" for heading in head)
+    lines = ["% Needs the booktabs package.", *(f"% {' '.join(note.split())}" for note in notes)]
+    lines += [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", rf"{first} \\", r"\midrule"]
+    return "\n".join([*lines, *(rf"{line} \\" for line in others), r"\bottomrule", r"\end{tabular}", ""])
+
+
+def kind_cells(rows: Sequence[Row]) -> list[list[str]]:
+    """Success and speak rate for each kind of task; empty where there are no kinds, or too many to show."""
+    kinds = list(dict.fromkeys(kind for row in rows for kind in row.get("by_kind", {})))
+    if not 1 < len(kinds) <= 12:
+        return []
+    shown = "{success:.2f}, speaks {speak_rate:.2f}"
+    return [["memory", *kinds]] + [
+        [
+            " ".join(filter(None, [row.get("suite"), row["memory"]])),
+            *(shown.format(**row["by_kind"][kind]) if kind in row["by_kind"] else "" for kind in kinds),
+        ]
+        for row in rows
+        if row.get("by_kind")
+    ]
+
+
+def measure_lines(rows: Sequence[Row]) -> list[str]:
+    return [
+        f"{row['memory']}: " + ", ".join(f"{key} {value:.3g}" for key, value in measures.items())
+        for row in rows
+        if (measures := {k: v for k, v in row.get("measures", {}).items() if isinstance(v, int | float)})
+    ]
+
+
+def title(results: Mapping[str, Any]) -> str:
+    return f"{results['env']}, {results['split']} split"
+
+
+def print_table(results: Mapping[str, Any]) -> None:
+    """As two tables, the outcomes and the costs, so that each fits a terminal."""
+    console, lines = Console(highlight=False, markup=False), cells(results["results"])
+    console.width = console.width if console.is_terminal else TERMINAL_WIDTH
+    names, costs = lines[0].index("memory") + 1, lines[0].index("speak rate")
+    console.print(title(results))
+    parts = [line[:costs] for line in lines], [line[:names] + line[costs:] for line in lines]
+    for head, *body in filter(None, [*parts, kind_cells(results["results"])]):
+        table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+        for heading in head:
+            table.add_column(Text(heading), justify="left" if heading in TEXT_COLUMNS else "right", overflow="fold")
+        for line in body:
+            table.add_row(*map(Text, line))
+        console.print(table)
+    if (usage := results["usage"])["requests"]:
+        counts = "{requests:,} requests, {input_tokens:,} tokens in, {output_tokens:,} out, cost {cost:.4f}"
+        console.print(f"Endpoints, over the whole run: {counts.format(**usage)}")
+    for line in [*measure_lines(results["results"]), *results["notes"]]:
+        console.print(line)

@@ -1,0 +1,50 @@
+"""Running one of TRL's trainers on a guide, with mempi's progress lines in place of its own output."""
+
+from collections.abc import Callable
+from typing import Any
+
+from transformers import PrinterCallback, TrainerCallback
+
+from mempi.guide.guide import Guide
+from mempi.progress import Progress
+
+OnLog = Callable[[int, dict[str, float]], None]
+
+
+class _Report(TrainerCallback):
+    def __init__(self, label: str, on_log: OnLog | None) -> None:
+        self._label, self._on_log = label, on_log
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._progress = Progress(self._label, state.max_steps)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if "loss" in logs:
+            if self._on_log:
+                self._on_log(state.global_step, {"epoch": logs["epoch"], "loss": logs["loss"]})
+            shown = "reward" if "reward" in logs else "loss"
+            self._progress.advance(state.global_step - self._progress.done, f"{shown} {logs[shown]:.3f}")
+
+
+def quiet_options(guide: Guide, scratch: str, seed: int) -> dict[str, Any]:
+    return {
+        "output_dir": scratch,
+        "remove_unused_columns": False,
+        "bf16": False,  # the guide casts its own arithmetic
+        "activation_checkpointing": False,
+        "use_cpu": guide.backbone.device.type == "cpu",
+        "dataloader_pin_memory": False,
+        "seed": seed,
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+
+
+def run_trainer(trainer: Any, guide: Guide, label: str, on_log: OnLog | None = None) -> None:
+    trainer.guide = guide
+    trainer.remove_callback(PrinterCallback)
+    trainer.add_callback(_Report(label, on_log))
+    trainer.train()
+    guide.eval()

@@ -1,0 +1,136 @@
+"""What the built-in baselines share: a search on the validation split, a tally of their model's work, and storage."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from mempi.bank.bank import Bank
+from mempi.errors import MempiError, first_line, require
+from mempi.files import atomic, read_json, write_json
+from mempi.rollout.practice import Practice
+from mempi.types import Context, Episode, Guidance
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+STATE = "memory.json"
+
+
+@dataclass
+class Tally:
+    """Of the memory's own model: the tokens that it read and wrote, its outputs, and those that were of no use."""
+
+    tokens: int = 0
+    outputs: int = 0
+    unusable: int = 0
+
+    def add(self, tokens: int, usable: bool = True) -> None:
+        self.tokens += tokens
+        self.outputs += 1
+        self.unusable += not usable
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def worth(episode: Episode) -> float:
+    """An episode's reward for a memory that learns: 1 for success, and otherwise its partial score."""
+    return 1.0 if episode.success else min(max(episode.score, 0.0), 1.0)
+
+
+def success_rate(episodes: Sequence[Episode]) -> float:
+    return fmean([episode.success for episode in episodes if not episode.fault] or [0.0])
+
+
+class Baseline:
+    """An option that is given as a list is chosen on the validation split, one option after another."""
+
+    def __init__(self, **options: Any) -> None:
+        self.choices: dict[str, list[Any]] = {}
+        self.chosen: dict[str, Any] = {}
+        self.offer(**options)
+        self.tried: list[dict[str, Any]] = []
+        self.tally = Tally()
+        self.practising = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {**self.chosen, **({"search": self.tried} if self.tried else {})}
+
+    @property
+    def retry_temperature(self) -> float:
+        return float(self.chosen.get("retry_temperature", 0.0))
+
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        raise NotImplementedError
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        self.search(play)
+
+    def offer(self, **options: Any) -> None:
+        for name, value in options.items():
+            require(listed(value), f"{name} needs at least one value")
+            self.choices[name], self.chosen[name] = listed(value), listed(value)[0]
+
+    def limit(self, name: str, test: Callable[[Any], object], rule: str) -> None:
+        for value in self.choices[name]:
+            require(test(value), f"{name} must be {rule}, not {value!r}")
+
+    def search(self, play: Practice, *names: str, prepare: Callable[[], None] = lambda: None) -> None:
+        """Of equally good values the first is kept. `prepare` makes a change of values take effect."""
+        scores: dict[str, float] = {}
+
+        def score(name: str, value: Any) -> float:
+            self.chosen[name] = value
+            if (key := repr(self.chosen)) not in scores:
+                prepare()
+                scores[key] = success_rate(play(self, "validation"))
+                self.tried.append({**self.chosen, "success": scores[key]})
+                log.info("%s with %s=%.40r: %.3f on validation", type(self).__name__, name, value, scores[key])
+            return scores[key]
+
+        for name in names or self.choices:
+            if len(self.choices[name]) > 1:
+                found = [score(name, value) for value in self.choices[name]]
+                self.chosen[name] = self.choices[name][found.index(max(found))]
+        prepare()
+
+    @contextmanager
+    def practice(self) -> Iterator[None]:
+        """On a training task, what came from that very task is held back: no test task has such an entry."""
+        self.practising = True
+        try:
+            yield
+        finally:
+            self.practising = False
+
+    def save(self, folder: Path) -> None:
+        with atomic(Path(folder)) as draft:
+            draft.mkdir()
+            state = self.write_state(draft)
+            record = {"kind": type(self).__name__, "chosen": self.chosen, "tried": self.tried, "state": state}
+            write_json(draft / STATE, {"format": FORMAT, **record, "tally": asdict(self.tally)})
+
+    def load(self, folder: Path) -> None:
+        path = Path(folder, STATE)
+        record, kind = read_json(path, FORMAT), type(self).__name__
+        require(record.get("kind") == kind, f"{folder} holds a {record.get('kind')}, not a {kind}")
+        try:
+            self.chosen |= record["chosen"]
+            self.tried = list(record["tried"])
+            vars(self.tally).update(asdict(Tally(**record["tally"])))
+            self.read_state(Path(folder), record["state"])
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise MempiError(f"{path} has a missing or wrong field: {first_line(error)}") from error
+
+    def write_state(self, folder: Path) -> Any:
+        """Writes what is large into `folder`, and returns the rest."""
+        return None
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        pass

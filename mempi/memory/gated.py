@@ -1,0 +1,82 @@
+"""Retrieval behind a learned gate. Beside Mem-π, it shows what abstention earns without generation."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mempi.bank.bank import Bank
+from mempi.guide.head import LinearHead
+from mempi.memory.baseline import worth
+from mempi.memory.retrieval import Retrieval
+from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.memory.store import query_of
+from mempi.objective.linear_fit import fit_logistic
+from mempi.rollout.practice import Practice
+from mempi.types import Context, Guidance
+
+
+class GatedRetrieval(Retrieval):
+    """The gate is fitted as the guide's decision head is: towards the better branch of each training task."""
+
+    def __init__(
+        self,
+        method: str | Sequence[str] = "bm25",
+        k: int | Sequence[int] = 1,
+        penalty: float | Sequence[float] = 10.0,
+        embedding_model: str = EMBEDDING_MODEL,
+    ) -> None:
+        super().__init__(method, k, embedding_model)
+        self.offer(penalty=penalty)
+        self.limit("penalty", lambda value: value > 0, "above 0")
+        self._embed, self._gate = embedder(embedding_model), LinearHead(0)
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        self.store.fill(bank)
+        contexts = play.contexts("train")
+        bare = play.hinted([(context, None) for context in contexts])
+        lessons: dict[tuple[str, int], tuple[torch.Tensor, torch.Tensor]] = {}
+
+        def fit_gate() -> None:
+            if (key := (self.chosen["method"], self.k)) not in lessons:
+                with self.practice():
+                    hints, features = self._candidates(contexts)
+                pairs = zip(bare, play.hinted(list(zip(contexts, hints, strict=True))), strict=True)
+                gains = [
+                    0.0 if before.fault or after.fault else worth(after) - worth(before) for before, after in pairs
+                ]
+                lessons[key] = features, torch.tensor(gains)
+            self._fit_gate(*lessons[key])
+
+        self.search(play, prepare=fit_gate)
+
+    @torch.no_grad()
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        hints, features = self._candidates(contexts)
+        chances = self._gate(features).sigmoid().tolist()
+        return [Guidance(hint if chance >= 0.5 else None, chance) for hint, chance in zip(hints, chances, strict=True)]
+
+    def write_state(self, folder: Path) -> Any:
+        super().write_state(folder)
+        return {name: tensor.tolist() for name, tensor in self._gate.state_dict().items()}
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        super().read_state(folder, state)
+        self._gate = LinearHead(len(state["weight"]))
+        self._gate.load_state_dict({name: torch.tensor(values) for name, values in state.items()})
+
+    def _candidates(self, contexts: Sequence[Context]) -> tuple[list[str | None], torch.Tensor]:
+        """The hints, and what the gate reads: the task's embedding, and how near the hint is to it."""
+        hints = [guidance.text for guidance in super().advise(contexts)]
+        tasks = torch.tensor(self._embed([query_of(context) for context in contexts]))
+        nearness = (tasks * torch.tensor(self._embed([hint or "" for hint in hints]))).sum(-1, keepdim=True)
+        return hints, torch.cat([tasks, nearness], -1)
+
+    @torch.no_grad()
+    def _fit_gate(self, features: torch.Tensor, gains: torch.Tensor) -> None:
+        self._gate = gate = LinearHead(features.shape[1])
+        gate.calibrate(features)
+        weight, bias = fit_logistic(gate.standardise(features), gains > 0, gains.abs(), self.chosen["penalty"])
+        gate.weight.copy_(weight)
+        gate.bias.copy_(bias)

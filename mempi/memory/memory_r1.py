@@ -1,0 +1,188 @@
+"""Memory-R1: a manager that keeps the store and a selector that picks from it, both trained by GRPO on outcomes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from mempi.bank.bank import Bank, Entry
+from mempi.errors import require
+from mempi.fitting.grpo import Chooser, Question
+from mempi.guide.backbone import Lora, check_backbone
+from mempi.guide.guide import Guide
+from mempi.guide.prompt import PromptFormat
+from mempi.memory.baseline import Baseline, worth
+from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.memory.store import Match, Store, is_about, query_of, quoted
+from mempi.rollout.practice import Practice
+from mempi.types import Context, Episode, Guidance, Task
+
+OPERATIONS = "AUDN"  # add, update, delete, no-op
+ROLES = ("selector", "manager")
+MAX_CANDIDATES, SHOWN_CHARS, ENTRIES_AT_ONCE, PROBES = 9, 240, 16, 2
+
+
+def apply(operation: str, old: Entry, new: Entry) -> list[Entry]:
+    """What takes the place of the stored entry that is nearest to a new one."""
+    merged = replace(new, hint=" ".join(dict.fromkeys([old.hint, new.hint]))[-2 * SHOWN_CHARS :])
+    return {"A": [old, new], "U": [merged], "D": [], "N": [old]}[operation]
+
+
+class MemoryR1(Baseline):
+    """With `managed` false the store is the whole bank, and only the selector acts."""
+
+    def __init__(
+        self,
+        model: str,
+        managed: bool | Sequence[bool] = True,
+        candidates: int = 3,
+        steps: int = 20,
+        tasks_per_step: int = 4,
+        group_size: int = 8,
+        learning_rate: float = 2e-4,
+        temperature: float = 1.5,
+        embedding_model: str = EMBEDDING_MODEL,
+        device: str = "auto",
+        dtype: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(managed=managed)
+        require(0 < candidates <= MAX_CANDIDATES, f"candidates must be from 1 to {MAX_CANDIDATES}")
+        require(
+            min(steps, tasks_per_step, learning_rate, temperature, group_size - 1) > 0, "its GRPO options are too low"
+        )
+        check_backbone(model)
+        self._model, self._place, self._seed, self._candidates = model, (device, dtype), seed, candidates
+        self._train = partial(
+            Chooser.train,
+            steps=steps,
+            questions_per_step=tasks_per_step,
+            group_size=group_size,
+            learning_rate=learning_rate,
+            temperature=temperature,
+            seed=seed,
+        )
+        self._embed, self.store = embedder(embedding_model), Store(embedding_model, by_hint=False)
+        self.policies: dict[str, Chooser] = {}
+        self._unwritten: list[Entry] = []
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        torch.manual_seed(self._seed)
+        prompt = PromptFormat("{task}{observation}\nAnswer:\n", max_prompt_tokens=1024, max_hint_tokens=1)
+        self.policies = {role: Chooser(Guide.create(self._model, prompt, Lora(), *self._place)) for role in ROLES}
+        contexts = play.contexts("train")
+        self.store.fill(bank)
+        self._train_selector(contexts, play)
+        self._train_manager(contexts, play)
+        self.store.fill([])
+        self.manage(bank)
+        stores = {True: self.store.entries, False: bank}
+        self.search(play, prepare=lambda: self.store.fill(stores[self.chosen["managed"]]))
+
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        self._write_back()
+        found = self.store.nearest(contexts, "embedding", self._candidates)
+        picks = self._choose("selector", list(map(_selection, contexts, found)))
+        return [Guidance(_picked(matches, pick)) for matches, pick in zip(found, picks, strict=True)]
+
+    def observe(self, episode: Episode) -> None:
+        self._unwritten += quoted([episode])
+
+    def manage(self, entries: Sequence[Entry]) -> None:
+        for start in range(0, len(entries), ENTRIES_AT_ONCE):
+            new = entries[start : start + ENTRIES_AT_ONCE]
+            if not self.store.entries:
+                self.store.fill(new)
+                continue
+            nearest = [found[0] for found in self.store.nearest(list(map(_context, new)), "embedding", 1)]
+            operations = self._choose("manager", [_decision(m.entry, e) for m, e in zip(nearest, new, strict=True)])
+            slots = [[entry] for entry in self.store.entries]
+            for match, entry, operation in zip(nearest, new, operations, strict=True):
+                slot = slots[match.place]  # another of this batch may have changed it
+                slot[:1] = apply(operation, slot[0], entry) if slot else [entry] * (operation in "AU")
+            self.store.fill(entry for slot in slots for entry in slot)
+
+    def write_state(self, folder: Path) -> Any:
+        self._write_back()
+        self.store.save(folder)
+        for role, policy in self.policies.items():
+            policy.guide.save_pretrained(folder / role)
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        self.store.load(folder)
+        self.policies = {role: Chooser(Guide.from_pretrained(folder / role, *self._place)) for role in ROLES}
+
+    def close(self) -> None:
+        self.policies = {}
+
+    def _write_back(self) -> None:
+        new, self._unwritten = self._unwritten, []
+        if new:
+            (self.manage if self.chosen["managed"] else self.store.add)(new)
+
+    def _choose(self, role: str, questions: Sequence[Question]) -> list[str]:
+        for question in questions:
+            self.tally.add(len(self.policies[role].encode(question)) + 1)
+        return self.policies[role].choose(questions)
+
+    def _train_selector(self, contexts: Sequence[Context], play: Practice) -> None:
+        found = self.store.nearest(contexts, "embedding", self._candidates, not_own=True)
+
+        def reward(answers: Sequence[tuple[int, str]]) -> list[float | None]:
+            episodes = play.hinted([(contexts[number], _picked(found[number], pick)) for number, pick in answers])
+            return [None if episode.fault else worth(episode) for episode in episodes]
+
+        self._train(self.policies["selector"], list(map(_selection, contexts, found)), reward)
+
+    def _train_manager(self, contexts: Sequence[Context], play: Practice) -> None:
+        """An operation earns what the training tasks nearest to the new entry get from the entries that it leaves."""
+        news = self.store.entries
+        olds = self.store.nearest(list(map(_context, news)), "embedding", 1, not_own=True)
+        cases = [(found[0].entry if found else new, new) for found, new in zip(olds, news, strict=True)]
+        tasks = self._embed([query_of(context) for context in contexts])
+
+        def probes(number: int, operation: str) -> list[tuple[Context, str | None]]:
+            old, new = cases[number]
+            order = np.argsort(-(tasks @ self._embed([query_of(_context(new))])[0]), kind="stable")
+            others = [i for i in order[: PROBES + 2] if not any(is_about(e, contexts[i]) for e in (old, new))]
+            left = apply(operation, old, new)
+            vectors = self._embed([query_of(_context(entry)) for entry in left])
+            return [
+                (contexts[i], left[int((vectors @ tasks[i]).argmax())].hint if left else None)
+                for i in others[:PROBES] or order[:1]
+            ]
+
+        def reward(answers: Sequence[tuple[int, str]]) -> list[float | None]:
+            planned = [probes(number, operation) for number, operation in answers]
+            episodes = iter(play.hinted([pair for pairs in planned for pair in pairs]))
+            played = [[next(episodes) for _ in pairs] for pairs in planned]
+            return [None if any(e.fault for e in each) else fmean(map(worth, each)) for each in played]
+
+        self._train(self.policies["manager"], [_decision(old, new) for old, new in cases], reward)
+
+
+def _context(entry: Entry) -> Context:
+    return Context(Task(entry.task_id, entry.task), entry.observation)
+
+
+def _shown(entry: Entry) -> str:
+    return f"{entry.task[:SHOWN_CHARS]} -> {entry.hint[:SHOWN_CHARS]}"
+
+
+def _selection(context: Context, found: Sequence[Match]) -> Question:
+    lines = [f"{number}. {_shown(match.entry)}" for number, match in enumerate(found, 1)]
+    text = "\n".join(["Which memory helps? 0. None", *lines, f"Task: {context.task.goal[: 2 * SHOWN_CHARS]}"])
+    return Question(text, "0123456789"[: len(found) + 1])
+
+
+def _picked(found: Sequence[Match], pick: str) -> str | None:
+    return found[int(pick) - 1].entry.hint if int(pick) else None
+
+
+def _decision(old: Entry, new: Entry) -> Question:
+    return Question(f"Stored: {_shown(old)}\nNew: {_shown(new)}\nAdd, Update, Delete or No-op?", OPERATIONS)

@@ -1,0 +1,117 @@
+"""MemRL: retrieval that learns, from rewards, how useful each entry is."""
+
+import random
+from collections.abc import Sequence
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mempi.bank.bank import Bank, Entry
+from mempi.errors import require
+from mempi.memory.baseline import Baseline, worth
+from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.memory.store import Match, Store, joined, quoted
+from mempi.memory.writing import needed, reflect
+from mempi.rollout.practice import Practice
+from mempi.seeding import derive_seed
+from mempi.types import Context, Episode, Guidance, LanguageModel
+
+TASKS_AT_ONCE = 16
+
+
+class MemRL(Baseline):
+    """Recalls `candidates` entries by similarity, and keeps the `k` best by similarity and utility together."""
+
+    def __init__(
+        self,
+        llm: LanguageModel | None,
+        candidates: int | Sequence[int] = 5,
+        k: int | Sequence[int] = 3,
+        min_similarity: float | Sequence[float] = 0.5,
+        utility_weight: float | Sequence[float] = 0.5,
+        learning_rate: float = 0.3,
+        first_utility: float = 0.5,
+        epochs: int = 1,
+        max_tokens: int = 64,
+        embedding_model: str = EMBEDDING_MODEL,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(k=k, utility_weight=utility_weight, candidates=candidates, min_similarity=min_similarity)
+        for name in ("k", "candidates"):
+            self.limit(name, lambda value: value > 0, "above 0")
+        self.limit("utility_weight", lambda value: 0 <= value <= 1, "from 0 to 1")
+        require(0 < learning_rate <= 1, "learning_rate must be above 0 and at most 1")
+        require(epochs >= 0 and max_tokens > 0, "epochs cannot be negative, and max_tokens must be above 0")
+        embedder(embedding_model)
+        self._llm, self._max_tokens, self._seed = needed(llm), max_tokens, seed
+        self._rate, self._first_utility, self._epochs = learning_rate, first_utility, epochs
+        self.store, self.utilities = Store(embedding_model, by_hint=False), list[float]()
+        self._used: dict[str, set[int]] = {}
+        self._unwritten: list[Episode] = []
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        self._add(bank)
+        contexts = play.contexts("train")
+        with self.practice():
+            for epoch in range(self._epochs):
+                random.Random(derive_seed(self._seed, epoch)).shuffle(contexts)
+                for start in range(0, len(contexts), TASKS_AT_ONCE):
+                    some = contexts[start : start + TASKS_AT_ONCE]
+                    for episode in play.hinted([(c, g.text) for c, g in zip(some, self.advise(some), strict=True)]):
+                        self.observe(episode)
+        self.search(play)
+
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        self._write_back()
+        given = []
+        for context, ranked in zip(contexts, self.store.ranked(contexts, "embedding", self.practising), strict=True):
+            near = takewhile(lambda match: match.score > self.chosen["min_similarity"], ranked)
+            kept = self._best(list(islice(near, self.chosen["candidates"])))
+            earlier = self._used.get(context.task.id, set()) if context.history or context.attempt else set()
+            self._used[context.task.id] = earlier | {match.place for match in kept}
+            given.append(Guidance(joined(match.entry.hint for match in kept)))
+        return given
+
+    def observe(self, episode: Episode) -> None:
+        used = self._used.pop(episode.task.id, ())
+        if not episode.fault:
+            for place in used:
+                self.utilities[place] += self._rate * (worth(episode) - self.utilities[place])
+            self._unwritten.append(episode)
+
+    def write_state(self, folder: Path) -> Any:
+        self._write_back()
+        self.store.save(folder)
+        return self.utilities
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        self.store.load(folder)
+        self.utilities = [float(value) for value, _ in zip(state, self.store.entries, strict=True)]
+
+    def _best(self, near: list[Match]) -> list[Match]:
+        if not near:
+            return []
+        weight = self.chosen["utility_weight"]
+        merit = (1 - weight) * _z([m.score for m in near]) + weight * _z([self.utilities[m.place] for m in near])
+        return [near[index] for index in np.argsort(-merit, kind="stable")[: self.chosen["k"]]]
+
+    def _write_back(self) -> None:
+        """Waits until the entries are needed, so that the reflections are written as a batch."""
+        episodes, self._unwritten = self._unwritten, []
+        failed = [episode for episode in episodes if not episode.success]
+        texts = reflect(self._llm, failed, None, self._max_tokens, self.tally)
+        lessons = [Entry(e.task.goal, e.observation, t, e.task.id) for e, t in zip(failed, texts, strict=True) if t]
+        known = {(entry.task_id, entry.hint) for entry in self.store.entries} if episodes else set()
+        if new := [entry for entry in [*quoted(episodes), *lessons] if (entry.task_id, entry.hint) not in known]:
+            self._add(new)
+
+    def _add(self, entries: Sequence[Entry]) -> None:
+        self.store.add(entries)
+        self.utilities += [self._first_utility] * len(entries)
+
+
+def _z(values: Sequence[float]) -> np.ndarray:
+    array = np.array(values)
+    return (array - array.mean()) / array.std() if array.std() > 1e-6 else np.zeros(len(array))

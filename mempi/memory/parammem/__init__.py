@@ -1,0 +1,1 @@
+"""ParamMem, a small model that writes reflections for a problem, and ParamAgent, which tries again with them."""

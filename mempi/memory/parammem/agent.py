@@ -1,0 +1,68 @@
+"""ParamAgent: each attempt sees the agent's own reflections and a fresh sample from ParamMem."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mempi.bank.bank import Bank
+from mempi.memory.parammem.module import ParamMem
+from mempi.memory.reflexion import Reflexion
+from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.memory.store import Store, joined, quoted
+from mempi.rollout.practice import Practice
+from mempi.types import Context, Episode, Guidance
+
+
+class ParamAgent(Reflexion):
+    """With `similar` above 0 it is the plus form: later attempts also see what solved that many similar problems."""
+
+    forwards_to = Reflexion
+    needs_bank = True
+
+    def __init__(
+        self, module: ParamMem, similar: int | Sequence[int] = 0, embedding_model: str = EMBEDDING_MODEL, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.offer(similar=similar)
+        self.limit("similar", lambda value: value >= 0, "at least 0")
+        if any(self.choices["similar"]):
+            embedder(embedding_model)
+        self.module, self.solved = module, Store(embedding_model, by_hint=False)
+        module.tally = self.tally
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings, "module": self.module.settings}
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        self.module.fit(bank, play.with_one_attempt())
+        self.solved.fill(bank if any(self.choices["similar"]) else [])
+        self.search(play)
+
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        count = self.chosen["similar"] if any(context.attempt for context in contexts) else 0
+        similar = self.solved.nearest(contexts, "embedding", count) if count else [[] for _ in contexts]
+        parts = zip(self.module.advise(contexts), self.reflections(contexts), similar, strict=True)
+        return [Guidance(joined([new.text, own, *(match.entry.hint for match in found)])) for new, own, found in parts]
+
+    def observe(self, episode: Episode) -> None:
+        self.module.observe(episode)
+        if self.chosen["similar"]:
+            self.solved.add(quoted([episode]))
+
+    def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, Any]:
+        return self.module.measure(contexts, episodes)
+
+    def write_state(self, folder: Path) -> Any:
+        self.module.save(folder / "parammem")
+        self.solved.save(folder)
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        self.module.load(folder / "parammem")
+        self.solved.load(folder)
+
+    def open(self) -> None:
+        self.module.open()
+
+    def close(self) -> None:
+        self.module.close()

@@ -1,0 +1,198 @@
+"""ParamMem: a small model, fine-tuned on the bank, that is sampled for a reflection on each problem."""
+
+import random
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mempi.bank.bank import Bank, Entry
+from mempi.errors import require
+from mempi.fitting.sft import fine_tune
+from mempi.guide.backbone import Lora, check_backbone
+from mempi.guide.guide import Guide
+from mempi.guide.prompt import PromptFormat
+from mempi.guide.storage import fingerprint
+from mempi.memory.baseline import Baseline, Tally
+from mempi.memory.guided import tally_hints
+from mempi.memory.parammem import diversity
+from mempi.memory.parammem.prefix import PrefixGuide
+from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.memory.store import Store, quoted
+from mempi.memory.writing import needed, reflect
+from mempi.rollout.practice import Practice
+from mempi.seeding import derive_seed, digest
+from mempi.stages import shared_stage
+from mempi.types import Context, Episode, Guidance, LanguageModel
+
+ADAPTERS = ("lora", "prefix")
+DIVERSITY_SAMPLES, BATCH_SIZE, REPLAY_RATIO, REFLECTION_TOKENS = 10, 8, 1, 64
+UPDATE_RATE_SHARE = 1 / 3  # of the first fit's learning rate
+
+
+class ParamMem(Baseline):
+    """Fits are kept in `stage_dir`, under a hash of what shapes them, so memories that share a module train it once."""
+
+    def __init__(
+        self,
+        model: str,
+        llm: LanguageModel | None = None,
+        adapter: str = "lora",
+        rank: int = 16,
+        alpha: float = 32.0,
+        prefix_length: int = 16,
+        learning_rate: float | Sequence[float] = 1.5e-3,
+        epochs: float = 6,
+        examples: int | None = None,
+        first_temperature: float | Sequence[float] = 0.2,
+        later_temperature: float = 1.0,
+        teaching_rounds: int | Sequence[int] = 0,
+        teaching_samples: int = 4,
+        update_every: int = 8,
+        update_epochs: float = 3,
+        diversity_tasks: int = 0,
+        max_prompt_tokens: int = 512,
+        max_tokens: int = 32,
+        embedding_model: str = EMBEDDING_MODEL,
+        device: str = "auto",
+        dtype: str = "auto",
+        stage_dir: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(
+            learning_rate=learning_rate, teaching_rounds=teaching_rounds, first_temperature=first_temperature
+        )
+        require(adapter in ADAPTERS, f"adapter must be lora or prefix, not {adapter!r}")
+        sizes = rank, alpha, prefix_length, epochs, teaching_samples, update_every, update_epochs
+        require(min(sizes) > 0 and (examples is None or examples > 0), "its sizes and counts must be above 0")
+        require(
+            min(later_temperature, diversity_tasks) >= 0, "later_temperature and diversity_tasks cannot be negative"
+        )
+        self.limit("learning_rate", lambda value: value > 0, "above 0")
+        for name in ("teaching_rounds", "first_temperature"):
+            self.limit(name, lambda value: value >= 0, "at least 0")
+        check_backbone(model)
+        self._llm = needed(llm) if any(self.choices["teaching_rounds"]) else None
+        self._model, self._prefix, self._lora = model, prefix_length if adapter == "prefix" else 0, Lora(rank, alpha)
+        self._prompt = PromptFormat(max_prompt_tokens=max_prompt_tokens, max_hint_tokens=max_tokens)
+        self._epochs, self._update_epochs, self._update_every = epochs, update_epochs, update_every
+        self._limit, self._samples, self._diversity_tasks = examples, teaching_samples, diversity_tasks
+        self.later_temperature, self._place, self._seed = later_temperature, (device, dtype), seed
+        self._embed = embedder(embedding_model) if diversity_tasks else None
+        self._scratch = ExitStack()
+        self._stage_dir = stage_dir or self._scratch.enter_context(tempfile.TemporaryDirectory())
+        self.examples, self._folder, self._unwritten = Store(embedding_model), Path(), list[Entry]()
+
+    @cached_property
+    def guide(self) -> Guide:
+        return (PrefixGuide if self._prefix else Guide).from_pretrained(self._folder, *self._place)
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        examples = sorted(bank, key=lambda entry: digest(self._seed, entry.task, entry.hint))[: self._limit]
+        rounds: dict[float, list[tuple[Path, Sequence[Entry]]]] = {}
+
+        def prepare() -> None:
+            made = rounds.setdefault(self.chosen["learning_rate"], [])
+            while len(made) <= self.chosen["teaching_rounds"]:
+                if made:
+                    self._use(*made[-1])
+                    self.update(self._useful_reflections(play, len(made)))
+                else:
+                    self._use(self._trained(None, examples, self._epochs), examples)
+                made.append((self._folder, self.examples.entries))
+            self._use(*made[self.chosen["teaching_rounds"]])
+
+        self.search(play, prepare=prepare)
+
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        if len(self._unwritten) >= self._update_every:
+            self.update(self._unwritten)
+            self._unwritten = []
+        attempt = max((context.attempt for context in contexts), default=0)
+        temperature = self.later_temperature if attempt else self.chosen["first_temperature"]
+        hints = self.sample(contexts, temperature, attempt)
+        tally_hints(self.tally, self.guide, contexts, [hint or "" for hint in hints])
+        return list(map(Guidance, hints))
+
+    def sample(self, contexts: Sequence[Context], temperature: float, salt: object) -> list[str | None]:
+        shown = [context.shown for context in contexts]
+        return [each.text for each in self.guide.advise_batch(shown, 0.0, temperature, derive_seed(self._seed, salt))]
+
+    def observe(self, episode: Episode) -> None:
+        self._unwritten += quoted([episode])
+
+    def update(self, new: Sequence[Entry]) -> None:
+        """Trains on a few new examples, with as many old ones, so that those are not forgotten."""
+        if new:
+            old = self.examples.entries
+            replay = random.Random(len(old) + self._seed).sample(old, min(len(old), REPLAY_RATIO * len(new)))
+            self._use(self._trained(self._folder, [*new, *replay], self._update_epochs), [*old, *new])
+
+    def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, Any]:
+        pairs = [(c, e.success) for c, e in zip(contexts, episodes, strict=True) if not e.fault][
+            : self._diversity_tasks
+        ]
+        if not (pairs and self._embed):
+            return {}
+        repeated = [context for context, _ in pairs for _ in range(DIVERSITY_SAMPLES)]
+        vectors = self._embed([hint or "" for hint in self.sample(repeated, self.later_temperature, "diversity")])
+        spreads = list(map(diversity.spread, vectors.reshape(len(pairs), DIVERSITY_SAMPLES, -1)))
+        return diversity.summary(spreads, [success for _, success in pairs])
+
+    def write_state(self, folder: Path) -> Any:
+        self.guide.save_pretrained(folder / "module")
+        self.examples.save(folder)
+        return {"prefix": bool(self._prefix)}
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        require(state["prefix"] == bool(self._prefix), f"{folder} holds the other kind of adapter")
+        self.examples.load(folder)
+        self._use(folder / "module", self.examples.entries)
+
+    def open(self) -> Guide:
+        return self.guide
+
+    def close(self) -> None:
+        vars(self).pop("guide", None)
+
+    def _use(self, folder: Path, examples: Sequence[Entry]) -> None:
+        if folder != self._folder:
+            self.close()
+        self._folder = folder
+        self.examples.fill(examples)
+
+    def _trained(self, start: Path | None, examples: Sequence[Entry], epochs: float) -> Path:
+        rate = self.chosen["learning_rate"] * (UPDATE_RATE_SHARE if start else 1)
+
+        def make(folder: Path) -> None:
+            guide = self.guide if start else self._untrained()
+            self.close()
+            fine_tune(guide, examples, epochs=epochs, learning_rate=rate, batch_size=BATCH_SIZE, seed=self._seed)
+            guide.save_pretrained(folder / "module")
+
+        lessons = [(entry.task, entry.observation, entry.hint) for entry in examples]
+        shape = fingerprint(start) if start else (self._model, self._prefix, self._lora, self._prompt)
+        return shared_stage(self._stage_dir, "parammem", [shape, lessons, rate, epochs, self._seed], make) / "module"
+
+    def _untrained(self) -> Guide:
+        torch.manual_seed(self._seed)
+        if self._prefix:
+            return PrefixGuide.start(self._model, self._prompt, self._prefix, True, *self._place)
+        return Guide.create(self._model, self._prompt, self._lora, *self._place)
+
+    def _useful_reflections(self, play: Practice, number: int) -> list[Entry]:
+        """For training tasks that still fail: the agent's reflection or one of the module's samples, if it works."""
+        contexts = play.contexts("train")
+        played = play.hinted(list(zip(contexts, self.sample(contexts, 0.0, 0), strict=True)))
+        failed = {c: e for c, e in zip(contexts, played, strict=True) if e.outcome == "failure"}
+        reflections = reflect(needed(self._llm), list(failed.values()), None, REFLECTION_TOKENS, Tally())
+        repeated = [context for context in failed for _ in range(self._samples)]
+        samples = self.sample(repeated, self.later_temperature, ("teaching", number))
+        offers = [*zip(failed, reflections, strict=True), *zip(repeated, samples, strict=True)]
+        tries = [(context, hint) for context, hint in dict.fromkeys(offers) if hint]
+        worked = [pair for pair, episode in zip(tries, play.hinted(tries), strict=True) if episode.success]
+        return [Entry(c.task.goal, c.observation, hint, c.task.id, hinter="self-taught") for c, hint in worked]

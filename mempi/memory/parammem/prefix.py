@@ -1,0 +1,56 @@
+"""A guide that is trained as prefix vectors on a frozen model: PEFT's prefix tuning."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PrefixTuningConfig, get_peft_model
+from safetensors.torch import load_file
+
+from mempi.guide.guide import Guide
+from mempi.guide.prompt import PromptFormat
+from mempi.guide.storage import ADAPTER, read_settings
+from mempi.pretrained import load_model, loading, pick_device, pick_dtype, stable_name
+
+PROJECTION_WIDTH = 256
+
+
+class PrefixGuide(Guide):
+    """PEFT's own forward would add the prefix again at every token, and takes no tree mask, so it is added here."""
+
+    @classmethod
+    def start(cls, model: str, prompt: PromptFormat, length: int, projected: bool, device: str, dtype: str) -> Guide:
+        place = pick_device(device)
+        precision = pick_dtype(dtype, place)
+        config = PrefixTuningConfig(
+            task_type="CAUSAL_LM",
+            num_virtual_tokens=length,
+            prefix_projection=projected,
+            encoder_hidden_size=PROJECTION_WIDTH,
+            init_weights="zero",
+        )
+        base = load_model(model, place, precision)
+        base.name_or_path = stable_name(model)
+        return cls(get_peft_model(base, config), model, prompt, precision)
+
+    @classmethod
+    def from_pretrained(cls, path: str | Path, device: str = "auto", dtype: str = "auto") -> Guide:
+        """PEFT stores the prefix as the projection left it, so further training changes the vectors directly."""
+        settings = read_settings(Path(path))
+        with loading(str(path)):
+            vectors = load_file(Path(path, ADAPTER))["prompt_embeddings"]
+            guide = cls.start(settings.base_model or "", settings.prompt, len(vectors), False, device, dtype)
+            guide.backbone.prompt_encoder["default"].load_prompt_embeddings(vectors)
+        return guide
+
+    def _run(self, model: Callable[..., Any] | None = None, **inputs: Any) -> Any:
+        ids, length = inputs["input_ids"], self.backbone.active_peft_config.num_virtual_tokens
+        mask, places = inputs.get("attention_mask"), inputs.get("position_ids")
+        if mask is not None:
+            inputs["attention_mask"] = torch.nn.functional.pad(mask, (length, 0), value=int(mask.dim() == 2))
+        if places is not None:
+            inputs["position_ids"] = places + length
+        if inputs.get("cache") is None:
+            inputs["cache"] = self.backbone.get_prompt(len(ids))
+        return super()._run(self.backbone.get_base_model(), **inputs)

@@ -1,0 +1,45 @@
+"""Reflexion: after a failed attempt the agent writes a reflection, which the next attempt sees."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mempi.errors import require
+from mempi.memory.baseline import Baseline
+from mempi.memory.store import joined
+from mempi.memory.writing import needed, reflect
+from mempi.templates import check_template
+from mempi.types import Context, Episode, Guidance, LanguageModel
+
+
+class Reflexion(Baseline):
+    """`window` is how many of the latest reflections an attempt sees."""
+
+    needs_bank = False
+
+    def __init__(
+        self,
+        llm: LanguageModel | None,
+        window: int | Sequence[int] = 3,
+        retry_temperature: float | Sequence[float] = 0.0,
+        template: str | Sequence[str | None] | None = None,
+        max_tokens: int = 64,
+    ) -> None:
+        super().__init__(template=template, retry_temperature=retry_temperature, window=window)
+        self.limit("window", lambda value: value > 0, "above 0")
+        self.limit("retry_temperature", lambda value: value >= 0, "at least 0")
+        for each in filter(None, self.choices["template"]):
+            check_template("template", each, ["trace"], ["task"])
+        require(max_tokens > 0, "max_tokens must be above 0")
+        self.llm, self._max_tokens = needed(llm), max_tokens
+        self._written: dict[tuple[Any, Episode], str | None] = {}
+
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        return list(map(Guidance, self.reflections(contexts)))
+
+    def reflections(self, contexts: Sequence[Context]) -> list[str | None]:
+        template = self.chosen["template"]
+        recent = [context.earlier[-self.chosen["window"] :] for context in contexts]
+        new = list(dict.fromkeys(e for episodes in recent for e in episodes if (template, e) not in self._written))
+        for episode, text in zip(new, reflect(self.llm, new, template, self._max_tokens, self.tally), strict=True):
+            self._written[template, episode] = text
+        return [joined(self._written[template, episode] for episode in episodes) for episodes in recent]

@@ -1,0 +1,66 @@
+"""Asking a language model for a hint or a reflection, and telling whether what came back can be used."""
+
+from collections.abc import Sequence
+
+from mempi.agents.endpoint import EndpointError
+from mempi.bank.reflecting import trace, two_sentences
+from mempi.errors import MempiError
+from mempi.memory.baseline import Tally
+from mempi.memory.search import words
+from mempi.templates import fill
+from mempi.types import Episode, LanguageModel, Messages, Reply
+
+REFLECTION_TEMPLATE = """You tried this task and may have failed: {task}
+
+{trace}
+
+What went wrong, and what will you do differently next time? Reply in at most two sentences."""
+
+MIN_WORDS_TO_LOOP = 8
+
+
+def needed(llm: LanguageModel | None) -> LanguageModel:
+    if llm is None:
+        raise MempiError("it needs a language model, and the agent has none to lend; give llm=local or llm=openai")
+    return llm
+
+
+def ask(
+    llm: LanguageModel, conversations: Sequence[Messages], max_tokens: int, temperature: float = 0.0
+) -> list[Reply]:
+    try:
+        return llm.complete(conversations, max_tokens=max_tokens, temperature=temperature) if conversations else []
+    except EndpointError as error:
+        raise MempiError(f"a memory's endpoint failed; the same command goes on from what is saved. {error}") from error
+
+
+def usable(text: str, prompt: str = "") -> bool:
+    """It has words, is valid text, does not go round in a loop, and is not just a piece of its prompt."""
+    said = words(text)
+    looping = len(said) >= MIN_WORDS_TO_LOOP and len(set(said)) < len(said) / 3
+    copied = f" {' '.join(said)} " in f" {' '.join(words(prompt))} "
+    return bool(said) and "\ufffd" not in text and not looping and not copied
+
+
+def write_hints(llm: LanguageModel, prompts: Sequence[str], max_tokens: int, tally: Tally) -> list[str | None]:
+    """None where the reply is of no use."""
+    hints = []
+    replies = ask(llm, [[{"role": "user", "content": prompt}] for prompt in prompts], max_tokens)
+    for prompt, reply in zip(prompts, replies, strict=True):
+        hint = two_sentences(reply.text)
+        tally.add(reply.tokens, fine := usable(hint, prompt))
+        hints.append(hint if fine else None)
+    return hints
+
+
+def reflect(
+    llm: LanguageModel, episodes: Sequence[Episode], template: str | None, max_tokens: int, tally: Tally
+) -> list[str | None]:
+    prompts = [fill(template or REFLECTION_TEMPLATE, task=each.task.goal, trace=_told(each)) for each in episodes]
+    return write_hints(llm, prompts, max_tokens, tally)
+
+
+def _told(episode: Episode) -> str:
+    whole = trace(episode, range(1, len(episode.steps) + 1))
+    unknown = episode.looks_solved is None and not episode.feedback
+    return whole.rpartition("\n")[0] if unknown else whole  # its last line states the outcome

@@ -1,0 +1,45 @@
+"""What a memory may play while it is fitted: training and validation tasks, never test tasks."""
+
+from collections.abc import Sequence
+
+from mempi.errors import require
+from mempi.rollout.episode import Request
+from mempi.rollout.runner import Runner
+from mempi.rollout.trials import ONE_ATTEMPT, Budget, play_trials
+from mempi.types import Context, Episode, Memory
+
+OPEN_SPLITS = ("train", "validation")
+
+
+class Practice:
+    """The `play` of `fit(bank, play)`."""
+
+    def __init__(
+        self, runner: Runner, budget: Budget = ONE_ATTEMPT, label: str = "fitting", asked: list[int] | None = None
+    ) -> None:
+        self._runner, self._budget, self._label, self._asked = runner, budget, label, [] if asked is None else asked
+
+    @property
+    def episodes(self) -> int:
+        return sum(self._asked)
+
+    def __call__(self, memory: Memory, split: str) -> list[Episode]:
+        """The attempt that counts for each of the split's tasks, under the budget that the memory is tested with."""
+        trials = play_trials(self._runner, memory, self.contexts(split), self._budget, self._label)
+        self._asked.append(sum(len(trial.attempts) for trial in trials))
+        return [trial.episode for trial in trials]
+
+    def with_one_attempt(self) -> "Practice":
+        return Practice(self._runner, ONE_ATTEMPT, self._label, self._asked)
+
+    def contexts(self, split: str) -> list[Context]:
+        require(split in OPEN_SPLITS, f"a memory may be fitted on train or validation tasks, not on {split}")
+        return self._runner.contexts(self._runner.suite.task_ids(split))
+
+    def hinted(self, pairs: Sequence[tuple[Context, str | None]]) -> list[Episode]:
+        """An episode for each task with its hint."""
+        allowed = {task_id for split in OPEN_SPLITS for task_id in self._runner.suite.task_ids(split)}
+        for context, _ in pairs:
+            require(context.task.id in allowed, f"{context.task.id} is not a train or validation task")
+        self._asked.append(len(pairs))
+        return self._runner.play([Request(context.task.id, hint or None) for context, hint in pairs], self._label)
