@@ -24,6 +24,10 @@ def need(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def need_module(name):
+    need(find_spec(name), f"the extra that has {name}")
+
+
 @pytest.fixture(scope="session")
 def alfworld_data():
     need(find_spec("alfworld"), "the alfworld extra")

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from hydra import compose, initialize_config_module
 
+from mempi import Reply
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
@@ -13,6 +14,8 @@ from mempi_configs.schema import register
 from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_eval.cli import compare
 from mempi_eval.command import checked
+
+DOORS = ("env=custom", "env._target_=helpers.Doors", "agent=custom", "agent._target_=helpers.Parrot")
 
 
 def config(*overrides, name="train"):
@@ -62,6 +65,8 @@ class Doors(SplitSuite):
 
 
 class DoorsEnv(TextEnv):
+    shows_outcome = True
+
     def begin(self, task_id):
         self.password = "x" if "locked" in task_id else ""
         return task_id, Scene("")
@@ -82,3 +87,15 @@ class Parrot:
     def act(self, turns):
         self.turns += turns
         return [turn.hint or "" for turn in turns]
+
+
+class Scripted:
+    """A language model that answers each last message with a function of it."""
+
+    def __init__(self, answer):
+        self.answer, self.prompts = answer, []
+
+    def complete(self, conversations, **_):
+        asked = [messages[-1]["content"] for messages in conversations]
+        self.prompts += asked
+        return [Reply(self.answer(prompt), 10) for prompt in asked]

@@ -18,7 +18,7 @@ def test_smoke_then_evaluate_its_run():
     def call(*command):
         return subprocess.run([BIN / command[0], *command[1:]], capture_output=True, text=True, check=True).stdout
 
-    assert "mempi_forced" in call("mempi-train", "experiment=smoke", "output_dir=run")
+    assert "mempi_forced" in call("mempi-train", "experiment=smoke", "output_dir=run", "memories=[mempi_forced]")
     shown = call(
         "mempi-eval", "agent=tiny", "run=run", "tokenizer=tiny", "memories=[retrieval,mempi]", "max_tasks.test=3"
     )
@@ -70,6 +70,10 @@ def test_help_and_a_bad_value_need_no_torch():
         ("eval agent=idle env=webarena", "make webarena"),
         ("eval agent=idle memories=[retrieval]", "a bank is needed"),
         ("eval agent=idle memories=[mempi]", "a guide is needed"),
+        ("eval agent=idle memories=[reflexion]", "memory.reflexion: it needs a language model"),
+        ("eval agent=tiny memories=[reflexion] memory.reflexion.window=[]", "window needs at least one value"),
+        ("eval agent=idle compare.baselines=[nothing]", "each of compare.baselines"),
+        ("eval agent=idle env=math env.data_dir=.", "holds none of MATH's or GSM8K's problems"),
         ("eval agent=idle run=nowhere", "not a folder"),
     ],
 )

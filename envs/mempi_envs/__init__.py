@@ -1,17 +1,34 @@
 """Gymnasium environments and their task suites. Importing this package registers them under `mempi/`."""
 
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any
+
 import gymnasium
 
 __all__: list[str] = []
 
+_SUITES = {
+    "Terminal": "terminal.chores:Chores",
+    "AgentBenchOS": "terminal.agentbench:AgentbenchOs",
+    "AgentBenchDB": "terminal.agentbench:AgentbenchDb",
+    "LifelongOS": "terminal.lifelong:LifelongOs",
+    "LifelongDB": "terminal.lifelong:LifelongDb",
+    "MiniWoB": "web.miniwob:Miniwob",
+    "WebArena": "web.webarena:Webarena",
+    "WorkArena": "web.workarena:Workarena",
+    "HumanEval": "reasoning.humaneval:HumanEval",
+    "Math": "reasoning.mathematics:Math",
+    "HotpotQA": "reasoning.hotpotqa:HotpotQa",
+}
+
+
+def _make_env(suite: str, /, **options: Any) -> Any:
+    return resolve_name(f"mempi_envs.{suite}")(**options).make_env()
+
+
 gymnasium.register("mempi/Errands-v0", "mempi_envs.text.errands:ErrandsEnv")
 gymnasium.register("mempi/ALFWorld-v0", "mempi_envs.text.alfworld:AlfworldEnv")
 gymnasium.register("mempi/TextWorld-v0", "mempi_envs.text.textworld:TextworldEnv")
-gymnasium.register("mempi/Terminal-v0", "mempi_envs.terminal.chores:make_env")
-gymnasium.register("mempi/AgentBenchOS-v0", "mempi_envs.terminal.agentbench:make_os_env")
-gymnasium.register("mempi/AgentBenchDB-v0", "mempi_envs.terminal.agentbench:make_db_env")
-gymnasium.register("mempi/LifelongOS-v0", "mempi_envs.terminal.lifelong:make_os_env")
-gymnasium.register("mempi/LifelongDB-v0", "mempi_envs.terminal.lifelong:make_db_env")
-gymnasium.register("mempi/MiniWoB-v0", "mempi_envs.web.miniwob:make_env")
-gymnasium.register("mempi/WebArena-v0", "mempi_envs.web.webarena:make_env", nondeterministic=True)
-gymnasium.register("mempi/WorkArena-v0", "mempi_envs.web.workarena:make_env", nondeterministic=True)
+for _name, _suite in _SUITES.items():
+    gymnasium.register(f"mempi/{_name}-v0", partial(_make_env, _suite), nondeterministic=_name.endswith("Arena"))

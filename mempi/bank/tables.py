@@ -2,9 +2,11 @@
 
 import codecs
 import csv
+import gzip
 import io
 import json
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,12 +20,12 @@ HEADER_SEARCH_LINES = 20
 Records = Iterator[tuple[str, dict[str, Any]]]
 
 
-def read_records(path: Path, required: Sequence[Sequence[str]] | None) -> Records:
+def read_records(path: Path, required: Sequence[Sequence[str]] | None, limit: int = 0) -> Records:
     """Each record with its place in the file. Keys come in lower case, with `_` for spaces and hyphens.
 
     A header must have a name from each entry of `required`. With None, the file must be JSON.
     """
-    text = read_text(path)
+    text = read_text(path, limit)
     if not text.strip():
         return iter(())
     if required is None or re.match(r"\s*[\[{]", text):
@@ -31,10 +33,18 @@ def read_records(path: Path, required: Sequence[Sequence[str]] | None) -> Record
     return _separated_records(path, text, required)
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = 0) -> str:
+    """The file may be gzipped. `limit` is in bytes, and takes the place of the usual one."""
+    limit = limit or MAX_BYTES
     require(path.is_file(), f"there is no file {path}")
-    require(path.stat().st_size <= MAX_BYTES, f"{path} is over the limit of {MAX_BYTES // 2**20} MiB")
+    require(path.stat().st_size <= limit, f"{path} is over the limit of {limit // 2**20} MiB")
     raw = path.read_bytes()
+    if raw.startswith(b"\x1f\x8b"):
+        try:
+            raw = gzip.GzipFile(fileobj=io.BytesIO(raw)).read(limit + 1)
+        except (EOFError, OSError, zlib.error) as error:
+            raise MempiError(f"{path} is a damaged gzip file: {error}") from error
+        require(len(raw) <= limit, f"{path} unpacks to more than the limit of {limit // 2**20} MiB")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     require(wide or b"\0" not in raw, f"{path} is not a text file; save it as CSV or JSON Lines, in UTF-8")
     try:

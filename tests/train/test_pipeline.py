@@ -13,7 +13,8 @@ from mempi_train import collect, distill, pipeline
 
 
 def smoke(*overrides, folder="run"):
-    pipeline.train(config("experiment=smoke", f"output_dir={folder}", *overrides))
+    few = "memories=[none,retrieval,distilled,mempi]"
+    pipeline.train(config("experiment=smoke", f"output_dir={folder}", few, *overrides))
     return Path(folder)
 
 
@@ -30,7 +31,8 @@ def test_a_run_leaves_everything_in_its_folder():
     run = smoke()
     assert {path.name for path in run.iterdir()} - {".lock"} == {
         *("config.yaml", "versions.json", "trajectories.jsonl", "bank.jsonl", "distilled", "checkpoints"),
-        *("metrics.jsonl", "guide", "episodes.jsonl", "results.json"),
+        *("metrics.jsonl", "guide", "episodes.jsonl", "results.json", "memories"),
+        *("report.html", "table.md", "table.csv", "table.tex"),
     }
     bank = load_bank(run / "bank.jsonl")
     assert {entry.task_id for entry in bank} <= set(Errands().task_ids("train"))
@@ -56,7 +58,7 @@ def test_finished_stages_are_not_done_again(monkeypatch):
     assert compared(smoke("algo=ppo", folder="other"))
     forbid(monkeypatch, (pipeline, "reinforce"))
     assert compared(smoke("memories=[mempi]")) == ["mempi"]
-    forbid(monkeypatch, (pipeline, "evaluate"))
+    forbid(monkeypatch, (pipeline.Comparison, "run"))
     smoke("memories=[mempi]")
 
 

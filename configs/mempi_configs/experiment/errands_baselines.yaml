@@ -6,5 +6,10 @@ memories: [none, prompted, retrieval, retrieval_gated, mem0, memrl, memory_r1, p
 compare: {baselines: [mempi, mempi_retry], attempts: 3}
 memory:
   retrieval: {method: [bm25, embedding]}
-  reflexion: {max_tokens: 32}
+  reflexion:
+    max_tokens: 32
+    template: # the agent's own model is small, and answers these very differently
+      - "Task: {task}\n{trace}\nThat attempt failed. Write a different plan for the next attempt."
+      - "{trace}\n\nSummarize what was learned in one sentence."
+      - null
   memrl: {max_tokens: 32}

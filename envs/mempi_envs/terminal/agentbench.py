@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from mempi.bank.tables import read_text
+from mempi_envs.task_files import Record, load_tasks, text
 from mempi_envs.terminal.answers import READERS, same_values
 from mempi_envs.terminal.database import Table
 from mempi_envs.terminal.mariadb import Server
 from mempi_envs.terminal.sandbox import Sandbox
-from mempi_envs.terminal.shell_env import Script, ShellEnv, ShellSuite, ShellTask, run_and_report
-from mempi_envs.terminal.sql_env import SqlEnv, SqlSuite, SqlTask
-from mempi_envs.terminal.task_files import Record, load_tasks, text
+from mempi_envs.terminal.shell_env import Script, ShellSuite, ShellTask, run_and_report
+from mempi_envs.terminal.sql_env import SqlSuite, SqlTask
 
 COMPARATORS = {f"check/{name}-match.py": name for name in READERS}
 
@@ -32,14 +32,6 @@ class AgentbenchDb(SqlSuite):
     ) -> None:
         tasks = load_tasks(data_dir, "table", "AgentBench's database tasks", _db_task)
         super().__init__(tasks, server, max_steps, statement_seconds)
-
-
-def make_os_env(**options: Any) -> ShellEnv:
-    return AgentbenchOs(**options).make_env()
-
-
-def make_db_env(**options: Any) -> SqlEnv:
-    return AgentbenchDb(**options).make_env()
 
 
 def _os_task(record: Record, path: Path) -> ShellTask:

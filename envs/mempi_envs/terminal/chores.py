@@ -6,12 +6,11 @@ it, or remember where it was.
 
 import random
 from collections.abc import Iterator
-from typing import Any
 
 from mempi.agents.checks import REPORT_RESULT
 from mempi.errors import require
 from mempi_envs.terminal.sandbox import Sandbox
-from mempi_envs.terminal.shell_env import Script, ShellEnv, ShellSuite, ShellTask
+from mempi_envs.terminal.shell_env import Script, ShellSuite, ShellTask
 
 SERVICES = (
     "billing", "search", "mail", "chat", "backup", "orders", "photos", "maps", "music", "news", "sales", "tickets",
@@ -33,10 +32,6 @@ class Chores(ShellSuite):
             for name, task in _chores(service, random.Random(f"{seed} {service}"))
         }
         super().__init__(tasks, sandbox, max_steps)
-
-
-def make_env(**options: Any) -> ShellEnv:
-    return Chores(**options).make_env()
 
 
 def _chores(service: str, rng: random.Random) -> Iterator[tuple[str, ShellTask]]:

@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mempi_envs.task_files import Record, load_tasks, nested, text
 from mempi_envs.terminal.answers import same_rows
 from mempi_envs.terminal.database import Table
 from mempi_envs.terminal.mariadb import Server
 from mempi_envs.terminal.sandbox import Sandbox
-from mempi_envs.terminal.shell_env import Script, ShellEnv, ShellSuite, ShellTask
-from mempi_envs.terminal.sql_env import SqlEnv, SqlSuite, SqlTask
-from mempi_envs.terminal.task_files import Record, load_tasks, nested, text
+from mempi_envs.terminal.shell_env import Script, ShellSuite, ShellTask
+from mempi_envs.terminal.sql_env import SqlSuite, SqlTask
 
 
 class LifelongOs(ShellSuite):
@@ -31,14 +31,6 @@ class LifelongDb(SqlSuite):
     ) -> None:
         tasks = load_tasks(data_dir, "answer_info", "LifelongAgentBench's database tasks", _db_task)
         super().__init__(tasks, server, max_steps, statement_seconds)
-
-
-def make_os_env(**options: Any) -> ShellEnv:
-    return LifelongOs(**options).make_env()
-
-
-def make_db_env(**options: Any) -> SqlEnv:
-    return LifelongDb(**options).make_env()
 
 
 def _os_task(record: Record, _: Path) -> ShellTask:

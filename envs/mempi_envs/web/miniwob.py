@@ -9,7 +9,7 @@ from typing import Any
 
 from mempi.errors import MempiError, require, require_extra
 from mempi_envs.base import numbered_splits
-from mempi_envs.web.env import WebEnv, WebOptions, WebSuite
+from mempi_envs.web.env import WebOptions, WebSuite
 
 ACTION_MILLISECONDS = 2000  # the pages are local, so an element that is not there by then will not come
 
@@ -47,10 +47,6 @@ class Miniwob(WebSuite):
     def task(self, task_id: str) -> tuple[Callable[..., Any], int]:
         name, seed = task_id.split("/")
         return partial(_on_local_pages, self._classes[name]), int(seed)
-
-
-def make_env(**options: Any) -> WebEnv:
-    return Miniwob(**options).make_env()
 
 
 def _on_local_pages(task_class: Callable[..., Any], seed: int) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 from mempi.errors import MempiError, first_line, require
 from mempi.seeding import digest
 from mempi.types import LanguageModel
-from mempi_envs.web.env import WebEnv, WebOptions, WebSuite
+from mempi_envs.web.env import WebOptions, WebSuite
 from mempi_envs.web.hosted import ResetHook, outage
 
 SITES = ("shopping", "shopping_admin", "reddit", "gitlab", "wikipedia", "map", "homepage")
@@ -115,10 +115,6 @@ class Webarena(WebSuite):
         if not any(verdict in reply.lower() for verdict in verdicts):
             raise RuntimeError(f"the judge gave no verdict: {reply[:80]!r}")
         return reply
-
-
-def make_env(**options: Any) -> WebEnv:
-    return Webarena(**options).make_env()
 
 
 def cut(tasks: Mapping[str, Mapping[str, Any]], split_by: str) -> dict[str, list[str]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mempi.errors import MempiError, first_line, require, require_extra
 from mempi_envs.base import numbered_splits
-from mempi_envs.web.env import WebEnv, WebOptions, WebSuite
+from mempi_envs.web.env import WebOptions, WebSuite
 from mempi_envs.web.hosted import ResetHook, outage
 
 SETTINGS = ("SNOW_INSTANCE_URL", "SNOW_INSTANCE_UNAME", "SNOW_INSTANCE_PWD")
@@ -70,7 +70,3 @@ class Workarena(WebSuite):
     def confirm_failure(self, task_id: str) -> None:
         if down := outage(self.sites[0]):
             raise ConnectionError(f"{SETTINGS[0]} does not answer ({down})")
-
-
-def make_env(**options: Any) -> WebEnv:
-    return Workarena(**options).make_env()

@@ -1,4 +1,4 @@
-"""Finds and reads a benchmark's task files: JSON, JSON Lines or Parquet."""
+"""Finds and reads a benchmark's task files: JSON or JSON Lines, gzipped or not, or Parquet."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -10,21 +10,23 @@ from mempi.bank.tables import MAX_BYTES, read_records
 from mempi.errors import MempiError, first_line, require, require_extra
 from mempi_envs.terminal.answers import literal
 
-SUFFIXES = (".json", ".jsonl", ".parquet")
+SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz", ".parquet")
 
 T = TypeVar("T")
 Record = Mapping[str, Any]
 
 
-def load_tasks(data_dir: str, field: str, what: str, convert: Callable[[Record, Path], T]) -> dict[str, T]:
-    """Every task of every file whose records have `field`, by `<file>/<number>`. `data_dir` may be one file."""
+def load_tasks(
+    data_dir: str, field: str, what: str, convert: Callable[[Record, Path], T], limit: int = MAX_BYTES
+) -> dict[str, T]:
+    """Every task, by `<file>/<number>`, of every file whose records have one of the names in `field`."""
     root = Path(data_dir).expanduser()
     require(root.exists(), f"env.data_dir={data_dir} does not exist")
     tasks = {}
     for path in [root] if root.is_file() else _files(root):
         stem = path.stem if root.is_file() else path.relative_to(root).with_suffix("").as_posix()
-        records = list(_records(path))
-        if not any(field in record for _, record in records):
+        records = list(_records(path, limit))
+        if not any(name in record for _, record in records for name in field.split()):
             continue
         for number, (place, record) in enumerate(records):
             require(f"{stem}/{number}" not in tasks, f"{path} repeats a file of the same name; keep one of them")
@@ -34,7 +36,8 @@ def load_tasks(data_dir: str, field: str, what: str, convert: Callable[[Record, 
                 raise MempiError(f"{path}, {place}: the field {error} is missing") from error
             except (AttributeError, IndexError, TypeError, ValueError) as error:
                 raise MempiError(f"{path}, {place}: not one of {what} ({first_line(error)})") from error
-    require(tasks, f"env.data_dir={data_dir} holds none of {what}: no JSON or Parquet record has {field!r}")
+    names = " or ".join(map(repr, field.split()))
+    require(tasks, f"env.data_dir={data_dir} holds none of {what}: no JSON or Parquet record has {names}")
     return tasks
 
 
@@ -54,22 +57,22 @@ def text(value: Any) -> str:
 
 
 def _files(root: Path) -> list[Path]:
-    found = (path for path in root.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
+    found = (path for path in root.rglob("*") if path.name.lower().endswith(SUFFIXES) and path.is_file())
     return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(root).parts))
 
 
-def _records(path: Path) -> Iterator[tuple[str, Record]]:
+def _records(path: Path, limit: int) -> Iterator[tuple[str, Record]]:
     if path.suffix.lower() == ".parquet":
-        yield from ((f"row {number}", row) for number, row in enumerate(_parquet_rows(path), 1))
+        yield from ((f"row {number}", row) for number, row in enumerate(_parquet_rows(path, limit), 1))
         return
-    for place, record in read_records(path, required=None):
+    for place, record in read_records(path, None, limit):
         if record and all(key.isdecimal() and isinstance(value, dict) for key, value in record.items()):
             yield from ((f"entry {key}", record[key]) for key in sorted(record, key=int))
         else:
             yield place, record
 
 
-def _parquet_rows(path: Path) -> list[Record]:
+def _parquet_rows(path: Path, limit: int) -> list[Record]:
     require_extra("terminal", "pyarrow")
     import pyarrow
     from pyarrow import parquet
@@ -77,7 +80,7 @@ def _parquet_rows(path: Path) -> list[Record]:
     try:
         file = parquet.ParquetFile(path)
         size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-        require(size <= MAX_BYTES, f"{path} unpacks to more than the limit of {MAX_BYTES // 2**20} MiB")
+        require(size <= limit, f"{path} unpacks to more than the limit of {limit // 2**20} MiB")
         return list(file.read().to_pylist())
     except (pyarrow.ArrowException, OSError) as error:
         raise MempiError(f"{path} is not a Parquet file: {first_line(error)}") from error

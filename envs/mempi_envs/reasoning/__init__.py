@@ -1,0 +1,1 @@
+"""Problems that are answered in one reply: code, mathematics and questions."""

@@ -1,0 +1,91 @@
+"""What the reasoning suites share: problems from a benchmark's files, and one reply to each."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from mempi.seeding import derive_seed, digest
+from mempi_envs.base import VALIDATION_PERCENT, Scene, SplitSuite, TextEnv, hash_splits
+from mempi_envs.task_files import Record, load_tasks
+
+MAX_FILE_BYTES = 2**30  # HotpotQA's training file has 540 MiB
+MAX_REPLY_CHARS = 50_000
+
+Gold = TypeVar("Gold")
+
+
+@dataclass(frozen=True)
+class Problem(Generic[Gold]):
+    id: str
+    goal: str
+    text: str
+    gold: Gold
+    solution: str
+    kind: str = "all"
+
+
+def id_of(record: Record, goal: str) -> str:
+    """The benchmark's own id, or one that follows from the problem, so that every edition splits alike."""
+    own = next((record[key] for key in ("task_id", "unique_id", "_id", "id") if record.get(key) is not None), None)
+    return digest(" ".join(goal.split()))[:12] if own is None else str(own)
+
+
+class ProblemSuite(SplitSuite, Generic[Gold]):
+    """Where the files are named `train` and `test` (or `dev`, or `validation`), those are the splits."""
+
+    family: str
+
+    def __init__(self, data_dir: str, field: str, what: str, convert: Callable[[Record], Problem[Gold]]) -> None:
+        def read(record: Record, _: Path) -> Problem[Gold]:
+            return convert(record)
+
+        self.problems: dict[str, Problem[Gold]] = {}
+        training, held_out = [], []
+        for place, problem in load_tasks(data_dir, field, what, read, MAX_FILE_BYTES).items():
+            self.problems.setdefault(problem.id, problem)
+            (training if "train" in re.split(r"[\W_]+", place.lower()) else held_out).append(problem.id)
+        if not (training and held_out):
+            super().__init__(hash_splits(self.problems))
+            return
+        test = dict.fromkeys(held_out)
+        rest = {each: derive_seed(each) % 100 < VALIDATION_PERCENT for each in training if each not in test}
+        validation, train = ([each for each, aside in rest.items() if aside == wanted] for wanted in (True, False))
+        super().__init__({"train": train, "validation": validation, "test": list(test)})
+
+    @abstractmethod
+    def grade(self, gold: Gold, reply: str) -> Scene:
+        """The text of the scene is shown to later attempts, so it must not give the verdict away."""
+
+    def make_env(self) -> "ProblemEnv":
+        return ProblemEnv(self)
+
+    def solution(self, task_id: str) -> list[str]:
+        return [self.problems[task_id].solution]
+
+    def kind(self, task_id: str) -> str:
+        return self.problems[task_id].kind
+
+
+class ProblemEnv(TextEnv):
+    def __init__(self, suite: ProblemSuite) -> None:
+        self._suite, self.family = suite, suite.family
+        super().__init__(suite.task_ids("all"), max_steps=1)
+
+    def begin(self, task_id: str) -> tuple[str, Scene]:
+        self._problem = self._suite.problems[task_id]
+        return self._problem.goal, Scene(self._problem.text)
+
+    def perform(self, action: str) -> Scene:
+        reply = action[-MAX_REPLY_CHARS:].encode(errors="replace").decode()
+        return self._suite.grade(self._problem.gold, reply)
+
+
+def answered(answer: str, won: bool, score: float) -> Scene:
+    told = f"Your answer is {answer[:200]}." if answer else "Your reply holds no answer."
+    visible = None if answer else False
+    return Scene(
+        told, reward=score, won=won, lost=not won, understood=bool(answer), looks_solved=visible, answer=answer
+    )

@@ -1,0 +1,187 @@
+"""Weights & Biases: a run for the job, and one for each memory, in one group. Nothing here may stop a run."""
+
+import logging
+import os
+import re
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mempi.errors import first_line, require, require_extra
+from mempi.files import write_text
+from mempi.rollout.trials import Trial
+from mempi.seeding import digest
+from mempi_eval.run_folder import without_secrets
+from mempi_eval.tables import flat
+from mempi_eval.tracking import Tracker
+
+log = logging.getLogger(__name__)
+
+MODES = ("auto", "online", "offline")
+MAX_ROWS, MAX_CHARS = 10_000, 2000
+
+
+class WandbTracker(Tracker):
+    def __init__(
+        self,
+        project: str = "mempi",
+        entity: str | None = None,
+        group: str | None = None,
+        tags: Sequence[str] = (),
+        mode: str = "auto",
+        timeout: float = 60.0,
+    ) -> None:
+        require_extra("wandb", "wandb")
+        require(mode in MODES, f"logger.mode must be one of {', '.join(MODES)}, not {mode!r}")
+        require(timeout > 0, "logger.timeout must be above 0")
+        self._where = {"project": project, "entity": entity, "tags": list(tags)}
+        self._group, self._mode, self._timeout = group, mode, timeout
+        self._run: Any = None
+        self._stages: set[str] = set()
+        self._complaints: set[str] = set()
+
+    @contextmanager
+    def tracking(self, folder: Path, config: Mapping[str, Any], job: str) -> Iterator[None]:
+        self._folder, self._config, exit_code = folder.resolve(), without_secrets(config), 1
+        with self._guarded("start"):
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+            # The folder keeps its identity, so that a resumed run goes on in the same W&B run.
+            identity = folder / "wandb" / "id"
+            if not identity.exists():
+                write_text(identity, secrets.token_hex(8))
+            self._id = identity.read_text()
+            self._mode = self._mode if self._mode != "auto" else os.environ.get("WANDB_MODE") or _default_mode()
+            self._run = self._start(job, job, self._config, self._id)
+        try:
+            yield
+            exit_code = 0
+        finally:
+            if self._run:
+                self._finish(self._run, exit_code)
+            if self._mode == "offline":
+                log.info("W&B ran offline. To upload: wandb login && wandb sync %s/wandb/offline-run-*", folder)
+
+    def log(self, stage: str, step: int, values: Mapping[str, Any]) -> None:
+        with self._guarded("log metrics"):
+            if self._run:
+                self._curve(self._run, stage, step, values, first=stage not in self._stages)
+                self._stages.add(stage)
+
+    def artifact(self, kind: str, path: Path) -> None:
+        with self._guarded(f"store the {kind}"):
+            if self._run:
+                name = re.sub(r"[^\w.-]", "-", f"{self._folder.name}-{kind}", flags=re.ASCII)[-128:]
+                self._run.log_artifact(str(path), name=name, type={"guide": "model", "bank": "dataset"}[kind])
+
+    def results(self, results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]]) -> None:
+        if not self._run:
+            return
+        rows = results["results"]
+        with self._guarded("log the tables"):
+            tables = {"comparison": _table(list(map(flat, rows)))}
+            if trials:
+                tables["episodes"] = _table(_episodes(trials, MAX_ROWS // len(trials)))
+            self._run.log(tables)
+        for row in rows:
+            with self._guarded("log the memories"):
+                name = " ".join(filter(None, [row.get("suite"), row["memory"]]))
+                config = {**self._config, "memory_name": row["memory"], "settings": row.get("settings", {})}
+                run = self._start(name, "memory", config, digest(self._id, row)[:16], light=True)
+                solved = tokens = 0
+                stream = row.get("stream", {"success": [], "tokens": []})
+                for count, (success, cost) in enumerate(zip(stream["success"], stream["tokens"], strict=True), 1):
+                    solved, tokens = solved + success, tokens + cost
+                    self._curve(run, "eval", count, {"success": solved / count, "tokens": tokens}, first=count == 1)
+                run.summary.update({key: value for key, value in flat(row).items() if value is not None})
+                self._finish(run, 0)
+
+    def _start(self, name: str, job: str, config: Mapping[str, Any], run_id: str, light: bool = False) -> Any:
+        import wandb
+
+        # The command line and the console may hold keys, so neither is sent.
+        private = {"x_disable_meta": True, "console": "off", "save_code": False, "disable_git": True}
+        patience = {"init_timeout": self._timeout, "finish_timeout": self._timeout, "finish_timeout_raises": True}
+        brief = {"x_disable_stats": True, "x_save_requirements": False} if light else {}
+        try:
+            run = wandb.init(
+                **self._where,
+                name=name,
+                job_type=job,
+                group=self._group or self._folder.name,
+                config=dict(config),
+                id=run_id,
+                resume="allow" if self._mode == "online" else None,
+                dir=self._folder,
+                mode=self._mode,
+                reinit="create_new",
+                settings=wandb.Settings(silent=True, **private, **patience, **brief),
+            )
+        except Exception as error:
+            if self._mode != "online":
+                raise
+            log.warning("W&B cannot be reached (%s); going on offline", first_line(error))
+            self._mode = "offline"
+            return self._start(name, job, config, run_id, light)
+        if self._mode == "online" and not light:
+            log.info("W&B: %s", run.url)
+        return run
+
+    def _finish(self, run: Any, exit_code: int) -> None:
+        with self._guarded(f"finish uploading; `wandb sync {self._folder}/wandb/run-*` sends the rest"):
+            try:
+                run.finish(exit_code)
+            except TimeoutError:
+                self._mode = "offline"  # or each further run would wait as long
+                raise
+
+    @staticmethod
+    def _curve(run: Any, stage: str, step: int, values: Mapping[str, Any], first: bool) -> None:
+        # Each stage has its own axis: W&B's step only rises, and would drop what a resumed run logs again.
+        if first:
+            run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
+        numbers = {name: value for name, value in values.items() if isinstance(value, int | float)}
+        run.log({f"{stage}/{name}": value for name, value in {**numbers, "step": step}.items()})
+
+    @contextmanager
+    def _guarded(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if doing not in self._complaints:
+                log.warning("W&B could not %s (%s); the run folder has everything", doing, first_line(error))
+            self._complaints.add(doing)
+
+
+def _default_mode() -> str:
+    import wandb
+
+    try:
+        return "online" if wandb.login(prompt=False, verify=False) else "offline"
+    except wandb.Error:
+        return "offline"
+
+
+def _table(records: Sequence[Mapping[str, Any]]) -> Any:
+    import wandb
+
+    columns = list(dict.fromkeys(key for record in records for key in record))
+    return wandb.Table(columns, [[record.get(key) for key in columns] for record in records], allow_mixed_types=True)
+
+
+def _episodes(trials: Mapping[str, Sequence[Trial]], limit: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "memory": name,
+            "task_id": trial.episode.task.id,
+            "task": trial.episode.task.goal[:MAX_CHARS],
+            "hint": "\n".join(trial.episode.hints)[:MAX_CHARS],
+            "actions": "\n".join(step.action for step in trial.episode.steps)[:MAX_CHARS],
+            "outcome": trial.episode.outcome,
+            "score": trial.episode.score,
+            "attempts": len(trial.attempts),
+        }
+        for name, each in trials.items()
+        for trial in each[:limit]
+    ]
