@@ -1,5 +1,6 @@
 """Atomic writes, and reading the files that mempi wrote."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -8,7 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mempi.errors import MempiError, require
+from mempi.errors import MempiError, first_line, require
+
+
+class NewerFormatError(MempiError):
+    """The file may be sound, and is left as it is."""
 
 
 @contextmanager
@@ -22,6 +27,11 @@ def atomic(path: Path) -> Iterator[Path]:
             path.rename(old)
         draft.replace(path)
         shutil.rmtree(old, ignore_errors=True)
+    except Exception as error:
+        # safetensors and tokenizers report a full disk in errors of their own.
+        if "os error" in str(error) and not isinstance(error, MempiError):
+            raise MempiError(f"cannot write in {path.parent}: {first_line(error)}") from error
+        raise
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)
@@ -43,6 +53,21 @@ def write_jsonl(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
     write_text(path, "".join(json.dumps(record) + "\n" for record in records))
 
 
+def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
+    from safetensors.torch import save_file
+
+    with atomic(path) as draft:
+        save_file(dict(tensors), draft)
+
+
+def checksum(path: Path, sync: bool = False) -> str:
+    """With `sync`, the file is also flushed to the disk."""
+    with path.open("rb") as file:
+        if sync:
+            os.fsync(file.fileno())
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def copy(source: Path, target: Path) -> None:
     with atomic(target) as draft:
         (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
@@ -62,7 +87,7 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
 
 
 def check_format(where: str, version: object, newest: int) -> None:
-    require(
-        version in range(1, newest + 1),
-        f"{where} has format {version!r}, and this mempi reads formats up to {newest}; a newer mempi may read it",
-    )
+    if version not in range(1, newest + 1):
+        raise NewerFormatError(
+            f"{where} has format {version!r}, and this mempi reads formats up to {newest}; a newer mempi may read it"
+        )

@@ -16,6 +16,7 @@ from transformers import (
 )
 
 from mempi.errors import MempiError, first_line, require
+from mempi.timing import timed
 from mempi.tiny import TINY, tiny_model, tiny_tokenizer
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
@@ -27,7 +28,7 @@ def pick_device(name: str = "auto") -> torch.device:
         name = next(kind for kind, present in available.items() if present)
     usable = [kind for kind, present in available.items() if present]
     require(name.split(":")[0] in usable, f"device {name!r} is not available; use auto, {', '.join(usable)}")
-    return torch.device(name)
+    return torch.device(name, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
@@ -81,6 +82,7 @@ def load_processor(name: str) -> Any:
         return AutoProcessor.from_pretrained(name, trust_remote_code=False)
 
 
+@timed("loading models")
 def load_model(name: str, device: torch.device, dtype: torch.dtype, vision: bool = False) -> Any:
     if name == TINY:
         return tiny_model().to(device, dtype).eval()

@@ -15,7 +15,7 @@ from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_eval.cli import compare
 from mempi_eval.command import checked
 
-DOORS = ("env=custom", "env._target_=helpers.Doors", "agent=custom", "agent._target_=helpers.Parrot")
+DOORS = ("env=custom", "env._target_=helpers.Doors", "env.workers=0", "agent=custom", "agent._target_=helpers.Parrot")
 
 
 def config(*overrides, name="train"):

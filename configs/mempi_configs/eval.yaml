@@ -8,6 +8,7 @@ defaults:
       shuffled, random_gate, mempi_forced, mempi, retry, reflexion, paramagent, paramagent_plus, mempi_retry]
   - llm: null
   - logger: files
+  - distributed: single
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

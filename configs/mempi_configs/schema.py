@@ -238,6 +238,47 @@ class CompareConfig:
 
 
 @dataclass
+class DistributedConfig:
+    strategy: str = "ddp"
+    num_processes: int | None = 1
+    num_nodes: int = 1
+    node_rank: int = 0
+    main_address: str | None = None
+    main_port: int | None = None
+    players: int | None = None
+    timeout: float = 300.0
+    gradient_checkpointing: bool = False
+    offload: bool = False
+    zero: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _choose("distributed.strategy", self.strategy, ("ddp", "zero2", "zero3"))
+        _limit(self, "distributed.", "num_processes num_nodes players timeout", 1, 10**6)
+        _limit(self, "distributed.", "node_rank", 0, self.num_nodes - 1)
+        _limit(self, "distributed.", "main_port", 1, 65535)
+        require(self.strategy != "ddp" or not self.offload, "distributed.offload needs distributed=zero2 or zero3")
+
+
+@dataclass
+class CheckpointsConfig:
+    keep: int
+    distill_every: int
+
+    def __post_init__(self) -> None:
+        _limit(self, "checkpoints.", "keep distill_every", 1)
+
+
+@dataclass
+class SamplerConfig:
+    engine: str
+    gpu_memory_share: float
+
+    def __post_init__(self) -> None:
+        _choose("sampler.engine", self.engine, ("guide", "vllm"))
+        _limit(self, "sampler.", "gpu_memory_share", 0, 1, above=True)
+
+
+@dataclass
 class MemoryModels:
     small: str
     embedding: str
@@ -256,6 +297,7 @@ class RunConfig:
     llm: Any
     compare: CompareConfig
     logger: Plugin
+    distributed: DistributedConfig
     split: str
     bank: str | None
     tokenizer: str
@@ -309,6 +351,9 @@ class TrainConfig(RunConfig):
     logs: str | None
     eval_agent: Any
     stop_after: str | None
+    checkpoints: CheckpointsConfig
+    sampler: SamplerConfig
+    dry_run: bool
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -318,9 +363,55 @@ class TrainConfig(RunConfig):
         _choose("stop_after", self.stop_after or "bank", ("bank", "distill"))
 
 
+@dataclass
+class ExportConfig:
+    checkpoint: str
+    output_dir: str
+    merge: bool
+    dtype: str
+    device: str
+    push_to: str | None
+    private: bool
+
+    def __post_init__(self) -> None:
+        _choose("dtype", self.dtype, ("float32", "bfloat16"))
+
+
+@dataclass
+class ProxyConfig:
+    upstream: str | None
+    upstream_key_env: str | None
+    task_pattern: str
+    template: str
+    guide_timeout: float
+    upstream_timeout: float
+
+    def __post_init__(self) -> None:
+        _limit(self, "proxy.", "guide_timeout upstream_timeout", 0, above=True)
+
+
+@dataclass
+class ServeConfig:
+    guide: str
+    device: str
+    dtype: str
+    host: str
+    port: int
+    api_key_env: str
+    max_request_mib: float
+    max_batch: int
+    proxy: ProxyConfig
+
+    def __post_init__(self) -> None:
+        _limit(self, "", "port", 0, 65535)
+        _limit(self, "", "max_request_mib max_batch", 0, above=True)
+
+
 def register() -> None:
     store = ConfigStore.instance()
     store.store("train_schema", TrainConfig)
     store.store("eval_schema", EvalConfig)
+    store.store("export_schema", ExportConfig)
+    store.store("serve_schema", ServeConfig)
     for name, node in {"grpo": GrpoConfig, "ppo": PpoConfig, "grpo_coupled": CoupledConfig}.items():
         store.store(name, node, group="schema")

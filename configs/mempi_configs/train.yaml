@@ -12,6 +12,7 @@ defaults:
       shuffled, random_gate, mempi_forced, mempi, retry, reflexion, paramagent, paramagent_plus, mempi_retry]
   - llm: null
   - logger: files
+  - distributed: single
   - experiment: null
   - optional variant: ${experiment}_${env} # what an experiment does differently in one environment
   - override hydra/job_logging: none
@@ -22,6 +23,15 @@ tokenizer: ${guide.model} # counts every memory's hint tokens
 eval_agent: null # the agent of the final comparison, if another: agent@eval_agent=openai
 logs: null # a file or folder of existing logs to build the bank from, instead of playing
 stop_after: null # bank or distill
+dry_run: false # check the set-up and estimate the cost, without loading weights
+
+checkpoints:
+  keep: 2 # the newest of Stage 2; the best is kept as well
+  distill_every: 50 # steps between two saves in Stage 1
+
+sampler:
+  engine: guide # or vllm, on a GPU
+  gpu_memory_share: 0.3 # for vLLM
 
 collect:
   # explore; reference: the tasks' own solutions; auto: those, where the suite has any; null: each env's collect_source

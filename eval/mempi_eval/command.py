@@ -4,7 +4,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import hydra
@@ -15,30 +16,53 @@ from mempi.errors import MempiError, first_line, require
 from mempi_configs.schema import register
 
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error", "TOKENIZERS_PARALLELISM": "false"}
+QUIET |= {"TORCH_CPP_LOG_LEVEL": "ERROR"}
 
 
 def run_command(config_name: str, job: Callable[[Any], None]) -> None:
+    # DeepSpeed's launcher adds this option, which Hydra would refuse.
+    sys.argv[1:] = [each for each in sys.argv[1:] if not each.startswith(("--local_rank=", "--local-rank="))]
+    register()
+
+    @hydra.main(config_path="pkg://mempi_configs", config_name=config_name, version_base="1.3")
+    def main(raw: DictConfig) -> None:
+        prepare_process()  # here, as a launcher may run this function alone in another process
+        with reporting_errors():
+            job(checked(raw))
+
+    main()
+
+
+def prepare_process() -> None:
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    register()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too stops workers and drops drafts
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # submitit has a handler of its own
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too stops workers and drops drafts
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
+    for name in ("mempi", "mempi_envs", "mempi_eval", "mempi_train"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)
+    # TRL imports DeepSpeed wherever it is installed, and that warns on standard output.
+    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
 
-    @hydra.main(config_path="pkg://mempi_configs", config_name=config_name, version_base="1.3")
-    def main(raw: DictConfig) -> None:
-        _show_logs()
-        try:
-            job(checked(raw))
-        except (MempiError, OSError) as error:
-            if os.environ.get("HYDRA_FULL_ERROR"):
-                raise
-            sys.exit(f"error: {error}")
-        except KeyboardInterrupt:
+
+@contextmanager
+def reporting_errors(quiet: bool = False) -> Iterator[None]:
+    """`quiet` is for a rank whose parent tells the user."""
+    try:
+        yield
+    except (MempiError, OSError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR"):
+            raise
+        sys.exit(1 if quiet else f"error: {error}")
+    except KeyboardInterrupt:
+        if not quiet:
             print("stopped; the same command goes on from what is saved", file=sys.stderr)
-            sys.exit(130)
-
-    main()
+        sys.exit(130)
 
 
 def checked(raw: DictConfig) -> Any:
@@ -48,12 +72,3 @@ def checked(raw: DictConfig) -> Any:
         return OmegaConf.to_object(raw)
     except OmegaConfBaseException as error:
         raise MempiError(f"{error.full_key}: {first_line(error)}") from error
-
-
-def _show_logs() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    for name in ("mempi", "mempi_envs", "mempi_eval", "mempi_train"):
-        logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [handler], False
-        logger.setLevel(logging.INFO)

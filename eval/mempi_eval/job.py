@@ -12,16 +12,24 @@ from mempi_configs.schema import EvalConfig
 from mempi_eval.assembly import open_bank, open_runner
 from mempi_eval.comparison import Comparison
 from mempi_eval.merging import find_runs, merge_runs
+from mempi_eval.ranks import playing
+from mempi_eval.ranks.launch import run_on_ranks
+from mempi_eval.ranks.team import Team
 from mempi_eval.report.publish import publish
 from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, record_run
-from mempi_eval.tracking import METRICS, Tracker
+from mempi_eval.tracking import METRICS, Tracker, report_time, timekeeping
 
 
 def compare(config: EvalConfig) -> None:
+    run_on_ranks(config, _compare, playing.follow)
+
+
+def _compare(config: EvalConfig, team: Team) -> None:
     run = Path(config.run) if config.run else None
     require(run is None or run.is_dir(), f"run={run} is not a folder")
     meter, tracker = Meter(**asdict(config.spending)), build("logger", config.logger)
-    with open_runner(config, [config.split], meter) as runner:
+    with timekeeping(), open_runner(config, [config.split], meter, team.players) as runner:
+        playing.lead(team, runner, [config.split], meter)
         source = Path(config.bank) if config.bank else run / BANK if run else None
 
         @cache
@@ -41,6 +49,7 @@ def compare(config: EvalConfig) -> None:
                 if path and path.exists():
                     tracker.artifact(kind, path)
             publish(results, folder, tracker, run / METRICS if run else None)
+            report_time(folder, tracker)
 
 
 def merge(config: EvalConfig) -> None:

@@ -14,6 +14,7 @@ from mempi.rollout.practice import Practice
 from mempi.rollout.records import episode_of
 from mempi.rollout.runner import Runner
 from mempi.rollout.trials import Budget, Trial, play_trials
+from mempi.timing import timed
 from mempi.types import Context, Guidance
 from mempi_configs.schema import ALL, CompareConfig
 from mempi_eval.intervals import pass_at
@@ -45,7 +46,8 @@ class _Timed:
 
     def call(self, method: str, argument: Any) -> Any:
         started = time.monotonic()
-        result = getattr(self._memory, method)(argument)
+        with timed("asking memories"):
+            result = getattr(self._memory, method)(argument)
         self.seconds += time.monotonic() - started
         return result
 
@@ -81,7 +83,8 @@ class Examiner:
             memory.load(stored)
         else:
             log.info("fitting %s", name)
-            memory.fit(bank() if needs_bank(memory) else [], play)
+            with timed("fitting memories"):
+                memory.fit(bank() if needs_bank(memory) else [], play)
         if hasattr(memory, "save"):
             memory.save(self.folder / FITTED / name)
         return {} if stored else {"fit_episodes": play.episodes, "fit_seconds": time.monotonic() - started}
@@ -93,7 +96,7 @@ class Examiner:
         starts = runner.contexts(runner.suite.task_ids(self.split))
         blocks = blocks_of(runner.suite, starts, self.rules.order, runner.seed)
         getattr(memory, "open", lambda: None)()
-        sitting, timed, fitted = Sitting(), _Timed(memory), _tally(memory)
+        sitting, clocked, fitted = Sitting(), _Timed(memory), _tally(memory)
         sitting.facts = {
             "attempt_budget": budget.attempts,
             "mode": "online" if online else "frozen" if learns else None,
@@ -104,10 +107,10 @@ class Examiner:
             size = self.rules.online_batch if online else max(len(block), 1)
             for first in range(0, len(block), size):
                 before = _tally(memory)["tokens"]
-                trials = play_trials(runner, timed, block[first : first + size], budget, name)
+                trials = play_trials(runner, clocked, block[first : first + size], budget, name)
                 for trial in trials if online else ():
                     if not trial.episode.fault:
-                        timed.call("observe", trial.episode)
+                        clocked.call("observe", trial.episode)
                 sitting.trials += trials
                 sitting.memory_tokens += [(_tally(memory)["tokens"] - before) / len(trials)] * len(trials)
                 progress.advance(len(trials))
@@ -122,7 +125,7 @@ class Examiner:
         if online and hasattr(memory, "save"):
             memory.save(self.folder / LEARNED / name)
         sitting.facts |= {
-            "memory_seconds": timed.seconds / max(len(starts), 1),
+            "memory_seconds": clocked.seconds / max(len(starts), 1),
             "unusable_share": counts["unusable"] / counts["outputs"] if counts["outputs"] else None,
             "caveat": getattr(memory, "caveat", None),
             "settings": getattr(memory, "settings", {}),

@@ -42,7 +42,7 @@ class Subset:
 
 
 @contextmanager
-def open_suite(config: RunConfig, splits: Sequence[str]) -> Iterator[Any]:
+def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1) -> Iterator[Any]:
     with ExitStack() as stack:
         parts, weights = {}, {}
         for key, node in {"": config.env, **config.mix}.items():
@@ -52,7 +52,7 @@ def open_suite(config: RunConfig, splits: Sequence[str]) -> Iterator[Any]:
                 label, {"_target_": "mempi_configs.schema.Hosting", **{k: node[k] for k in HOSTING if k in node}}
             )
             spec = {name: value for name, value in node.items() if name not in HOSTING}
-            part = Subset(_host(label, spec, hosting, stack), asdict(config.max_tasks), hosting.collect_source)
+            part = Subset(_host(label, spec, hosting, stack, ranks), asdict(config.max_tasks), hosting.collect_source)
             for split in splits:
                 require(part.task_ids(split), f"the {split} split of {part.name} has no tasks")
             if hasattr(part, "check"):
@@ -80,14 +80,14 @@ def every_task(suite: Any, split: str) -> list[str]:
     return list(getattr(suite, "whole", suite).task_ids(split))
 
 
-def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack) -> Any:
+def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack, ranks: int) -> Any:
     workers = max(hosting.workers, bool(hosting.python))
     if not workers:
-        return build(label, spec)
+        return build(label, spec, workers=ranks)
     # Another interpreter may have modules that this one lacks; mempi's own can be checked here all the same.
     importable = not hosting.python or str(spec.get("_target_")).startswith("mempi")
     if importable and "workers" in bind(label, spec, workers=workers).keywords:
-        spec = {**spec, "workers": workers}  # for a suite that must refuse unsafe parallelism
+        spec = {**spec, "workers": workers * ranks}  # for a suite that must refuse unsafe parallelism
     return stack.enter_context(closing(RemoteSuite(spec, workers, hosting.python, hosting.timeout)))
 
 

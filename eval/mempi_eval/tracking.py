@@ -1,13 +1,17 @@
 """`metrics.jsonl`, with a line for each step of each stage, and the logger that also hears of them."""
 
 import json
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from mempi.files import write_jsonl
+from mempi.files import write_json, write_jsonl
 from mempi.rollout.trials import Trial
+from mempi.timing import CLOCK, timed
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 METRICS = "metrics.jsonl"
@@ -47,3 +51,33 @@ class MetricsLog:
     def rewind(self, stages: Collection[str], step: int) -> None:
         """Drops what those stages logged after `step`, as it is about to be done again."""
         write_jsonl(self.path, [row for row in self.read() if row["stage"] not in stages or row["step"] <= step])
+
+
+class NoMetrics(MetricsLog):
+    """For the ranks that do not lead."""
+
+    def __init__(self) -> None:
+        pass
+
+    def log(self, stage: str, step: int, values: Mapping[str, Any]) -> None:
+        pass
+
+    def rewind(self, stages: Collection[str], step: int) -> None:
+        pass
+
+
+@contextmanager
+def timekeeping() -> Iterator[None]:
+    CLOCK.seconds.clear()
+    with timed("the rest"):
+        yield
+
+
+def report_time(folder: Path, tracker: Tracker) -> None:
+    """Where the time of this start of the run has gone, on the leading rank."""
+    with timed("the rest"):
+        seconds = dict(sorted(CLOCK.seconds.items(), key=lambda item: -item[1]))
+    write_json(folder / "timing.json", {"format": FORMAT, "seconds": seconds})
+    tracker.log("seconds", 0, seconds)
+    parts = [f"{name} {value:.0f} s" for name, value in seconds.items() if value >= 0.5]
+    log.info("time: %s", ", ".join(parts) or "under a second")

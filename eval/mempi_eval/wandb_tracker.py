@@ -123,7 +123,7 @@ class WandbTracker(Tracker):
                 raise
             log.warning("W&B cannot be reached (%s); going on offline", first_line(error))
             self._mode = "offline"
-            return self._start(name, job, config, run_id, light)
+            return self._start(name, job, config, f"{run_id}-offline", light)  # the client still holds the first id
         if self._mode == "online" and not light:
             log.info("W&B: %s", run.url)
         return run

@@ -1,6 +1,7 @@
 """Counts what a run spends at endpoints, and stops it at its cap."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from threading import Lock
 
@@ -17,12 +18,25 @@ class Meter:
     def __init__(self, max_cost: float | None = None, max_tokens: int | None = None) -> None:
         self.max_cost, self.max_tokens = max_cost, max_tokens
         self._spent = Counter[str]()
+        self._elsewhere: dict[str, float] = dict.fromkeys(COUNTS, 0)
         self._lock = Lock()
         self._path: Path | None = None
 
     @property
     def spent(self) -> dict[str, float]:
+        return {name: self._spent[name] + self._elsewhere[name] for name in COUNTS}
+
+    @property
+    def own(self) -> dict[str, float]:
         return {name: self._spent[name] for name in COUNTS}
+
+    def hear(self, others: Sequence[Mapping[str, float]]) -> None:
+        """What the other ranks have spent, which counts towards the cap too."""
+        with self._lock:
+            totals = {name: sum(other[name] for other in others) for name in COUNTS}
+            if totals["requests"] > self._elsewhere["requests"]:
+                self._elsewhere = totals
+                self._write()
 
     def keep_in(self, path: Path) -> None:
         """Goes on from the count in that file, so that the cap holds across restarts."""
@@ -32,9 +46,10 @@ class Meter:
             self._spent.update({name: earlier.get(name, 0) for name in COUNTS})
 
     def permit(self) -> None:
-        tokens = self._spent["input_tokens"] + self._spent["output_tokens"]
+        spent = self.spent
+        tokens = spent["input_tokens"] + spent["output_tokens"]
         for name, used, cap in (
-            ("max_cost", self._spent["cost"], self.max_cost),
+            ("max_cost", spent["cost"], self.max_cost),
             ("max_tokens", tokens, self.max_tokens),
         ):
             if cap is not None and used >= cap:
@@ -46,5 +61,8 @@ class Meter:
     def add(self, input_tokens: int, output_tokens: int, cost: float) -> None:
         with self._lock:
             self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))
-            if self._path:
-                write_json(self._path, {"format": FORMAT, **self.spent})
+            self._write()
+
+    def _write(self) -> None:
+        if self._path:
+            write_json(self._path, {"format": FORMAT, **self.spent})

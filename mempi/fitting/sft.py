@@ -13,6 +13,8 @@ from mempi.bank.bank import Bank
 from mempi.fitting.trainers import OnLog, quiet_options, run_trainer
 from mempi.guide.guide import Guide
 
+WARMUP_SHARE = 0.05
+
 
 class _GuideTrainer(SFTTrainer):
     """Scores a batch as a prefix tree. The stock loss repeats a prompt for each of its hints and, off CUDA, computes
@@ -28,6 +30,15 @@ def _collate(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {"branches": [(row["input_ids"], hint) for row in rows for hint in row["hints"]]}
 
 
+def examples_of(guide: Guide, bank: Bank) -> list[tuple[list[int], list[list[int]]]]:
+    """Each prompt with all its hints."""
+    hints = defaultdict(list)
+    for entry in bank:
+        ids = guide.prompt.encode_hint(guide.tokenizer, entry.hint)
+        hints[entry.task, entry.observation, entry.screenshot].append(ids)
+    return list(zip(guide.encode_all(list(hints)), hints.values(), strict=True))
+
+
 def fine_tune(
     guide: Guide,
     bank: Bank,
@@ -39,19 +50,13 @@ def fine_tune(
     on_log: OnLog | None = None,
 ) -> None:
     """Trains the guide's content head in place. A batch is `batch_size` prompts, each with all its hints."""
-    hints = defaultdict(list)
-    for entry in bank:
-        hints[entry.task, entry.observation, entry.screenshot].append(
-            guide.prompt.encode_hint(guide.tokenizer, entry.hint)
-        )
-    prompts = guide.encode_all(list(hints))  # held until the end, as they hold their screenshots
-    pairs = zip(prompts, hints.values(), strict=True)
-    rows = Dataset.from_list([{"input_ids": list(prompt), "hints": ids} for prompt, ids in pairs])
+    examples = examples_of(guide, bank)  # held until the end, as they hold their screenshots
+    rows = Dataset.from_list([{"input_ids": list(prompt), "hints": ids} for prompt, ids in examples])
     with tempfile.TemporaryDirectory() as scratch:
         config = SFTConfig(
             num_train_epochs=epochs,
             learning_rate=learning_rate,
-            warmup_steps=0.05,
+            warmup_steps=WARMUP_SHARE,
             per_device_train_batch_size=batch_size,
             dataset_kwargs={"skip_prepare_dataset": True},
             max_length=None,

@@ -16,12 +16,13 @@ from mempi.guide.backbone import Lora, load_backbone
 from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
-from mempi.guide.scoring import Branches, Scores, score, tree_limit
+from mempi.guide.scoring import Branches, Scores, passes, score, score_once, tree_limit
 from mempi.guide.vision import Vision
 from mempi.images import Screenshot, image_bytes
 from mempi.pretrained import load_processor, load_tokenizer, pick_device, pick_dtype
 from mempi.progress import Progress
 from mempi.seeding import derive_seed
+from mempi.timing import timed
 from mempi.tokens import length_batches
 from mempi.types import Guidance
 
@@ -108,6 +109,7 @@ class Guide(nn.Module):
         return prompts
 
     @torch.no_grad()
+    @timed("writing hints")
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Prefill:
         return Prefill(self._run, prompts, self.backbone.device)
 
@@ -116,6 +118,7 @@ class Guide(nn.Module):
         return list(self.head(features).sigmoid().tolist())
 
     @torch.no_grad()
+    @timed("writing hints")
     def write(self, prefill: Prefill, owners: Sequence[int], temperature: float = 0.0, seed: int = 0) -> list[Sample]:
         generator = torch.Generator().manual_seed(seed)
         return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
@@ -123,6 +126,15 @@ class Guide(nn.Module):
     def score(self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None) -> Scores:
         """`model` stands in for the backbone: a trainer's wrapper around it, or the KL reference."""
         return score(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
+
+    def passes(self, branches: Branches, tokens: int) -> list[slice]:
+        return passes(branches, tokens, self._tree_limit)
+
+    def score_once(
+        self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None
+    ) -> Scores:
+        """`score`, for one of `passes`."""
+        return score_once(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
 
     def trainable_weights(self) -> dict[str, nn.Parameter]:
         return {name: weight for name, weight in self.backbone.named_parameters() if weight.requires_grad}

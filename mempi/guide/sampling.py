@@ -20,6 +20,7 @@ class Sample:
     text: str
     cut_off: bool
     states: Tensor = field(compare=False, repr=False)  # the hidden state behind each token, for a critic
+    sampler_log_probs: tuple[float, ...] | None = None  # where another engine drew it
 
     @property
     def length(self) -> int:
@@ -85,7 +86,7 @@ class Prefill:
             logits, hidden = output.logits[:, -1], output.hidden_states[-1][:, -1].float()
         texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
         return [
-            Sample(tuple(row), tuple(scores), text.strip(), row[-1] != end, torch.stack(behind))
+            Sample(tuple(row), tuple(scores), text.strip(), row[-1] != end, torch.stack(behind).cpu())
             for row, scores, text, behind in zip(ids, log_probs, texts, states, strict=True)
         ]
 

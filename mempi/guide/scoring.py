@@ -6,7 +6,7 @@ checkpointing drops it silently. Models that cannot take such a mask run one seq
 """
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -29,17 +29,31 @@ class Scores(NamedTuple):
     log_probs: Tensor
     entropy: Tensor
     rivalry: Tensor  # the entropy among the few likeliest tokens alone; this one has a gradient
+    states: Tensor  # the hidden state behind it
 
 
 def score(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float) -> Scores:
     """`like` gives the device and the precision; `limit` is the model's `tree_limit`."""
+    cuts = passes(branches, TREE_TOKENS, limit)
+    return _join([score_once(forward, branches[cut], temperature, like, limit) for cut in cuts])
+
+
+def passes(branches: Branches, budget: float, limit: float) -> list[slice]:
+    """Runs of branches that each take one forward pass. A prompt's branches stay together wherever they can."""
     families = [list(same) for _, same in groupby(branches, key=lambda branch: branch[0])]
-    parts = []
-    for chunk in fill_batches(families, tree_tokens, min(TREE_TOKENS, limit)):
-        joined = [branch for family in chunk for branch in family]
-        method = score_tree if sum(map(tree_tokens, chunk)) <= limit else score_plain
-        parts.append(method(forward, joined, temperature, like))
-    return _join(parts)
+    sizes = []
+    for chunk in fill_batches(families, tree_tokens, min(budget, limit)):
+        count = sum(map(len, chunk))
+        sizes += [count] if sum(map(tree_tokens, chunk)) <= limit else [1] * count
+    return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def score_once(
+    forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float
+) -> Scores:
+    """For one of `passes`."""
+    plain = len(branches) == 1 and tree_tokens(branches) > limit
+    return (score_plain if plain else score_tree)(forward, branches, temperature, like)
 
 
 def tree_tokens(family: Branches) -> int:
@@ -73,7 +87,8 @@ def score_tree(forward: Callable[..., Any], branches: Branches, temperature: flo
     )
     hidden = output.hidden_states[-1][0].float()
     targets = [token for _, hint in branches for token in hint]
-    return Scores(hidden[[path[0] for path in paths]], *_read(output.logits[0], slots[:-1], targets, temperature))
+    read = _read(output.logits[0], slots[:-1], targets, temperature)
+    return Scores(hidden[[path[0] for path in paths]], *read, hidden.detach()[sources])
 
 
 def score_plain(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor) -> Scores:
@@ -84,7 +99,7 @@ def score_plain(forward: Callable[..., Any], branches: Branches, temperature: fl
         output = forward(input_ids=ids, use_cache=False, logits_to_keep=tail, output_hidden_states=True)
         hidden = output.hidden_states[-1][0, -tail:].float()
         read = _read(output.logits[0, -tail:], torch.arange(len(hint), device=like.device), hint, temperature)
-        parts.append(Scores(hidden[:1], *read))
+        parts.append(Scores(hidden[:1], *read, hidden.detach()[: len(hint)]))
     return _join(parts)
 
 

@@ -1,6 +1,5 @@
 """The guide folder: `guide.json`, the decision head, the tokenizer, and an adapter or a whole model. No pickle."""
 
-import hashlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,12 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 
 from mempi.errors import MempiError, require
-from mempi.files import atomic, read_json, write_json
+from mempi.files import atomic, checksum, read_json, write_json
 from mempi.guide.backbone import load_whole
 from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
 from mempi.pretrained import load_model, loading
+from mempi.seeding import digest
 
 FORMAT = 1
 SETTINGS, HEAD, ADAPTER = "guide.json", "decision_head.safetensors", "adapter_model.safetensors"
@@ -27,13 +27,17 @@ class Settings:
     threshold: float
 
 
-def write(
-    folder: Path, backbone: Any, tokenizer: Any, head: LinearHead, prompt: PromptFormat, threshold: float
-) -> None:
+def check_replaceable(folder: Path) -> None:
     replaceable = (
         not folder.exists() or (folder / SETTINGS).is_file() or (folder.is_dir() and not any(folder.iterdir()))
     )
     require(replaceable, f"{folder} exists and is not a guide; choose another folder")
+
+
+def write(
+    folder: Path, backbone: Any, tokenizer: Any, head: LinearHead, prompt: PromptFormat, threshold: float
+) -> None:
+    check_replaceable(folder)
     with atomic(folder) as draft:
         base_model = None
         if isinstance(backbone, PeftModel):
@@ -60,11 +64,13 @@ def read_settings(folder: Path) -> Settings:
 def fingerprint(folder: Path) -> str:
     """Changes when the guide in the folder does."""
     read_settings(folder)
-    whole = hashlib.sha256()
-    for path in [folder / SETTINGS, *sorted(folder.glob("*.safetensors"))]:
-        with path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
+    return digest(
+        [
+            checksum(path)
+            for path in [folder / SETTINGS, *sorted(folder.glob("*.safetensors"))]
+            if path.stem != "trainer"
+        ]
+    )
 
 
 def read_backbone(folder: Path, settings: Settings, device: torch.device, precision: torch.dtype) -> Any:

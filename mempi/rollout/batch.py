@@ -12,6 +12,7 @@ from mempi.rollout.episode import LiveEpisode, Request
 from mempi.rollout.mixture import route
 from mempi.rollout.pool import EnvPool
 from mempi.seeding import derive_seed
+from mempi.timing import timed
 from mempi.types import Agent, Context, Episode, Guidance, Suite
 
 # How long the agent's batch waits for a slow environment before it goes on without it.
@@ -113,7 +114,8 @@ class BatchPlayer:
                 live.hint = guidance.text or live.hint  # silence leaves the last hint standing
         started = time.monotonic()
         try:
-            actions = list(agent.act([live.turn for live in ready]))
+            with timed("the agent"):
+                actions = list(agent.act([live.turn for live in ready]))
         except MempiError:
             raise
         except Exception as error:

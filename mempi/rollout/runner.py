@@ -1,7 +1,7 @@
 """Turns requests into episodes: reuses what is known, retries faults, and stops when there are too many."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from mempi.progress import Progress
 from mempi.rollout.batch import Advise, Asking, BatchPlayer
 from mempi.rollout.episode import Request, broken_task
 from mempi.rollout.records import Journal, OutcomeCache
+from mempi.timing import timed
 from mempi.types import Agent, Context, Episode, Suite
 
 log = logging.getLogger(__name__)
@@ -17,6 +18,9 @@ log = logging.getLogger(__name__)
 MIN_FAULTS_TO_STOP = 5
 # However well a long run began, this many faults in a row mean that something is down.
 MAX_FAULTS_IN_A_ROW = 64
+
+Ending = Generator[tuple[int, Episode], None, None]  # episodes as they end, each with the place of its request
+Deal = Callable[[Sequence[Request], Callable[[Sequence[Request]], Ending]], Ending]
 
 
 class Runner:
@@ -39,7 +43,13 @@ class Runner:
         self.requested = self.faults = self._faults_in_a_row = 0
         self._player = BatchPlayer(suite, seed, batch_size, max_steps, self.asking)
         self._journal: Journal | None = None
+        self.deal: Deal | None = None  # shares requests out between this rank and others
+        self._wanted = self._reused = 0
         self.use_agent(agent)
+
+    @property
+    def counts(self) -> dict[str, float]:
+        return {"faults": self.faults, "episodes_wanted": self._wanted, "episodes_reused": self._reused}
 
     def use_agent(self, agent: Agent) -> None:
         self.agent, self._outcomes = agent, OutcomeCache()
@@ -58,11 +68,13 @@ class Runner:
         advise: Advise | None = None,
     ) -> list[Episode]:
         """One episode a request. `advise` answers when a hint is due during one. What is certain is played once."""
+        self._wanted += len(requests)
         certain = getattr(self.agent, "deterministic", False) and self.suite.deterministic
         if agent is not None or (advise and self.asking) or not certain:
             return self._play(requests, label, agent or self.agent, advise)
         known = {request: episode for request in requests if (episode := self._outcomes.get(request))}
         new = [request for request in dict.fromkeys(requests) if request not in known]
+        self._reused += len(requests) - len(new)
         for request, episode in zip(new, self._play(new, label, self.agent), strict=True):
             known[request] = episode
             if not episode.fault:
@@ -74,6 +86,18 @@ class Runner:
         advised = zip(starts, advise(starts), strict=True)
         requests = [Request(start.task.id, guidance.text or None) for start, guidance in advised]
         return self.play(requests, label, advise=advise)
+
+    def try_once(self, requests: Sequence[Request]) -> Ending:
+        return self._player.play(requests, self.agent)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """For while the other ranks have work of their own."""
+        deal, self.deal = self.deal, None
+        try:
+            yield
+        finally:
+            self.deal = deal
 
     @contextmanager
     def journaled(self, path: Path) -> Iterator[None]:
@@ -97,7 +121,7 @@ class Runner:
         progress = Progress(label, len(requests) - len(done))
         for tries_left in reversed(range(self.retries + 1)):
             pending = [index for index in range(len(requests)) if index not in done]
-            with closing(self._player.play([requests[index] for index in pending], agent, advise)) as ending:
+            with timed("environments"), closing(self._try([requests[i] for i in pending], agent, advise)) as ending:
                 for place, episode in ending:
                     if tries_left == self.retries and not broken_task(episode):  # retries are all of faults
                         self._faults_in_a_row = self._faults_in_a_row + 1 if episode.fault else 0
@@ -109,6 +133,12 @@ class Runner:
                     if journal and not episode.fault:
                         journal.add(label, requests[pending[place]], episode)
         return [done[index] for index in range(len(requests))]
+
+    def _try(self, requests: Sequence[Request], agent: Agent | None, advise: Advise | None) -> Ending:
+        # The other ranks have the agent, but no memory to ask or to act in its place.
+        if self.deal and agent is self.agent and not (advise and self.asking):
+            return self.deal(requests, self.try_once)
+        return self._player.play(requests, agent, advise)
 
     def _count(self, episode: Episode, final: bool) -> None:
         if not episode.fault:

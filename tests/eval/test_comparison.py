@@ -116,7 +116,7 @@ def test_a_fitted_memory_serves_another_agent():
     Path("bank.csv").write_text("task,hint\nlocked,x\n")
     evaluated(*DOORS, "memories=[retrieval]", "bank=bank.csv")
     Path("out").rename("first")
-    results = evaluated(*DOORS[:2], "agent=tiny", "memories=[retrieval]", "compare.fitted=first")
+    results = evaluated(*DOORS[:3], "agent=tiny", "memories=[retrieval]", "compare.fitted=first")
     assert results["results"][0]["speak_rate"] == 1 and results["results"][0]["agent_tokens"] > 0
     with pytest.raises(MempiError, match="holds no memories/memrl"):
         evaluated("agent=tiny", "memories=[memrl]", "memory_models.embedding=tiny", "compare.fitted=first")

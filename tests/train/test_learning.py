@@ -90,7 +90,10 @@ def test_killed_and_resumed_equals_uninterrupted(algo, monkeypatch):
 
     def outcome(run):
         tensors = load_file(f"{run}/checkpoints/step-000007/trainer.safetensors")
-        metrics = [{**row, "seconds": 0} for row in read_jsonl(f"{run}/metrics.jsonl")]
+        metrics = [
+            {**row, "seconds": 0, "episodes_wanted": 0, "episodes_reused": 0}
+            for row in read_jsonl(f"{run}/metrics.jsonl")
+        ]
         return {name: tensor.tolist() for name, tensor in tensors.items()}, metrics
 
     assert outcome("cut") == outcome("whole")
@@ -102,5 +105,5 @@ def test_the_best_checkpoint_is_exported_not_the_last(monkeypatch):
     )
     monkeypatch.setattr(loop, "validate", lambda *_: next(scripted))
     train(config(*DOORS, "algo.steps=4", "algo.validate_every=2", "algo.save_every=1", "output_dir=run", "memories=[]"))
-    assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["step-000002", "step-000004"]
+    assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == [f"step-00000{n}" for n in (2, 3, 4)]
     assert Guide.from_pretrained("run/guide").threshold == 0.7

@@ -32,7 +32,7 @@ def test_a_run_leaves_everything_in_its_folder():
     assert {path.name for path in run.iterdir()} - {".lock"} == {
         *("config.yaml", "versions.json", "trajectories.jsonl", "bank.jsonl", "distilled", "checkpoints"),
         *("metrics.jsonl", "guide", "episodes.jsonl", "results.json", "memories"),
-        *("report.html", "table.md", "table.csv", "table.tex"),
+        *("report.html", "table.md", "table.csv", "table.tex", "timing.json"),
     }
     bank = load_bank(run / "bank.jsonl")
     assert {entry.task_id for entry in bank} <= set(Errands().task_ids("train"))

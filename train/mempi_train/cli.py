@@ -1,14 +1,38 @@
-"""`mempi-train`."""
+"""`mempi-train`, `mempi-export` and `mempi-serve`. Each loads torch only once its config has been checked."""
 
-from mempi_configs.schema import TrainConfig
+from mempi_configs.schema import ExportConfig, ServeConfig, TrainConfig
 from mempi_eval.command import run_command
 
 
 def _train(config: TrainConfig) -> None:
-    from mempi_train.pipeline import train  # loads torch, so only once the config has been checked
+    if config.dry_run:
+        from mempi_train.preflight import dry_run
+
+        return dry_run(config)
+    from mempi_train.pipeline import train
 
     train(config)
 
 
+def _export(config: ExportConfig) -> None:
+    from mempi_train.export import export
+
+    export(config)
+
+
+def _serve(config: ServeConfig) -> None:
+    from mempi_train.serve import serve
+
+    serve(config)
+
+
 def main() -> None:
     run_command("train", _train)
+
+
+def export_main() -> None:
+    run_command("export", _export)
+
+
+def serve_main() -> None:
+    run_command("serve", _serve)

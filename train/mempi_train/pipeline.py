@@ -1,30 +1,32 @@
 """A training run: collect, distil, reinforce, export, compare. Whatever its folder already holds is not done again."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
 from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank, Hinter, load_bank, save_bank
-from mempi.errors import require
+from mempi.errors import require, require_extra
 from mempi.files import copy, read_json
-from mempi.guide.backbone import check_backbone
 from mempi.guide.guide import Guide
-from mempi.guide.prompt import PromptFormat
-from mempi.guide.storage import read_settings
-from mempi.pretrained import load_tokenizer, pick_device, pick_dtype
 from mempi.rollout.runner import Runner
-from mempi_configs.plugins import bind, build
+from mempi_configs.plugins import build
 from mempi_configs.schema import TrainConfig
 from mempi_eval.assembly import open_bank, open_runner
 from mempi_eval.comparison import Comparison
+from mempi_eval.ranks import playing
+from mempi_eval.ranks.launch import run_on_ranks
+from mempi_eval.ranks.team import Team
 from mempi_eval.report.publish import publish
 from mempi_eval.results import FORMAT, RESULTS
 from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, record_run
-from mempi_eval.tracking import METRICS, MetricsLog, Tracker
+from mempi_eval.tracking import METRICS, MetricsLog, NoMetrics, Tracker, report_time, timekeeping
+from mempi_train.card import write_card
 from mempi_train.collect import TRAJECTORIES, collect, import_logs
-from mempi_train.distill import distill, new_guide
+from mempi_train.distill import distill, new_guide, train_guide
+from mempi_train.engine.crew import Crew
+from mempi_train.preflight import check_training
 from mempi_train.reinforce.checkpoints import Checkpoints
 from mempi_train.reinforce.loop import reinforce
 
@@ -34,9 +36,16 @@ COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "co
 
 
 def train(config: TrainConfig) -> None:
-    meter = Meter(**asdict(config.spending))
-    with open_runner(config, ["train", "validation", config.split], meter) as runner:
-        _check(config)
+    if config.distributed.strategy != "ddp":
+        require_extra("deepspeed", "deepspeed")
+    run_on_ranks(config, _lead, _follow)
+
+
+def _lead(config: TrainConfig, team: Team) -> None:
+    meter, splits = Meter(**asdict(config.spending)), ["train", "validation", config.split]
+    with timekeeping(), open_runner(config, splits, meter, team.players) as runner:
+        playing.lead(team, runner, splits, meter)
+        check_training(config)
         hinter = build("hinter", config.hinter, meter=meter)
         final_agent = config.eval_agent and build("eval_agent", config.eval_agent, suite=runner.suite, meter=meter)
         own_bank = open_bank(Path(config.bank), runner) if config.bank else None
@@ -49,7 +58,7 @@ def train(config: TrainConfig) -> None:
         with claim(folder, config, COMPARISON_KEYS) as changed, tracker.tracking(folder, asdict(config), "train"):
             log.info("run folder: %s", folder)
             meter.keep_in(folder / USAGE)
-            run = _Run(config, runner, hinter, folder, tracker)
+            run = _Run(config, runner, hinter, folder, tracker, Crew(team, config.distributed))
             if own_bank or config.logs:
                 run.adopt(own_bank or open_bank(import_logs(config, hinter) / BANK, runner))
             if changed:
@@ -58,40 +67,69 @@ def train(config: TrainConfig) -> None:
             if config.stop_after:
                 return print(run.make_first_stages())
             run.make_guide()
-            for kind, path in {"bank": folder / BANK, "guide": folder / "guide"}.items():
-                if path.exists():
-                    tracker.artifact(kind, path)
+            team.order("disband")
+            run.crew.disband()
             if names:
                 if not (folder / RESULTS).exists():
                     if final_agent:
+                        team.order("use_eval_agent")
                         runner.use_agent(final_agent)
                     comparison.run(runner, lambda: run.bank, folder)
                 publish(read_json(folder / RESULTS, FORMAT), folder, tracker, folder / METRICS)
+            write_card(folder / "guide", folder / "guide")
+            for kind, path in {"bank": folder / BANK, "guide": folder / "guide"}.items():
+                if path.exists():
+                    tracker.artifact(kind, path)
+            report_time(folder, tracker)
     print(f"guide: {folder / 'guide'}")
 
 
-def _check(config: TrainConfig) -> None:
-    """Finds now what would otherwise stop the run in a later stage."""
-    pick_dtype(config.guide.dtype, pick_device(config.guide.device))
-    if config.guide.checkpoint:
-        read_settings(Path(config.guide.checkpoint))
-    else:
-        PromptFormat(**asdict(config.guide.prompt))
-        check_backbone(config.guide.model)
-    load_tokenizer(config.tokenizer)
-    bind("algo.reward", config.algo.reward)
-    bind("algo.advantage", config.algo.advantage)
+def _follow(config: TrainConfig, team: Team) -> None:
+    crew = Crew(team, config.distributed)
+
+    def stage_one(_: Runner, bank: str, scratch: str) -> None:
+        train_guide(config, load_bank(Path(bank)), crew, Path(scratch), NoMetrics())
+
+    def stage_two(runner: Runner, folder: str, rehearse: bool) -> None:
+        _reinforce(config, runner, Path(folder), rehearse, NoMetrics(), crew)
+
+    def use_eval_agent(runner: Runner) -> None:
+        runner.use_agent(build("eval_agent", config.eval_agent, suite=runner.suite, meter=team.meter))
+
+    jobs = {"distill": stage_one, "reinforce": stage_two, "use_eval_agent": use_eval_agent}
+    playing.follow(config, team, {**jobs, "disband": lambda _: crew.disband()})  # type: ignore[dict-item]
 
 
+def _starting_guide(config: TrainConfig, folder: Path) -> Guide:
+    if (folder / "distilled").exists():
+        return Guide.from_pretrained(folder / "distilled", config.guide.device, config.guide.dtype)
+    return new_guide(config)
+
+
+def _reinforce(
+    config: TrainConfig, runner: Runner, folder: Path, rehearse: bool, metrics: MetricsLog, crew: Crew
+) -> Path:
+    guide, bank = _starting_guide(config, folder), load_bank(folder / BANK) if rehearse else []
+    checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
+    return reinforce(guide, runner, bank, config.algo, config.seed, checkpoints, metrics, crew, config.sampler)
+
+
+@dataclass
 class _Run:
-    def __init__(self, config: TrainConfig, runner: Runner, hinter: Hinter, folder: Path, tracker: Tracker) -> None:
-        self.config, self.runner, self.hinter, self.folder, self.tracker = config, runner, hinter, folder, tracker
+    config: TrainConfig
+    runner: Runner
+    hinter: Hinter
+    folder: Path
+    tracker: Tracker
+    crew: Crew
 
     def make_first_stages(self) -> str:
         if self.config.stop_after == "bank":
             return f"bank of {len(self.bank)} hints: {self.folder / BANK}"
         require(self.config.distill.enabled, "stop_after=distill needs distill.enabled=true")
-        self._starting_guide()
+        self._make_distilled()
+        self.crew.team.order("disband")
+        self.crew.disband()
         return f"Stage 1 guide: {self.folder / 'distilled'}"
 
     def adopt(self, bank: Bank) -> None:
@@ -115,28 +153,27 @@ class _Run:
         if (self.folder / "guide").exists():
             log.info("the guide is already trained")
             return
-        config, guide = self.config, self._starting_guide()
+        self._make_distilled()
+        config, folder = self.config, self.folder
         if not config.algo.steps:
-            guide.save_pretrained(self.folder / "guide")
+            _starting_guide(config, folder).save_pretrained(folder / "guide")
             return
-        log.info("Stage 2: %d steps", config.algo.steps)
         # A user's checkpoint comes with no bank unless they give one, and none is collected just to rehearse it.
         wanted = not config.guide.checkpoint and (config.distill.enabled or config.algo.imitation_weight)
-        lessons = self.bank if wanted or config.bank or config.logs else []
-        checkpoints, metrics = Checkpoints(self.folder / "checkpoints"), MetricsLog(self.folder / METRICS, self.tracker)
-        best = reinforce(guide, self.runner, lessons, config.algo, config.seed, checkpoints, metrics)
+        rehearse = bool((wanted or config.bank or config.logs) and self.bank)
+        log.info("Stage 2: %d steps", config.algo.steps)
+        self.crew.team.order("reinforce", folder=str(folder.absolute()), rehearse=rehearse)
+        best = _reinforce(config, self.runner, folder, rehearse, MetricsLog(folder / METRICS, self.tracker), self.crew)
         log.info("exporting %s, the best on validation", best.name)
-        checkpoints.export(best, self.folder / "guide")
+        Checkpoints.export(best, folder / "guide")
 
-    def _starting_guide(self) -> Guide:
+    def _make_distilled(self) -> None:
         config, distilled = self.config, self.folder / "distilled"
-        if not distilled.exists():
-            if config.guide.checkpoint:
-                Checkpoints.export(Path(config.guide.checkpoint), distilled)
-            elif config.distill.enabled:
-                stage = distill(config, self.bank, self.tracker)
-                copy(stage / METRICS, self.folder / METRICS)
-                copy(stage / "guide", distilled)
-            else:
-                return new_guide(config)
-        return Guide.from_pretrained(distilled, config.guide.device, config.guide.dtype)
+        if distilled.exists():
+            return
+        if config.guide.checkpoint:
+            Checkpoints.export(Path(config.guide.checkpoint), distilled)
+        elif config.distill.enabled:
+            stage = distill(config, self.bank, self.folder / BANK, self.crew, self.tracker)
+            copy(stage / METRICS, self.folder / METRICS)
+            copy(stage / "guide", distilled)

@@ -65,7 +65,10 @@ class Webarena(WebSuite):
                 "episodes would see each other's changes: give env.reset_command, or env.allow_shared_state=true"
             )
         if self._workers > 1 and (self._hook or not self._shared):
-            problems.append("workers share the sites, and one's reset would hit another's episode: use env.workers=1")
+            problems.append(
+                "workers share the sites, and one's reset would hit another's episode: "
+                "use env.workers=1, and on several ranks distributed.players=1"
+            )
         require(not problems, "WebArena is not ready:\n- " + "\n- ".join(problems))
         try:
             self.task(next(iter(self._tasks)))

@@ -39,7 +39,11 @@ class Workarena(WebSuite):
                 name in self._classes, f"WorkArena has no task {name!r}; it has: {', '.join(sorted(self._classes))}"
             )
         self._hook = ResetHook(reset_command)
-        require(workers <= 1 or not self._hook, "one worker's reset would hit another's episode: use env.workers=1")
+        require(
+            workers <= 1 or not self._hook,
+            "one worker's reset would hit another's episode: "
+            "use env.workers=1, and on several ranks distributed.players=1",
+        )
         self.sites = [os.environ.get(SETTINGS[0], "")]
         splits = numbered_splits([f"{name}/" for name in sorted(set(tasks or self._classes))], seeds)
         super().__init__(splits, WebOptions(max_steps, max_tokens, screenshot, settle_seconds, browser))

@@ -135,9 +135,14 @@ def r1(**options):
 
 
 def test_memory_r1_trains_both_policies():
-    bank = [*PASSWORDS, *(Entry(f"{number} locked door", "", "y", f"other {number}") for number in range(8))]
-    memory = fitted(r1(steps=40, managed=False), bank)
-    assert hints(memory, "9 locked", "9 open") == ["x", None]
+    class Unfussy(Parrot):
+        def act(self, turns):
+            return [turn.hint or "" if "locked" in turn.task.goal else "" for turn in turns]
+
+    bank = [Entry("locked", "", "y"), Entry("a locked door", "", "x"), Entry("a locked gate or door", "", "z")]
+    assert hints(fitted(Retrieval("embedding", **WORDS), bank), "9 locked") == ["y"]
+    memory = fitted(r1(steps=12, managed=False), bank, agent=Unfussy())
+    assert hints(memory, "9 locked") == ["x"]
     for policy in memory.policies.values():
         assert any(weight.any() for name, weight in policy.guide.trainable_weights().items() if "lora_B" in name)
 

@@ -68,7 +68,7 @@ class Ppo:
         self._config = config
         self._advantage: Callable[[float, Sequence[float]], list[float]] = bind("algo.advantage", config.advantage)
         self.fits = {
-            name: RecentFit(LinearHead(len(head.weight)).to(head.weight.device), config.fit_window, config.fit_penalty)
+            name: RecentFit(LinearHead(len(head.weight)), config.fit_window, config.fit_penalty)
             for name in ("abstain", "speak", "token")
         }
 

@@ -1,22 +1,25 @@
-"""A checkpoint is a guide folder plus the trainer's state. The newest and the best are kept.
+"""A checkpoint is a guide folder plus the trainer's state. The newest few and the best are kept.
 
-Randomness is a function of the seed and the step, so it needs no saving.
+Its tensors are whole, so any strategy and any number of ranks can go on from it. Randomness is a function of the seed
+and the step, so it needs no saving.
 """
 
+import logging
 import shutil
-from collections import defaultdict
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-import torch
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from torch import Tensor
 
-from mempi.files import atomic, read_json, write_json
+from mempi.errors import MempiError, require
+from mempi.files import NewerFormatError, atomic, checksum, read_json, write_json, write_tensors
+from mempi.guide.guide import Guide
 from mempi.guide.storage import read_settings
-from mempi.pretrained import loading
-from mempi_train.reinforce.algorithms import Algorithm
-from mempi_train.reinforce.curriculum import Curriculum
-from mempi_train.reinforce.update import Updater
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 STATE, TENSORS = "trainer.json", "trainer.safetensors"
@@ -24,15 +27,15 @@ STATE, TENSORS = "trainer.json", "trainer.safetensors"
 
 @dataclass
 class Position:
-    step: int
-    best_step: int
-    best_reward: float
-    validated_step: int
+    step: int = 0
+    best_step: int = 0
+    best_reward: float = 0.0
+    validated_step: int = -1
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, keep: int = 2) -> None:
+        self._folder, self._keep = folder, keep
 
     def path(self, step: int) -> Path:
         return self._folder / f"step-{step:06d}"
@@ -41,50 +44,65 @@ class Checkpoints:
     def export(checkpoint: Path, target: Path) -> None:
         """Copies the guide without the trainer's state."""
         with atomic(target) as draft:
-            shutil.copytree(
-                checkpoint, draft, ignore=shutil.ignore_patterns(STATE, TENSORS), copy_function=shutil.copyfile
-            )
+            ignore = shutil.ignore_patterns(STATE, TENSORS, "README.md")
+            shutil.copytree(checkpoint, draft, ignore=ignore, copy_function=shutil.copyfile)
 
     def position(self) -> Position | None:
-        saved = sorted(self._folder.glob(f"step-*/{STATE}"))
-        if not saved:
-            return None
-        record = read_json(saved[-1], FORMAT)
-        return Position(record["step"], record["best_step"], record["best_reward"], record["validated_step"])
+        """Of the newest sound checkpoint. Damaged ones are moved aside."""
+        for draft in self._folder.glob(".step-*"):  # of a run that was killed as it saved
+            shutil.rmtree(draft)
+        for folder in self.saved():
+            if position := self._sound(folder):
+                if position.best_step != position.step and not self._sound(self.path(position.best_step)):
+                    position.best_step, position.best_reward = position.step, float("-inf")
+                return position
+        return None
 
-    def save(self, position: Position, updater: Updater, algorithm: Algorithm, curriculum: Curriculum) -> None:
-        guide = updater.guide
-        tensors = {f"fit/{name}": fit.rows for name, fit in algorithm.fits.items()}
-        tensors |= _in_place(updater, curriculum)
-        for index, moments in updater.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
+    def saved(self) -> list[Path]:
+        """The newest first."""
+        return sorted(self._folder.glob("step-*"), reverse=True)
+
+    def save(self, position: Position, guide: Guide, tensors: Mapping[str, Tensor]) -> None:
         with atomic(self.path(position.step)) as draft:
             guide.save_pretrained(draft)
-            save_file({name: tensor.detach().contiguous() for name, tensor in tensors.items()}, draft / TENSORS)
-            write_json(draft / STATE, {"format": FORMAT, **asdict(position)})
-        kept = {self.path(position.step), self.path(position.best_step)}
-        for folder in set(self._folder.glob("step-*")) - kept:
+            write_tensors(draft / TENSORS, tensors)
+            sums = {path.name: checksum(path, sync=True) for path in sorted(draft.iterdir()) if path.is_file()}
+            write_json(draft / STATE, {"format": FORMAT, **asdict(position), "sha256": sums})
+        newest = self.saved()[: self._keep]
+        best = {self.path(read_position(folder).best_step) for folder in newest if (folder / STATE).exists()}
+        for folder in set(self.saved()) - {*newest, *best}:
             shutil.rmtree(folder)
 
-    @torch.no_grad()
-    def restore(self, step: int, updater: Updater, algorithm: Algorithm, curriculum: Curriculum) -> None:
-        with loading(str(self.path(step))):
-            tensors = load_file(self.path(step) / TENSORS)
-        updater.guide.threshold = read_settings(self.path(step)).threshold
-        for name, fit in algorithm.fits.items():
-            fit.rows = tensors[f"fit/{name}"]
-            fit.refit()
-        for name, tensor in _in_place(updater, curriculum).items():
-            tensor.copy_(tensors[name])
-        state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
-        for key, tensor in tensors.items():
-            if key.startswith("optimizer/"):
-                _, index, name = key.split("/")
-                state[int(index)][name] = tensor
-        updater.optimizer.load_state_dict({**updater.optimizer.state_dict(), "state": dict(state)})
+    def load(self, step: int) -> tuple[dict[str, Tensor], float]:
+        """The tensors and the threshold."""
+        return load_file(self.path(step) / TENSORS), read_settings(self.path(step)).threshold
+
+    def _sound(self, folder: Path) -> Position | None:
+        try:
+            verify(folder)
+            return read_position(folder)
+        except NewerFormatError:
+            raise
+        except MempiError as error:
+            log.warning("%s; going on without it", error)
+            if folder.exists():
+                aside = folder.with_name(f"damaged-{folder.name}")
+                shutil.rmtree(aside, ignore_errors=True)
+                folder.rename(aside)
+            return None
 
 
-def _in_place(updater: Updater, curriculum: Curriculum) -> dict[str, torch.Tensor]:
-    """The tensors that are restored by copying into them."""
-    weights = {f"backbone/{name}": weight for name, weight in updater.guide.trainable_weights().items()}
-    return {**weights, **updater.guide.head.state_dict(prefix="head/"), "failure_rates": curriculum.failure_rates}
+def read_position(folder: Path) -> Position:
+    record = read_json(folder / STATE, FORMAT)
+    require(all(each.name in record for each in fields(Position)), f"{folder / STATE} lacks a field")
+    return Position(**{each.name: record[each.name] for each in fields(Position)})
+
+
+def verify(folder: Path) -> None:
+    try:
+        for name, expected in read_json(folder / STATE, FORMAT).get("sha256", {}).items():
+            require(checksum(folder / Path(name).name) == expected, f"{folder} is damaged: {name} has changed")
+        with safe_open(folder / TENSORS, "pt"):  # all that can be checked where there are no sums
+            pass
+    except (OSError, SafetensorError) as error:
+        raise MempiError(f"{folder} is damaged: {error}") from error

@@ -64,18 +64,25 @@ def play_groups(
     reward: Reward,
     temperature: float,
     seed: int,
+    write: Callable[[Sequence[Sequence[int]]], list[Sample]] | None = None,
 ) -> list[Group]:
-    """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out."""
+    """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out.
+
+    `write` samples a hint for each prompt in the guide's place.
+    """
     groups: list[Group] = []
     planned: list[tuple[Group, Sample | None]] = []
     encoded = list(zip(contexts, guide.encode_all([context.shown for context in contexts]), strict=True))
     for batch in fill_batches(encoded, lambda item: len(item[1]), PROMPT_BATCH_TOKENS):
         prefill = guide.prefill([prompt for _, prompt in batch])
-        chances = guide.speak_probabilities(prefill.features)
+        chances, features = guide.speak_probabilities(prefill.features), prefill.features.cpu()
         decisions = [(row, speaks) for row, chance in enumerate(chances) for speaks in decide(chance)]
         owners = [row for row, speaks in decisions if speaks]
-        samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(groups))))
-        fresh = [Group(*item, prefill.features[row].clone(), chances[row], []) for row, item in enumerate(batch)]
+        if write:
+            samples = iter(write([batch[row][1] for row in owners]))
+        else:
+            samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(groups))))
+        fresh = [Group(*item, features[row].clone(), chances[row], []) for row, item in enumerate(batch)]
         planned += [(fresh[row], next(samples) if speaks else None) for row, speaks in decisions]
         groups += fresh
 

@@ -1,8 +1,9 @@
 """Scores a guide on the validation tasks, and picks its speak threshold there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 from mempi.errors import require
 from mempi.guide.guide import Guide
@@ -15,6 +16,8 @@ from mempi_train.reinforce.groups import Group, count_tokens, play_groups
 # Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
 THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1)
 
+Everywhere = Callable[[Callable[[], Sequence[Any]]], list[Any]]  # runs work on every rank, and pools the results
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -26,16 +29,23 @@ class Validation:
     success_speak: float
 
 
-def validate(guide: Guide, runner: Runner, contexts: Sequence[Context], reward: Reward) -> Validation:
+def _here(work: Callable[[], Sequence[Any]]) -> list[Any]:
+    return list(work())
+
+
+def validate(
+    guide: Guide, runner: Runner, contexts: Sequence[Context], reward: Reward, everywhere: Everywhere = _here
+) -> Validation:
     """Plays each task without a hint and with the greedy one, which gives the outcome at every threshold."""
-    played = play_groups(guide, runner, contexts, lambda _: [False, True], reward, temperature=0.0, seed=0)
+    played = everywhere(lambda: play_groups(guide, runner, contexts, lambda _: [False, True], reward, 0.0, seed=0))
     groups = [group for group in played if len(group.branches) == 2]
     require(groups, "every validation task ended in a fault")
     best = max((_at(threshold, groups) for threshold in THRESHOLDS), key=lambda found: found.reward)
     if not runner.asking:
         return best
     # Those branches got their later hints at the old threshold.
-    episodes = [each for each in runner.play_advised(contexts, advice(guide, best.threshold)) if not each.fault]
+    played = everywhere(lambda: runner.play_advised(contexts, advice(guide, best.threshold)))
+    episodes = [each for each in played if not each.fault]
     require(episodes, "every validation task ended in a fault")
     lengths = [count_tokens(guide, episode.hints) for episode in episodes]
     return replace(

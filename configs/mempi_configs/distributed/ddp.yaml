@@ -1,0 +1,6 @@
+defaults:
+  - single
+  - _self_
+
+strategy: ddp
+num_processes: null

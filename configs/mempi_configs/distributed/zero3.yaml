@@ -1,0 +1,6 @@
+defaults:
+  - single
+  - _self_
+
+strategy: zero3
+num_processes: null

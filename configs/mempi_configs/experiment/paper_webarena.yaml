@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - shared/paper
+  - override /env: webarena
+  - override /agent: openai
+  - override /hinter: openai
+  - override /distributed: zero2
+  - _self_
+
+env:
+  python: ${oc.env:WEBARENA_PYTHON,.venv-webarena/bin/python}
+  reset_command: ${oc.env:WEBARENA_RESET_COMMAND,null}
+  judge: {_target_: mempi.agents.endpoint.Endpoint, base_url: "${agent.base_url}", model: "${agent.model}"}
+distributed: {players: 1} # the ranks would share the sites

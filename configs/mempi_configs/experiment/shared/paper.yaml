@@ -1,0 +1,30 @@
+# @package _global_
+# The paper's model, group size and steps. It gives no learning rates, KL weight or λ: those here are untried guesses.
+memories: [all]
+agent:
+  base_url: ${oc.env:OPENAI_BASE_URL,http://localhost:8000/v1}
+  model: ${oc.env:MEMPI_AGENT_MODEL,Qwen/Qwen2.5-72B-Instruct}
+hinter:
+  model: {base_url: "${agent.base_url}", model: "${agent.model}"}
+guide:
+  model: Qwen/Qwen2.5-7B-Instruct
+  prompt: {template: "Task: {task}\n{observation}\nWrite one short hint.", chat: true, max_prompt_tokens: 4096, max_hint_tokens: 96}
+  lora: {rank: 64, alpha: 64}
+collect: {source: explore, tries: 4}
+distill: {epochs: 3, learning_rate: 1e-4, batch_size: 16}
+algo:
+  steps: 200
+  group_size: 4
+  tasks_per_step: 16
+  learning_rate: 1e-5
+  entropy_weight: 0.0
+  reward: {length_weight: 0.1}
+  micro_batch_tokens: 8192
+  validate_every: 20
+distributed: {gradient_checkpointing: true}
+memory:
+  retrieval: {method: [bm25, embedding]}
+  memory_r1: {steps: 200, learning_rate: 1e-5}
+  parammem: {rank: 128, alpha: 32, learning_rate: [2e-5, 1e-4], epochs: 3, max_tokens: 96}
+  parammem_prefix: {learning_rate: 1e-3, epochs: 3, max_tokens: 96}
+  prompted: {max_tokens: 96}

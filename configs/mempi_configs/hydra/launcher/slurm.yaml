@@ -1,0 +1,12 @@
+# mempi-train --multirun hydra/launcher=slurm hydra.launcher.nodes=2 hydra.launcher.partition=…
+defaults:
+  - submitit_slurm
+  - _self_
+
+nodes: 1
+tasks_per_node: 1 # it starts the node's ranks itself
+gpus_per_node: 8
+cpus_per_task: 64
+timeout_min: 1440
+signal_delay_s: 300 # time to save before the limit
+max_num_timeout: 20 # requeues after time-outs; those after pre-emption are not counted

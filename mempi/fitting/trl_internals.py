@@ -1,0 +1,6 @@
+"""All that mempi imports from TRL beyond its public names."""
+
+from trl.generation import vllm_generation
+from trl.models.utils import add_hooks, remove_hooks
+
+__all__ = ["add_hooks", "remove_hooks", "vllm_generation"]

@@ -1,0 +1,1 @@
+"""A guide over HTTP."""

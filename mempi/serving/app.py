@@ -1,0 +1,95 @@
+"""The routes, and what every request must pass first: the key and the size limit."""
+
+import base64
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from mempi.errors import MempiError, first_line, require
+from mempi.guide.guide import Guide
+from mempi.serving.adviser import Adviser, BusyError, Shown
+from mempi.serving.proxy import Proxy, parsed
+
+log = logging.getLogger(__name__)
+
+LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
+
+
+def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Proxy | None) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        if proxy:
+            await proxy.close()
+
+    app, adviser = FastAPI(lifespan=lifespan, openapi_url=None), Adviser(guide)
+
+    async def admitted(request: Request) -> bytes:
+        sent = request.headers.get("authorization", "").partition(" ")[2].strip()
+        if key and not secrets.compare_digest(sent.encode(), key.encode()):
+            raise HTTPException(401, "the API key is missing or wrong")
+        # Any page in the user's browser can reach loopback.
+        if not key and ("origin" in request.headers or request.url.hostname not in LOCAL_NAMES):
+            raise HTTPException(403, "requests from a browser, or by another name than localhost, need an API key")
+        body, declared = bytearray(), request.headers.get("content-length", "")
+        too_large = HTTPException(413, f"a request may have at most {max_bytes:,} bytes")
+        if declared.isdecimal() and int(declared) > max_bytes:
+            raise too_large
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > max_bytes:
+                raise too_large
+        return bytes(body)
+
+    @app.exception_handler(HTTPException)
+    async def refuse(_: Request, error: HTTPException) -> Response:
+        return JSONResponse({"error": {"message": error.detail, "type": "mempi"}}, error.status_code)
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        return {"status": "ok", "proxy": proxy is not None}
+
+    @app.post("/v1/guidance")
+    async def guidance(request: Request) -> dict[str, Any]:
+        body = parsed(await admitted(request))
+        try:
+            inputs = body.get("inputs") if body else None
+            require(isinstance(inputs, list), 'send JSON like {"inputs": [{"task": "…", "observation": "…"}]}')
+            require(len(inputs or ()) <= max_batch, f"a request may have at most {max_batch} inputs")
+            given = await adviser.advise([_shown(number, each) for number, each in enumerate(inputs or ())])
+        except MempiError as error:
+            raise HTTPException(400, str(error).encode(errors="replace").decode()) from error
+        except BusyError as error:
+            raise HTTPException(503, str(error)) from error
+        except Exception as error:
+            log.warning("the guide failed: %s", first_line(error))
+            raise HTTPException(500, "the guide failed") from error
+        return {"guidance": list(map(asdict, given))}
+
+    @app.api_route("/v1/{path:path}", methods=["GET", "POST"])
+    async def forward(request: Request, path: str) -> Response:
+        body = await admitted(request)
+        if not proxy:
+            raise HTTPException(404, "there is no proxy; start mempi-serve with proxy.upstream=<your endpoint>")
+        return await proxy.forward(request, path, body, adviser)
+
+    return app
+
+
+def _shown(number: int, item: Any) -> Shown:
+    fields = item if isinstance(item, dict) else {}
+    task, observation, screenshot = fields.get("task"), fields.get("observation") or "", fields.get("screenshot") or ""
+    texts = all(isinstance(each, str) for each in (task, observation, screenshot))
+    require(texts and task, f"inputs[{number}] needs a task; that, its observation and its screenshot must be text")
+    try:
+        image = base64.b64decode(screenshot.rpartition(",")[2], validate=True) if screenshot else None
+    except ValueError as error:
+        raise MempiError(f"the screenshot of inputs[{number}] is not base64") from error
+    return str(task).encode(errors="replace").decode(), observation.encode(errors="replace").decode(), image

@@ -1,0 +1,114 @@
+"""Forwards to the user's own OpenAI-compatible endpoint, with the guide's hint in the first user message."""
+
+import asyncio
+import base64
+import json
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.exceptions import HTTPException
+
+from mempi.errors import MempiError, first_line, require
+from mempi.serving.adviser import Adviser, Shown
+from mempi.templates import check_template, fill
+
+log = logging.getLogger(__name__)
+
+SENT_ON = ("accept", "content-type", "openai-beta", "openai-organization", "openai-project")
+SENT_BACK = ("content-type", "retry-after", "x-request-id", "x-ratelimit-", "openai-")
+OWN_FIELD = "mempi"
+
+
+def parsed(body: bytes) -> dict[str, Any] | None:
+    with suppress(RecursionError, ValueError):
+        found = json.loads(body)
+        return found if isinstance(found, dict) else None
+    return None
+
+
+class Proxy:
+    """With no `key` of its own it passes the client's on, if `pass_key` allows."""
+
+    def __init__(
+        self,
+        upstream: str,
+        key: str,
+        pass_key: bool,
+        task_pattern: str,
+        template: str,
+        guide_timeout: float,
+        upstream_timeout: float,
+    ) -> None:
+        require(
+            re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", upstream), "proxy.upstream must look like http://host/v1"
+        )
+        check_template("proxy.template", template, ["hint", "message"])
+        try:
+            self._pattern = re.compile(task_pattern)
+        except re.error as error:
+            raise MempiError(f"proxy.task_pattern is not a regular expression: {error}") from error
+        require("task" in self._pattern.groupindex, "proxy.task_pattern needs a group (?P<task>…)")
+        self._upstream, self._key, self._pass_key = upstream.rstrip("/"), key, pass_key
+        self._template, self._guide_timeout = template, guide_timeout
+        self._client = httpx.AsyncClient(timeout=upstream_timeout, limits=httpx.Limits(max_connections=None))
+
+    async def forward(self, request: Request, path: str, body: bytes, adviser: Adviser) -> Response:
+        if not re.fullmatch(r"[\w:/.@-]+", path, re.ASCII) or ".." in path.split("/"):
+            raise HTTPException(404, "there is no such route")
+        verdict = {}
+        if path.strip("/") == "chat/completions" and (chat := parsed(body)):
+            verdict["x-mempi-hint"] = await self._add_hint(chat, adviser)
+            body = json.dumps(chat).encode()
+        headers = {name: request.headers[name] for name in SENT_ON if name in request.headers}
+        if self._key:
+            headers["authorization"] = f"Bearer {self._key}"
+        elif self._pass_key and "authorization" in request.headers:
+            headers["authorization"] = request.headers["authorization"]
+        url, query = f"{self._upstream}/{path}", request.url.query or None
+        try:
+            outgoing = self._client.build_request(request.method, url, params=query, headers=headers, content=body)
+            reply = await self._client.send(outgoing, stream=True)
+        except httpx.HTTPError as error:
+            raise HTTPException(502, f"the upstream endpoint did not answer: {type(error).__name__}") from error
+
+        async def chunks() -> AsyncIterator[bytes]:
+            try:
+                async for chunk in reply.aiter_bytes():
+                    yield chunk
+            finally:
+                await asyncio.shield(reply.aclose())
+
+        kept = {name: value for name, value in reply.headers.items() if name.lower().startswith(SENT_BACK)}
+        return StreamingResponse(chunks(), reply.status_code, kept | verdict)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _add_hint(self, chat: dict[str, Any], adviser: Adviser) -> str:
+        stated = chat.pop(OWN_FIELD, None)
+        try:
+            message = next(each for each in chat["messages"] if each["role"] == "user")
+            parts = message["content"] if isinstance(message["content"], list) else []
+            holder, field = next(((p, "text") for p in parts if p["type"] == "text"), (message, "content"))
+            shown = self._shown(stated, holder[field], parts)
+            (guidance,) = await asyncio.wait_for(adviser.advise([shown]), self._guide_timeout)
+            if guidance.text:
+                holder[field] = fill(self._template, hint=guidance.text, message=holder[field])
+        except Exception as error:
+            log.warning("a request goes on without a hint: %s", first_line(error))
+            return "failed"
+        return "given" if guidance.text else "abstained"
+
+    def _shown(self, stated: Any, text: str, parts: list[Any]) -> Shown:
+        match = None if stated else self._pattern.search(text)
+        found = stated or (match.groupdict() if match else None)
+        require(found, "proxy.task_pattern finds no task in the first user message")
+        urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
+        image = next((base64.b64decode(url.partition(",")[2]) for url in urls if url.startswith("data:")), None)
+        return found["task"].strip(), (found.get("observation") or "").strip(), image

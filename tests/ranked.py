@@ -1,0 +1,74 @@
+"""Run as a program: updates a guide under each strategy on two ranks, and saves the weights to compare."""
+
+import random
+import sys
+from dataclasses import replace
+from functools import partial
+
+import torch
+from helpers import Doors, Parrot, config, shake, tiny_guide
+from safetensors.torch import save_file
+
+from mempi.rollout.runner import Runner
+from mempi_configs.schema import DistributedConfig
+from mempi_eval.ranks.launch import run_on_ranks
+from mempi_train.engine.crew import Crew
+from mempi_train.reinforce.algorithms import make_algorithm
+from mempi_train.reinforce.groups import play_groups
+from mempi_train.reinforce.update import Updater
+
+POLICY = ("algo.decision=policy", "algo.detach_decision=false")
+CASES = {
+    "ddp": ({"strategy": "ddp"}, POLICY, {}),
+    "ddp recomputed": ({"strategy": "ddp", "gradient_checkpointing": True}, ("algo=ppo", "algo.gate=false"), {}),
+    "zero2": ({"strategy": "zero2"}, POLICY, {}),
+    "zero2 offloaded": ({"strategy": "zero2", "offload": True}, ("algo=grpo_coupled", "algo.passes=2"), {}),
+    "zero3": ({"strategy": "zero3"}, POLICY, {}),
+    "zero3 recomputed": ({"strategy": "zero3", "gradient_checkpointing": True, "offload": True}, (), {}),
+    "zero3 whole model": ({"strategy": "zero3"}, ("algo.learning_rate=3e-5",), {"lora": False}),
+    "zero2 bfloat16": ({"strategy": "zero2"}, (), {"dtype": "bfloat16"}),
+    "zero3 bfloat16": ({"strategy": "zero3"}, (), {"dtype": "bfloat16"}),
+}
+SETTINGS = ("algo.kl_weight=0.1", "algo.group_size=3", "algo.micro_batch_tokens=20", "algo.max_grad_norm=0.5")
+# Three passes for two ranks; then one pass, which leaves a rank with nothing; then one after a restore.
+STEPS = [("0 locked", "1 open", "2 locked"), ("3 locked",), ("4 open", "5 locked")]
+
+
+def trained(case, team=None):
+    options, overrides, shape = CASES[case]
+    algo = config(*SETTINGS, *overrides).algo
+    crew = Crew(team, DistributedConfig(**options)) if team else None
+    sampler, runner = shake(tiny_guide(**shape)), Runner(Doors(), Parrot())
+    algorithm = make_algorithm(algo, sampler.head)
+    decide = partial(algorithm.decide, rng=random.Random(0))
+
+    def reward(episode, _):
+        return random.Random(episode.hint).random() if episode.hint else 0.1
+
+    batches = [algorithm.credit(play_groups(sampler, runner, runner.contexts(t), decide, reward, 1, 0)) for t in STEPS]
+    updater = Updater(shake(tiny_guide(**shape)), algo, crew)
+    norms = [updater.update(batches[0], [([5, 6], [7, 8])])["grad_norm"], updater.update(batches[1])["grad_norm"]]
+    state = {name: tensor.clone() for name, tensor in updater.engine.state().items()}
+    if crew:
+        state = crew.pooled([state])[0]
+        updater = Updater(shake(tiny_guide(**shape)), algo, crew)
+        updater.engine.load(state)
+    norms.append(updater.update(batches[2])["grad_norm"])
+    with updater.engine.whole():
+        found = {name: weight.detach().clone() for name, weight in updater.guide.named_parameters()}
+    return {**found, "norms": torch.tensor(norms)}
+
+
+def work(_, team):
+    for case in CASES:
+        save_file(trained(case, team), f"{case}.{team.rank}")
+    if not team.leads:
+        list(team.orders())
+
+
+if __name__ == "__main__":
+    import ranked
+
+    settings = config("distributed=ddp")
+    run_on_ranks(replace(settings, distributed=DistributedConfig(num_processes=2)), ranked.work, ranked.work)
+    sys.exit()

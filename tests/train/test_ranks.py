@@ -1,0 +1,163 @@
+"""Real ranks, as processes that meet on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import ranked
+import torch
+from conftest import need_module
+from helpers import DOORS, read_jsonl, shake, tiny_guide
+from safetensors.torch import load_file
+
+from mempi import Guide
+
+BIN, TESTS = Path(sys.executable).parent, Path(__file__).parents[1]
+SMOKE = ["experiment=smoke", "output_dir=run"]
+FEW = "memories=[none,mempi_forced]"
+LONG = [*SMOKE, FEW, "algo.steps=100000", "algo.save_every=100000", "algo.validate_every=100000"]
+TWO = ["distributed=ddp", "distributed.num_processes=2"]
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_each(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+
+
+def start(*command):
+    return subprocess.Popen([BIN / command[0], *command[1:]], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process, status=0):
+    try:
+        out, said = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == status and "Traceback" not in said, said
+    return out + said
+
+
+def wait_for_stage_two(process):
+    metrics = Path("run/metrics.jsonl")
+    while not (metrics.exists() and '"reinforce"' in metrics.read_text()):
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.1)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def on_two_ranks(tmp_path_factory):
+    need_module("deepspeed")
+    folder = tmp_path_factory.mktemp("ranks")
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(TESTS)}
+    subprocess.run([sys.executable, TESTS / "ranked.py"], cwd=folder, env=environment, check=True, timeout=400)
+    return folder
+
+
+@pytest.mark.parametrize("case", ranked.CASES)
+def test_two_ranks_give_the_weights_of_one_process(case, on_two_ranks):
+    expected, start = ranked.trained(case), dict(shake(tiny_guide(**ranked.CASES[case][2])).named_parameters())
+    assert max((expected[name] - weight).abs().max() for name, weight in start.items()) > 5e-5
+    for rank in (0, 1):
+        found = load_file(on_two_ranks / f"{case}.{rank}")
+        torch.testing.assert_close(found.pop("norms"), expected["norms"], atol=0, rtol=1e-3)
+        torch.testing.assert_close(found, {name: expected[name] for name in found}, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "memories"), [("ddp", FEW), ("zero2", "memories=[all]"), ("zero3", "memories=[mempi,memory_r1]")]
+)
+def test_smoke_runs_through_to_an_export(strategy, memories):
+    need_module("deepspeed")
+    said = finish(start("mempi-train", *SMOKE, memories, f"distributed={strategy}", "distributed.num_processes=2"))
+    assert said.count("guide: run/guide") == 1 and sorted(path.name for path in Path().iterdir()) == ["outputs", "run"]
+    steps = [row["step"] for row in read_jsonl("run/metrics.jsonl") if row["stage"] == "reinforce"]
+    saved, state = (
+        Guide.from_pretrained("run/checkpoints/step-000002"),
+        "run/checkpoints/step-000002/trainer.safetensors",
+    )
+    assert steps == [1, 2] and all(weight.any() for weight in saved.trainable_weights().values())
+    assert all(
+        torch.equal(weight, load_file(state)[f"backbone/{n}"]) for n, weight in saved.trainable_weights().items()
+    )
+
+
+def test_two_launchers_act_as_two_nodes_and_share_the_episodes(endpoint, monkeypatch):
+    where = ["distributed.num_nodes=2", "distributed.main_address=127.0.0.1", f"distributed.main_port={free_port()}"]
+    nodes = []
+    for node in (1, 0):
+        monkeypatch.setenv("OPENAI_API_KEY", f"node-{node}")
+        options = [*endpoint.options, f"distributed.node_rank={node}", "hinter=llm", "hinter.model.name=tiny"]
+        nodes.append(start("mempi-train", *SMOKE, FEW, "collect.source=explore", *where, *options))
+    for node in nodes:
+        finish(node)
+    # Every stage has as many tasks for one rank as for the other.
+    assert endpoint.keys.count("Bearer node-0") == endpoint.keys.count("Bearer node-1") > 0
+    assert json.loads(Path("run/results.json").read_text())["usage"]["requests"] == len(endpoint.requests)
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+def test_other_launchers(launcher):
+    port = str(free_port())
+    command = {
+        "torchrun": ["--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port", port, "-m", "mempi_eval"],
+        "accelerate": ["launch", "--multi_gpu", "--num_processes=2", "--main_process_port", port, "-m", "mempi_eval"],
+    }[launcher]
+    said = finish(start(launcher, *command, "--local_rank=0", *DOORS, "split=all", "output_dir=run"))
+    assert said.count("report: run/report.html") == 1 and len(read_jsonl("run/episodes.jsonl")) == 20
+
+
+def test_when_a_rank_dies_the_other_exits_with_an_error():
+    leader = start("mempi-train", *LONG, *TWO)
+    wait_for_stage_two(leader)
+    (follower,) = psutil.Process(leader.pid).children()
+    follower.kill()
+    assert "rank 1 died" in finish(leader, 1)
+
+
+def test_a_stop_saves_on_all_ranks_and_a_dead_leader_is_not_waited_for():
+    need_module("deepspeed")
+    leader = start("mempi-train", *LONG, "distributed=zero3", "distributed.num_processes=2")
+    wait_for_stage_two(leader)
+    leader.send_signal(signal.SIGTERM)
+    finish(leader, 130)
+    last = read_jsonl("run/metrics.jsonl")[-1]["step"]
+    assert max(Path("run/checkpoints").iterdir()).name == f"step-{last:06d}" and last > 0
+
+    leader = start("mempi-train", *LONG, *TWO)  # under another strategy
+    while read_jsonl("run/metrics.jsonl")[-1]["step"] <= last and leader.poll() is None:
+        time.sleep(0.2)
+    (follower,) = psutil.Process(leader.pid).children()
+    leader.kill()
+    assert f"resuming after step {last}" in finish(leader, -signal.SIGKILL)  # it ends once the follower lets go
+    assert not follower.is_running() or follower.wait(5) is None
+
+
+def test_a_sweep_runs_through_submitit():
+    need_module("submitit")
+    launcher = ["hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2"]
+    finish(start("mempi-eval", "--multirun", *launcher, *DOORS, "seed=0,1"))
+    assert sorted(json.loads(path.read_text())["seed"] for path in Path("outputs").glob("*/results.json")) == [0, 1]
+
+
+def test_the_batch_script_for_slurm(monkeypatch):
+    need_module("submitit")
+    for name in ("sbatch", "srun"):
+        Path(name).write_text('#!/bin/sh\ncp "$1" script; exit 1\n')
+        Path(name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    start("mempi-train", "--multirun", "hydra/launcher=slurm", "hydra.launcher.nodes=2").communicate()
+    wanted = "--nodes=2", "--ntasks-per-node=1", "--gpus-per-node=8", "--signal=USR2@300", "--open-mode=append"
+    assert all(f"#SBATCH {option}" in Path("script").read_text() for option in wanted)

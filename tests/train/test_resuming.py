@@ -1,0 +1,176 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import config, read_jsonl, tiny_guide
+from safetensors.torch import load_file
+
+from mempi import MempiError
+from mempi.bank.bank import Entry
+from mempi.fitting import sft
+from mempi_eval.tracking import MetricsLog, NoMetrics
+from mempi_train.engine.crew import Crew
+from mempi_train.engine.plain import Engine
+from mempi_train.fine_tuning import fine_tune
+from mempi_train.pipeline import train
+from mempi_train.reinforce import checkpoints
+
+RUN = ["experiment=smoke", "memories=[]", "algo.steps=6", "algo.save_every=2", "algo.validate_every=3"]
+
+# Forks after the imports, so that each start is quick and every kill lands in the work.
+KILLED_TEN_TIMES = """
+import os, random, signal, sys, time
+from helpers import config
+from mempi_train.pipeline import train
+
+def run(name, seconds=None):
+    settings = config(*sys.argv[1:], f"output_dir={name}", f"stage_dir={name}-stages")
+    if not (child := os.fork()):
+        train(settings)
+        os._exit(0)
+    if seconds:
+        time.sleep(seconds)
+        os.kill(child, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+started = time.monotonic()
+assert run("whole") == 0
+took, rng = time.monotonic() - started, random.Random(0)
+print([run("cut", took * rng.uniform(0.04, 0.16)) for _ in range(10)] + [run("cut")])
+"""
+
+
+def smoke(folder, *overrides):
+    train(config(*RUN, f"output_dir={folder}", f"stage_dir={folder}-stages", *overrides))
+
+
+def outcome(run, step=6):
+    tensors = load_file(f"{run}/checkpoints/step-{step:06d}/trainer.safetensors")
+    steps = [
+        (row["stage"], row["step"], row.get("reward"), row.get("loss")) for row in read_jsonl(f"{run}/metrics.jsonl")
+    ]
+    exported = Path(run, "guide/adapter_model.safetensors").read_bytes()
+    return {name: tensor.tolist() for name, tensor in tensors.items()}, steps, exported
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole") / "run"
+    smoke(folder)
+    return outcome(folder)
+
+
+def signal_during(monkeypatch, owner, method, call, number):
+    plain, calls = getattr(owner, method), []
+
+    def interrupted(*arguments, **options):
+        calls.append(1)
+        if len(calls) == call:
+            os.kill(os.getpid(), number)
+        return plain(*arguments, **options)
+
+    monkeypatch.setattr(owner, method, interrupted)
+
+
+def test_stage_one_takes_the_steps_of_trls_trainer():
+    bank = [Entry(f"task {number % 5}", "", f"hint {number}") for number in range(8)]
+    ours, theirs = tiny_guide(), tiny_guide()
+    settings = config("distill={epochs:2.5,batch_size:2,learning_rate:1e-3}", "seed=3", "algo.micro_batch_tokens=20")
+    fine_tune(ours, bank, settings, Crew(), Path("state"), NoMetrics())
+    sft.fine_tune(theirs, bank, epochs=2.5, learning_rate=1e-3, batch_size=2, seed=3)
+    torch.testing.assert_close(ours.trainable_weights(), theirs.trainable_weights(), atol=2e-5, rtol=0)
+
+
+def test_killed_at_ten_random_moments(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    options = [*RUN, "algo.steps=40", "algo.save_every=1", "distill.epochs=40", "checkpoints.distill_every=3"]
+    said = subprocess.check_output([sys.executable, "-c", KILLED_TEN_TIMES, *options], text=True)
+    assert json.loads(said.splitlines()[-1]) == [-signal.SIGKILL] * 10 + [0]
+    assert outcome("cut", 40) == outcome("whole", 40)
+
+
+@pytest.mark.parametrize(("call", "saved"), [(2, "cut-stages/.distilling-*/state.*"), (5, "cut/checkpoints/*01")])
+def test_ctrl_c_in_an_update_finishes_it_and_saves(call, saved, uninterrupted, monkeypatch):
+    signal_during(monkeypatch, Engine, "step", call, signal.SIGINT)  # Stage 1 has four steps
+    with pytest.raises(KeyboardInterrupt):
+        smoke("cut")
+    assert list(Path().glob(saved))
+    smoke("cut")
+    assert outcome("cut") == uninterrupted
+
+
+def test_a_schedulers_own_handler_runs_after_the_save(uninterrupted, monkeypatch):
+    seen = []
+    before = signal.signal(signal.SIGUSR2, lambda *_: seen.append(max(Path("cut/checkpoints").iterdir()).name))
+    from mempi_train.reinforce import loop
+
+    signal_during(monkeypatch, loop, "play_groups", 2, signal.SIGUSR2)
+    try:
+        smoke("cut")
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert seen == ["step-000001"] and outcome("cut") == uninterrupted
+
+
+def stop_after(step, monkeypatch, *overrides):
+    def log(self, stage, at, values, plain=MetricsLog.log):
+        plain(self, stage, at, values)
+        if (stage, at) == ("reinforce", step):
+            raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(MetricsLog, "log", log)
+        smoke("cut", *overrides)
+
+
+@pytest.mark.parametrize("name", ["trainer.safetensors", "trainer.json", "adapter_model.safetensors"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(name, uninterrupted, monkeypatch, caplog):
+    stop_after(5, monkeypatch)
+    path = Path("cut/checkpoints/step-000004", name)
+    path.write_bytes(path.read_bytes()[:-4] + b"\x01\x02\x03\x04")
+    smoke("cut")
+    assert "step-000004" in caplog.text and outcome("cut") == uninterrupted
+
+
+def test_a_checkpoint_of_a_newer_format_is_left_alone(monkeypatch):
+    stop_after(5, monkeypatch)
+    Path("cut/checkpoints/step-000004/trainer.json").write_text('{"format": 2}')
+    with pytest.raises(MempiError, match="a newer mempi"):
+        smoke("cut")
+    assert Path("cut/checkpoints/step-000004").exists()
+
+
+def test_a_full_disk_loses_no_earlier_checkpoint(uninterrupted, monkeypatch):
+    stop_after(4, monkeypatch, "checkpoints.keep=1")
+    before = sorted(Path("cut/checkpoints").iterdir())
+
+    def full(path, tensors):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(checkpoints, "write_tensors", full)
+        smoke("cut", "checkpoints.keep=1")
+    assert sorted(Path("cut/checkpoints").iterdir()) == before
+    smoke("cut")
+    assert outcome("cut") == uninterrupted
+
+
+def test_a_write_that_fails_inside_safetensors_is_a_plain_error():
+    program = """
+import resource, signal, torch
+from pathlib import Path
+from mempi.files import write_tensors
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+write_tensors(Path("big"), {"a": torch.zeros(9999)})
+"""
+    said = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, text=True, check=False).stderr
+    assert "MempiError: cannot write in" in said and not list(Path().iterdir())

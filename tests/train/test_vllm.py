@@ -1,0 +1,73 @@
+"""TRL's real integration, with a stand-in for the engine, which needs a GPU: it has its own weights, as vLLM does."""
+
+import os
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import config, read_jsonl
+
+from mempi.fitting.trl_internals import vllm_generation
+from mempi.tiny import tiny_model
+from mempi_train import preflight
+from mempi_train.pipeline import train
+from mempi_train.reinforce.vllm import VllmSampler
+
+
+class Engine:
+    def __init__(self, error=0.0, **_):
+        self.model, self.error, self.generator = tiny_model(), error, torch.Generator().manual_seed(0)
+        runner = SimpleNamespace(model_runner=SimpleNamespace(model=self))
+        self.llm_engine = SimpleNamespace(model_executor=SimpleNamespace(driver_worker=runner))
+
+    def load_weights(self, named):
+        for name, weight in named:
+            self.model.get_parameter(name).data.copy_(weight)
+
+    def reset_prefix_cache(self):
+        pass
+
+    def generate(self, prompts, sampling_params, **_):
+        return [self._one(prompt["prompt_token_ids"], sampling_params) for prompt in prompts]
+
+    def _one(self, prompt, options):
+        ids, logprobs = [], []
+        while len(ids) < options.max_tokens and ids[-1:] != options.stop_token_ids:
+            scores = (self.model(torch.tensor([prompt + ids])).logits[0, -1] / options.temperature).log_softmax(-1)
+            ids.append(int(torch.multinomial(scores.exp(), 1, generator=self.generator)))
+            logprobs.append({ids[-1]: SimpleNamespace(logprob=scores[ids[-1]].item() + self.error, rank=1)})
+        return SimpleNamespace(prompt_token_ids=prompt, outputs=[SimpleNamespace(token_ids=ids, logprobs=logprobs)])
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    monkeypatch.setattr(preflight, "check_vllm", lambda _: None)
+    monkeypatch.setattr(vllm_generation, "is_vllm_available", lambda **_: True)
+    monkeypatch.setattr(vllm_generation, "SamplingParams", SimpleNamespace, raising=False)
+    monkeypatch.setattr("os.environ", dict(os.environ))  # TRL sets a launcher's variables
+
+    def run(name, *overrides, error=0.0):
+        monkeypatch.setattr(vllm_generation, "LLM", partial(Engine, error), raising=False)
+        options = "sampler.engine=vllm", "memories=[]", "guide.prompt.max_hint_tokens=4", "algo.learning_rate=1e-2"
+        train(config("experiment=smoke", f"output_dir={name}", *options, *overrides))
+        return [row for row in read_jsonl(f"{name}/metrics.jsonl") if row["stage"] == "reinforce"]
+
+    return run
+
+
+@pytest.mark.parametrize("algo", ["grpo", "ppo"])
+def test_the_sampler_has_the_trainers_weights_after_each_update(algo, steps):
+    assert all(row["log_prob_gap"] < 1e-4 for row in steps("run", f"algo={algo}"))
+
+
+def test_stale_weights_would_show(steps, monkeypatch):
+    monkeypatch.setattr(VllmSampler, "sync", lambda _: None)
+    assert steps("run")[-1]["log_prob_gap"] > 1e-2
+
+
+def test_a_gap_is_logged_and_corrected(steps):
+    plain = "algo=grpo_coupled", "algo.entropy_weight=0", "algo.kl_weight=0", "algo.imitation_weight=0"
+    exact, biased = steps("exact", *plain)[0], steps("biased", *plain, error=0.5)[0]
+    assert biased["log_prob_gap"] == pytest.approx(0.5, abs=1e-4) and exact["grad_norm"] > 0
+    assert biased["grad_norm"] == pytest.approx(exact["grad_norm"] * torch.tensor(-0.5).exp().item(), rel=1e-3)

@@ -1,0 +1,1 @@
+"""Gradients and optimiser steps, for both stages, on one rank or many."""

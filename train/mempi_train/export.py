@@ -1,0 +1,96 @@
+"""Turns a checkpoint into a guide folder, and proves that the folder is the same guide."""
+
+import logging
+from pathlib import Path
+
+import torch
+from huggingface_hub import HfApi
+from peft import PeftModel
+
+from mempi.errors import MempiError, first_line, require
+from mempi.files import atomic
+from mempi.guide.guide import Guide
+from mempi.guide.storage import SETTINGS, check_replaceable
+from mempi.pretrained import DTYPES
+from mempi_configs.schema import ExportConfig
+from mempi_train.card import write_card
+from mempi_train.reinforce.checkpoints import STATE, Checkpoints, read_position, verify
+
+log = logging.getLogger(__name__)
+
+PROBES = [
+    ("Bring the kettle to Omar.", "You are in the hall."),
+    ("Count the lines in app.log.", ""),
+    ("Buy it.", "[7] Cart"),
+]
+HINT = "Look in the attic first."
+TOLERANCE = {"float32": 2e-3, "bfloat16": 0.1}  # of the speak probability, and of a hint's mean log-probability
+
+
+def export(config: ExportConfig) -> None:
+    source, target = _source(Path(config.checkpoint)), Path(config.output_dir)
+    apart = not (source.resolve().is_relative_to(target.resolve()) or target.resolve().is_relative_to(source.resolve()))
+    require(apart, "output_dir and checkpoint must not lie within each other")
+    require(not (target / STATE).exists(), f"{target} is a checkpoint; choose another output_dir")
+    check_replaceable(target)
+    log.info("loading %s", source)
+    guide = Guide.from_pretrained(source, config.device, "float32")
+    expected = _behaviour(guide)
+    with atomic(target) as draft:
+        whole = config.merge or not isinstance(guide.backbone, PeftModel)
+        if whole and isinstance(guide.backbone, PeftModel):
+            guide.backbone = guide.backbone.merge_and_unload()
+        if whole:
+            guide.backbone.to(DTYPES[config.dtype])
+        guide.save_pretrained(draft)
+        del guide
+        log.info("checking the export")
+        gap = (_behaviour(Guide.from_pretrained(draft, config.device, "float32")) - expected).abs().max().item()
+        require(
+            gap <= TOLERANCE[config.dtype if whole else "float32"],
+            f"the export differs from the checkpoint by {gap:.2g}, so nothing was written"
+            + "; try dtype=float32" * (config.dtype != "float32"),
+        )
+        write_card(draft, source)
+        if (source / "README.md").exists() and "None were recorded" in (draft / "README.md").read_text("utf-8"):
+            _keep_results(source / "README.md", draft / "README.md")
+    print(f"guide: {target} (reloaded; it differs from the checkpoint by at most {gap:.1g})")
+    if config.push_to:
+        _push(target, config.push_to, config.private)
+
+
+def _source(path: Path) -> Path:
+    if not (path / SETTINGS).exists():
+        saved = Checkpoints(path / "checkpoints").saved()
+        if (path / "guide").is_dir():
+            path = path / "guide"
+        elif saved:
+            path = Checkpoints(path / "checkpoints").path(read_position(saved[0]).best_step)
+    if (path / STATE).exists():
+        verify(path)
+    return path
+
+
+@torch.no_grad()
+def _behaviour(guide: Guide) -> torch.Tensor:
+    hint = guide.prompt.encode_hint(guide.tokenizer, HINT)
+    scores = guide.score([(guide.encode("", f"{task} {seen}"), hint) for task, seen in PROBES])
+    figures = guide.head(scores.features).sigmoid(), scores.log_probs.view(len(PROBES), -1).mean(1)
+    return torch.cat([*(each.cpu() for each in figures), torch.tensor([guide.threshold])])
+
+
+def _keep_results(old: Path, new: Path) -> None:
+    """A guide that has left its run's folder still has its results in its card."""
+    _, heading, results = old.read_text("utf-8", errors="replace").partition("## Results")
+    if heading:
+        new.write_text(new.read_text("utf-8").partition(heading)[0] + heading + results, "utf-8")
+
+
+def _push(folder: Path, repository: str, private: bool) -> None:
+    try:
+        hub = HfApi()
+        made = hub.create_repo(repository, private=private, exist_ok=True)
+        hub.upload_folder(repo_id=made.repo_id, folder_path=folder, commit_message="Upload a Mem-π guide")
+    except Exception as error:
+        raise MempiError(f"{folder} is written, but the push to {repository} failed: {first_line(error)}") from error
+    print(f"pushed: {made}")

@@ -1,0 +1,56 @@
+"""Samples hints with vLLM, on each rank's own GPU, through TRL. Untried on a real vLLM."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import torch
+
+from mempi.errors import require, require_extra
+from mempi.fitting.trl_internals import vllm_generation
+from mempi.guide.sampling import Sample
+from mempi_configs.schema import AlgoConfig, SamplerConfig
+from mempi_train.engine.plain import Engine
+
+
+def check_vllm(screenshots: bool) -> None:
+    require_extra("vllm", "vllm")
+    require(not screenshots, "sampler.engine=vllm serves text guides only")
+
+
+class VllmSampler:
+    def __init__(self, engine: Engine, algo: AlgoConfig, options: SamplerConfig) -> None:
+        self._guide = guide = engine.guide
+        self._temperature, limits = algo.temperature, guide.prompt
+        self._vllm = vllm_generation.VLLMGeneration(
+            guide.backbone,
+            engine.accelerator,
+            guide.tokenizer,
+            mode="colocate",
+            gpu_memory_utilization=options.gpu_memory_share,
+            max_model_length=limits.max_prompt_tokens + limits.max_hint_tokens,
+            max_num_seqs=algo.tasks_per_step * algo.group_size,
+            temperature=algo.temperature,
+            max_completion_length=limits.max_hint_tokens,
+            # The guide's one end token, not every one that the model ships with.
+            generation_kwargs={"ignore_eos": True, "stop_token_ids": [guide.tokenizer.eos_token_id]},
+        )
+
+    def sync(self) -> None:
+        """All ranks call it together, after each update."""
+        self._vllm.sync_weights()
+
+    @torch.no_grad()
+    def write(self, prompts: Sequence[Sequence[int]]) -> list[Sample]:
+        """A hint for each prompt. The guide scores them again, so that the gap can be logged and corrected."""
+        if not prompts:
+            return []
+        _, hints, drawn, *_ = self._vllm.generate(list(map(list, prompts)), None, 1)
+        tokenizer = self._guide.tokenizer
+        scores = self._guide.score(list(zip(prompts, hints, strict=True)), self._temperature)
+        log_probs, states = iter(scores.log_probs.tolist()), scores.states.cpu().split(list(map(len, hints)))
+        samples = []
+        for ids, theirs, behind in zip(hints, drawn, states, strict=True):
+            ours, text = tuple(islice(log_probs, len(ids))), tokenizer.decode(ids, skip_special_tokens=True).strip()
+            known = tuple(own if top[0] is None else top[0] for own, top in zip(ours, theirs, strict=True))
+            samples.append(Sample(tuple(ids), ours, text, ids[-1] != tokenizer.eos_token_id, behind, known))
+        return samples
