@@ -16,6 +16,7 @@ from mempi.types import (
     Step,
     Suite,
     Task,
+    ToolCall,
     Turn,
 )
 
@@ -38,6 +39,7 @@ __all__ = [
     "Step",
     "Suite",
     "Task",
+    "ToolCall",
     "Turn",
 ]
 

@@ -22,7 +22,7 @@ Messages = Sequence[Mapping[str, Any]]
 class Task:
     id: str
     goal: str
-    family: str = "text"  # or web, terminal, database, code, math, question: tells an agent how its actions are written
+    family: str = "text"  # such as web, terminal or code: tells an agent how its actions are written
 
 
 @dataclass(frozen=True)
@@ -127,12 +127,22 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # JSON, as the model wrote it
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str
     tokens: int = field(default=0, compare=False)  # read and written
+    calls: tuple[ToolCall, ...] = ()
 
 
 class LanguageModel(Protocol):
+    """One whose `calls_tools` is true also takes `tools=`, a list in OpenAI's form."""
+
     def complete(
         self, conversations: Sequence[Messages], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
     ) -> list[Reply]: ...

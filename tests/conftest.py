@@ -1,6 +1,9 @@
 import logging
 import os
 import shutil
+import socket
+import sys
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,8 +11,10 @@ import pytest
 from endpoints import FakeEndpoint
 from hypothesis import settings
 
+from mempi.rollout.keeper import KeptProcess
 from mempi_envs.terminal.mariadb import SEARCH_PATH
 from mempi_envs.web.browser import find_browser
+from mempi_envs.web.hosted import outage
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -79,6 +84,25 @@ def endpoint(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with FakeEndpoint() as server:
         yield server
+
+
+@pytest.fixture
+def real_server():
+    """`transformers serve`: its address and its model."""
+    need_module("openai")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    model, program = "HuggingFaceTB/SmolLM2-135M-Instruct", str(Path(sys.executable).with_name("transformers"))
+    server = KeptProcess(
+        [program, "serve", model, "--host=127.0.0.1", f"--port={port}", "--device=cpu", "--dtype=float32"]
+    )
+    try:
+        while outage(f"http://127.0.0.1:{port}/health"):
+            assert server.process.poll() is None
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}/v1", model
+    finally:
+        server.stop()
 
 
 @pytest.fixture(autouse=True)

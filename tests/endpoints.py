@@ -10,6 +10,12 @@ def said(content, finish_reason="stop"):
     return 200, json.dumps({"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}), {}
 
 
+def called(name, arguments):
+    call = {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
+    choice = {"message": {"role": "assistant", "content": None, "tool_calls": [call]}, "finish_reason": "tool_calls"}
+    return 200, json.dumps({"choices": [choice]}), {}
+
+
 def refused(status, message="", **headers):
     return status, json.dumps({"error": {"message": message}}), {k.replace("_", "-"): v for k, v in headers.items()}
 

@@ -2,22 +2,16 @@
 
 import json
 import shutil
-import socket
 import subprocess
 import sys
-import time
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 from helpers import config, evaluated, read_jsonl
 
-from mempi.rollout.keeper import KeptProcess
-from mempi_envs.web.hosted import outage
 from mempi_train.pipeline import train
 
 BIN, EXAMPLES = Path(sys.executable).parent, Path(__file__).parents[1] / "examples"
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_the_examples_plug_in_from_another_folder():
@@ -60,33 +54,12 @@ def test_every_stage_runs_on_a_mix_of_the_three_families():
     assert {row["task"]["family"] for row in read_jsonl("run/episodes.jsonl")} == {"text", "terminal", "web"}
 
 
-@pytest.mark.usefixtures("sandbox", "browser", "endpoint")
-def test_a_real_server_plays_all_three_families():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    serve = [
-        BIN / "transformers",
-        "serve",
-        CHAT_MODEL,
-        "--host=127.0.0.1",
-        f"--port={port}",
-        "--device=cpu",
-        "--dtype=float32",
-    ]
-    server = KeptProcess(list(map(str, serve)))
-    server.close = server.stop
-    with closing(server):
-        while outage(f"http://127.0.0.1:{port}/health"):
-            assert server.process.poll() is None
-            time.sleep(0.5)
-        agent = [
-            "agent=openai",
-            f"agent.model={CHAT_MODEL}",
-            f"agent.base_url=http://127.0.0.1:{port}/v1",
-            "agent.max_tokens=16",
-        ]
-        mix = ["+env@mix.shell=terminal", "+env@mix.web=miniwob", "max_tasks.test=1", "rollout.max_steps=2"]
-        (row,) = evaluated(*agent, *mix, "agent.concurrency=1")["results"]
+@pytest.mark.usefixtures("sandbox", "browser")
+def test_a_real_server_plays_all_three_families(real_server):
+    url, model = real_server
+    agent = ["agent=openai", f"agent.model={model}", f"agent.base_url={url}", "agent.max_tokens=16"]
+    mix = ["+env@mix.shell=terminal", "+env@mix.web=miniwob", "max_tasks.test=1", "rollout.max_steps=2"]
+    (row,) = evaluated(*agent, *mix, "agent.concurrency=1")["results"]
     steps = [step for episode in read_jsonl("out/episodes.jsonl") for step in episode["steps"]]
     assert (row["tasks"], row["faults"], row["usage"]["requests"]) == (3, 0, len(steps))
     assert row["usage"]["output_tokens"] > len(steps) and any(step["action"] for step in steps)

@@ -5,6 +5,7 @@ stage_dir: outputs/stages # work that runs share: banks, Stage 1 guides, screene
 mix: {} # more suites beside env, as in +env@mix.web=miniwob
 split: test # where the memories are compared: train, validation, test or all
 bank: null # a file of hints, used instead of a collected bank
+corrupt_bank: 0.0 # the share of its hints to swap for wrong ones
 
 llm: null # writes the memories' reflections: llm=local or llm=openai; null: the agent's own model
 

@@ -300,6 +300,7 @@ class RunConfig:
     distributed: DistributedConfig
     split: str
     bank: str | None
+    corrupt_bank: float
     tokenizer: str
     rollout: RolloutConfig
     max_tasks: TaskLimits
@@ -310,6 +311,7 @@ class RunConfig:
 
     def __post_init__(self) -> None:
         _choose("split", self.split, SPLITS)
+        _limit(self, "", "corrupt_bank", 0, 1)
         _limit(self, "", "seed", 0, 2**32 - 1)
         require(len(set(self.memories)) == len(self.memories), "memories names one memory twice")
         for key, names in {"memories": self.memories, "compare.online": self.compare.online}.items():

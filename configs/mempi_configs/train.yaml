@@ -8,8 +8,9 @@ defaults:
   - hinter: quote
   - guide: smollm2
   - algo: grpo
-  - memory: [none, prompted, retrieval, retrieval_gated, mem0, memrl, memory_r1, parammem, parammem_prefix, distilled,
-      shuffled, random_gate, mempi_forced, mempi, retry, reflexion, paramagent, paramagent_plus, mempi_retry]
+  - memory: [none, prompted, retrieval, retrieval_gated, mem0, memrl, memory_r1, parammem, parammem_prefix,
+      memory_tool, self_critique, peam, distilled, shuffled, random_gate, mempi_forced, mempi, consolidating, retry,
+      reflexion, paramagent, paramagent_plus, mempi_retry]
   - llm: null
   - logger: files
   - distributed: single

@@ -63,7 +63,7 @@ def _files(root: Path) -> list[Path]:
 
 def _records(path: Path, limit: int) -> Iterator[tuple[str, Record]]:
     if path.suffix.lower() == ".parquet":
-        yield from ((f"row {number}", row) for number, row in enumerate(_parquet_rows(path, limit), 1))
+        yield from parquet_records(path, limit)
         return
     for place, record in read_records(path, None, limit):
         if record and all(key.isdecimal() and isinstance(value, dict) for key, value in record.items()):
@@ -72,7 +72,7 @@ def _records(path: Path, limit: int) -> Iterator[tuple[str, Record]]:
             yield place, record
 
 
-def _parquet_rows(path: Path, limit: int) -> list[Record]:
+def parquet_records(path: Path, limit: int = MAX_BYTES) -> list[tuple[str, Record]]:
     require_extra("terminal", "pyarrow")
     import pyarrow
     from pyarrow import parquet
@@ -81,6 +81,6 @@ def _parquet_rows(path: Path, limit: int) -> list[Record]:
         file = parquet.ParquetFile(path)
         size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
         require(size <= limit, f"{path} unpacks to more than the limit of {limit // 2**20} MiB")
-        return list(file.read().to_pylist())
+        return [(f"row {number}", row) for number, row in enumerate(file.read().to_pylist(), 1)]
     except (pyarrow.ArrowException, OSError) as error:
         raise MempiError(f"{path} is not a Parquet file: {first_line(error)}") from error

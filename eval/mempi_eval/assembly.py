@@ -17,7 +17,7 @@ from mempi_eval.suites import every_task, open_suite
 @contextmanager
 def open_runner(config: RunConfig, splits: Sequence[str], meter: Meter, ranks: int = 1) -> Iterator[Runner]:
     bind("agent", config.agent, meter=meter)  # a mistyped option is found before any task is screened
-    with open_suite(config, splits, ranks) as suite:
+    with open_suite(config, splits, ranks, meter) as suite:
         agent = build("agent", config.agent, suite=suite, meter=meter)
         require(hasattr(agent, "act"), f"{config.agent['_target_']} is not an agent: it has no act method")
         with closing(Runner(suite, agent, config.seed, **asdict(config.rollout))) as runner:

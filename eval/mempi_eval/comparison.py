@@ -15,6 +15,7 @@ from mempi_configs.plugins import build
 from mempi_configs.schema import ALL, RunConfig
 from mempi_eval.evaluate import evaluate
 from mempi_eval.run_folder import identity
+from mempi_eval.sitting import LEARNED
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,10 @@ class Comparison:
                 self._notes.append(f"Left out {said}")
                 continue
             require(hasattr(self.memories[name], "advise"), f"memory.{name} is not a memory: it has no advise method")
+        if Path(config.compare.fitted or "").name == LEARNED:
+            self._notes.append("These memories were loaded as an earlier stream left them, and may know its tasks.")
+        if config.corrupt_bank:
+            self._notes.append(f"{config.corrupt_bank:.0%} of the bank's hints were swapped for wrong ones.")
         for name in set(config.compare.online) & set(self.memories):
             require(hasattr(self.memories[name], "observe"), f"{name} does not learn, so it cannot be online")
 

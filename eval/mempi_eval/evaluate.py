@@ -15,7 +15,7 @@ from mempi.seeding import digest
 from mempi.types import Memory
 from mempi_configs.schema import CompareConfig
 from mempi_eval.notes import notes_on
-from mempi_eval.results import EPISODES, FORMAT, RESULTS, summarise
+from mempi_eval.results import EPISODES, FORMAT, RESULTS, add_composition, summarise
 from mempi_eval.sitting import FITTED, Examiner, Sitting, needs_bank
 from mempi_eval.suites import left_out
 
@@ -57,6 +57,8 @@ def evaluate(
 
     task_count, kind_of = len(runner.suite.task_ids(split)), getattr(runner.suite, "kind", None)
     rows = summarise(sittings, task_count, partial(_count_tokens, tokenizer), kind_of, examiner.rules.baselines)
+    if seen_share := getattr(runner.suite, "seen_share", None):
+        add_composition(rows, seen_share)
     unfit = left_out(runner.suite, split)
     results = {"format": FORMAT, "env": runner.suite.name, "split": split, "seed": runner.seed, "results": rows}
     results |= {"left_out": unfit, "usage": meter.spent}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
+from mempi.bank.corrupting import corrupt
 from mempi.errors import MempiError, require
 from mempi_configs.plugins import build
 from mempi_configs.schema import EvalConfig
@@ -36,7 +37,7 @@ def _compare(config: EvalConfig, team: Team) -> None:
         def bank() -> Bank:
             if not source:
                 raise MempiError("a bank is needed: give bank=<a file of hints>, or run=<a training run's folder>")
-            return open_bank(source, runner)
+            return corrupt(open_bank(source, runner), config.corrupt_bank, config.seed)
 
         comparison = Comparison(config, config.compared, run, runner.agent, meter)
         folder = folder_for(config, f"eval-{runner.suite.name}")

@@ -13,7 +13,7 @@ from mempi.errors import MempiError, first_line, require
 from mempi.files import read_json, write_json
 from mempi_eval import intervals
 from mempi_eval.results import FORMAT, RESULTS, Row, add_intervals, correct, mean, read_trials
-from mempi_eval.run_folder import CONFIG, identity, read_config
+from mempi_eval.run_folder import ADDED, CONFIG, identity, read_config
 
 # These say what was played or where it came from, and do not set one section apart from another.
 NOT_SETTINGS = ("seed", "memories", "run", "bank", "merge", "compare.baselines", "compare.fitted", "tokenizer")
@@ -81,7 +81,7 @@ def _read(folder: Path) -> Run:
     results = read_json(folder / RESULTS, FORMAT)
     try:
         played = {row["memory"] for row in results["results"]}
-        config = read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
+        config = ADDED | read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
         config["memory"] = {name: node for name, node in config.get("memory", {}).items() if name in played}
         trials = read_trials(folder)
         outcomes = {

@@ -49,6 +49,7 @@ def summarise(
         return {
             "tasks": len(trials),
             "success": mean(trial.episode.success for trial in trials),
+            "first_success": mean(trial.attempts[0].success for trial in trials),
             "speak_rate": mean(map(bool, hints)),
             "hint_tokens": mean(sum(map(count_tokens, each)) for each in hints),
         }
@@ -61,7 +62,6 @@ def summarise(
         agent_tokens = [sum(episode.tokens for episode in trial.attempts) for trial in kept]
         row = {"memory": name, **measure(kept), "faults": task_count - len(sound[name])} | {
             "score": mean(trial.episode.score for trial in kept),
-            "first_success": mean(trial.attempts[0].success for trial in kept),
             "attempts": len(episodes) / len(kept),
             "agent_tokens": mean(agent_tokens) or None,  # an agent need not count them
             "memory_tokens": mean(own_tokens),
@@ -70,6 +70,7 @@ def summarise(
             **sitting.facts,
             "stream": {
                 "success": [int(trial.episode.success) for trial in kept],
+                "first_success": [int(trial.attempts[0].success) for trial in kept],
                 "score": [round(trial.episode.score, 4) for trial in kept],
                 "tokens": [round(a + b) for a, b in zip(agent_tokens, own_tokens, strict=True)],
             },
@@ -82,6 +83,17 @@ def summarise(
     add_intervals(rows, outcomes, baselines)
     correct(rows)
     return rows
+
+
+def add_composition(rows: Sequence[Row], seen_share: float) -> None:
+    """Accuracy on unseen combinations and on all, with the most that a pure look-up could get with this agent."""
+    split = {row["memory"]: row for row in rows if {"seen", "unseen"} <= set(row.get("by_kind", ()))}
+    for row in split.values():
+        seen, unseen = (row["by_kind"][kind]["success"] for kind in ("seen", "unseen"))
+        row["measures"] |= {"unseen": unseen, "overall": seen_share * seen + (1 - seen_share) * unseen}
+    if bare := split.get("none"):
+        alone = bare["measures"]["unseen"]
+        bare["measures"] |= {"unseen_bound": alone, "overall_bound": seen_share + (1 - seen_share) * alone}
 
 
 def add_intervals(rows: Sequence[Row], outcomes: Mapping[str, np.ndarray], baselines: Sequence[str]) -> None:

@@ -31,6 +31,7 @@ INCIDENTAL = (
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price"),
 )
 INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run")
+ADDED = {"corrupt_bank": 0.0}  # what an option was for a run from before it existed
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
 SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
 
@@ -98,7 +99,7 @@ def read_config(path: Path) -> dict[str, Any]:
 def _changes(path: Path, record: Mapping[str, Any]) -> list[str]:
     if not path.exists():
         return []
-    before, now = identity(read_config(path)), identity(record)
+    before, now = identity(ADDED | read_config(path)), identity(record)
     return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
 
 

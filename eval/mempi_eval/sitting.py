@@ -18,7 +18,7 @@ from mempi.timing import timed
 from mempi.types import Context, Guidance
 from mempi_configs.schema import ALL, CompareConfig
 from mempi_eval.intervals import pass_at
-from mempi_eval.streams import Probes, blocks_of
+from mempi_eval.streams import Probes, blocks_of, forgetting
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,8 @@ class Examiner:
         """Where an earlier comparison left it, if it is to be loaded."""
         if not (self.rules.fitted and hasattr(memory, "fit") and hasattr(memory, "load")):
             return None
-        path = Path(self.rules.fitted, FITTED, name)
+        given = Path(self.rules.fitted)
+        path = given / name if given.name in (FITTED, LEARNED) else given / FITTED / name
         require(path.is_dir(), f"compare.fitted={self.rules.fitted} holds no {FITTED}/{name}")
         return path
 
@@ -80,6 +81,7 @@ class Examiner:
             return {}
         started, play = time.monotonic(), Practice(self.runner, self.budget(name), f"fitting {name}")
         if stored := self.stored(name, memory):
+            getattr(memory, "attach", lambda _: None)(play)
             memory.load(stored)
         else:
             log.info("fitting %s", name)
@@ -96,6 +98,8 @@ class Examiner:
         starts = runner.contexts(runner.suite.task_ids(self.split))
         blocks = blocks_of(runner.suite, starts, self.rules.order, runner.seed)
         getattr(memory, "open", lambda: None)()
+        play = Practice(runner, label=f"{name}, checking itself")
+        getattr(memory, "attach", lambda _: None)(play)
         sitting, clocked, fitted = Sitting(), _Timed(memory), _tally(memory)
         sitting.facts = {
             "attempt_budget": budget.attempts,
@@ -110,6 +114,8 @@ class Examiner:
                 trials = play_trials(runner, clocked, block[first : first + size], budget, name)
                 for trial in trials if online else ():
                     if not trial.episode.fault:
+                        play.finished.add(trial.episode.task.id)
+                        getattr(memory, "observe_attempts", lambda _: None)(trial.attempts)
                         clocked.call("observe", trial.episode)
                 sitting.trials += trials
                 sitting.memory_tokens += [(_tally(memory)["tokens"] - before) / len(trials)] * len(trials)
@@ -130,7 +136,8 @@ class Examiner:
             "caveat": getattr(memory, "caveat", None),
             "settings": getattr(memory, "settings", {}),
             "measures": measured,
-            **probes.facts(),
+            "online_episodes": play.episodes,
+            **forgetting(probes.scores or getattr(memory, "probes", {})),
         }
         return sitting
 

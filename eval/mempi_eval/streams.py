@@ -1,7 +1,7 @@
 """The order in which a memory meets its tasks, and how much of the earlier ones it forgets."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from statistics import fmean
 from typing import Any
@@ -33,20 +33,21 @@ class Probes:
 
     def __init__(self, runner: Runner, count: int, budget: Budget) -> None:
         self._runner, self._count, self._budget = runner, count, budget
-        self._scores: dict[str, list[float]] = {}
+        self.scores: dict[str, list[float]] = {}
 
     def after(self, kind: str, memory: Memory, name: str) -> None:
         if not self._count:
             return
         suite: Any = self._runner.suite
-        self._scores[kind] = []
-        for met, scores in self._scores.items():
+        self.scores[kind] = []
+        for met, scores in self.scores.items():
             ids = [each for each in suite.task_ids("validation") if suite.kind(each) == met][: self._count]
             trials = play_trials(self._runner, memory, self._runner.contexts(ids), self._budget, f"{name}, probe")
             if outcomes := [trial.episode.success for trial in trials if not trial.episode.fault]:
                 scores.append(fmean(outcomes))
 
-    def facts(self) -> dict[str, Any]:
-        """Forgetting is how far a kind's last score lies below its best earlier one, as a mean over the kinds."""
-        drops = [max(scores[:-1]) - scores[-1] for scores in self._scores.values() if len(scores) > 1]
-        return {"probes": self._scores, "forgetting": fmean(drops)} if drops else {}
+
+def forgetting(probes: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+    """How far a kind's last score lies below its best earlier one, as a mean over the kinds."""
+    drops = [max(scores[:-1]) - scores[-1] for scores in probes.values() if len(scores) > 1]
+    return {"probes": probes, "forgetting": fmean(drops)} if drops else {}

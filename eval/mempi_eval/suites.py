@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import mempi
+from mempi.agents.spending import Meter
 from mempi.errors import require
 from mempi.files import read_json, write_json
 from mempi.rollout.mixture import Mixture
@@ -42,7 +43,7 @@ class Subset:
 
 
 @contextmanager
-def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1) -> Iterator[Any]:
+def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1, meter: Meter | None = None) -> Iterator[Any]:
     with ExitStack() as stack:
         parts, weights = {}, {}
         for key, node in {"": config.env, **config.mix}.items():
@@ -52,7 +53,9 @@ def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1) -> Iter
                 label, {"_target_": "mempi_configs.schema.Hosting", **{k: node[k] for k in HOSTING if k in node}}
             )
             spec = {name: value for name, value in node.items() if name not in HOSTING}
-            part = Subset(_host(label, spec, hosting, stack, ranks), asdict(config.max_tasks), hosting.collect_source)
+            part = Subset(
+                _host(label, spec, hosting, stack, ranks, meter), asdict(config.max_tasks), hosting.collect_source
+            )
             for split in splits:
                 require(part.task_ids(split), f"the {split} split of {part.name} has no tasks")
             if hasattr(part, "check"):
@@ -80,10 +83,10 @@ def every_task(suite: Any, split: str) -> list[str]:
     return list(getattr(suite, "whole", suite).task_ids(split))
 
 
-def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack, ranks: int) -> Any:
+def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack, ranks: int, meter: Meter | None) -> Any:
     workers = max(hosting.workers, bool(hosting.python))
     if not workers:
-        return build(label, spec, workers=ranks)
+        return build(label, spec, workers=ranks, meter=meter)
     # Another interpreter may have modules that this one lacks; mempi's own can be checked here all the same.
     importable = not hosting.python or str(spec.get("_target_")).startswith("mempi")
     if importable and "workers" in bind(label, spec, workers=workers).keywords:

@@ -48,6 +48,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "tasks": _plain("tasks", "d"),
     "seeds": _plain("seeds", "d"),
     "success": _success,
+    "at first": lambda row: f"{row['first_success']:.3f}" if row.get("attempt_budget", 1) > 1 else "",
     "score": _plain("score", ".2f"),
     "against": _versus("{baseline}"),
     "difference": _versus("{difference:+.3f} [{interval[0]:+.2f}, {interval[1]:+.2f}]"),
@@ -130,7 +131,8 @@ def kind_cells(rows: Sequence[Row]) -> list[list[str]]:
 
 def measure_lines(rows: Sequence[Row]) -> list[str]:
     return [
-        f"{row['memory']}: " + ", ".join(f"{key} {value:.3g}" for key, value in measures.items())
+        f"{row.get('suite', '')} {row['memory']}: ".lstrip()
+        + ", ".join(f"{key} {value:.3g}" for key, value in measures.items())
         for row in rows
         if (measures := {k: v for k, v in row.get("measures", {}).items() if isinstance(v, int | float)})
     ]

@@ -18,12 +18,13 @@ from mempi.agents.pacing import Pacer
 from mempi.agents.spending import Meter
 from mempi.agents.threads import in_threads
 from mempi.errors import MempiError, SpendingCapError, require, require_extra
-from mempi.types import Messages, Reply
+from mempi.types import Messages, Reply, ToolCall
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
+Tools = Sequence[Mapping[str, Any]]
 
 MAX_WAIT_SECONDS = 300.0
 CHARS_PER_TOKEN = 4  # for pacing, and for servers that report no usage
@@ -44,6 +45,8 @@ class PromptTooLongError(PromptRefusedError):
 
 class Endpoint:
     """Prices are for a million tokens. The key is read from the variable named `api_key_env`, and stored nowhere."""
+
+    calls_tools = True
 
     def __init__(
         self,
@@ -84,9 +87,15 @@ class Endpoint:
         self._refused: set[str] = set()  # options that this server has rejected
 
     def complete(
-        self, conversations: Sequence[Messages], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
+        self,
+        conversations: Sequence[Messages],
+        *,
+        max_tokens: int,
+        temperature: float = 0.0,
+        seed: int = 0,
+        tools: Tools = (),
     ) -> list[Reply]:
-        ask = partial(self.reply, max_tokens=max_tokens, temperature=temperature, seed=seed)
+        ask = partial(self.reply, max_tokens=max_tokens, temperature=temperature, seed=seed, tools=tools)
         replies = self.each(ask, conversations)
         for reply in replies:
             if isinstance(reply, PromptRefusedError):
@@ -103,7 +112,7 @@ class Endpoint:
     def ask(self, messages: Messages, max_tokens: int, temperature: float, seed: int) -> str:
         return self.reply(messages, max_tokens, temperature, seed).text
 
-    def reply(self, messages: Messages, max_tokens: int, temperature: float, seed: int) -> Reply:
+    def reply(self, messages: Messages, max_tokens: int, temperature: float, seed: int, tools: Tools = ()) -> Reply:
         import openai
 
         stop, failures, suspects = self._stop, 0, set[str]()
@@ -114,7 +123,7 @@ class Endpoint:
                 raise EndpointError("stopped")
             options = _options(max_tokens, temperature, seed, self._refused | suspects)
             try:
-                reply = self._request(messages, options)
+                reply = self._request(messages, {**options, "tools": tools} if tools else options)
                 # An error may name an option only because it echoes the request; this success is the proof.
                 for name in suspects - self._refused:
                     log.warning("%s rejects the option %s; going on without it", self._host, name)
@@ -141,7 +150,8 @@ class Endpoint:
         used = int(usage.get("prompt_tokens") or _estimate(messages))
         made = int(usage.get("completion_tokens") or len(str(content or "")) // CHARS_PER_TOKEN)
         self.meter.add(used, made, (used * self._prices[0] + made * self._prices[1]) / 1e6)
-        return Reply(_text(choice), used + made)
+        calls = tuple(map(_call, choice["message"].get("tool_calls") or ()))
+        return Reply("" if calls and content is None else _text(choice), used + made, calls)
 
     def _blame(self, error: Any, cause: str, options: Mapping[str, Any]) -> str | None:
         """An option to try without, or None to try again later. Raises where another try cannot help."""
@@ -163,6 +173,15 @@ class Endpoint:
 
     def _scrub(self, text: str) -> str:
         return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:300]
+
+
+def _call(call: Mapping[str, Any]) -> ToolCall:
+    arguments = call["function"].get("arguments") or "{}"  # some servers send the object itself
+    return ToolCall(
+        str(call.get("id")),
+        call["function"]["name"],
+        arguments if isinstance(arguments, str) else json.dumps(arguments),
+    )
 
 
 def _text(choice: Mapping[str, Any]) -> str:

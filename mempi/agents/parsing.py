@@ -7,7 +7,7 @@ from contextlib import suppress
 
 MAX_REPLY_CHARS = 100_000
 MAX_CALL_TRIES = 50
-WHOLE_REPLY = ("code", "math", "question")  # families whose environments find the answer themselves
+WHOLE_REPLY = ("code", "math", "question", "writing")  # their environments find the answer themselves
 
 _FENCE = re.compile(r"```(?:\w*[ \t]*\r?\n)?(.*?)(?:```|\Z)", re.DOTALL)
 _LABEL = re.compile(r"^[ \t*]*act(?:ion)?[ \d*]*:[ \t*]*", re.IGNORECASE | re.MULTILINE)

@@ -52,6 +52,7 @@ To end a task that asks for a change:
 
 Action: finish""",
     "code": "You write Python. Give the whole function, with its imports, in one fenced block.",
+    "writing": "You write the text that is asked for, and nothing else.",
     "math": "You solve mathematics problems. Reason step by step, and put the final answer in \\boxed{}.",
     "question": 'You answer questions from the passages given. Think briefly, then end with "Answer: <a few words>".',
 }

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from mempi.guide.guide import Guide
 WARMUP_SHARE = 0.05
 
 
-class _GuideTrainer(SFTTrainer):
+class GuideTrainer(SFTTrainer):
     """Scores a batch as a prefix tree. The stock loss repeats a prompt for each of its hints and, off CUDA, computes
     logits for the prompt and the padding too."""
 
@@ -51,7 +51,21 @@ def fine_tune(
 ) -> None:
     """Trains the guide's content head in place. A batch is `batch_size` prompts, each with all its hints."""
     examples = examples_of(guide, bank)  # held until the end, as they hold their screenshots
-    rows = Dataset.from_list([{"input_ids": list(prompt), "hints": ids} for prompt, ids in examples])
+    rows = [{"input_ids": list(prompt), "hints": ids} for prompt, ids in examples]
+    train_rows(GuideTrainer, guide, rows, _collate, epochs, learning_rate, batch_size, seed, on_log)
+
+
+def train_rows(
+    kind: type[GuideTrainer],
+    guide: Guide,
+    rows: list[dict[str, Any]],
+    collate: Callable[[Sequence[dict[str, Any]]], dict[str, Any]],
+    epochs: float,
+    learning_rate: float,
+    batch_size: int,
+    seed: int,
+    on_log: OnLog | None = None,
+) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         config = SFTConfig(
             num_train_epochs=epochs,
@@ -62,5 +76,5 @@ def fine_tune(
             max_length=None,
             **quiet_options(guide, scratch, seed),
         )
-        trainer = _GuideTrainer(guide.backbone, config, _collate, rows, processing_class=guide.tokenizer)
+        trainer = kind(guide.backbone, config, collate, Dataset.from_list(rows), processing_class=guide.tokenizer)
         run_trainer(trainer, guide, "fine-tuning", on_log)

@@ -1,6 +1,7 @@
 """Asking a language model for a hint or a reflection, and telling whether what came back can be used."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from mempi.agents.endpoint import EndpointError
 from mempi.bank.reflecting import trace, two_sentences
@@ -25,11 +26,9 @@ def needed(llm: LanguageModel | None) -> LanguageModel:
     return llm
 
 
-def ask(
-    llm: LanguageModel, conversations: Sequence[Messages], max_tokens: int, temperature: float = 0.0
-) -> list[Reply]:
+def ask(llm: LanguageModel, conversations: Sequence[Messages], max_tokens: int, **more: Any) -> list[Reply]:
     try:
-        return llm.complete(conversations, max_tokens=max_tokens, temperature=temperature) if conversations else []
+        return llm.complete(conversations, max_tokens=max_tokens, **more) if conversations else []
     except EndpointError as error:
         raise MempiError(f"a memory's endpoint failed; the same command goes on from what is saved. {error}") from error
 
@@ -42,13 +41,15 @@ def usable(text: str, prompt: str = "") -> bool:
     return bool(said) and "\ufffd" not in text and not looping and not copied
 
 
-def write_hints(llm: LanguageModel, prompts: Sequence[str], max_tokens: int, tally: Tally) -> list[str | None]:
-    """None where the reply is of no use."""
+def write_hints(
+    llm: LanguageModel, prompts: Sequence[str], max_tokens: int, tally: Tally, whole: bool = False
+) -> list[str | None]:
+    """None where the reply is of no use. With `whole`, it may be longer than two sentences, and may quote."""
     hints = []
     replies = ask(llm, [[{"role": "user", "content": prompt}] for prompt in prompts], max_tokens)
     for prompt, reply in zip(prompts, replies, strict=True):
-        hint = two_sentences(reply.text)
-        tally.add(reply.tokens, fine := usable(hint, prompt))
+        hint = " ".join(reply.text.split()) if whole else two_sentences(reply.text)
+        tally.add(reply.tokens, fine := usable(hint, "" if whole else prompt))
         hints.append(hint if fine else None)
     return hints
 
@@ -56,11 +57,11 @@ def write_hints(llm: LanguageModel, prompts: Sequence[str], max_tokens: int, tal
 def reflect(
     llm: LanguageModel, episodes: Sequence[Episode], template: str | None, max_tokens: int, tally: Tally
 ) -> list[str | None]:
-    prompts = [fill(template or REFLECTION_TEMPLATE, task=each.task.goal, trace=_told(each)) for each in episodes]
+    prompts = [fill(template or REFLECTION_TEMPLATE, task=each.task.goal, trace=told(each)) for each in episodes]
     return write_hints(llm, prompts, max_tokens, tally)
 
 
-def _told(episode: Episode) -> str:
+def told(episode: Episode) -> str:
     whole = trace(episode, range(1, len(episode.steps) + 1))
     unknown = episode.looks_solved is None and not episode.feedback
     return whole.rpartition("\n")[0] if unknown else whole  # its last line states the outcome

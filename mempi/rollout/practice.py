@@ -18,6 +18,7 @@ class Practice:
         self, runner: Runner, budget: Budget = ONE_ATTEMPT, label: str = "fitting", asked: list[int] | None = None
     ) -> None:
         self._runner, self._budget, self._label, self._asked = runner, budget, label, [] if asked is None else asked
+        self.finished: set[str] = set()  # tasks of a stream that have been scored, and so may be played again
 
     @property
     def episodes(self) -> int:
@@ -25,7 +26,11 @@ class Practice:
 
     def __call__(self, memory: Memory, split: str) -> list[Episode]:
         """The attempt that counts for each of the split's tasks, under the budget that the memory is tested with."""
-        trials = play_trials(self._runner, memory, self.contexts(split), self._budget, self._label)
+        return self.on(memory, self.contexts(split))
+
+    def on(self, memory: Memory, contexts: Sequence[Context]) -> list[Episode]:
+        self._check(contexts)
+        trials = play_trials(self._runner, memory, contexts, self._budget, self._label)
         self._asked.append(sum(len(trial.attempts) for trial in trials))
         return [trial.episode for trial in trials]
 
@@ -38,8 +43,14 @@ class Practice:
 
     def hinted(self, pairs: Sequence[tuple[Context, str | None]]) -> list[Episode]:
         """An episode for each task with its hint."""
-        allowed = {task_id for split in OPEN_SPLITS for task_id in self._runner.suite.task_ids(split)}
-        for context, _ in pairs:
-            require(context.task.id in allowed, f"{context.task.id} is not a train or validation task")
+        self._check([context for context, _ in pairs])
         self._asked.append(len(pairs))
         return self._runner.play([Request(context.task.id, hint or None) for context, hint in pairs], self._label)
+
+    def kind(self, task_id: str) -> str:
+        return str(getattr(self._runner.suite, "kind", lambda _: "")(task_id))
+
+    def _check(self, contexts: Sequence[Context]) -> None:
+        allowed = {task_id for split in OPEN_SPLITS for task_id in self._runner.suite.task_ids(split)} | self.finished
+        for context in contexts:
+            require(context.task.id in allowed, f"{context.task.id} is not a train or validation task")

@@ -30,7 +30,9 @@ def test_the_figures():
     bare, helped = rows({"none": NoMemory(), "password": Password()})
     assert (bare["tasks"], bare["success"], bare["speak_rate"], bare["hint_tokens"]) == (2, 0.5, 0, 0)
     assert (helped["success"], helped["speak_rate"], helped["hint_tokens"], helped["faults"]) == (1, 0.5, 0.5, 0)
-    assert helped["by_kind"]["locked"] == {"tasks": 1, "success": 1, "speak_rate": 1, "hint_tokens": 1}
+    assert helped["by_kind"]["locked"] == dict.fromkeys(
+        ["tasks", "success", "first_success", "speak_rate", "hint_tokens"], 1
+    )
 
 
 def test_a_task_that_faults_for_one_memory_is_dropped_for_all():

@@ -41,7 +41,7 @@ def test_the_papers_experiments_go_as_far_as_they_can(experiment, endpoint, data
     except MempiError as error:
         missing = str(error)
     said = capsys.readouterr().out
-    assert ("tasks" in missing) == ("arena" in experiment) and "guide" in missing, said
+    assert ("tasks" in missing) == (experiment not in ("paper_alfworld", "paper_one_gpu")) and "guide" in missing, said
     assert "ok       endpoint" in said and len(endpoint.requests) == 1 and "API tokens: about" in said
     assert 16 < int(re.search(r"GPU memory: about (\d+) GiB", said)[1]) < 80
 

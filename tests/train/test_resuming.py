@@ -26,23 +26,32 @@ RUN = ["experiment=smoke", "memories=[]", "algo.steps=6", "algo.save_every=2", "
 # Forks after the imports, so that each start is quick and every kill lands in the work.
 KILLED_TEN_TIMES = """
 import os, random, signal, sys, time
+from contextlib import suppress
+from pathlib import Path
 from helpers import config
 from mempi_train.pipeline import train
 
-def run(name, seconds=None):
+def steps_done():
+    logs = list(Path().glob("cut/metrics.jsonl")) or list(Path().glob("cut-stages/.distilling-*/metrics.jsonl"))
+    with suppress(OSError):
+        return sum(path.read_text().count("\\n") for path in logs)
+    return 0
+
+def run(name, kill_at=None):
     settings = config(*sys.argv[1:], f"output_dir={name}", f"stage_dir={name}-stages")
     if not (child := os.fork()):
         train(settings)
         os._exit(0)
-    if seconds:
-        time.sleep(seconds)
+    if kill_at:
+        while steps_done() < kill_at and not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            time.sleep(0.01)
+        time.sleep(rng.uniform(0, 0.1))
         os.kill(child, signal.SIGKILL)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
-started = time.monotonic()
+rng = random.Random(0)
 assert run("whole") == 0
-took, rng = time.monotonic() - started, random.Random(0)
-print([run("cut", took * rng.uniform(0.04, 0.16)) for _ in range(10)] + [run("cut")])
+print([run("cut", 1 + 9 * number + rng.randrange(5)) for number in range(10)] + [run("cut")])
 """
 
 
@@ -90,10 +99,10 @@ def test_stage_one_takes_the_steps_of_trls_trainer():
 def test_killed_at_ten_random_moments(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    options = [*RUN, "algo.steps=40", "algo.save_every=1", "distill.epochs=40", "checkpoints.distill_every=3"]
+    options = [*RUN, "algo.steps=60", "algo.save_every=1", "distill.epochs=15", "checkpoints.distill_every=3"]
     said = subprocess.check_output([sys.executable, "-c", KILLED_TEN_TIMES, *options], text=True)
     assert json.loads(said.splitlines()[-1]) == [-signal.SIGKILL] * 10 + [0]
-    assert outcome("cut", 40) == outcome("whole", 40)
+    assert outcome("cut", 60) == outcome("whole", 60)
 
 
 @pytest.mark.parametrize(("call", "saved"), [(2, "cut-stages/.distilling-*/state.*"), (5, "cut/checkpoints/*01")])

@@ -67,7 +67,14 @@ def test_stale_weights_would_show(steps, monkeypatch):
 
 
 def test_a_gap_is_logged_and_corrected(steps):
-    plain = "algo=grpo_coupled", "algo.entropy_weight=0", "algo.kl_weight=0", "algo.imitation_weight=0"
+    plain = (
+        "algo=grpo_coupled",
+        "algo.waive_length_on_failure=false",
+        "algo.group_size=8",
+        "algo.entropy_weight=0",
+        "algo.kl_weight=0",
+        "algo.imitation_weight=0",
+    )
     exact, biased = steps("exact", *plain)[0], steps("biased", *plain, error=0.5)[0]
     assert biased["log_prob_gap"] == pytest.approx(0.5, abs=1e-4) and exact["grad_norm"] > 0
     assert biased["grad_norm"] == pytest.approx(exact["grad_norm"] * torch.tensor(-0.5).exp().item(), rel=1e-3)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank, Hinter, load_bank, save_bank
+from mempi.bank.corrupting import corrupt
 from mempi.errors import require, require_extra
 from mempi.files import copy, read_json
 from mempi.guide.guide import Guide
@@ -133,7 +134,7 @@ class _Run:
         return f"Stage 1 guide: {self.folder / 'distilled'}"
 
     def adopt(self, bank: Bank) -> None:
-        path = self.folder / BANK
+        path, bank = self.folder / BANK, corrupt(bank, self.config.corrupt_bank, self.config.seed)
         require(
             not path.exists() or load_bank(path) == bank,
             f"{self.config.bank or self.config.logs} has changed since the run in {self.folder} began; "
@@ -146,7 +147,7 @@ class _Run:
         if not (self.folder / BANK).exists():
             stage = collect(self.config, self.runner, self.hinter)
             copy(stage / TRAJECTORIES, self.folder / TRAJECTORIES)
-            save_bank(self.folder / BANK, load_bank(stage / BANK))
+            self.adopt(load_bank(stage / BANK))
         return open_bank(self.folder / BANK, self.runner)
 
     def make_guide(self) -> None:

@@ -18,3 +18,6 @@ memory:
   memory_r1: {steps: 1, tasks_per_step: 2, group_size: 2}
   parammem: {epochs: 1, teaching_rounds: 1, teaching_samples: 1, diversity_tasks: 2, max_tokens: 8}
   parammem_prefix: {epochs: 1, diversity_tasks: 0, max_tokens: 8}
+  memory_tool: {max_tokens: 8}
+  self_critique: {max_tokens: 8}
+  peam: {epochs: 1, rank: 4}

@@ -12,8 +12,9 @@ SPARE_STEPS = 2  # for commands that the world does not understand
 class Errands(SplitSuite):
     name = "errands"
 
-    def __init__(self, seed: int = 0, size: int = 20, places: int = 4, depth: int = 2) -> None:
-        self.depth = depth
+    def __init__(self, seed: int = 0, size: int = 20, places: int = 4, depth: int = 2, house: str = "") -> None:
+        """Naming the `house` lets an agent tell several worlds apart."""
+        self.depth, self.hall = depth, f"You are in the hall{f' of the {house} house' if house else ''}."
         self.errands = generate(seed, size, places, depth)
         super().__init__({split: [i for i, e in self.errands.items() if e.split == split] for split in SPLITS[:3]})
 
@@ -38,7 +39,7 @@ class ErrandsEnv(TextEnv):
     def begin(self, task_id: str) -> tuple[str, Scene]:
         errand = self._suite.errands[task_id]
         self._legs = list(errand.legs)
-        return errand.goal, Scene("You are in the hall.", self._actions())
+        return errand.goal, Scene(self._suite.hall, self._actions())
 
     def perform(self, action: str) -> Scene:
         leg = self._legs[0]

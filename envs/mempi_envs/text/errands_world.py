@@ -70,7 +70,7 @@ def generate(seed: int, size: int, places: int, depth: int) -> dict[str, Errand]
         for (item, person), kind in zip(pairs, kinds, strict=True):
             legs = [item, *rng.sample([other for other in items if other != item], depth - 2), person]
             if kind == "misleading":
-                legs = [_move(rng, leg) for leg in legs]
+                legs = [move(rng, leg) for leg in legs]
             errands[f"{item.target.removeprefix('the ')}-{person.target.lower()}"] = Errand(split, kind, tuple(legs))
     return errands
 
@@ -80,5 +80,5 @@ def _settle(rng: random.Random, targets: list[str], choices: tuple[str, ...]) ->
     return rng.sample(legs, len(legs))
 
 
-def _move(rng: random.Random, leg: Leg) -> Leg:
+def move(rng: random.Random, leg: Leg) -> Leg:
     return Leg(leg.target, rng.choice([place for place in leg.choices if place != leg.place]), leg.choices)

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -17,6 +18,8 @@ from mempi_eval.results import Row
 Lines = dict[str, tuple[Sequence[float], Sequence[float]]]
 
 DIFFICULTY_BINS = 4
+BOUND = "retrieval bound"
+SWEPT = {"success": "Success", "unseen": "Success on unseen combinations", "overall": "Success on all combinations"}
 COLOURS = [matplotlib.colormaps["tab20"](place) for start in (0, 1) for place in range(start, 20, 2)]
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "mempi", "font.size": 9}
 TRAINING = {
@@ -28,7 +31,14 @@ TRAINING = {
 
 def charts(rows: Sequence[Row], trials: Mapping[str, Sequence[Trial]], metrics: Sequence[Row]) -> dict[str, str]:
     """By caption."""
-    plans = [*_cost(rows), *_difficulty(trials), *_streams(rows), *_sweeps(rows), *_training(metrics)]
+    plans = [
+        *_cost(rows),
+        *_difficulty(trials),
+        *_streams(rows),
+        *_forgetting(rows),
+        *_sweeps(rows),
+        *_training(metrics),
+    ]
     names = list(dict.fromkeys(row["memory"] for row in rows))
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text
@@ -39,8 +49,10 @@ Plan = tuple[str, Lines, str, str]
 
 
 def _graded(rows: Sequence[Row]) -> str:
-    """Where no task counts as a success, the score still tells the memories apart."""
-    return "success" if any(row["success"] for row in rows) or not all("score" in row for row in rows) else "score"
+    """Where tasks are graded by degrees, or none counts as a success, the score tells more."""
+    scores = {score for row in rows for score in row.get("stream", {}).get("score", ())}
+    graded = len(scores) > 3 or not any(row["success"] for row in rows)
+    return "score" if graded and all("score" in row for row in rows) else "success"
 
 
 def _cost(rows: Sequence[Row]) -> Iterator[Plan]:
@@ -73,6 +85,7 @@ def _streams(rows: Sequence[Row]) -> Iterator[Plan]:
     if not any(row.get("mode") == "online" for row in rows):
         return
     streams, y = {row["memory"]: row["stream"] for row in rows if "stream" in row}, _graded(rows)
+    y = "first_success" if y == "success" and any(row["attempt_budget"] > 1 for row in rows) else y
     curves: Lines = {}
     for name, stream in streams.items():
         window, values = max(len(stream[y]) // 6, 1), stream[y]
@@ -81,6 +94,9 @@ def _streams(rows: Sequence[Row]) -> Iterator[Plan]:
     yield "Learning curve over the stream", curves, "tasks played", f"recent {y}"
     costs: Lines = {name: (curves[name][0], np.cumsum(each["tokens"]).tolist()) for name, each in streams.items()}
     yield "Cumulative cost", costs, "tasks played", "tokens"
+
+
+def _forgetting(rows: Sequence[Row]) -> Iterator[Plan]:
     probed: Lines = {}
     for row in rows:
         for kind, scores in row.get("probes", {}).items():
@@ -92,14 +108,17 @@ def _streams(rows: Sequence[Row]) -> Iterator[Plan]:
 def _sweeps(rows: Sequence[Row]) -> Iterator[Plan]:
     """Success against each number that merged runs differ in."""
     keys = [key for row in rows for key, value in row.get("varied", {}).items() if type(value) in (int, float)]
-    for key in dict.fromkeys(keys):
+    figures = [{"success": row["success"], **row.get("measures", {})} for row in rows]
+    for key, y in product(dict.fromkeys(keys), SWEPT):
         points = defaultdict(list)
-        for row in rows:
-            if type(x := row.get("varied", {}).get(key)) in (int, float):
-                rest = "".join(f", {name}={value}" for name, value in row["varied"].items() if name != key)
-                points[f"{row['memory']}{rest}"].append((x, row["success"]))
+        for row, its in zip(rows, figures, strict=True):
+            x, varied = row.get("varied", {}).get(key), row.get("varied", {})
+            rest = "".join(f", {name}={value}" for name, value in varied.items() if name != key)
+            for name, figure in {row["memory"]: y, BOUND: f"{y}_bound"}.items():
+                if type(x) in (int, float) and figure in its:
+                    points[name + rest].append((x, its[figure]))
         lines: Lines = {n: ([x for x, _ in sorted(p)], [y for _, y in sorted(p)]) for n, p in points.items()}
-        yield f"Success against {key}", lines, key, "success"
+        yield f"{SWEPT[y]} against {key}", lines, key, "success"
 
 
 def _training(metrics: Sequence[Row]) -> Iterator[Plan]:
@@ -116,7 +135,13 @@ def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
     axes, drawn = figure.add_subplot(), list[Any]()
     for place, (name, (xs, ys)) in enumerate(lines.items()):
         colour = COLOURS[(names.index(name) if name in names else place) % len(COLOURS)]  # a memory keeps its colour
-        drawn += axes.plot(xs, ys, color=colour, marker="o" if len(xs) < 15 else None)
+        drawn += axes.plot(
+            xs,
+            ys,
+            color=colour,
+            linestyle="--" if name.startswith(BOUND) else "-",
+            marker="o" if len(xs) < 15 else None,
+        )
     axes.set(xlabel=x, ylabel=y)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

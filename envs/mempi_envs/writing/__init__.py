@@ -1,0 +1,1 @@
+"""Writing tasks, scored against a rubric that the agent never sees."""

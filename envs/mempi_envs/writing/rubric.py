@@ -1,0 +1,102 @@
+"""rubric: one text for each task. The environment returns its score, and the critique as feedback."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mempi.bank.tables import read_records
+from mempi.errors import require
+from mempi.seeding import digest
+from mempi.types import SPLITS, LanguageModel
+from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits, split_of_number
+from mempi_envs.task_files import Record, parquet_records
+from mempi_envs.writing import house_style, judges
+
+COLUMNS = ("task", "prompt", "rubric")
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+MAX_CHARS = 100_000
+
+
+@dataclass(frozen=True)
+class Brief:
+    task: str
+    prompt: str
+    rubric: str
+    reference: str = ""
+
+
+class Rubric(SplitSuite):
+    name = "rubric"
+
+    def __init__(
+        self, data_dir: str | None = None, judge: LanguageModel | None = None, pass_score: float = 0.75
+    ) -> None:
+        require(0 < pass_score <= 1, f"env.pass_score must be above 0 and at most 1, not {pass_score}")
+        self.judge, self.pass_score, self.deterministic = judge, pass_score, judge is None
+        if not data_dir:
+            self.briefs = {f"{row['task']}/{number}": Brief(**row) for number, row in house_style.rows()}
+            super().__init__(
+                {s: [i for i in self.briefs if split_of_number(int(i.split("/")[1])) == s] for s in SPLITS[:3]}
+            )
+            return
+        self.briefs = {
+            digest(brief.task, brief.prompt)[:12]: brief for brief in self._read(Path(data_dir).expanduser())
+        }
+        require(self.briefs, f"env.data_dir={data_dir} holds no table with the columns {', '.join(COLUMNS)}")
+        super().__init__(hash_splits(self.briefs))
+
+    def make_env(self) -> "RubricEnv":
+        return RubricEnv(self)
+
+    def kind(self, task_id: str) -> str:
+        return self.briefs[task_id].task
+
+    def solution(self, task_id: str) -> list[str]:
+        return [self.briefs[task_id].reference]
+
+    def _read(self, root: Path) -> Iterator[Brief]:
+        require(root.exists(), f"env.data_dir={root} does not exist")
+        found = (path for path in sorted(root.rglob("[!.]*")) if path.suffix.lower() in SUFFIXES)
+        for path in [root] if root.is_file() else found:
+            is_parquet = path.suffix.lower() == ".parquet"
+            for place, record in parquet_records(path) if is_parquet else read_records(path, [[c] for c in COLUMNS]):
+                brief = Brief(*(_field(f"{path}, {place}", record, name) for name in (*COLUMNS, "reference")))
+                require(
+                    self.judge or judges.criteria(brief.rubric),
+                    f"{path}, {place}: this rubric needs a judge (+endpoint@env.judge=openai), or else each of its "
+                    f"lines must start with one of {', '.join(judges.TESTS)} and a colon",
+                )
+                yield brief
+
+
+class RubricEnv(TextEnv):
+    family = "writing"
+
+    def __init__(self, suite: Rubric) -> None:
+        self._suite = suite
+        super().__init__(suite.task_ids("all"), max_steps=1)
+
+    def begin(self, task_id: str) -> tuple[str, Scene]:
+        self._brief = self._suite.briefs[task_id]
+        return self._brief.prompt, Scene("Reply with the text alone.")
+
+    def perform(self, action: str) -> Scene:
+        brief, judge, text = self._brief, self._suite.judge, action[:MAX_CHARS]
+        listed = judges.criteria(brief.rubric)
+        if judge and not listed:
+            verdict = judges.by_model(judge, brief.prompt, brief.rubric, text)
+        else:
+            verdict = judges.by_criteria(listed or [], text)
+        won, critique = verdict.score >= self._suite.pass_score, verdict.critique or None
+        return Scene("It is handed in.", reward=verdict.score, won=won, lost=not won, feedback=critique)
+
+
+def _field(where: str, record: Record, name: str) -> str:
+    value = record.get(name)
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        value = "\n".join(value)
+    text = "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, default=str)
+    require(text or name not in COLUMNS, f"{where}: there is no {name}")
+    require(len(text) <= MAX_CHARS, f"{where}: {name} is over {MAX_CHARS:,} characters")
+    return text

@@ -1,0 +1,27 @@
+"""Ends a Hydra sweep by merging its runs."""
+
+import glob
+from pathlib import Path
+from typing import Any
+
+from hydra.experimental.callback import Callback
+
+from mempi_eval.command import prepare_process, reporting_errors
+
+
+class MergeSweep(Callback):
+    """The runs are the folders in `folder`, and the table goes into its `merged`."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = Path(folder)
+
+    def on_multirun_end(self, config: Any, **_: Any) -> None:
+        from mempi_eval.merging import find_runs, merge_runs
+        from mempi_eval.report.publish import publish
+        from mempi_eval.tracking import Tracker
+
+        prepare_process()
+        with reporting_errors():
+            target = self._folder / "merged"
+            runs = find_runs([f"{glob.escape(str(self._folder))}/*"], target)
+            publish(merge_runs(runs, target, list(config.compare.baselines)), target, Tracker())

@@ -1,0 +1,219 @@
+"""Two paths. A new success is in the store at once, and now and then the store is distilled into the guide."""
+
+import logging
+import random
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mempi.bank.bank import Bank, Entry, read_table, save_bank
+from mempi.errors import MempiError, require
+from mempi.files import copy
+from mempi.fitting.sft import fine_tune
+from mempi.guide.guide import Guide
+from mempi.memory.baseline import Baseline, success_rate
+from mempi.memory.guided import GuideMemory
+from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.memory.store import Store, quoted
+from mempi.rollout.practice import Practice
+from mempi.seeding import derive_seed
+from mempi.types import Context, Episode, Guidance
+
+log = logging.getLogger(__name__)
+
+FEED_FORWARD = (".mlp.", ".feed_forward.", ".ffn.", ".fc1.", ".fc2.")
+BATCH_SIZE, REPLAY = 4, "replay.jsonl"
+
+
+@dataclass
+class Version:
+    number: int
+    parent: int | None
+    episodes: list[str]  # the ids of those whose hints were new in it
+    replayed: list[str]  # and of the older ones that were rehearsed
+    accepted: bool = True
+    gate: tuple[float, float] | None = None  # success on the held-out tasks, before and after
+
+
+class Consolidating(Baseline):
+    """Version 0 is the guide that it starts from. `rollback_to` and `without` take effect when it is loaded."""
+
+    def __init__(
+        self,
+        guide: GuideMemory,
+        every: int = 16,
+        layers: str = "all",
+        replay: float = 0.5,
+        epochs: float = 8,
+        learning_rate: float = 1e-3,
+        hold_out: float = 0.2,
+        gate_tasks: int = 8,
+        tolerance: float = 0.0,
+        min_similarity: float = 0.98,
+        retry_temperature: float = 1.0,
+        rollback_to: int | None = None,
+        without: Sequence[str] = (),
+        embedding_model: str = EMBEDDING_MODEL,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(retry_temperature=retry_temperature)
+        require(layers in ("all", "feed_forward"), f"layers must be all or feed_forward, not {layers!r}")
+        require(
+            min(every, epochs, learning_rate, gate_tasks) > 0,
+            "every, epochs, learning_rate and gate_tasks must be above 0",
+        )
+        require(
+            min(replay, tolerance, hold_out) >= 0 and hold_out < 1, "replay, tolerance and hold_out are out of range"
+        )
+        embedder(embedding_model)
+        self.weights, guide.tally = guide, self.tally
+        self.store, self._bank = Store(embedding_model, by_hint=False), list[Entry]()
+        self._every, self._layers, self._replay, self._epochs, self._rate = every, layers, replay, epochs, learning_rate
+        self._hold_out, self._gate_tasks, self._tolerance = hold_out, gate_tasks, tolerance
+        self._min_similarity, self._seed, self._on_load = min_similarity, seed, (rollback_to, list(without))
+        self._home = tempfile.TemporaryDirectory()
+        self._folders, self.versions, self.current = {0: guide.folder}, [Version(0, None, [], [])], 0
+        self._held_out: list[Context] = []
+        self._play: Practice | None = None
+        self._observed = 0
+
+    def fingerprint(self) -> str:
+        return self.weights.fingerprint()
+
+    def attach(self, play: Practice) -> None:
+        self._play = play
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        self._bank, self._play = list(bank), play
+
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        """After a failure it is silent: what it knows may be what is out of date."""
+        first = [context for context in contexts if not context.attempt]
+        nearest = zip(first, self.store.nearest(first, "embedding", 1) if first else (), strict=True)
+        given = {
+            c: Guidance(found[0].entry.hint) for c, found in nearest if found and found[0].score >= self._min_similarity
+        }
+        rest = [context for context in first if context not in given]
+        given.update(zip(rest, self.weights.advise(rest), strict=True))
+        return [given.get(context, Guidance()) for context in contexts]
+
+    def observe(self, episode: Episode) -> None:
+        self.store.fill([*quoted([episode]), *self.store.entries])  # of two alike, the newer is found
+        if self._is_held_out(episode.task.id):
+            self._held_out = [*self._held_out, Context(episode.task, episode.observation)][-self._gate_tasks :]
+        self._observed += 1
+        if self._observed % self._every == 0:
+            self.consolidate()
+
+    def consolidate(self) -> None:
+        """Episodes whose version fails the gate wait for the next."""
+        learned = {episode for version in self._line() for episode in version.episodes}
+        usable = [entry for entry in self.store.entries if not self._is_held_out(entry.task_id)]
+        if new := [entry for entry in usable if not learned & set(entry.trajectories)]:
+            older = [*self._bank, *(entry for entry in usable if entry not in new)]
+            count = min(round(self._replay * len(new)), len(older))
+            self._new_version(new, random.Random(derive_seed(self._seed, len(self.versions))).sample(older, count))
+
+    def rollback(self, number: int) -> None:
+        """Changes the weights only; `rebuild` also takes a source out of the store."""
+        require(number in self._folders, f"there is no version {number}; there are {sorted(self._folders)}")
+        self.current = number
+        self.weights.load(self._folders[number])
+
+    def rebuild(self, without: Sequence[str]) -> None:
+        """Trains again from the last version that owes nothing to these episodes or tasks."""
+
+        def is_named(entry: Entry) -> bool:
+            return bool({entry.task_id, *entry.trajectories} & set(without))
+
+        everything = [*self.store.entries, *self._bank]
+        for name in without:
+            require(
+                any(name in (entry.task_id, *entry.trajectories) for entry in everything),
+                f"it holds no source {name!r}",
+            )
+        tainted = {episode for entry in everything if is_named(entry) for episode in _sources([entry])}
+        self.store.fill(entry for entry in self.store.entries if not is_named(entry))
+        self._bank = [entry for entry in self._bank if not is_named(entry)]
+        for version in self._line():
+            if tainted & {*version.episodes, *version.replayed}:
+                self.rollback(version.parent or 0)
+        self.consolidate()
+
+    def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, int]:
+        accepted = sum(version.accepted for version in self.versions[1:])
+        return {"versions_accepted": accepted, "versions_rejected": len(self.versions) - 1 - accepted}
+
+    def write_state(self, folder: Path) -> Any:
+        self.store.save(folder)
+        save_bank(folder / REPLAY, self._bank)
+        for number, source in self._folders.items():
+            copy(source, folder / f"version-{number}")
+        return {"current": self.current, "versions": list(map(asdict, self.versions))}
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        self.store.load(folder)
+        self._bank, self.versions = read_table(folder / REPLAY), [Version(**each) for each in state["versions"]]
+        self._folders = {int(v.number): self._kept(int(v.number)) for v in self.versions if v.accepted}
+        for number, target in self._folders.items():
+            copy(folder / f"version-{number}", target)
+        rollback_to, without = self._on_load
+        self.rollback(state["current"] if rollback_to is None else rollback_to)
+        if without:
+            self.rebuild(without)
+
+    def open(self) -> Guide:
+        return self.weights.open()
+
+    def close(self) -> None:
+        self.weights.close()
+
+    def _new_version(self, new: Sequence[Entry], replayed: Sequence[Entry]) -> None:
+        before, guide, number = self._gate_score(), self.weights.guide, len(self.versions)
+        for name, weight in guide.trainable_weights().items():
+            weight.requires_grad_(self._layers == "all" or any(part in name for part in FEED_FORWARD))
+        require(guide.trainable_weights(), "the guide trains no feed-forward layer; use layers=all")
+        fine_tune(
+            guide,
+            [*new, *replayed],
+            epochs=self._epochs,
+            learning_rate=self._rate,
+            batch_size=BATCH_SIZE,
+            seed=self._seed,
+        )
+        after = self._gate_score()
+        version = Version(number, self.current, _sources(new), _sources(replayed), after >= before - self._tolerance)
+        self.versions.append(replace(version, gate=(before, after)))
+        log.info(
+            "version %d: %.2f, against %.2f; %s", number, after, before, "accepted" if version.accepted else "rejected"
+        )
+        if version.accepted:
+            guide.save_pretrained(self._folders.setdefault(number, self._kept(number)))
+        self.rollback(number if version.accepted else self.current)
+
+    def _gate_score(self) -> float:
+        """On recent tasks that were never trained on, as they show the world as it is now; else on validation tasks."""
+        if not self._play:
+            raise MempiError("the gate has nothing to play; call fit or attach first")
+        return success_rate(
+            self._play.on(self.weights, self._held_out or self._play.contexts("validation")[: self._gate_tasks])
+        )
+
+    def _line(self) -> list[Version]:
+        """The current version and its forebears."""
+        line = [self.versions[self.current]]
+        while (parent := line[-1].parent) is not None and parent < line[-1].number:
+            line.append(self.versions[parent])
+        return line
+
+    def _is_held_out(self, task_id: str) -> bool:
+        return derive_seed(self._seed, "gate", task_id) % 1000 < 1000 * self._hold_out
+
+    def _kept(self, number: int) -> Path:
+        return Path(self._home.name, f"version-{number}")
+
+
+def _sources(entries: Sequence[Entry]) -> list[str]:
+    return sorted({source for entry in entries for source in entry.trajectories or [entry.task_id]})

@@ -1,0 +1,1 @@
+"""Memory-as-a-Tool: lesson files that a model keeps by its own calls."""

@@ -1,0 +1,100 @@
+"""The fast module: one frozen model, with a LoRA adapter for each name."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+
+from mempi.files import write_tensors
+from mempi.fitting.preference import Choice, totals, train_choices
+from mempi.guide.backbone import Lora, check_backbone
+from mempi.guide.guide import Guide
+from mempi.guide.prompt import PromptFormat
+from mempi.memory.peam.mining import Lesson, situation
+from mempi.pretrained import loading
+from mempi.types import Action, Turn
+
+ADAPTERS = "adapters.safetensors"
+
+
+class FastModule:
+    """Adapters take turns in the model's one LoRA slot, so training one cannot touch another."""
+
+    def __init__(
+        self, model: str, rank: int, max_prompt_tokens: int, max_tokens: int, place: tuple[str, str], seed: int
+    ) -> None:
+        check_backbone(model)
+        self._model, self._lora, self._place, self._seed = model, Lora(rank, rank), place, seed
+        self._prompt = PromptFormat("Task: {task}\n{observation}\n>", False, max_prompt_tokens, max_tokens)
+        self.adapters: dict[str, dict[str, torch.Tensor]] = {}
+        self._in_use: str | None = None
+
+    @cached_property
+    def guide(self) -> Guide:
+        torch.manual_seed(self._seed)
+        guide = Guide.create(self._model, self._prompt, self._lora, *self._place)
+        self._blank, self._in_use = _copy(guide), None
+        return guide
+
+    def teach(self, name: str, lessons: Sequence[Lesson], beta: float, weight: float, **settings: Any) -> None:
+        guide = self._using(name)
+        choices = [
+            Choice(guide.encode(task, seen), self._ids(action), self._ids(mistake) if mistake and weight else [])
+            for task, seen, action, mistake in lessons
+        ]
+        self._in_use = None  # until it is whole
+        train_choices(guide, choices, beta, weight, seed=self._seed, **settings)
+        self.adapters[name], self._in_use = _copy(guide), name
+
+    @torch.no_grad()
+    def act(self, name: str, turns: Sequence[Turn]) -> list[tuple[Action, float]]:
+        """Each action with its probability: among the admissible ones, or for each token where none are listed."""
+        guide, found = self._using(name), []
+        for turn in turns:
+            prompt = guide.encode(turn.task.goal, situation(turn.start, turn.history))
+            if options := turn.observation.actions:
+                chances = totals(guide, [(prompt, self._ids(option)) for option in options]).softmax(0)
+                text, chance = options[int(chances.argmax())], float(chances.max())
+            else:
+                (sample,) = guide.write(guide.prefill([prompt]), [0])
+                text, chance = sample.text, math.exp(sum(sample.log_probs) / len(sample.ids)) * (not sample.cut_off)
+            found.append((Action(text, len(prompt) + len(self._ids(text))), chance))
+        return found
+
+    def save(self, folder: Path) -> list[str]:
+        names = list(self.adapters)
+        write_tensors(
+            folder / ADAPTERS, {f"{i}/{k}": w for i, n in enumerate(names) for k, w in self.adapters[n].items()}
+        )
+        return names
+
+    def load(self, folder: Path, names: Sequence[str]) -> None:
+        with loading(str(folder)):
+            tensors, shapes = load_file(folder / ADAPTERS), self.guide.trainable_weights()
+            self.adapters = {
+                n: {k: tensors[f"{i}/{k}"].view_as(w) for k, w in shapes.items()} for i, n in enumerate(names)
+            }
+        self._in_use = None
+
+    def close(self) -> None:
+        vars(self).pop("guide", None)
+
+    def _ids(self, action: str) -> list[int]:
+        return self._prompt.encode_hint(self.guide.tokenizer, f" {action}")
+
+    @torch.no_grad()
+    def _using(self, name: str) -> Guide:
+        guide = self.guide
+        if name != self._in_use:
+            for key, weight in guide.trainable_weights().items():
+                weight.copy_(self.adapters.get(name, self._blank)[key])
+            self._in_use = name
+        return guide
+
+
+def _copy(guide: Guide) -> dict[str, torch.Tensor]:
+    return {name: weight.detach().to("cpu", copy=True) for name, weight in guide.trainable_weights().items()}

@@ -1,0 +1,185 @@
+"""Collects episodes by category, consolidates them, and lets the fast module act where it is confident."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from mempi.bank.bank import Bank
+from mempi.errors import require
+from mempi.memory.baseline import Baseline, success_rate
+from mempi.memory.peam import timing
+from mempi.memory.peam.fast import FastModule
+from mempi.memory.peam.mining import mine
+from mempi.memory.peam.router import Router
+from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.memory.store import is_about
+from mempi.rollout.practice import Practice
+from mempi.rollout.records import episode_of
+from mempi.types import Agent, Context, Episode, Guidance, Turn
+
+log = logging.getLogger(__name__)
+
+BATCH_SIZE, SHARED = 8, "shared"
+
+
+class Peam(Baseline):
+    """A task's category is its suite's `kind` when it is learned from, and the router's guess when it is played."""
+
+    deterministic = False
+
+    def __init__(
+        self,
+        model: str,
+        isolated: bool = True,
+        rank: int = 32,
+        dpo_weight: float = 1.0,
+        beta: float = 0.1,
+        min_confidence: float | Sequence[float] = 0.6,
+        learning_rate: float = 1e-3,
+        epochs: float = 6,
+        max_prompt_tokens: int = 512,
+        max_tokens: int = 32,
+        embedding_model: str = EMBEDDING_MODEL,
+        device: str = "auto",
+        dtype: str = "auto",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(min_confidence=min_confidence)
+        self.limit("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1")
+        require(min(rank, beta, learning_rate, epochs) > 0 and dpo_weight >= 0, "its training options are too low")
+        self.fast = FastModule(model, rank, max_prompt_tokens, max_tokens, (device, dtype), seed)
+        self._isolated, self._loss, self._epochs, self._rate = isolated, (beta, dpo_weight), epochs, learning_rate
+        self._embed = embedder(embedding_model)
+        self._kind: Callable[[str], str] = lambda _: ""
+        self.episodes: dict[str, list[Episode]] = defaultdict(list)
+        self.taught: dict[str, set[str]] = {}
+        self.probes: dict[str, list[float]] = {}
+        self._failed: dict[str, list[bool]] = defaultdict(list)  # since the category was last consolidated
+        self._router: Router | None = None
+        self._steps = self._fast_steps = 0
+
+    def attach(self, play: Practice) -> None:
+        self._kind, self._steps, self._fast_steps = play.kind, 0, 0
+
+    def fit(self, bank: Bank, play: Practice) -> None:
+        """One category after another. The agent alone gives the failures, and with the bank's hints the corrections."""
+        self.attach(play)
+        contexts, held_out = play.contexts("train"), play.contexts("validation")
+        for category in sorted({self._kind(context.task.id) for context in contexts}):
+            own = [context for context in contexts if self._kind(context.task.id) == category]
+            tries = [(c, hint) for c in own for hint in [None, *(entry.hint for entry in bank if is_about(entry, c))]]
+            self.episodes[category] += [episode for episode in play.hinted(tries) if not episode.fault]
+            self.consolidate(category)
+            for met in self.taught:
+                if tasks := [context for context in held_out if self._kind(context.task.id) == met]:
+                    self.probes.setdefault(met, []).append(success_rate(play.on(self, tasks)))
+        self.search(play)
+
+    def consolidate(self, category: str) -> None:
+        self._router, self._failed[category] = None, []
+        if lessons := list(mine(self.episodes[category])):
+            log.info(
+                "consolidating %r: %d steps, %d with a mistake",
+                category,
+                len(lessons),
+                sum(bool(x.mistake) for x in lessons),
+            )
+            settings = {"epochs": self._epochs, "learning_rate": self._rate, "batch_size": BATCH_SIZE}
+            self.fast.teach(self._adapter(category), lessons, *self._loss, **settings)
+            self.taught[category] = {episode.task.id for episode in self.episodes[category] if episode.success}
+
+    def observe_attempts(self, attempts: Sequence[Episode]) -> None:
+        """A failure that a later attempt corrected makes a pair."""
+        if attempts[-1].success:
+            self.episodes[self._kind(attempts[-1].task.id)] += attempts[:-1]
+
+    def observe(self, episode: Episode) -> None:
+        category, self._router = self._kind(episode.task.id), None
+        self.episodes[category].append(episode)
+        self._failed[category].append(not episode.success)
+        candidates = {name: self._candidate(name) for name, episodes in self.episodes.items() if episodes}
+        if timing.due(category, self._failed[category], candidates, category not in self.taught):
+            self.consolidate(category)
+
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        return [Guidance() for _ in contexts]
+
+    def wrap(self, agent: Agent) -> "Peam":
+        self._slow = agent
+        return self
+
+    def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
+        routes, least = (
+            self.router.route([f"{turn.task.goal}\n{turn.start}" for turn in turns]),
+            self.chosen["min_confidence"],
+        )
+        actions: dict[int, str | Exception] = {}
+        for category in self.taught:
+            # A second attempt goes to the slow agent, which is where corrections come from.
+            rows = [
+                i
+                for i, (name, sure) in enumerate(routes)
+                if name == category and sure >= least and not turns[i].temperature
+            ]
+            for row, (action, chance) in zip(
+                rows, self.fast.act(self._adapter(category), [turns[i] for i in rows]) if rows else (), strict=True
+            ):
+                if routes[row][1] * chance >= least:
+                    actions[row] = action
+                else:
+                    self.tally.tokens += action.tokens
+        self._steps, self._fast_steps = self._steps + len(turns), self._fast_steps + len(actions)
+        slow = [row for row in range(len(turns)) if row not in actions]
+        actions.update(zip(slow, self._slow.act([turns[row] for row in slow]) if slow else (), strict=True))
+        return [actions[row] for row in range(len(turns))]
+
+    @property
+    def router(self) -> Router:
+        if not self._router:
+            known = {f"{e.task.goal}\n{e.observation}": name for name, each in self.episodes.items() for e in each}
+            self._router = Router(self._embed, known)
+        return self._router
+
+    @property
+    def retry_temperature(self) -> float:
+        return 1.0
+
+    def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, float]:
+        return {"fast_share": self._fast_steps / max(self._steps, 1)}
+
+    def write_state(self, folder: Path) -> Any:
+        episodes = {name: list(map(asdict, each)) for name, each in self.episodes.items()}
+        taught = {name: sorted(tasks) for name, tasks in self.taught.items()}
+        return {"adapters": self.fast.save(folder), "episodes": episodes, "taught": taught, "probes": self.probes}
+
+    def read_state(self, folder: Path, state: Any) -> None:
+        self.fast.load(folder, state["adapters"])
+        self.episodes = defaultdict(
+            list, {name: list(map(episode_of, each)) for name, each in state["episodes"].items()}
+        )
+        self.taught, self.probes = {name: set(tasks) for name, tasks in state["taught"].items()}, state["probes"]
+        require(all(self._adapter(name) in self.fast.adapters for name in self.taught), f"{folder} has other adapters")
+        self._router = None
+
+    def open(self) -> object:
+        return self.fast.guide
+
+    def close(self) -> None:
+        self.fast.close()
+
+    def _adapter(self, category: str) -> str:
+        return f"of {category}" if self._isolated else SHARED
+
+    def _candidate(self, category: str) -> timing.Candidate:
+        episodes = self.episodes[category]
+        solved = {episode.task.id for episode in episodes if episode.success}
+        return timing.Candidate(
+            cost=fmean(episode.tokens or len(episode.steps) for episode in episodes),
+            stability=len(solved) / len({episode.task.id for episode in episodes}),
+            redundancy=len(solved & self.taught.get(category, set())) / max(len(solved), 1),
+            risk=self.router.likeness(category, list(self.taught)),
+        )

@@ -1,0 +1,111 @@
+import math
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import Doors, Parrot, tiny_guide
+
+from mempi import Action, Episode, Observation, Step, Task, Turn
+from mempi.bank.bank import Entry
+from mempi.fitting.preference import Choice, preference_loss, totals, train_choices
+from mempi.memory.peam import timing
+from mempi.memory.peam.memory import Peam
+from mempi.memory.peam.mining import mine
+from mempi.rollout.practice import Practice
+from mempi.rollout.runner import Runner
+
+GOALS = {"tea": "brew the green tea {}", "car": "park a small car {}", "dog": "walk our old dog {}"}
+
+
+def peam(**options):
+    return Peam("tiny", **{"embedding_model": "tiny", "epochs": 40, "learning_rate": 1e-2, "max_tokens": 4, **options})
+
+
+def episode(goal, actions, won, tokens=0):
+    steps = tuple(Step(action, "ok", tokens=tokens) for action in actions)
+    return Episode(Task(goal, goal), "", steps, "success" if won else "failure")
+
+
+def turn(goal):
+    return Turn(Task(goal, goal), "", (), Observation("", ("t", "c", "d")), hint="slow")
+
+
+def teach(memory, category):
+    memory.episodes[category] += [episode(GOALS[category].format(n), category[0], True) for n in range(4)]
+    memory.consolidate(category)
+
+
+def test_pairs_come_from_where_a_failure_left_the_path():
+    tries = [episode("a", "xq", False), episode("a", "xyz", True), episode("a", "w", False), episode("b", "x", False)]
+    assert [(each.action, each.mistake) for each in mine(tries)] == [("x", "w"), ("y", "q"), ("z", "")]
+
+
+def test_the_loss_is_cloning_plus_dpo():
+    scores, before = torch.tensor([[-1.0, -3.0], [-2.0, 0.0]]), torch.tensor([0.5, 0.0])
+    found = preference_loss(scores, before, torch.tensor([True, False]), tokens=6, beta=0.1, weight=2.0)
+    assert found.item() == pytest.approx(3 / 6 + 2 * math.log(1 + math.exp(-0.15)))
+
+
+def test_pairs_push_the_mistake_further_down_than_cloning_does():
+    def margin(weight):
+        guide, choice = tiny_guide(), Choice([5, 6], [7, 0], [8, 0])
+        train_choices(guide, [choice], 0.1, weight, epochs=20, learning_rate=3e-3, batch_size=1, seed=0)
+        return -totals(guide, [(choice.prompt, reply) for reply in choice[1:]]).diff().item()
+
+    assert margin(10.0) > margin(0.0) + 0.5 > 0.5
+
+
+@pytest.mark.parametrize("isolated", [True, False])
+def test_training_one_category_leaves_the_others_unchanged(isolated):
+    memory = peam(isolated=isolated)
+    teach(memory, "tea")
+    asked = [turn(GOALS["tea"].format(9))]
+    before = memory.fast.act(memory._adapter("tea"), asked)
+    teach(memory, "car")
+    teach(memory, "dog")
+    assert before[0][0] == "t" and (memory.fast.act(memory._adapter("tea"), asked) == before) == isolated
+
+
+def test_the_router_falls_back_to_the_slow_agent():
+    memory, loaded = peam(), peam()
+    teach(memory, "tea")
+    teach(memory, "car")
+    memory.episodes["dog"] += [episode(GOALS["dog"].format(n), "d", False) for n in range(4)]
+    memory.save(Path("saved"))
+    loaded.load(Path("saved"))
+    turns = [turn(goal.format(9)) for goal in [*GOALS.values(), "something else entirely"]]
+    assert loaded.wrap(Parrot()).act(turns) == ["t", "c", "slow", "slow"]
+
+
+def test_the_fast_module_acts_where_the_agent_needed_a_hint():
+    play, memory = Practice(Runner(Doors(), Parrot())), peam(epochs=20, min_confidence=0.3)
+    memory.fit([Entry(f"{n} locked", "", "x", f"{n} locked") for n in range(8)], play)
+    locked = play(memory, "validation")[0]
+    assert locked.success and not locked.hints and memory.probes["locked"] == [1, 1]
+
+
+def test_the_z_test_and_the_worthiness():
+    calm = [False] * 18 + [True] * 2
+    assert timing.failures_rose(calm + [True] * 4 + [False] * 6) and not timing.failures_rose(
+        calm + [True] * 3 + [False] * 7
+    )
+    assert not timing.failures_rose([True] * 30)
+    found = timing.worthiness({"a": timing.Candidate(10, 1, 0, 0), "b": timing.Candidate(5, 0.5, 1, 1)})
+    assert found == pytest.approx({"a": 0.7, "b": 0.05})
+
+
+def test_the_trigger_fires_alike_on_streams_of_different_scale(monkeypatch):
+    def firings(scale):
+        memory, rng, fired = peam(), random.Random(0), []
+        memory.attach(type("Play", (), {"kind": staticmethod(lambda task_id: task_id.split()[3])})())
+        monkeypatch.setattr(memory.fast, "teach", lambda name, *_, **__: fired.append((number, name)))
+        for number in range(180):
+            category = list(GOALS)[number % 3]
+            won, cost = rng.random() > (0.1 if number < 120 else 0.8), {"tea": 9, "car": 1, "dog": 7}[category]
+            memory.observe(episode(GOALS[category].format(number), [Action("a")], won, cost * scale))
+        return fired
+
+    small = firings(1)
+    assert small == firings(1000) and any(number >= 120 for number, _ in small)
+    assert not any(40 < number < 120 and name != "of car" for number, name in small)
