@@ -81,7 +81,7 @@ def _read(folder: Path) -> Run:
     results = read_json(folder / RESULTS, FORMAT)
     try:
         played = {row["memory"] for row in results["results"]}
-        config = ADDED | read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
+        config: dict[str, Any] = ADDED | read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
         config["memory"] = {name: node for name, node in config.get("memory", {}).items() if name in played}
         trials = read_trials(folder)
         outcomes = {

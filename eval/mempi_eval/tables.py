@@ -159,5 +159,5 @@ def print_table(results: Mapping[str, Any]) -> None:
     if (usage := results["usage"])["requests"]:
         counts = "{requests:,} requests, {input_tokens:,} tokens in, {output_tokens:,} out, cost {cost:.4f}"
         console.print(f"Endpoints, over the whole run: {counts.format(**usage)}")
-    for line in [*measure_lines(results["results"]), *results["notes"]]:
-        console.print(line)
+    for note in [*measure_lines(results["results"]), *results["notes"]]:
+        console.print(note)

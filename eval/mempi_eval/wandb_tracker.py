@@ -36,8 +36,9 @@ class WandbTracker(Tracker):
         require_extra("wandb", "wandb")
         require(mode in MODES, f"logger.mode must be one of {', '.join(MODES)}, not {mode!r}")
         require(timeout > 0, "logger.timeout must be above 0")
-        self._where = {"project": project, "entity": entity, "tags": list(tags)}
-        self._group, self._mode, self._timeout = group, mode, timeout
+        self._where: dict[str, Any] = {"project": project, "entity": entity, "tags": list(tags)}
+        self._group, self._timeout = group, timeout
+        self._mode: Any = mode
         self._run: Any = None
         self._stages: set[str] = set()
         self._complaints: set[str] = set()

@@ -83,7 +83,7 @@ class Guide(nn.Module):
         askers = defaultdict(list)
         for index, prompt in enumerate(encoded := self.encode_all(inputs)):
             askers[tuple(prompt)].append(index)
-        prompts, guidance, progress = list(askers), {}, Progress("writing hints", len(encoded))
+        prompts, guidance, progress = list(askers), dict[int, Guidance](), Progress("writing hints", len(encoded))
         for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
             prefill = self.prefill([prompts[place] for place in batch])
             chances = self.speak_probabilities(prefill.features)

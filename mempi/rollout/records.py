@@ -54,7 +54,7 @@ class Journal:
 def episode_of(record: Mapping[str, Any]) -> Episode:
     """The inverse of `asdict`. Other fields of the record are ignored."""
     known = {each.name: record[each.name] for each in fields(Episode) if each.name in record}
-    nested = {"task": Task(**record["task"]), "steps": tuple(Step(**step) for step in record["steps"])}
+    nested: dict[str, Any] = {"task": Task(**record["task"]), "steps": tuple(Step(**step) for step in record["steps"])}
     return Episode(**known | nested)
 
 

@@ -107,7 +107,7 @@ class Proxy:
 
     def _shown(self, stated: Any, text: str, parts: list[Any]) -> Shown:
         match = None if stated else self._pattern.search(text)
-        found = stated or (match.groupdict() if match else None)
+        found: Any = stated or (match.groupdict() if match else None)
         require(found, "proxy.task_pattern finds no task in the first user message")
         urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
         image = next((base64.b64decode(url.partition(",")[2]) for url in urls if url.startswith("data:")), None)

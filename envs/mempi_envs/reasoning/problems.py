@@ -43,7 +43,7 @@ class ProblemSuite(SplitSuite, Generic[Gold]):
             return convert(record)
 
         self.problems: dict[str, Problem[Gold]] = {}
-        training, held_out = [], []
+        training, held_out = list[str](), list[str]()
         for place, problem in load_tasks(data_dir, field, what, read, MAX_FILE_BYTES).items():
             self.problems.setdefault(problem.id, problem)
             (training if "train" in re.split(r"[\W_]+", place.lower()) else held_out).append(problem.id)

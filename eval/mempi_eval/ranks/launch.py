@@ -103,7 +103,11 @@ def _store(place: Placement, timeout: float) -> tuple[Any, int]:
             # On one node, nothing but loopback is listened on.
             listener = socket.create_server((LOOPBACK if place.address == LOOPBACK else "", place.port))
             port = listener.getsockname()[1]
-            hosting = {"is_master": True, "wait_for_workers": False, "master_listen_fd": listener.detach()}
+            hosting: dict[str, Any] = {
+                "is_master": True,
+                "wait_for_workers": False,
+                "master_listen_fd": listener.detach(),
+            }
             return TCPStore(place.address, port, timeout=patience, **hosting), port
         store = TCPStore(place.address, place.port, timeout=patience)
     except (OSError, RuntimeError) as error:

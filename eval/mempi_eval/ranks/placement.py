@@ -27,7 +27,9 @@ def find_placement(options: DistributedConfig) -> Placement:
     if int(given.get("WORLD_SIZE", 1)) > 1 and all(name in given for name in ("RANK", "MASTER_ADDR", "MASTER_PORT")):
         restarts = given.get("TORCHELASTIC_RESTART_COUNT", "0")
         return Placement(
-            *(int(given.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")),  # type: ignore[arg-type]
+            rank=int(given["RANK"]),
+            size=int(given["WORLD_SIZE"]),
+            local_rank=int(given.get("LOCAL_RANK", 0)),
             address=given["MASTER_ADDR"],
             port=int(given["MASTER_PORT"]),
             borrowed_store=f"mempi-{restarts}" if given.get("TORCHELASTIC_USE_AGENT_STORE") == "True" else None,

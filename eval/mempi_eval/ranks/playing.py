@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +33,7 @@ def follow(config: RunConfig, team: Team, jobs: Mapping[str, Callable[..., objec
         team.meter = meter = Meter(**asdict(config.spending))
         with open_runner(config, opening["splits"], meter, team.players) as runner:
             for job, arguments in orders:
-                {"play": partial(_play, team), **(jobs or {})}[job](runner, **arguments)
+                (partial(_play, team) if job == "play" else (jobs or {})[job])(runner, **arguments)
 
 
 def _deal(team: Team, requests: Sequence[Request], play: Callable[[Sequence[Request]], Ending]) -> Ending:
@@ -61,7 +61,7 @@ def _deal(team: Team, requests: Sequence[Request], play: Callable[[Sequence[Requ
 
 
 def _play(team: Team, runner: Runner, requests: list[dict[str, Any]]) -> None:
-    wanted = [Request(**each | {"prefix": tuple(Step(**step) for step in each["prefix"])}) for each in requests]
+    wanted = [replace(Request(**each), prefix=tuple(Step(**step) for step in each["prefix"])) for each in requests]
     for place, episode in runner.try_once(wanted):
         team.send(0, [place, asdict(episode)])
     team.sync_spending()

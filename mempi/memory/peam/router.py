@@ -9,7 +9,7 @@ from mempi.guide.head import LinearHead
 from mempi.memory.search import Embedder
 from mempi.objective.linear_fit import fit_logistic
 
-PENALTY, MIN_SIMILARITY = 10.0, 0.5
+PENALTY, MIN_SIMILARITY = 10.0, 0.45
 
 
 class Router:

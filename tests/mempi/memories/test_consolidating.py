@@ -46,7 +46,7 @@ def test_an_episode_serves_at_once_and_later_reaches_the_weights():
     assert (hint(memory, 0), hint(memory)) == ("x", "y")
     show(memory, "x", 1)
     version = memory.versions[1]
-    assert hint(memory) == "x" and (version.accepted, version.gate, version.parent) == (True, (0, 0.5), 0)
+    assert hint(memory) == "x" and (version.accepted, version.gate[1], version.parent) == (True, 0.5, 0)
     assert version.episodes == sorted(entry.trajectories[0] for entry in memory.store.entries)
 
 

@@ -109,7 +109,7 @@ class _Stage:
             if self.runner.asking:
                 contexts = fork_points(self.guide, self.runner, contexts, own.getrandbits(32))
             decide = partial(self.algorithm.decide, rng=own)
-            write, seed = self.sampler and self.sampler.write, own.getrandbits(32)
+            write, seed = self.sampler.write if self.sampler else None, own.getrandbits(32)
             return play_groups(self.guide, self.runner, contexts, decide, self.reward, config.temperature, seed, write)
 
         if self.sampler:

@@ -3,6 +3,7 @@ defaults:
   - submitit_slurm
   - _self_
 
+name: mempi
 nodes: 1
 tasks_per_node: 1 # it starts the node's ranks itself
 gpus_per_node: 8
