@@ -10,7 +10,8 @@ corrupt_bank: 0.0 # the share of its hints to swap for wrong ones
 llm: null # writes the memories' reflections: llm=local or llm=openai; null: the agent's own model
 
 memory_models:
-  small: ${oc.select:guide.model,HuggingFaceTB/SmolLM2-135M-Instruct} # for baselines that train one; the guide's size
+  # For baselines that train a model: the one that the guide is built on.
+  small: ${oc.select:guide.model,${base_model_of:${oc.select:run,null},HuggingFaceTB/SmolLM2-135M-Instruct}}
   embedding: sentence-transformers/all-MiniLM-L6-v2
 
 compare:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import hydra
+from hydra.errors import CompactHydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -58,6 +59,8 @@ def reporting_errors(quiet: bool = False) -> Iterator[None]:
     except (MempiError, OSError) as error:
         if os.environ.get("HYDRA_FULL_ERROR"):
             raise
+        if os.environ.get("SUBMITIT_EXECUTOR") and not quiet:  # an exit would leave the launcher without the cause
+            raise CompactHydraException(f"error: {error}") from None
         sys.exit(1 if quiet else f"error: {error}")
     except KeyboardInterrupt:
         if not quiet:

@@ -33,10 +33,12 @@ def evaluate(
     rules: CompareConfig | None = None,
     shaped_by: Callable[[str], object] = lambda _: None,
     notes: Sequence[str] = (),
+    then: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> dict[str, Any]:
     """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it.
 
     Unfinished work on a memory is used again only while `shaped_by(name)`, its bank and its guide are the same.
+    It is kept until `then` has dealt with the results.
     """
     meter, examiner = meter or Meter(), Examiner(runner, rules or CompareConfig(), split, folder)
     drafts = {}
@@ -62,8 +64,10 @@ def evaluate(
     unfit = left_out(runner.suite, split)
     results = {"format": FORMAT, "env": runner.suite.name, "split": split, "seed": runner.seed, "results": rows}
     results |= {"left_out": unfit, "usage": meter.spent}
-    results["notes"] = [*notes_on(rows, split, len(unfit), examiner.rules.oracle), *notes]
+    own = [runner.suite.note] if hasattr(runner.suite, "note") else []
+    results["notes"] = [*notes_on(rows, split, len(unfit), examiner.rules.oracle), *own, *notes]
     write_json(folder / RESULTS, results)
+    then(results)
     shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
     return results
 
@@ -75,7 +79,7 @@ def _sit(examiner: Examiner, name: str, memory: Any, bank: Callable[[], Bank], m
     with examiner.runner.journaled(draft.with_suffix(".episodes")):
         # Another run with other settings may have saved over it since.
         if fitted.exists() and saved.exists() and read_json(fitted)["saved"] == saved.stat().st_mtime_ns:
-            memory.load(saved)
+            examiner.load(name, memory, saved)
             costs = read_json(fitted)["costs"]
         else:
             costs = examiner.fit(name, memory, bank)

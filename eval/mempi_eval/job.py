@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
@@ -44,12 +45,15 @@ def _compare(config: EvalConfig, team: Team) -> None:
         # Any evaluation may replace an earlier one; a training run has other keys, and is refused.
         with claim(folder, config, may_change=asdict(config)), tracker.tracking(folder, asdict(config), "comparison"):
             meter.keep_in(folder / USAGE)
-            results = comparison.run(runner, bank, folder)
-            record_run(folder, config)
-            for kind, path in {"bank": source, "guide": run and run / "guide"}.items():
-                if path and path.exists():
-                    tracker.artifact(kind, path)
-            publish(results, folder, tracker, run / METRICS if run else None)
+
+            def hand_over(results: dict[str, Any]) -> None:
+                record_run(folder, config)
+                publish(results, folder, tracker, run / METRICS if run else None)
+                for kind, path in {"bank": source, "guide": run and run / "guide"}.items():
+                    if path and path.exists():
+                        tracker.artifact(kind, path)
+
+            comparison.run(runner, bank, folder, hand_over)
             report_time(folder, tracker)
 
 

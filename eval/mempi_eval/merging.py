@@ -95,12 +95,12 @@ def _read(folder: Path) -> Run:
 
 
 def _varied(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
-    """The options that all runs of a suite have, and disagree on. One that merely follows another is not named."""
+    """The options that runs of a suite disagree on. One that merely follows another is not named."""
     varied, seen = {}, []
     for key in sorted(run.options, key=lambda key: (key.count("."), key)):
         values = [repr(peer.options.get(key)) for peer in peers if key in peer.options]
         setting = key not in NOT_SETTINGS and not key.endswith(".path")
-        if setting and len(values) == len(peers) and len(set(values)) > 1 and values not in seen:
+        if setting and len(set(values)) > 1 and values not in seen:
             varied[key] = run.options[key]
             seen.append(values)
     return varied

@@ -32,6 +32,8 @@ INCIDENTAL = (
 )
 INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run")
 ADDED = {"corrupt_bank": 0.0}  # what an option was for a run from before it existed
+NOT_IN_FIRST_NAMES = ("compare", "corrupt_bank", "llm", "memory_models", "merge")
+FIRST_MEMORIES = ("none", "retrieval", "distilled", "mempi", "mempi_forced")
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
 SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
 
@@ -56,8 +58,16 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def folder_for(config: RunConfig, name: str) -> Path:
-    used = {**asdict(config), "memory": {each: config.memory[each] for each in config.compared}}
-    return Path(config.output_dir or f"outputs/{name}-{digest(identity(used))[:10]}")
+    if config.output_dir:
+        return Path(config.output_dir)
+    now = {**asdict(config), "memory": {each: config.memory[each] for each in config.compared}}
+    # The first release had fewer options, and named a folder by all its memories. Such a run still goes on.
+    first = {key: value for key, value in now.items() if key not in NOT_IN_FIRST_NAMES}
+    first["memory"] = {
+        each: node for each, node in config.memory.items() if each in (*FIRST_MEMORIES, *config.memories)
+    }
+    old, new = (Path(f"outputs/{name}-{digest(identity(options))[:10]}") for options in (first, now))
+    return old if old.is_dir() and not (config.corrupt_bank or getattr(config, "merge", None)) else new
 
 
 @contextmanager

@@ -64,7 +64,12 @@ class Examiner:
 
     def budget(self, name: str) -> Budget:
         rules = self.rules
-        return Budget(rules.attempts if name in rules.retrying else 1, rules.max_tokens, rules.confidence, rules.oracle)
+        return Budget(
+            rules.attempts if name in (*rules.retrying, "retry") else 1,
+            rules.max_tokens,
+            rules.confidence,
+            rules.oracle,
+        )
 
     def stored(self, name: str, memory: Any) -> Path | None:
         """Where an earlier comparison left it, if it is to be loaded."""
@@ -75,14 +80,17 @@ class Examiner:
         require(path.is_dir(), f"compare.fitted={self.rules.fitted} holds no {FITTED}/{name}")
         return path
 
+    def load(self, name: str, memory: Any, path: Path) -> None:
+        getattr(memory, "attach", lambda _: None)(Practice(self.runner, label=f"loading {name}"))
+        memory.load(path)
+
     def fit(self, name: str, memory: Any, bank: Callable[[], Bank]) -> dict[str, Any]:
         """Fits the memory and saves it; returns what that cost."""
         if not hasattr(memory, "fit"):
             return {}
         started, play = time.monotonic(), Practice(self.runner, self.budget(name), f"fitting {name}")
         if stored := self.stored(name, memory):
-            getattr(memory, "attach", lambda _: None)(play)
-            memory.load(stored)
+            self.load(name, memory, stored)
         else:
             log.info("fitting %s", name)
             with timed("fitting memories"):

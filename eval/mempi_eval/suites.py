@@ -36,7 +36,8 @@ class Subset:
         if split == "all" and any(self._limits.values()):
             return [task_id for part in self._limits for task_id in self.task_ids(part)]
         ids, limit = [each for each in self.whole.task_ids(split) if each not in self.unfit], self._limits.get(split)
-        return sorted(ids, key=digest)[:limit] if limit else ids
+        sample = sorted(ids, key=digest)[:limit] if limit else ids
+        return sorted(sample, key=ids.index) if getattr(self.whole, "is_stream", False) else sample
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.whole, name)

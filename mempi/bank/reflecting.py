@@ -1,7 +1,7 @@
 """A hinter that asks a language model: first which steps were decisive, then what to learn from them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mempi.bank.bank import Hint
 from mempi.errors import require
@@ -101,16 +101,16 @@ class LlmHinter:
         return [reply.text for reply in self.model.complete(conversations, max_tokens=max_tokens)] if prompts else []
 
 
-def trace(episode: Episode, shown: Sequence[int]) -> str:
-    """Every action, and the results of the steps in `shown`."""
-    lines = [f"Start: {_clip(episode.observation)}"]
-    for number, step in enumerate(episode.steps, 1):
-        lines.append(f"{number}. {_clip(step.action)}" + (f" -> {_clip(step.result)}" if number in shown else ""))
-    return "\n".join([*lines, f"Outcome: {episode.outcome}. {episode.feedback or ''}".strip()])
-
-
 def _clip(text: str) -> str:
     return " ".join(text.split())[:MAX_RESULT_CHARS]
+
+
+def trace(episode: Episode, shown: Sequence[int], clip: Callable[[str], str] = _clip) -> str:
+    """Every action, and the results of the steps in `shown`."""
+    lines = [f"Start: {clip(episode.observation)}"]
+    for number, step in enumerate(episode.steps, 1):
+        lines.append(f"{number}. {clip(step.action)}" + (f" -> {clip(step.result)}" if number in shown else ""))
+    return "\n".join([*lines, f"Outcome: {episode.outcome}. {episode.feedback or ''}".strip()])
 
 
 def two_sentences(reply: str) -> str:

@@ -10,7 +10,7 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from mempi.errors import require
-from mempi.fitting.trainers import quiet_options, run_trainer
+from mempi.fitting.trainers import on_one_device, quiet_options, run_trainer
 from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
 from mempi.progress import Progress
 from mempi.tokens import encode_text, length_batches
@@ -91,7 +91,12 @@ class Chooser:
                 **quiet_options(self.guide, scratch, seed),
             )
             trainer = _TreeTrainer(
-                self.guide.backbone, outcome, config, rows, processing_class=self.guide.tokenizer, rollout_func=draw
+                self.guide.backbone,
+                outcome,
+                on_one_device(config),
+                rows,
+                processing_class=self.guide.tokenizer,
+                rollout_func=draw,
             )
             run_trainer(trainer, self.guide, "GRPO steps")
 

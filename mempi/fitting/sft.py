@@ -10,7 +10,7 @@ from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
 from mempi.bank.bank import Bank
-from mempi.fitting.trainers import OnLog, quiet_options, run_trainer
+from mempi.fitting.trainers import OnLog, on_one_device, quiet_options, run_trainer
 from mempi.guide.guide import Guide
 
 WARMUP_SHARE = 0.05
@@ -76,5 +76,7 @@ def train_rows(
             max_length=None,
             **quiet_options(guide, scratch, seed),
         )
-        trainer = kind(guide.backbone, config, collate, Dataset.from_list(rows), processing_class=guide.tokenizer)
+        trainer = kind(
+            guide.backbone, on_one_device(config), collate, Dataset.from_list(rows), processing_class=guide.tokenizer
+        )
         run_trainer(trainer, guide, "fine-tuning", on_log)

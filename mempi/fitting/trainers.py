@@ -42,6 +42,12 @@ def quiet_options(guide: Guide, scratch: str, seed: int) -> dict[str, Any]:
     }
 
 
+def on_one_device(config: Any) -> Any:
+    """Seeing several GPUs, a trainer would spread its batch over them with `DataParallel`."""
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
+
+
 def run_trainer(trainer: Any, guide: Guide, label: str, on_log: OnLog | None = None) -> None:
     trainer.guide = guide
     trainer.remove_callback(PrinterCallback)

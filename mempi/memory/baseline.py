@@ -121,7 +121,12 @@ class Baseline:
         record, kind = read_json(path, FORMAT), type(self).__name__
         require(record.get("kind") == kind, f"{folder} holds a {record.get('kind')}, not a {kind}")
         try:
-            self.chosen |= record["chosen"]
+            # A value that the config no longer offers gives way to the config's.
+            self.chosen |= {
+                name: v
+                for name, v in record["chosen"].items()
+                if v in self.choices.get(name, ()) or len(self.choices.get(name, ())) > 1
+            }
             self.tried = list(record["tried"])
             vars(self.tally).update(asdict(Tally(**record["tally"])))
             self.read_state(Path(folder), record["state"])

@@ -19,7 +19,7 @@ from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
 from mempi.rollout.practice import Practice
 from mempi.seeding import derive_seed
-from mempi.types import Context, Episode, Guidance
+from mempi.types import Context, Episode, Guidance, Task
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,8 @@ class Consolidating(Baseline):
         self.store, self._bank = Store(embedding_model, by_hint=False), list[Entry]()
         self._every, self._layers, self._replay, self._epochs, self._rate = every, layers, replay, epochs, learning_rate
         self._hold_out, self._gate_tasks, self._tolerance = hold_out, gate_tasks, tolerance
-        self._min_similarity, self._seed, self._on_load = min_similarity, seed, (rollback_to, list(without))
+        self._min_similarity, self._seed = min_similarity, seed
+        self._on_load: list[Any] = [rollback_to, list(without)]
         self._home = tempfile.TemporaryDirectory()
         self._folders, self.versions, self.current = {0: guide.folder}, [Version(0, None, [], [])], 0
         self._held_out: list[Context] = []
@@ -86,6 +87,7 @@ class Consolidating(Baseline):
         self._play = play
 
     def fit(self, bank: Bank, play: Practice) -> None:
+        require(self._on_load == [None, []], "rollback_to and without need compare.fitted=<a run>/learned")
         self._bank, self._play = list(bank), play
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
@@ -136,6 +138,8 @@ class Consolidating(Baseline):
             )
         tainted = {episode for entry in everything if is_named(entry) for episode in _sources([entry])}
         self.store.fill(entry for entry in self.store.entries if not is_named(entry))
+        if any(map(is_named, self._bank)):
+            log.warning("a named source is in the bank: it is no longer replayed, but version 0 was trained on it")
         self._bank = [entry for entry in self._bank if not is_named(entry)]
         for version in self._line():
             if tainted & {*version.episodes, *version.replayed}:
@@ -151,7 +155,9 @@ class Consolidating(Baseline):
         save_bank(folder / REPLAY, self._bank)
         for number, source in self._folders.items():
             copy(source, folder / f"version-{number}")
-        return {"current": self.current, "versions": list(map(asdict, self.versions))}
+        held_out = [[asdict(context.task), context.observation] for context in self._held_out]
+        history = {"current": self.current, "versions": list(map(asdict, self.versions))}
+        return {**history, "held_out": held_out, "applied": self._on_load}
 
     def read_state(self, folder: Path, state: Any) -> None:
         self.store.load(folder)
@@ -159,7 +165,8 @@ class Consolidating(Baseline):
         self._folders = {int(v.number): self._kept(int(v.number)) for v in self.versions if v.accepted}
         for number, target in self._folders.items():
             copy(folder / f"version-{number}", target)
-        rollback_to, without = self._on_load
+        self._held_out = [Context(Task(**task), observation) for task, observation in state["held_out"]]
+        rollback_to, without = (None, []) if state["applied"] == self._on_load else self._on_load
         self.rollback(state["current"] if rollback_to is None else rollback_to)
         if without:
             self.rebuild(without)
@@ -197,6 +204,7 @@ class Consolidating(Baseline):
         """On recent tasks that were never trained on, as they show the world as it is now; else on validation tasks."""
         if not self._play:
             raise MempiError("the gate has nothing to play; call fit or attach first")
+        self._play.finished |= {context.task.id for context in self._held_out}
         return success_rate(
             self._play.on(self.weights, self._held_out or self._play.contexts("validation")[: self._gate_tasks])
         )

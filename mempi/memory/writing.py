@@ -1,10 +1,11 @@
 """Asking a language model for a hint or a reflection, and telling whether what came back can be used."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from mempi.agents.endpoint import EndpointError
-from mempi.bank.reflecting import trace, two_sentences
+from mempi.bank.reflecting import MAX_RESULT_CHARS, trace, two_sentences
 from mempi.errors import MempiError
 from mempi.memory.baseline import Tally
 from mempi.memory.search import words
@@ -17,7 +18,7 @@ REFLECTION_TEMPLATE = """You tried this task and may have failed: {task}
 
 What went wrong, and what will you do differently next time? Reply in at most two sentences."""
 
-MIN_WORDS_TO_LOOP = 8
+MIN_WORDS_TO_LOOP, MAX_TRACE_CHARS = 8, 9000
 
 
 def needed(llm: LanguageModel | None) -> LanguageModel:
@@ -62,6 +63,14 @@ def reflect(
 
 
 def told(episode: Episode) -> str:
-    whole = trace(episode, range(1, len(episode.steps) + 1))
+    whole = trace(
+        episode, range(1, len(episode.steps) + 1), partial(_ends, MAX_TRACE_CHARS // (2 * len(episode.steps) + 1))
+    )
     unknown = episode.looks_solved is None and not episode.feedback
     return whole.rpartition("\n")[0] if unknown else whole  # its last line states the outcome
+
+
+def _ends(limit: int, text: str) -> str:
+    """Both ends of a long text, as an answer comes last. Code keeps its lines."""
+    half = max(limit, MAX_RESULT_CHARS) // 2
+    return text if len(text) <= 2 * half else f"{text[:half]} ... {text[-half:]}"

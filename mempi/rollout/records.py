@@ -1,6 +1,7 @@
 """Episodes that need not be played again: in memory where they are certain, on disk where a run was interrupted."""
 
 import json
+from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, fields
@@ -36,14 +37,15 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._earlier: dict[str, Episode] = {}
+        self._earlier: dict[str, deque[Episode]] = {}  # a request may be made several times
         for line in path.read_bytes().splitlines() if path.exists() else ():
             with suppress(KeyError, TypeError, ValueError):  # the half line of a run that was killed
                 key, record = json.loads(line)
-                self._earlier[key] = episode_of(record)
+                self._earlier.setdefault(key, deque()).append(episode_of(record))
 
     def take(self, label: str, request: Request) -> Episode | None:
-        return self._earlier.pop(digest(label, asdict(request)), None) if self._earlier else None
+        waiting = self._earlier.get(digest(label, asdict(request))) if self._earlier else None
+        return waiting.popleft() if waiting else None
 
     def add(self, label: str, request: Request, episode: Episode) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -115,7 +115,7 @@ class Runner:
     def _play(
         self, requests: Sequence[Request], label: str, agent: Agent | None, advise: Advise | None = None
     ) -> list[Episode]:
-        journal = self._journal if agent else None
+        journal = self._journal if agent is self.agent else None  # one that stands in for it may have changed since
         done = {i: found for i, request in enumerate(requests) if journal and (found := journal.take(label, request))}
         self.requested += len(requests)  # at once, or a few early faults would be too large a share
         progress = Progress(label, len(requests) - len(done))

@@ -14,7 +14,7 @@ from logging.handlers import BufferingHandler
 from typing import Any
 
 BYTES = "$bytes"
-FLAGS = ("name", "deterministic", "needs_screening", "seen_share")
+FLAGS = ("name", "deterministic", "needs_screening", "seen_share", "is_stream", "note")
 METHODS = ("solution", "kind", "check", "fingerprint")
 
 

@@ -116,7 +116,7 @@ def test_the_hugging_face_editions_read_alike(data):
 
 def test_exact_match_and_f1():
     suite = HotpotQa(saved("h.json", {"question": "?", "answer": "The Eiffel Tower", "context": [["T", ["S."]]]}))
-    assert reply(suite, "It is tall.\n**Answer:** eiffel tower.")["success"]
+    assert reply(suite, "It is tall.\n**Answer:** eiffel tower.\nThis answer is from the text.")["success"]
     partly = reply(suite, "The answer is a tower in Paris")
     assert (partly["success"], partly["reward"]) == (False, pytest.approx(0.4))
     assert f1("yes it is", "yes") == 0
@@ -155,3 +155,19 @@ def test_a_damaged_or_swollen_archive_is_refused(monkeypatch):
     monkeypatch.setattr("mempi_envs.reasoning.problems.MAX_FILE_BYTES", 1000)
     with pytest.raises(MempiError, match="unpacks to more"):
         HumanEval(".")
+
+
+def test_a_wrong_example_in_a_docstring_is_no_test():
+    wrong = {
+        **DOUBLE,
+        "prompt": DOUBLE["prompt"].replace("4", "4\n    >>> double(3)\n    7"),
+        "canonical_solution": "    return 2 * x",
+    }
+    assert reply(HumanEval(saved("h.jsonl", wrong)), "return x + x")["looks_solved"]
+
+
+def test_files_that_each_number_their_problems_keep_them_apart():
+    for split in ("train", "validation"):
+        saved(f"{split}.jsonl", *({"id": n, "question": f"{split} {n}", "answer": "#### 1"} for n in range(5)))
+    suite = Math(".")
+    assert [suite.problems[each].goal for each in suite.task_ids("test")] == [f"validation {n}" for n in range(5)]

@@ -115,7 +115,12 @@ def test_a_table_of_rubrics_gives_a_score_and_a_critique():
 
 
 @pytest.mark.parametrize(
-    ("reply", "score"), [("Too cold.\n**Score:** 7.5", 0.75), ("Score: 9 is wrong. Too cold. Score: 3/5.", 0.6)]
+    ("reply", "score"),
+    [
+        ("Too cold.\n**Score:** 7.5", 0.75),
+        ("Score: 9 is wrong. Too cold. Score: 3 out of 5.", 0.6),
+        ("Too cold.\nScore (0-10): 8\nTo score 10, add more.", 0.8),
+    ],
 )
 def test_a_judges_verdict(reply, score):
     judge = Scripted(lambda _: reply)
@@ -125,7 +130,9 @@ def test_a_judges_verdict(reply, score):
     )
 
 
-@pytest.mark.parametrize("failure", [refused(500), said("I would rather not."), said("Score: 85"), said("Score: 850")])
+@pytest.mark.parametrize(
+    "failure", [refused(500), said("I would rather not."), said("Score: 85"), said("To score 10 it must")]
+)
 def test_a_judges_error_is_a_fault_not_a_zero(failure, endpoint):
     Path("r.csv").write_text("task,prompt,rubric\na,one,Be warm.\na,two,Be warm.\n")
     endpoint.answer = lambda body: failure if "Request: one" in str(body) else said("Fine. Score: 8")

@@ -18,6 +18,7 @@ from helpers import DOORS, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
 
 from mempi import Guide
+from mempi.tiny import tiny_model, tiny_tokenizer
 
 BIN, TESTS = Path(sys.executable).parent, Path(__file__).parents[1]
 SMOKE = ["experiment=smoke", "output_dir=run"]
@@ -83,7 +84,10 @@ def test_two_ranks_give_the_weights_of_one_process(case, on_two_ranks):
 )
 def test_smoke_runs_through_to_an_export(strategy, memories):
     need_module("deepspeed")
-    said = finish(start("mempi-train", *SMOKE, memories, f"distributed={strategy}", "distributed.num_processes=2"))
+    for part in (tiny_model(), tiny_tokenizer()):  # loaded as a real model is, which ZeRO-3 would interfere with
+        part.save_pretrained("outputs/base")
+    options = memories, f"distributed={strategy}", "distributed.num_processes=2", "guide.model=outputs/base"
+    said = finish(start("mempi-train", *SMOKE, *options))
     assert said.count("guide: run/guide") == 1 and sorted(path.name for path in Path().iterdir()) == ["outputs", "run"]
     steps = [row["step"] for row in read_jsonl("run/metrics.jsonl") if row["stage"] == "reinforce"]
     saved, state = (
@@ -150,8 +154,16 @@ def test_a_stop_saves_on_all_ranks_and_a_dead_leader_is_not_waited_for():
 def test_a_sweep_runs_through_submitit():
     need_module("submitit")
     launcher = ["hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2"]
-    finish(start("mempi-eval", "--multirun", *launcher, *DOORS, "seed=0,1"))
+    said = finish(start("mempi-eval", "--multirun", *launcher, *DOORS, "seed=0,1,-1"), 1)
+    assert "error: seed must be" in said
     assert sorted(json.loads(path.read_text())["seed"] for path in Path("outputs").glob("*/results.json")) == [0, 1]
+
+
+def test_a_sweep_in_one_process_under_zero():
+    need_module("deepspeed")
+    options = "experiment=smoke", "memories=[]", "distill.enabled=false", "algo.steps=1", "seed=0,1"
+    finish(start("mempi-train", "--multirun", "distributed=zero2", "distributed.num_processes=2", *options))
+    assert len(list(Path("outputs").glob("*/guide"))) == 2
 
 
 def test_the_batch_script_for_slurm(monkeypatch):

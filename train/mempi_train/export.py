@@ -14,7 +14,7 @@ from mempi.guide.storage import SETTINGS, check_replaceable
 from mempi.pretrained import DTYPES
 from mempi_configs.schema import ExportConfig
 from mempi_train.card import write_card
-from mempi_train.reinforce.checkpoints import STATE, Checkpoints, read_position, verify
+from mempi_train.reinforce.checkpoints import STATE, Checkpoints, verify
 
 log = logging.getLogger(__name__)
 
@@ -61,11 +61,8 @@ def export(config: ExportConfig) -> None:
 
 def _source(path: Path) -> Path:
     if not (path / SETTINGS).exists():
-        saved = Checkpoints(path / "checkpoints").saved()
-        if (path / "guide").is_dir():
-            path = path / "guide"
-        elif saved:
-            path = Checkpoints(path / "checkpoints").path(read_position(saved[0]).best_step)
+        checkpoints = Checkpoints(path / "checkpoints")
+        path = path / "guide" if (path / "guide").is_dir() else next(checkpoints.best(checkpoints.saved()), path)
     if (path / STATE).exists():
         verify(path)
     return path

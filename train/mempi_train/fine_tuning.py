@@ -71,7 +71,7 @@ def fine_tune(guide: Guide, bank: Bank, config: TrainConfig, crew: Crew, saved: 
             done, loss = done + 1, engine.total(sums)["imitation_loss"]
             metrics.log("distill", done, {"epoch": done / per_epoch, "loss": loss})
             progress.advance(note=f"loss {loss:.3f}")
-            if done % config.checkpoints.distill_every == 0:
+            if done % config.checkpoints.distill_every == 0 or done == steps:
                 save()
     return engine
 

@@ -3,8 +3,8 @@
 import logging
 import signal
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -39,12 +39,11 @@ class Interruptions:
             self._team.on_beat = self._listen
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._team.on_beat = lambda store: None
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        if not failure:
-            self._deliver()
+        self._deliver()  # after a failure too, or a pre-empted job would not be requeued
 
     def together(self, work: Callable[[], T], inside: Callable[[], AbstractContextManager[None]] = nullcontext) -> T:
         """All ranks call this. Where a signal's own handler lets the run go on, the work is done again."""
@@ -71,6 +70,15 @@ class Interruptions:
             if caps := [cap for _, cap in reports if cap]:
                 raise SpendingCapError(caps[0])
             self._deliver()
+
+    @contextmanager
+    def shielded(self) -> Iterator[None]:
+        """For a piece of the work in `together` that must not be left half done."""
+        droppable, self._droppable = self._droppable, False
+        yield
+        self._droppable = droppable
+        if droppable and self._caught:
+            raise _Halt
 
     def _catch(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in self._caught:  # a second Ctrl-C does not wait

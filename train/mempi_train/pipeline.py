@@ -110,6 +110,7 @@ def _starting_guide(config: TrainConfig, folder: Path) -> Guide:
 def _reinforce(
     config: TrainConfig, runner: Runner, folder: Path, rehearse: bool, metrics: MetricsLog, crew: Crew
 ) -> Path:
+    crew.release()
     guide, bank = _starting_guide(config, folder), load_bank(folder / BANK) if rehearse else []
     checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
     return reinforce(guide, runner, bank, config.algo, config.seed, checkpoints, metrics, crew, config.sampler)

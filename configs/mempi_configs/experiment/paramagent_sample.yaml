@@ -13,5 +13,5 @@ compare: {attempts: 2}
 memory:
   retry: {retry_temperature: 0.7}
   reflexion: {max_tokens: 32}
-  paramagent: {window: 1}
+  paramagent: {window: 1, retry_temperature: 0.0}
   parammem: {epochs: 2, teaching_rounds: 0, diversity_tasks: 0}

@@ -13,7 +13,8 @@ from mempi_envs.task_files import Record, nested, text
 
 PASSAGES = ("all", "supporting", "none")
 INSTRUCTION = 'End your reply with "Answer: " and a few words.'
-_ANSWER = re.compile(r"\banswer(?: is\b:?|\**:)[\s*]*(.+)|\bfinish\[(.*)\]", re.IGNORECASE)
+_ANSWER = re.compile(r"\banswer\**:[\s*]*(.+)|\bfinish\[(.*)\]", re.IGNORECASE)
+_IN_PROSE = re.compile(r"\banswer is\b:?[\s*]*(.+)", re.IGNORECASE)
 
 
 class HotpotQa(ProblemSuite[str]):
@@ -24,7 +25,7 @@ class HotpotQa(ProblemSuite[str]):
         super().__init__(data_dir, "answer", "HotpotQA's questions", partial(_problem, passages))
 
     def grade(self, gold: str, reply: str) -> Scene:
-        marked = _ANSWER.findall(reply)
+        marked = _ANSWER.findall(reply) or _IN_PROSE.findall(reply)
         answer = normalise("".join(marked[-1]) if marked else reply.strip().rpartition("\n")[2])
         return answered(answer, bool(answer) and answer == normalise(gold), f1(answer, gold))
 

@@ -26,6 +26,7 @@ class Function:
     prompt: str
     name: str
     test: str
+    solution: str
 
 
 class HumanEval(ProblemSuite[Function]):
@@ -45,6 +46,12 @@ class HumanEval(ProblemSuite[Function]):
         code = next((block for block in reversed(blocks) if f"def {gold.name}" in block), blocks[0])
         shown = examples(gold)
         problem = self._problem_in(gold.prompt, code, "", shown)
+        # A few docstrings state a wrong result, and such an example is no test.
+        while gold.solution and (blamed := [each for each in shown if problem.startswith(f"{each[0]} gives")]):
+            if not self._problem_in(gold.prompt, gold.solution, "", blamed):
+                break
+            shown = [each for each in shown if each not in blamed]
+            problem = self._problem_in(gold.prompt, code, "", shown)
         won = not self._problem_in(gold.prompt, code, f"{gold.test}\ncheck({gold.name})", [])
         told = problem or ("It passes the examples." if shown else "It runs; there are no examples to try.")
         looks_solved = not problem if problem or shown else None
@@ -79,5 +86,5 @@ def _problem(record: Record) -> Problem[Function]:
     goal, name = text(record["prompt"]), text(record["entry_point"])
     if not name.isidentifier():
         raise ValueError(f"{name!r} is not a function's name")
-    function = Function(record["prompt"], name, text(record["test"]))
-    return Problem(id_of(record, goal), goal, INSTRUCTION, function, record.get("canonical_solution") or "")
+    function = Function(record["prompt"], name, text(record["test"]), record.get("canonical_solution") or "")
+    return Problem(id_of(record, goal), goal, INSTRUCTION, function, function.solution)

@@ -3,7 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -45,6 +45,8 @@ class ProblemSuite(SplitSuite, Generic[Gold]):
         self.problems: dict[str, Problem[Gold]] = {}
         training, held_out = list[str](), list[str]()
         for place, problem in load_tasks(data_dir, field, what, read, MAX_FILE_BYTES).items():
+            if self.problems.get(problem.id, problem).goal != problem.goal:  # each file numbers its own
+                problem = replace(problem, id=place)
             self.problems.setdefault(problem.id, problem)
             (training if "train" in re.split(r"[\W_]+", place.lower()) else held_out).append(problem.id)
         if not (training and held_out):

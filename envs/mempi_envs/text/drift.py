@@ -16,6 +16,8 @@ class Drift(Errands):
     """No place is ever stated, and no pair comes up twice after the change, so looking up a task cannot help."""
 
     name = "drift"
+    is_stream = True
+    note = "After the change every pair is asked for, also those that were trained on with their old places."
 
     def __init__(self, seed: int = 0, size: int = 8, places: int = 3, moved: float = 0.5) -> None:
         require(0 < moved <= 1, f"env.moved must be above 0 and at most 1, not {moved}")

@@ -20,7 +20,11 @@ Rubric:
 
 Say briefly what the writer should change. End with a line "Score: N", where N is from 0 to 10."""
 JUDGE_TOKENS = 400
-_SCORE = re.compile(r"score\W{0,6}(\d{1,2}(?:\.\d+)?)(?![\d.]\d|\d)(?:\s*/\s*(\d{1,3}))?", re.IGNORECASE)
+_SCORE = re.compile(
+    r"(?:^|(?<=[.!] ))[ *#]*(?:final |overall )?score(?: ?\(0 ?(?:-|to) ?10\))?\**:[ *]*(\d{1,2}(?:\.\d+)?)"
+    r"(?: ?(?:/|out of) ?(\d{1,3}))?[ *.]*$",
+    re.IGNORECASE | re.MULTILINE,
+)
 _CRITERION = re.compile(r"[-*\s]*([a-z][a-z _]{3,15}):\s*(.+)", re.IGNORECASE)
 
 # Each test gets the text and the criterion's value in lower case.

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from mempi.errors import MempiError, first_line, require
+from mempi.errors import MempiError, first_line
 from mempi_configs.schema import RunConfig
 from mempi_eval.command import prepare_process, reporting_errors
 from mempi_eval.ranks.placement import LAUNCHER_VARIABLES, LOOPBACK, Placement, find_placement
@@ -37,7 +38,9 @@ def _own_environment() -> Iterator[None]:
     """A launcher's variables would make every trainer and worker in the process look for the other ranks."""
     before = dict(os.environ)
     for name in before:
-        if name in LAUNCHER_VARIABLES or name.startswith("ACCELERATE_"):
+        if name in LAUNCHER_VARIABLES or name.startswith(
+            ("ACCELERATE_", "PMI_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_")
+        ):
             del os.environ[name]
     try:
         yield
@@ -52,11 +55,10 @@ def _team(config: RunConfig, place: Placement, follow: Job) -> Iterator[Team]:
 
     options, children = config.distributed, dict[int, "subprocess.Popen[bytes]"]()
     if torch.cuda.is_available():
-        count = torch.cuda.device_count()
-        require(count == 1 or place.local_rank + place.children < count, f"there are more ranks than the {count} GPUs")
-        torch.cuda.set_device(place.local_rank % count)
+        torch.cuda.set_device(place.local_rank % torch.cuda.device_count())
+    threads = torch.get_num_threads()
     if place.children and "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(torch.get_num_threads() // (place.children + 1), 1))
+        torch.set_num_threads(max(threads // (place.children + 1), 1))
         os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     if place.address in (LOOPBACK, "localhost") and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
@@ -87,6 +89,7 @@ def _team(config: RunConfig, place: Placement, follow: Job) -> Iterator[Team]:
         raise
     finally:
         team.leave()
+        torch.set_num_threads(threads)
         for child in children.values():
             with suppress(subprocess.TimeoutExpired):
                 child.wait(1 if team.failure else 30)
@@ -128,6 +131,9 @@ def _start(config: RunConfig, place: Placement, follow: Job) -> "subprocess.Pope
 def _serve_as_child() -> None:
     sys.path[:] = pickle.load(sys.stdin.buffer)  # from the parent's own pipe
     config, place, follow = pickle.load(sys.stdin.buffer)
+    # A scheduler may signal every process. Whether the run then ends is for the parent to decide.
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda *_: None)
     prepare_process()
     with reporting_errors(quiet=True), _team(config, place, follow) as team:
         follow(config, team)

@@ -136,6 +136,8 @@ class Team:
                         heard[rank] = now, time.monotonic()
                     elif time.monotonic() - since > timeout:
                         self.fail(f"rank {rank} has not been heard from for {timeout:g} s (distributed.timeout)")
+            except OSError as error:
+                self.fail(f"rank {self.rank}: {error}")
             except RuntimeError:
                 self.failure = self.failure or "rank 0 is gone"
         # The main thread may be inside a collective that will never end.

@@ -34,6 +34,15 @@ class ParamAgent(Reflexion):
     def settings(self) -> dict[str, Any]:
         return {**super().settings, "module": self.module.settings}
 
+    @property
+    def caveat(self) -> str | None:
+        """The module's sound samples would hide this in the share of unusable output."""
+        written = [text for (template, _), text in self._written.items() if template == self.chosen["template"]]
+        poor = written.count(None) > len(written) / 2
+        return (
+            f"could use only {1 - written.count(None) / len(written):.0%} of the agent's reflections" if poor else None
+        )
+
     def fit(self, bank: Bank, play: Practice) -> None:
         self.module.fit(bank, play.with_one_attempt())
         self.solved.fill(bank if any(self.choices["similar"]) else [])

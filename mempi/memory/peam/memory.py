@@ -140,8 +140,8 @@ class Peam(Baseline):
     @property
     def router(self) -> Router:
         if not self._router:
-            known = {f"{e.task.goal}\n{e.observation}": name for name, each in self.episodes.items() for e in each}
-            self._router = Router(self._embed, known)
+            known = {(f"{e.task.goal}\n{e.observation}", name) for name, each in self.episodes.items() for e in each}
+            self._router = Router(self._embed, sorted(known))
         return self._router
 
     @property

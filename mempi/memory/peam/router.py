@@ -1,6 +1,6 @@
 """Tells a task's category from its text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -15,9 +15,9 @@ PENALTY, MIN_SIMILARITY = 10.0, 0.45
 class Router:
     """A logistic model for each category against the rest. A task that is like none met before has no category."""
 
-    def __init__(self, embed: Embedder, known: Mapping[str, str]) -> None:
-        self._embed, self._names = embed, sorted(set(known.values()))
-        self._vectors, self._labels = embed(list(known)), np.array(list(known.values()))
+    def __init__(self, embed: Embedder, known: Sequence[tuple[str, str]]) -> None:
+        self._embed, self._names = embed, sorted({name for _, name in known})
+        self._vectors, self._labels = embed([text for text, _ in known]), np.array([name for _, name in known])
         if len(self._names) > 1:
             features = torch.tensor(self._vectors)
             self._scaler = LinearHead(features.shape[1])

@@ -177,6 +177,12 @@ def test_reflexion_speaks_only_after_a_failure_and_from_it():
     assert successes(memory, attempts=2) == [True, True] and len(llm.prompts) == 1
 
 
+def test_a_reflection_sees_the_end_of_a_long_answer():
+    llm = Scripted(lambda _: "Check it.")
+    Reflexion(llm).advise([context("a", attempt=1, earlier=(episode("a", "step\n" * 2000 + "so 42", False),))])
+    assert "step\nso 42" in llm.prompts[0] and len(llm.prompts[0]) < 4000
+
+
 def module(**options):
     return ParamMem("tiny", **{"max_tokens": 4, "epochs": 40, "learning_rate": 1e-2, **WORDS, **options})
 

@@ -26,7 +26,7 @@ def _a_guide_that_is_out_of_date():
 def make(**options):
     settings = {"every": 2, "hold_out": 0, "epochs": 40, "learning_rate": 1e-2, "embedding_model": "tiny", **options}
     memory = Consolidating(GuideMemory("guide"), **settings)
-    memory.fit([], Practice(Runner(Doors(), Parrot())))
+    memory.attach(Practice(Runner(Doors(), Parrot())))
     return memory
 
 
@@ -78,6 +78,8 @@ def test_it_is_rebuilt_without_a_source():
     newest = rebuilt.versions[rebuilt.current]
     assert (newest.number, newest.parent) == (4, 1) and not set(poison) & {*newest.episodes, *newest.replayed}
     assert (hint(memory, 1), hint(rebuilt, 1)) == ("z", "x")
+    rebuilt.save(Path("again"))
+    make(without=["1 locked"]).load(Path("again"))  # as a resumed comparison does
     with pytest.raises(MempiError, match="no source 'typo'"):
         rebuilt.rebuild(["typo"])
 

@@ -1,6 +1,8 @@
 """A team while it trains: its process group, and what its ranks hand each other."""
 
+import gc
 import os
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,10 +13,12 @@ import torch
 from accelerate.state import AcceleratorState
 from torch import distributed
 
+from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi_configs.schema import DistributedConfig
 from mempi_eval.ranks.team import Team
 from mempi_train.engine.plain import Engine
+from mempi_train.engine.zero import ZeroEngine, forget_process_group
 
 T = TypeVar("T")
 
@@ -23,15 +27,22 @@ T = TypeVar("T")
 class Crew:
     team: Team = field(default_factory=Team)
     options: DistributedConfig = field(default_factory=DistributedConfig)
+    _engine: Engine | None = None
 
     def engine(self, guide: Guide, max_grad_norm: float) -> Engine:
         if self.team.store and not distributed.is_initialized():
             self._join(guide.backbone.device)
-        if self.options.strategy == "ddp":
-            return Engine(guide, self.team, self.options, max_grad_norm)
-        from mempi_train.engine.zero import ZeroEngine
+        kind = Engine if self.options.strategy == "ddp" else ZeroEngine
+        self._engine = kind(guide, self.team, self.options, max_grad_norm)
+        return self._engine
 
-        return ZeroEngine(guide, self.team, self.options, max_grad_norm)
+    def release(self) -> None:
+        """Frees the last stage's memory, once nothing else refers to its guide."""
+        if self._engine:
+            self._engine.close()
+            self._engine = None
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def pooled(self, items: Sequence[T]) -> list[T]:
         """Every rank's items, on every rank. Their tensors must be on the CPU."""
@@ -43,8 +54,11 @@ class Crew:
 
     def disband(self) -> None:
         """Afterwards the leader can train a baseline without waiting for anyone."""
+        self.release()
         if distributed.is_initialized() and self.team.store:
             distributed.destroy_process_group()
+            if self.options.strategy != "ddp":
+                forget_process_group()
             AcceleratorState._reset_state(reset_partial_state=True)
             for name in [*self._variables(), "ACCELERATE_USE_DEEPSPEED"]:
                 os.environ.pop(name, None)
@@ -57,7 +71,9 @@ class Crew:
 
     def _join(self, device: torch.device) -> None:
         team = self.team
-        team.gather(None)  # however long the others took to load their models
+        gpu = f"{socket.gethostname()} {torch.cuda.get_device_properties(device).uuid}" if device.type == "cuda" else ""
+        gpus = list(filter(None, team.gather(gpu)))  # however long the others took to load their models
+        require(len(set(gpus)) == len(gpus), "two ranks share a GPU; start fewer, or give guide.device=auto or cpu")
         os.environ.update(self._variables())
         AcceleratorState._reset_state(reset_partial_state=True)
         distributed.init_process_group(

@@ -87,6 +87,9 @@ class Engine:
             if f"optimizer/{index}/step" in tensors:
                 self._set_moments(weight, {name: tensors[f"optimizer/{index}/{name}"] for name in MOMENTS})
 
+    def close(self) -> None:
+        """Lets go of whatever would keep the guide in memory."""
+
     def _prepare(self) -> tuple[Any, list[nn.Parameter]]:
         """The accelerator, and the backbone's weights that `optimizer` steps."""
         cpu_ranks = self.team.size > 1 and self.guide.backbone.device.type == "cpu"

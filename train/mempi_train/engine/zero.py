@@ -13,6 +13,7 @@ import torch
 from accelerate import Accelerator, DeepSpeedPlugin
 from accelerate.state import AcceleratorState
 from torch import Tensor, nn
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from mempi.fitting.trl_internals import add_hooks, remove_hooks
 from mempi_train.engine.plain import Engine, Part, require_finite
@@ -68,10 +69,14 @@ class ZeroEngine(Engine):
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         self.backward([])  # the optimiser makes room for its state at its first step
         self.step(0.0)
+        self.optimizer.state.clear()
         super().load(tensors)
         steps = float(tensors.get("optimizer/0/step", 0))
         for state in self._inner.state.values():
             state["step"].fill_(steps)
+
+    def close(self) -> None:
+        self._zero.destroy()
 
     def _prepare(self) -> tuple[Any, list[nn.Parameter]]:
         device, options = self.guide.backbone.device, self.options
@@ -97,6 +102,7 @@ class ZeroEngine(Engine):
         accelerator = Accelerator(deepspeed_plugin=DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False))
         self._inner = torch.optim.Adam(list(self.weights.values()))
         self._zero, _ = accelerator.prepare(_Losses(self.guide.backbone), self._inner)
+        unset_hf_deepspeed_config()  # or every model that is loaded from now on would be sharded too
         self.guide.eval()
         return accelerator, []
 
@@ -137,3 +143,10 @@ class ZeroEngine(Engine):
 
     def _kept(self, tensor: Tensor) -> Tensor:
         return tensor.to("cpu", copy=True) if self.team.leads else torch.empty(0)
+
+
+def forget_process_group() -> None:
+    """DeepSpeed remembers it, and the next run of a sweep has another."""
+    from deepspeed import comm, utils
+
+    utils.groups._WORLD_GROUP = comm.comm.cdb = None

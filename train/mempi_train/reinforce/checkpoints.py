@@ -6,7 +6,8 @@ and the step, so it needs no saving.
 
 import logging
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
@@ -50,7 +51,11 @@ class Checkpoints:
     def position(self) -> Position | None:
         """Of the newest sound checkpoint. Damaged ones are moved aside."""
         for draft in self._folder.glob(".step-*"):  # of a run that was killed as it saved
-            shutil.rmtree(draft)
+            name, *_, role = draft.name[1:].split(".")
+            if role == "old" and not (self._folder / name).exists():
+                draft.rename(self._folder / name)
+            else:
+                shutil.rmtree(draft)
         for folder in self.saved():
             if position := self._sound(folder):
                 if position.best_step != position.step and not self._sound(self.path(position.best_step)):
@@ -69,9 +74,15 @@ class Checkpoints:
             sums = {path.name: checksum(path, sync=True) for path in sorted(draft.iterdir()) if path.is_file()}
             write_json(draft / STATE, {"format": FORMAT, **asdict(position), "sha256": sums})
         newest = self.saved()[: self._keep]
-        best = {self.path(read_position(folder).best_step) for folder in newest if (folder / STATE).exists()}
+        best = set(self.best(newest))
         for folder in set(self.saved()) - {*newest, *best}:
             shutil.rmtree(folder)
+
+    def best(self, folders: Sequence[Path]) -> Iterator[Path]:
+        """The best checkpoint as each of these records it, if it can be read."""
+        for folder in folders:
+            with suppress(MempiError):
+                yield self.path(read_position(folder).best_step)
 
     def load(self, step: int) -> tuple[dict[str, Tensor], float]:
         """The tensors and the threshold."""

@@ -64,7 +64,7 @@ def play_groups(
     reward: Reward,
     temperature: float,
     seed: int,
-    write: Callable[[Sequence[Sequence[int]]], list[Sample]] | None = None,
+    write: Callable[[Sequence[Sequence[int]], int], list[Sample]] | None = None,
 ) -> list[Group]:
     """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out.
 
@@ -79,7 +79,7 @@ def play_groups(
         decisions = [(row, speaks) for row, chance in enumerate(chances) for speaks in decide(chance)]
         owners = [row for row, speaks in decisions if speaks]
         if write:
-            samples = iter(write([batch[row][1] for row in owners]))
+            samples = iter(write([batch[row][1] for row in owners], derive_seed(seed, len(groups))))
         else:
             samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(groups))))
         fresh = [Group(*item, features[row].clone(), chances[row], []) for row, item in enumerate(batch)]

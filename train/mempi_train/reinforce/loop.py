@@ -18,6 +18,7 @@ import torch
 from mempi.bank.bank import Bank
 from mempi.errors import require
 from mempi.guide.guide import Guide
+from mempi.guide.sampling import Sample
 from mempi.objective.rewards import Reward
 from mempi.progress import Progress
 from mempi.rollout.mixture import training_shares
@@ -109,7 +110,7 @@ class _Stage:
             if self.runner.asking:
                 contexts = fork_points(self.guide, self.runner, contexts, own.getrandbits(32))
             decide = partial(self.algorithm.decide, rng=own)
-            write, seed = self.sampler.write if self.sampler else None, own.getrandbits(32)
+            seed, write = own.getrandbits(32), self._write_with_vllm if self.sampler else None
             return play_groups(self.guide, self.runner, contexts, decide, self.reward, config.temperature, seed, write)
 
         if self.sampler:
@@ -172,6 +173,11 @@ class _Stage:
             for group in (each for each in pooled if isinstance(each, Group)):
                 group.prompt = self.guide.encode(*group.context.shown)
         return pooled
+
+    def _write_with_vllm(self, prompts: Sequence[Sequence[int]], seed: int) -> list[Sample]:
+        assert self.sampler
+        with self.interruptions.shielded():  # or its engine would keep the requests
+            return self.sampler.write(prompts, seed)
 
     def _rehearsal(self, rng: random.Random) -> list[tuple[list[int], list[int]]]:
         guide, count = self.guide, min(self.config.tasks_per_step, len(self.bank)) * bool(self.config.imitation_weight)

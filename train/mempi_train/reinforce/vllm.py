@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 import torch
+from transformers import set_seed
 
 from mempi.errors import require, require_extra
 from mempi.fitting.trl_internals import vllm_generation
@@ -40,10 +41,11 @@ class VllmSampler:
         self._vllm.sync_weights()
 
     @torch.no_grad()
-    def write(self, prompts: Sequence[Sequence[int]]) -> list[Sample]:
+    def write(self, prompts: Sequence[Sequence[int]], seed: int) -> list[Sample]:
         """A hint for each prompt. The guide scores them again, so that the gap can be logged and corrected."""
         if not prompts:
             return []
+        set_seed(seed)  # TRL can give a seed only to a whole batch, which would make a group's hints alike
         _, hints, drawn, *_ = self._vllm.generate(list(map(list, prompts)), None, 1)
         tokenizer = self._guide.tokenizer
         scores = self._guide.score(list(zip(prompts, hints, strict=True)), self._temperature)
