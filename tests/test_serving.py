@@ -47,7 +47,7 @@ def served(tmp_path_factory):
     guide.save_pretrained(folder)
     with FakeEndpoint() as upstream:
         options = (
-            f"guide={folder}",
+            f"checkpoint={folder}",
             f"proxy.upstream={upstream.url}",
             "proxy.upstream_key_env=UP",
             "max_request_mib=0.1",
@@ -150,7 +150,7 @@ def test_other_addresses_need_a_key(monkeypatch):
     need_module("fastapi")
     monkeypatch.delenv("MEMPI_API_KEY", raising=False)
     with pytest.raises(MempiError, match="set a key"):
-        serve(config("guide=absent", "host=0.0.0.0", name="serve"))
+        serve(config("checkpoint=absent", "host=0.0.0.0", name="serve"))
 
 
 def test_the_openai_client_reaches_a_real_server_and_the_hint_arrives(real_server):
@@ -173,7 +173,7 @@ def test_the_openai_client_reaches_a_real_server_and_the_hint_arrives(real_serve
         chunks = openai.OpenAI(base_url=base_url, api_key="none").chat.completions.create(**asked, stream=True)
         return "".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices)
 
-    with serving("guide=guide", f"proxy.upstream={url}") as proxy:
+    with serving("checkpoint=guide", f"proxy.upstream={url}") as proxy:
         assert "mango" in answer(f"{proxy}/v1").lower() and "mango" not in answer(url).lower()
         with pytest.raises(openai.PermissionDeniedError):
             openai.OpenAI(base_url=f"{proxy}/v1", api_key="none", default_headers={"Origin": "null"}).models.list()

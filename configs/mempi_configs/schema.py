@@ -398,7 +398,7 @@ class ProxyConfig:
 
 @dataclass
 class ServeConfig:
-    guide: str
+    checkpoint: str
     device: str
     dtype: str
     host: str
@@ -421,6 +421,7 @@ def _base_model_of(run: object, default: str) -> str:
 
 def register() -> None:
     OmegaConf.register_new_resolver("base_model_of", _base_model_of, replace=True)
+    OmegaConf.register_new_resolver("if_equal", lambda a, b, then, other: then if a == b else other, replace=True)
     store = ConfigStore.instance()
     store.store("train_schema", TrainConfig)
     store.store("eval_schema", EvalConfig)

@@ -4,7 +4,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-guide: ??? # its folder
+checkpoint: ??? # a guide's folder, or a checkpoint
 device: auto
 dtype: auto
 host: 127.0.0.1 # any other needs a key

@@ -15,7 +15,6 @@ defaults:
   - logger: files
   - distributed: single
   - experiment: null
-  - optional variant: ${experiment}_${env} # what an experiment does differently in one environment
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

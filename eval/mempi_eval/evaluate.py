@@ -50,7 +50,8 @@ def evaluate(
     write_jsonl(
         folder / EPISODES,
         (
-            {"format": FORMAT, "memory": name, "attempt": number, "counted": number == trial.counted, **asdict(episode)}
+            {"format": FORMAT, "memory": name, "attempt": number, "counted": number == trial.counted}
+            | {key: value for key, value in asdict(episode).items() if key != "seconds"}  # equal runs, equal files
             for name, sitting in sittings.items()
             for trial in sitting.trials
             for number, episode in enumerate(trial.attempts)

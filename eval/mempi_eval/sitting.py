@@ -143,6 +143,7 @@ class Examiner:
             "unusable_share": counts["unusable"] / counts["outputs"] if counts["outputs"] else None,
             "caveat": getattr(memory, "caveat", None),
             "settings": getattr(memory, "settings", {}),
+            "search": getattr(memory, "tried", []),
             "measures": measured,
             "online_episodes": play.episodes,
             **forgetting(probes.scores or getattr(memory, "probes", {})),

@@ -73,6 +73,13 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     return [list(line) for line in zip(*(column for column in columns if any(column[1:])), strict=True)]
 
 
+def halves(rows: Sequence[Row]) -> tuple[list[list[str]], list[list[str]]]:
+    """The outcomes and the costs, as two tables that each fit a screen."""
+    lines = cells(rows)
+    names, costs = lines[0].index("memory") + 1, lines[0].index("speak rate")
+    return [line[:costs] for line in lines], [line[:names] + line[costs:] for line in lines]
+
+
 def flat(row: Row) -> dict[str, Any]:
     """A row's figures, each as one number or name."""
     versus = row.get("versus") or {}
@@ -118,12 +125,14 @@ def kind_cells(rows: Sequence[Row]) -> list[list[str]]:
     kinds = list(dict.fromkeys(kind for row in rows for kind in row.get("by_kind", {})))
     if not 1 < len(kinds) <= 12:
         return []
-    shown = "{success:.2f}, speaks {speak_rate:.2f}"
+
+    def shown(row: Row, kind: str) -> str:
+        cell, retried = row["by_kind"].get(kind), row.get("attempt_budget", 1) > 1
+        first = f" ({cell['first_success']:.2f} at first)" if cell and retried else ""
+        return f"{cell['success']:.2f}{first}, speaks {cell['speak_rate']:.2f}" if cell else ""
+
     return [["memory", *kinds]] + [
-        [
-            " ".join(filter(None, [row.get("suite"), row["memory"]])),
-            *(shown.format(**row["by_kind"][kind]) if kind in row["by_kind"] else "" for kind in kinds),
-        ]
+        [f"{row.get('suite', '')} {row['memory']}".lstrip(), *(shown(row, kind) for kind in kinds)]
         for row in rows
         if row.get("by_kind")
     ]
@@ -143,13 +152,10 @@ def title(results: Mapping[str, Any]) -> str:
 
 
 def print_table(results: Mapping[str, Any]) -> None:
-    """As two tables, the outcomes and the costs, so that each fits a terminal."""
-    console, lines = Console(highlight=False, markup=False), cells(results["results"])
+    console = Console(highlight=False, markup=False)
     console.width = console.width if console.is_terminal else TERMINAL_WIDTH
-    names, costs = lines[0].index("memory") + 1, lines[0].index("speak rate")
     console.print(title(results))
-    parts = [line[:costs] for line in lines], [line[:names] + line[costs:] for line in lines]
-    for head, *body in filter(None, [*parts, kind_cells(results["results"])]):
+    for head, *body in filter(None, [*halves(results["results"]), kind_cells(results["results"])]):
         table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
         for heading in head:
             table.add_column(Text(heading), justify="left" if heading in TEXT_COLUMNS else "right", overflow="fold")

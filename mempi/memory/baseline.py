@@ -60,7 +60,7 @@ class Baseline:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {**self.chosen, **({"search": self.tried} if self.tried else {})}
+        return dict(self.chosen)
 
     @property
     def retry_temperature(self) -> float:

@@ -46,6 +46,7 @@ class Consolidating(Baseline):
         every: int = 16,
         layers: str = "all",
         replay: float = 0.5,
+        replay_window: int | None = None,
         epochs: float = 8,
         learning_rate: float = 1e-3,
         hold_out: float = 0.2,
@@ -67,7 +68,9 @@ class Consolidating(Baseline):
         require(
             min(replay, tolerance, hold_out) >= 0 and hold_out < 1, "replay, tolerance and hold_out are out of range"
         )
+        require(replay_window is None or replay_window > 0, "replay_window must be above 0")
         embedder(embedding_model)
+        self._window = replay_window
         self.weights, guide.tally = guide, self.tally
         self.store, self._bank = Store(embedding_model, by_hint=False), list[Entry]()
         self._every, self._layers, self._replay, self._epochs, self._rate = every, layers, replay, epochs, learning_rate
@@ -114,7 +117,7 @@ class Consolidating(Baseline):
         learned = {episode for version in self._line() for episode in version.episodes}
         usable = [entry for entry in self.store.entries if not self._is_held_out(entry.task_id)]
         if new := [entry for entry in usable if not learned & set(entry.trajectories)]:
-            older = [*self._bank, *(entry for entry in usable if entry not in new)]
+            older = [*(entry for entry in usable if entry not in new), *self._bank][: self._window]  # newest first
             count = min(round(self._replay * len(new)), len(older))
             self._new_version(new, random.Random(derive_seed(self._seed, len(self.versions))).sample(older, count))
 

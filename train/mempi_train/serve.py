@@ -36,7 +36,7 @@ def serve(config: ServeConfig) -> None:
     except OSError as error:
         raise MempiError(f"cannot listen on {config.host}:{config.port}: {error.strerror}") from error
     with listener:
-        guide = Guide.from_pretrained(config.guide, config.device, config.dtype)
+        guide = Guide.from_pretrained(config.checkpoint, config.device, config.dtype)
         app = make_app(guide, key, int(config.max_request_mib * 2**20), config.max_batch, proxy)
         log.info("serving on http://%s:%d", config.host, listener.getsockname()[1])
         try:

@@ -1,13 +1,15 @@
 # @package _global_
-# mempi-train experiment=drift: a frozen guide and a consolidating one, with equal attempts, as things move.
+# mempi-train experiment=drift: one guide, frozen and consolidating, as things move. Judge by the first attempts.
 defaults:
+  - /memory/consolidating@memory.frozen
   - override /env: drift
+  - _self_
 
+env: {seed: 1} # the settings below were chosen after a run on world 0
 distill: {epochs: 12, batch_size: 4}
 algo: {steps: 0}
-memories: [mempi_retry, consolidating]
-compare: {retrying: [retry, mempi_retry, consolidating], attempts: 6, baselines: [mempi_retry], online: [consolidating]}
+memories: [frozen, consolidating]
+compare: {retrying: [retry, frozen, consolidating], attempts: 20, baselines: [frozen], online: [consolidating]}
 memory:
   retry: {retry_temperature: 1.0}
-  mempi_retry: {retry_temperature: 1.0}
-  consolidating: {gate_tasks: 4}
+  consolidating: {every: 12, epochs: 6, gate_tasks: 4, replay_window: 24}

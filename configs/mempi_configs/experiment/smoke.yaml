@@ -4,6 +4,8 @@ defaults:
   - override /agent: tiny
   - override /guide: tiny
 
+# A slower environment would not get through all the memories in a minute.
+memories: ${if_equal:${env._target_},mempi_envs.text.errands.Errands,[all],[none,retrieval,distilled,mempi_forced,mempi]}
 max_tasks: {train: 4, validation: 2, test: 4}
 rollout: {max_steps: 3}
 collect: {source: auto, tries: 4, temperature: 1000}

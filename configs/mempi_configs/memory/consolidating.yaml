@@ -4,6 +4,7 @@ guide: ${memory.mempi} # version 0
 every: 16 # episodes between two versions
 layers: all # or feed_forward
 replay: 0.5 # older hints for each new one
+replay_window: null # replay only from this many of the latest, where old ones may be out of date
 epochs: 8
 learning_rate: 1e-3
 hold_out: 0.2 # the share of the stream's tasks that is kept for the gate

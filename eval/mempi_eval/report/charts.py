@@ -78,7 +78,8 @@ def _difficulty(trials: Mapping[str, Sequence[Trial]]) -> Iterator[Plan]:
         if any(episode.hints for episode in episodes.values()) and bins:
             groups = [bins[place] for place in sorted(bins)]
             lines[name] = [fmean(d for d, _ in g) for g in groups], [fmean(bool(e.hints) for _, e in g) for g in groups]
-    yield "Speak rate against task difficulty", lines, "share of the other memories that fail", "speak rate"
+    gated = {name: line for name, line in lines.items() if min(line[1]) < 1}  # the rest would lie on one another
+    yield "Speak rate against task difficulty", gated or lines, "share of the other memories that fail", "speak rate"
 
 
 def _streams(rows: Sequence[Row]) -> Iterator[Plan]:
@@ -131,7 +132,7 @@ def _training(metrics: Sequence[Row]) -> Iterator[Plan]:
 
 
 def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
-    figure = Figure(figsize=(7.5, max(3.4, 0.19 * len(lines))), layout="constrained")
+    figure = Figure(figsize=(7.5, max(3.4, 0.24 * len(lines))), layout="constrained")
     axes, drawn = figure.add_subplot(), list[Any]()
     for place, (name, (xs, ys)) in enumerate(lines.items()):
         colour = COLOURS[(names.index(name) if name in names else place) % len(COLOURS)]  # a memory keeps its colour
@@ -145,7 +146,14 @@ def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
     axes.set(xlabel=x, ylabel=y)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(drawn, [name[:60] for name in lines], loc="outside right upper", frameon=False)
+    if all(len(xs) == 1 for xs, _ in lines.values()):
+        spots = defaultdict(list)
+        for name, (xs, ys) in lines.items():
+            spots[xs[0], ys[0]].append(name[:60])
+        for spot, there in spots.items():
+            axes.annotate(", ".join(there), spot, (5, 0), textcoords="offset points", fontsize=7, va="center")
+    else:
+        figure.legend(drawn, [name[:60] for name in lines], loc="outside right upper", frameon=False)
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
     return text.getvalue()[text.getvalue().index("<svg") :]

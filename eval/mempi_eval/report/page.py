@@ -19,11 +19,11 @@ def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metr
     template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text("utf-8"))
     text = template.render(
         title=tables.title(results),
-        table=tables.cells(rows),
+        halves=tables.halves(rows),
         kinds=tables.kind_cells(rows),
         text_columns=tables.TEXT_COLUMNS,
         notes=[*results["notes"], *tables.measure_lines(rows)],
-        searches={row["memory"]: tried for row in rows if (tried := row.get("settings", {}).get("search"))},
+        searches={row["memory"]: tried for row in rows if (tried := row.get("search"))},
         charts=charts(rows, trials, metrics),
         episodes=_browsable(trials),
     )
