@@ -61,6 +61,7 @@ class Examiner:
     rules: CompareConfig
     split: str
     folder: Path
+    shared: dict[str, Any] = field(default_factory=dict)
 
     def budget(self, name: str) -> Budget:
         rules = self.rules
@@ -88,7 +89,7 @@ class Examiner:
         """Fits the memory and saves it; returns what that cost."""
         if not hasattr(memory, "fit"):
             return {}
-        started, play = time.monotonic(), Practice(self.runner, self.budget(name), f"fitting {name}")
+        started, play = time.monotonic(), Practice(self.runner, self.budget(name), f"fitting {name}", self.shared)
         if stored := self.stored(name, memory):
             self.load(name, memory, stored)
         else:

@@ -1,6 +1,8 @@
 """What a memory may play while it is fitted: training and validation tasks, never test tasks."""
 
 from collections.abc import Sequence
+from copy import copy
+from typing import Any
 
 from mempi.errors import require
 from mempi.rollout.episode import Request
@@ -15,9 +17,10 @@ class Practice:
     """The `play` of `fit(bank, play)`."""
 
     def __init__(
-        self, runner: Runner, budget: Budget = ONE_ATTEMPT, label: str = "fitting", asked: list[int] | None = None
+        self, runner: Runner, budget: Budget = ONE_ATTEMPT, label: str = "fitting", shared: dict[str, Any] | None = None
     ) -> None:
-        self._runner, self._budget, self._label, self._asked = runner, budget, label, [] if asked is None else asked
+        self._runner, self._budget, self._label, self._asked = runner, budget, label, list[int]()
+        self.shared = {} if shared is None else shared  # work that a comparison's memories have in common
         self.finished: set[str] = set()  # tasks of a stream that have been scored, and so may be played again
 
     @property
@@ -35,7 +38,9 @@ class Practice:
         return [trial.episode for trial in trials]
 
     def with_one_attempt(self) -> "Practice":
-        return Practice(self._runner, ONE_ATTEMPT, self._label, self._asked)
+        once = copy(self)
+        once._budget = ONE_ATTEMPT
+        return once
 
     def contexts(self, split: str) -> list[Context]:
         require(split in OPEN_SPLITS, f"a memory may be fitted on train or validation tasks, not on {split}")

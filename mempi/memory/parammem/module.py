@@ -93,7 +93,9 @@ class ParamMem(Baseline):
 
     def fit(self, bank: Bank, play: Practice) -> None:
         examples = sorted(bank, key=lambda entry: digest(self._seed, entry.task, entry.hint))[: self._limit]
-        rounds: dict[float, list[tuple[Path, Sequence[Entry]]]] = {}
+        shape = self._model, self._prefix, self._lora, self._prompt, self._epochs, self._update_epochs, self._samples
+        key = digest("parammem", shape, id(self._llm), self._stage_dir, self._seed, examples)
+        rounds: dict[float, list[tuple[Path, Sequence[Entry]]]] = play.shared.setdefault(key, {})
 
         def prepare() -> None:
             made = rounds.setdefault(self.chosen["learning_rate"], [])
