@@ -1,6 +1,7 @@
 """From a rubric and a text to a score from 0 to 1 and a critique."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -61,11 +62,11 @@ def criteria(rubric: str) -> list[tuple[str, str]] | None:
 
 
 def by_criteria(listed: list[tuple[str, str]], text: str) -> Verdict:
-    plain = " ".join(text.casefold().split())
+    plain = _plain(text)
     missed = [
         TESTS[name][1].format(value)
         for name, value in listed
-        if not (plain and TESTS[name][0](plain, value.casefold()))
+        if not (plain and TESTS[name][0](plain, _plain(value)))
     ]
     return Verdict(1 - len(missed) / len(listed), " ".join(missed))
 
@@ -77,3 +78,7 @@ def by_model(judge: LanguageModel, prompt: str, rubric: str, text: str) -> Verdi
     if not last or float(last[1]) > (scale := int(last[2] or 10)) or not scale:
         raise JudgeError(f"the judge gave no score from 0 to 10: {reply.text[-100:]!r}")
     return Verdict(float(last[1]) / scale, reply.text[: last.start()].strip(" *\n") or reply.text[last.end() :].strip())
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'").split())
