@@ -2,17 +2,14 @@
 
 import math
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
 
 from mempi.errors import require
 from mempi.types import SPLITS
+from mempi_configs.resolvers import register_resolvers
 
 Plugin = dict[str, Any]  # `_target_` and its arguments
 ALL = "all"
@@ -413,15 +410,8 @@ class ServeConfig:
         _limit(self, "", "max_request_mib max_batch", 0, above=True)
 
 
-def _base_model_of(run: object, default: str) -> str:
-    with suppress(KeyError, OSError, TypeError, yaml.YAMLError):
-        return str(yaml.safe_load(Path(str(run), "config.yaml").read_bytes())["guide"]["model"])
-    return default
-
-
 def register() -> None:
-    OmegaConf.register_new_resolver("base_model_of", _base_model_of, replace=True)
-    OmegaConf.register_new_resolver("if_equal", lambda a, b, then, other: then if a == b else other, replace=True)
+    register_resolvers()
     store = ConfigStore.instance()
     store.store("train_schema", TrainConfig)
     store.store("eval_schema", EvalConfig)

@@ -64,9 +64,7 @@ def criteria(rubric: str) -> list[tuple[str, str]] | None:
 def by_criteria(listed: list[tuple[str, str]], text: str) -> Verdict:
     plain = _plain(text)
     missed = [
-        TESTS[name][1].format(value)
-        for name, value in listed
-        if not (plain and TESTS[name][0](plain, _plain(value)))
+        TESTS[name][1].format(value) for name, value in listed if not (plain and TESTS[name][0](plain, _plain(value)))
     ]
     return Verdict(1 - len(missed) / len(listed), " ".join(missed))
 

@@ -1,0 +1,23 @@
+"""Functions that the YAML files call in their interpolations."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+from omegaconf import OmegaConf
+
+
+def base_model_of(run: object, default: str) -> str:
+    """The model that a training run's guide is built on."""
+    with suppress(KeyError, OSError, TypeError, yaml.YAMLError):
+        return str(yaml.safe_load(Path(str(run), "config.yaml").read_bytes())["guide"]["model"])
+    return default
+
+
+def if_equal(first: object, second: object, then: object, otherwise: object) -> object:
+    return then if first == second else otherwise
+
+
+def register_resolvers() -> None:
+    for resolver in (base_model_of, if_equal):
+        OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)
