@@ -1,6 +1,7 @@
 """Several runs as one table. Runs that differ only in their seed or their memories share a section."""
 
 import glob
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -39,7 +40,7 @@ class Run:
 def find_runs(patterns: Sequence[str], own: Path) -> list[Path]:
     found = []
     for pattern in patterns:
-        matches = [Path(pattern)] if Path(pattern).is_dir() else map(Path, sorted(glob.glob(pattern)))  # noqa: PTH207
+        matches = [Path(pattern)] if Path(pattern).is_dir() else map(Path, sorted(glob.glob(pattern), key=_natural))  # noqa: PTH207
         finished = [path for path in matches if (path / RESULTS).is_file()]
         plain = [path for path in finished if "merged" not in read_json(path / RESULTS, FORMAT)]
         require(plain, f"merge: {pattern} is no folder with the {RESULTS} of a finished comparison")
@@ -75,6 +76,11 @@ def merge_runs(folders: Sequence[Path], target: Path, baselines: Sequence[str]) 
     results |= {"results": rows, "usage": dict(usage), "notes": notes}
     write_json(target / RESULTS, results)
     return results
+
+
+def _natural(name: str) -> str:
+    """Sorts 16 before 128."""
+    return re.sub(r"(?<![\d.])\d+", lambda number: number[0].zfill(12), name)
 
 
 def _read(folder: Path) -> Run:
