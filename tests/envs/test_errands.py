@@ -64,5 +64,5 @@ def test_a_wrong_place_ends_the_errand_and_reveals_nothing():
     seen, info = env.reset(options={"task_id": task_id})
     after, *outcome = env.step(next(action for action in seen["actions"] if action != right))
     assert info == {"task_id": task_id, "family": "text"}
-    assert outcome == [0, True, False, {"success": False, "error": False}]
+    assert outcome == [0, True, False, {"success": False, "error": False, "looks_solved": False}]
     assert right.split()[-1] not in seen["goal"] + seen["text"] + after["text"]

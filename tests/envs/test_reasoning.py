@@ -21,7 +21,7 @@ SUITES = [
     ("math", "gsm8k", 300),
     ("math", "math500", 375),
     ("hotpotqa", "hotpotqa", 75),
-    ("humaneval", "humaneval", 123),
+    ("humaneval", "humaneval", 24),
 ]
 DOUBLE = {
     "task_id": "double",
@@ -51,8 +51,11 @@ def reply(suite, text):
 
 @pytest.mark.parametrize(("env", "folder", "count"), SUITES)
 def test_the_reference_solves_all_and_idling_none(env, folder, count, data):
+    sample = ["max_tasks={train:8,validation:8,test:8}"] * (env == "humaneval")  # each task starts sandboxes
     for agent, success in {"reference": 1, "idle": 0}.items():
-        (row,) = evaluated(f"env={env}", f"env.data_dir={data / folder}", "split=all", f"agent={agent}")["results"]
+        (row,) = evaluated(f"env={env}", f"env.data_dir={data / folder}", "split=all", f"agent={agent}", *sample)[
+            "results"
+        ]
         assert (row["tasks"], row["success"]) == (count, success)
 
 

@@ -161,6 +161,7 @@ def wander(body):
 def test_the_cap_stops_each_stage_and_a_higher_one_goes_on_without_paying_twice(endpoint):
     endpoint.answer = wander
     options = ["experiment=smoke", *endpoint.options, "agent.input_price=1e4", "agent.concurrency=1"]
+    options += ["memories=[none,retrieval,distilled,mempi_forced,mempi]"]
     options += ["rollout={batch_size:1,max_steps:1}", "collect.source=explore", "collect.tries=2", "hinter=llm"]
     options += [
         "hinter.model.name=tiny",
