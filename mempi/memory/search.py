@@ -7,6 +7,7 @@ from typing import Any
 
 import bm25s
 import numpy as np
+import torch
 
 from mempi.errors import require_extra
 from mempi.pretrained import loading
@@ -67,10 +68,11 @@ class Bm25Index:
 class EmbeddingIndex:
     def __init__(self, texts: Sequence[str], model: str) -> None:
         self._embed = embedder(model)
-        self._vectors = self._embed(texts)
+        self._vectors = torch.from_numpy(self._embed(texts))
 
     def scores(self, queries: Sequence[str]) -> Iterator[np.ndarray]:
-        return (self._vectors @ vector for vector in self._embed(queries))
+        # In torch, as NumPy's threads and the embedder's would keep each other waiting.
+        return ((self._vectors @ torch.from_numpy(vector)).numpy() for vector in self._embed(queries))
 
 
 def words(text: str) -> list[str]:

@@ -14,6 +14,7 @@ from mempi.types import Context, Episode
 
 METHODS = ("bm25", "embedding")
 ENTRIES = "entries.jsonl"
+FIRST_SORTED = 64
 
 
 class Match(NamedTuple):
@@ -70,13 +71,20 @@ class Store:
         self.fill(read_table(folder / ENTRIES))
 
     def _matches(self, context: Context, scores: np.ndarray, not_own: bool) -> Iterator[Match]:
-        for place in np.argsort(-scores, kind="stable"):
+        for place in _best_first(scores):
             if not (not_own and is_about(self.entries[place], context)):
                 yield Match(int(place), self.entries[place], float(scores[place]))
 
 
 def is_about(entry: Entry, context: Context) -> bool:
     return entry.task_id == context.task.id if entry.task_id else entry.task == context.task.goal
+
+
+def _best_first(scores: np.ndarray) -> Iterator[np.intp]:
+    """The order of a stable sort. Few callers get past the first entries, so the rest are sorted only when reached."""
+    leading = scores >= np.partition(scores, -min(FIRST_SORTED, len(scores)))[-min(FIRST_SORTED, len(scores))]
+    for places in map(np.flatnonzero, (leading, ~leading)):
+        yield from places[np.argsort(-scores[places], kind="stable")]
 
 
 def _varied(matches: Iterable[Match]) -> Iterator[Match]:

@@ -1,8 +1,12 @@
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from mempi import Context, Episode, Task
 from mempi.bank.bank import Entry
 from mempi.memory.retrieval import Retrieval
+from mempi.memory.store import _best_first
 
 BANK = [
     Entry("Boil an egg.", "", "Use the pot."),
@@ -41,3 +45,8 @@ def test_k_is_chosen_on_validation():
     memory = Retrieval(k=[1, 2, 3])
     memory.fit(BANK, play)
     assert memory.settings == {"method": "bm25", "k": 2, "validation_success": {1: 0, 2: 1, 3: 0}}
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=200))
+def test_the_lazy_order_is_that_of_a_stable_sort(scores):
+    assert list(_best_first(np.array(scores))) == sorted(range(len(scores)), key=lambda place: -scores[place])

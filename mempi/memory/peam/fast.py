@@ -54,10 +54,13 @@ class FastModule:
     def act(self, name: str, turns: Sequence[Turn]) -> list[tuple[Action, float]]:
         """Each action with its probability: among the admissible ones, or for each token where none are listed."""
         guide, found = self._using(name), []
-        for turn in turns:
-            prompt = guide.encode(turn.task.goal, situation(turn.start, turn.history))
-            if options := turn.observation.actions:
-                chances = totals(guide, [(prompt, self._ids(option)) for option in options]).softmax(0)
+        prompts = [guide.encode(turn.task.goal, situation(turn.start, turn.history)) for turn in turns]
+        listed = [turn.observation.actions for turn in turns]
+        branches = [(p, self._ids(option)) for p, options in zip(prompts, listed, strict=True) for option in options]
+        scores = (totals(guide, branches) if branches else torch.zeros(0)).split(list(map(len, listed)))
+        for prompt, options, its_scores in zip(prompts, listed, scores, strict=True):
+            if options:
+                chances = its_scores.softmax(0)
                 text, chance = options[int(chances.argmax())], float(chances.max())
             else:
                 (sample,) = guide.write(guide.prefill([prompt]), [0])
