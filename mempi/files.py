@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +84,14 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
     if newest_format is not None:
         check_format(str(path), record.get("format"), newest_format)
     return dict(record)
+
+
+def json_object(text: str | bytes) -> dict[str, Any] | None:
+    """None unless the text is one."""
+    with suppress(RecursionError, ValueError):
+        found = json.loads(text)
+        return found if isinstance(found, dict) else None
+    return None
 
 
 def check_format(where: str, version: object, newest: int) -> None:

@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 from mempi.errors import MempiError, first_line, require
 from mempi_configs.schema import register
 
+LOGGERS = ("mempi", "mempi_envs", "mempi_eval", "mempi_train")
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error", "TOKENIZERS_PARALLELISM": "false"}
 QUIET |= {"TORCH_CPP_LOG_LEVEL": "ERROR"}
 
@@ -43,7 +44,7 @@ def prepare_process() -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too stops workers and drops drafts
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    for name in ("mempi", "mempi_envs", "mempi_eval", "mempi_train"):
+    for name in LOGGERS:
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO)

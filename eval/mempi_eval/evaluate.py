@@ -41,10 +41,10 @@ def evaluate(
     It is kept until `then` has dealt with the results.
     """
     meter, examiner = meter or Meter(), Examiner(runner, rules or CompareConfig(), split, folder)
-    drafts = {}
+    drafts, bank_digest = {}, cache(lambda: digest(list(map(asdict, bank()))))
     for name, memory in memories.items():  # first, so that a missing bank or guide is found at once
-        lessons = bank() if needs_bank(memory) and not examiner.stored(name, memory) else []
-        key = digest(name, shaped_by(name), list(map(asdict, lessons)), getattr(memory, "fingerprint", str)())
+        lessons = bank_digest() if needs_bank(memory) and not examiner.stored(name, memory) else None
+        key = digest(name, shaped_by(name), lessons, getattr(memory, "fingerprint", str)())
         drafts[name] = folder / UNFINISHED / key[:16]
     sittings = {name: _sit(examiner, name, memory, bank, meter, drafts[name]) for name, memory in memories.items()}
     write_jsonl(

@@ -81,7 +81,7 @@ class Baseline:
         for value in self.choices[name]:
             require(test(value), f"{name} must be {rule}, not {value!r}")
 
-    def search(self, play: Practice, *names: str, prepare: Callable[[], None] = lambda: None) -> None:
+    def search(self, play: Practice, prepare: Callable[[], None] = lambda: None) -> None:
         """Of equally good values the first is kept. `prepare` makes a change of values take effect."""
         scores: dict[str, float] = {}
 
@@ -94,7 +94,7 @@ class Baseline:
                 log.info("%s with %s=%.40r: %.3f on validation", type(self).__name__, name, value, scores[key])
             return scores[key]
 
-        for name in names or self.choices:
+        for name in self.choices:
             if len(self.choices[name]) > 1:
                 found = [score(name, value) for value in self.choices[name]]
                 self.chosen[name] = self.choices[name][found.index(max(found))]

@@ -13,9 +13,10 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from mempi.errors import MempiError, first_line, require
+from mempi.files import json_object
 from mempi.guide.guide import Guide
 from mempi.serving.adviser import Adviser, BusyError, Shown
-from mempi.serving.proxy import Proxy, parsed
+from mempi.serving.proxy import Proxy
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Prox
 
     @app.post("/v1/guidance")
     async def guidance(request: Request) -> dict[str, Any]:
-        body = parsed(await admitted(request))
+        body = json_object(await admitted(request))
         try:
             inputs = body.get("inputs") if body else None
             require(isinstance(inputs, list), 'send JSON like {"inputs": [{"task": "…", "observation": "…"}]}')

@@ -6,7 +6,6 @@ import json
 import logging
 import re
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -15,6 +14,7 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
 from mempi.errors import MempiError, first_line, require
+from mempi.files import json_object
 from mempi.serving.adviser import Adviser, Shown
 from mempi.templates import check_template, fill
 
@@ -23,13 +23,6 @@ log = logging.getLogger(__name__)
 SENT_ON = ("accept", "content-type", "openai-beta", "openai-organization", "openai-project")
 SENT_BACK = ("content-type", "retry-after", "x-request-id", "x-ratelimit-", "openai-")
 OWN_FIELD = "mempi"
-
-
-def parsed(body: bytes) -> dict[str, Any] | None:
-    with suppress(RecursionError, ValueError):
-        found = json.loads(body)
-        return found if isinstance(found, dict) else None
-    return None
 
 
 class Proxy:
@@ -62,7 +55,7 @@ class Proxy:
         if not re.fullmatch(r"[\w:/.@-]+", path, re.ASCII) or ".." in path.split("/"):
             raise HTTPException(404, "there is no such route")
         verdict = {}
-        if path.strip("/") == "chat/completions" and (chat := parsed(body)):
+        if path.strip("/") == "chat/completions" and (chat := json_object(body)):
             verdict["x-mempi-hint"] = await self._add_hint(chat, adviser)
             body = json.dumps(chat).encode()
         headers = {name: request.headers[name] for name in SENT_ON if name in request.headers}

@@ -10,19 +10,18 @@ from mempi_configs.schema import ServeConfig
 
 log = logging.getLogger(__name__)
 
-LOOPBACK = ("127.0.0.1", "::1", "localhost")
-
 
 def serve(config: ServeConfig) -> None:
     require_extra("serve", "fastapi", "httpx", "uvicorn")
     import uvicorn
 
-    from mempi.serving.app import make_app
+    from mempi.serving.app import LOCAL_NAMES, make_app
     from mempi.serving.proxy import Proxy
 
     key, options = os.environ.get(config.api_key_env, "").strip(), config.proxy
     require(
-        key or config.host in LOOPBACK, f"host={config.host} is open to others, so set a key in ${config.api_key_env}"
+        key or config.host in LOCAL_NAMES,
+        f"host={config.host} is open to others, so set a key in ${config.api_key_env}",
     )
     upstream_key = os.environ.get(options.upstream_key_env or "", "").strip()
     require(upstream_key or not options.upstream_key_env, "the variable named by proxy.upstream_key_env is not set")

@@ -14,6 +14,7 @@ from mempi.rollout.runner import Ending, Runner
 from mempi.types import Episode, Step
 from mempi_configs.schema import RunConfig
 from mempi_eval.assembly import open_runner
+from mempi_eval.command import LOGGERS
 from mempi_eval.ranks.team import Team
 
 
@@ -26,7 +27,7 @@ def lead(team: Team, runner: Runner, splits: Sequence[str], meter: Meter) -> Non
 
 def follow(config: RunConfig, team: Team, jobs: Mapping[str, Callable[..., object]] | None = None) -> None:
     """A job is called with the runner and the order's arguments."""
-    for name in ("mempi", "mempi_envs", "mempi_eval", "mempi_train"):
+    for name in LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
     orders = team.orders()
     for _, opening in orders:

@@ -1,10 +1,10 @@
 """Two ways for a model to use the tools: by its own calls, or, for a small one, by choosing among valid calls."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from mempi.files import json_object
 from mempi.memory.baseline import Tally
 from mempi.memory.lessons.files import MAX_FILE_CHARS, READING, TOOLS, LessonFiles, ToolError, schemas
 from mempi.memory.search import words
@@ -51,7 +51,7 @@ class CallingKeeper(Keeper):
             messages.append({"role": "assistant", "content": reply.text, "tool_calls": calls})
             sound = bool(calls or turn)  # a model that calls nothing at all has not understood
             for call in reply.calls:
-                arguments = _parsed(call.arguments)
+                arguments = json_object(call.arguments or "{}")
                 try:
                     result = self.files.call(call.name, arguments, allowed)
                     used[call.name] += [arguments["path"]] if arguments and "path" in TOOLS[call.name][1] else []
@@ -103,10 +103,3 @@ class ChoosingKeeper(Keeper):
 
 def name_for(task: str, count: int = NAME_WORDS) -> str:
     return ("_".join(word for word in words(task)[:count] if word.isascii())[:70] or "lesson") + ".md"
-
-
-def _parsed(arguments: str) -> dict[str, Any] | None:
-    with suppress(RecursionError, ValueError):
-        found = json.loads(arguments or "{}")
-        return found if isinstance(found, dict) else None
-    return None
