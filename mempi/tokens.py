@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from transformers import DynamicCache, DynamicLayer
 
 ELLIPSIS = " ..."
 
@@ -25,6 +26,18 @@ def pad(rows: Sequence[Sequence[int]], device: torch.device, *, left: bool = Fal
 
 def positions(mask: Tensor) -> Tensor:
     return (mask.cumsum(-1) - 1).clamp(min=0)
+
+
+def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Which tokens each token may see, as the four-dimensional mask that a model takes in place of its own."""
+    return torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)[None, None]
+
+
+def is_plain(cache: Any, tokens: int) -> bool:
+    """Whether a model's cache is just the keys and values of that many tokens, which can be cut and joined."""
+    return type(cache) is DynamicCache and all(
+        type(layer) is DynamicLayer and layer.get_seq_length() == tokens for layer in cache.layers
+    )
 
 
 def length_batches(lengths: Sequence[int], max_tokens: int) -> Iterator[list[int]]:

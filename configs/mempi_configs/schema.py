@@ -139,10 +139,12 @@ class FittingConfig(AlgoConfig):
 @dataclass
 class GrpoConfig(FittingConfig):
     decision: str
+    abstain_every: int
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _limit(self, "algo.", "group_size", 2)
+        _limit(self, "algo.", "abstain_every", 1)
         _choose("algo.decision", self.decision, ("fit", "policy"))
 
     @property
@@ -193,6 +195,7 @@ class Hosting:
     timeout: float = 120.0
     weight: float = 1.0
     screen: bool = True
+    remember_steps: bool = False
     collect_source: str = "explore"
     guide_tokens: int | None = None  # the default of guide.prompt.max_prompt_tokens, where tasks are long
 
@@ -362,6 +365,11 @@ class TrainConfig(RunConfig):
         super().__post_init__()
         require(
             not (self.bank and self.logs), "give bank= or logs=, not both; a folder of logs may hold tables of hints"
+        )
+        asks_later = self.rollout.ask_every or self.rollout.ask_after_error
+        require(
+            not asks_later or getattr(self.algo, "abstain_every", 1) == 1,
+            "algo.abstain_every estimates a reward from a task's start, so the guide cannot be asked later",
         )
         _choose("stop_after", self.stop_after or "bank", ("bank", "distill"))
 

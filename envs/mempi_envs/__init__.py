@@ -18,6 +18,7 @@ _SUITES = {
     "WebArena": "web.webarena:Webarena",
     "WorkArena": "web.workarena:Workarena",
     "Compose": "text.compose:Compose",
+    "TextWorldChallenge": "text.challenges:Challenge",
     "Drift": "text.drift:Drift",
     "Rubric": "writing.rubric:Rubric",
     "HumanEval": "reasoning.humaneval:HumanEval",

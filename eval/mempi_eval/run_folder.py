@@ -26,12 +26,13 @@ PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymn
 # Where things are kept, how fast they go and when they stop change no result. These are the ends of dotted keys.
 INCIDENTAL = (
     *("output_dir", "stage_dir", "stop_after", "spending.max_cost", "spending.max_tokens", "agent.cache"),
-    *("eval_agent.cache", "rollout.batch_size"),
+    *("eval_agent.cache", "rollout.batch_size", "remember_steps", "prefix_cache_mib"),
     *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price"),
 )
 INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run")
 ADDED = {"corrupt_bank": 0.0}  # what an option was for a run from before it existed
+UNNAMED_DEFAULTS = {"algo.abstain_every": 1}  # newer options, which at these values leave a run's identity as it was
 NOT_IN_FIRST_NAMES = ("compare", "corrupt_bank", "llm", "memory_models", "merge")
 FIRST_MEMORIES = ("none", "retrieval", "distilled", "mempi", "mempi_forced")
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
@@ -54,6 +55,7 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
     endings = tuple(f".{ending}" for ending in INCIDENTAL)
     flat = {key: value for key, value in flat.items() if not key.startswith(INCIDENTAL_GROUPS)}
+    flat = {key: value for key, value in flat.items() if (key, value) not in UNNAMED_DEFAULTS.items()}
     return {key: value for key, value in flat.items() if VERBATIM.search(key) or not f".{key}".endswith(endings)}
 
 

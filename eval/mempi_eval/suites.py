@@ -31,6 +31,7 @@ class Subset:
     def __init__(self, whole: Any, limits: Mapping[str, int | None], collect_source: str) -> None:
         self.whole, self._limits, self.collect_source = whole, limits, collect_source
         self.unfit: dict[str, str] = {}
+        self.remember_steps = False
 
     def task_ids(self, split: str) -> list[str]:
         if split == "all" and any(self._limits.values()):
@@ -57,6 +58,7 @@ def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1, meter: 
             part = Subset(
                 _host(label, spec, hosting, stack, ranks, meter), asdict(config.max_tasks), hosting.collect_source
             )
+            part.remember_steps = hosting.remember_steps
             for split in splits:
                 require(part.task_ids(split), f"the {split} split of {part.name} has no tasks")
             if hasattr(part, "check"):

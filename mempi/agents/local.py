@@ -12,6 +12,8 @@ from mempi.templates import check_template, fill
 from mempi.tokens import shorten
 from mempi.types import Action, Messages, Turn
 
+DONE_STEPS = 16
+
 
 class LocalAgent:
     deterministic = True
@@ -30,17 +32,20 @@ class LocalAgent:
         device: str = "auto",
         dtype: str = "auto",
         cache: str | None = None,
+        prefix_cache_mib: float = 512,
     ) -> None:
         require(mode in ("rank", "write"), f"agent.mode must be rank or write, not {mode!r}")
         require(ranking_heat > 0, "agent.ranking_heat must be above 0")
-        require(history_steps >= 0, "agent.history_steps cannot be negative")
+        require(
+            min(history_steps, prefix_cache_mib) >= 0, "agent.history_steps and prefix_cache_mib cannot be negative"
+        )
         require(min(max_prompt_tokens, max_action_tokens) > 0, "the agent's token limits must be above 0")
-        check_template("agent.template", template, ["task", "observation", "hint"], ["history", "actions"])
+        check_template("agent.template", template, ["task", "observation", "hint"], ["history", "done", "actions"])
         check_template("agent.hint_template", hint_template, ["hint"])
         self.template, self.hint_template, self.mode = template, hint_template, mode
         self.history_steps, self.ranking_heat = history_steps, ranking_heat
         self.max_prompt_tokens, self.max_action_tokens = max_prompt_tokens, max_action_tokens
-        self.language_model = LocalModel(model, device, dtype, batch_tokens, cache)
+        self.language_model = LocalModel(model, device, dtype, batch_tokens, cache, prefix_cache_mib)
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
         ranked = [index for index, turn in enumerate(turns) if self.mode == "rank" and turn.observation.actions]
@@ -62,6 +67,7 @@ class LocalAgent:
                 self.template,
                 task=turn.task.goal,
                 history="".join(past),
+                done=", then ".join(step.action for step in turn.history[-DONE_STEPS:]) or "nothing",
                 observation=observation,
                 actions=", ".join(turn.observation.actions),
                 hint=fill(self.hint_template, hint=turn.hint) if turn.hint else "",

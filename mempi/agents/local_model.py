@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
+from mempi.agents.prefixes import Prefixes
 from mempi.agents.ranking import score_candidates
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
@@ -22,7 +23,13 @@ WRITING_BATCHES = 4
 
 class LocalModel:
     def __init__(
-        self, name: str, device: str = "auto", dtype: str = "auto", batch_tokens: int = 1024, cache: str | None = None
+        self,
+        name: str,
+        device: str = "auto",
+        dtype: str = "auto",
+        batch_tokens: int = 1024,
+        cache: str | None = None,
+        prefix_cache_mib: float = 0,
     ) -> None:
         require(batch_tokens > 0, f"batch_tokens must be above 0, not {batch_tokens}")
         self.name, self.batch_tokens = name, batch_tokens
@@ -30,7 +37,7 @@ class LocalModel:
         self.dtype = pick_dtype(dtype, self.device)
         self.seq2seq = is_seq2seq(name)
         self.tokenizer = load_tokenizer(name)
-        self._scores = ScoreCache(cache)
+        self._scores, self._prefixes = ScoreCache(cache), Prefixes(prefix_cache_mib)
 
     @cached_property
     def model(self) -> Any:
@@ -82,9 +89,8 @@ class LocalModel:
         prompt_of, pending = dict(zip(keys, prompts, strict=True)), list(wanted)
         for batch in length_batches([len(prompt_of[key]) for key in pending], self.batch_tokens):
             chosen = [pending[index] for index in batch]
-            scored = score_candidates(
-                self.model, [prompt_of[key] for key in chosen], [list(wanted[key].values()) for key in chosen]
-            )
+            replies = [list(wanted[key].values()) for key in chosen]
+            scored = score_candidates(self.model, [prompt_of[key] for key in chosen], replies, self._prefixes)
             for key, scores in zip(chosen, scored, strict=True):
                 known[key].update(zip(wanted[key], scores, strict=True))
                 self._scores.put(key, known[key])
@@ -98,9 +104,18 @@ class LocalModel:
         with torch.random.fork_rng(devices=[]), torch.inference_mode():
             torch.manual_seed(seed)
             for batch in length_batches([len(prompt) for prompt in prompts], self.batch_tokens * WRITING_BATCHES):
-                ids, mask = pad([prompts[index] for index in batch], self.device, left=not self.seq2seq)
-                output = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=max_tokens, **sampling)
-                written = output if self.seq2seq else output[:, ids.shape[1] :]
+                written = self._write(model, [prompts[index] for index in batch], max_new_tokens=max_tokens, **sampling)
                 replies.update(zip(batch, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True))
                 progress.advance(len(batch))
         return [replies[index].strip() for index in range(len(prompts))]
+
+    def _write(self, model: Any, prompts: Sequence[list[int]], **options: Any) -> Any:
+        ids, mask = pad(prompts, self.device, left=not self.seq2seq)
+        if self.seq2seq:
+            return model.generate(input_ids=ids, attention_mask=mask, **options)
+        if (known := self._prefixes.recall(prompts)) is not None:
+            options["cache"] = known
+        output = model.generate(input_ids=ids, attention_mask=mask, return_dict_in_generate=True, **options)
+        written = output.sequences[:, ids.shape[1] :]
+        self._prefixes.keep(prompts, output.cache, written.shape[1] - 1)
+        return written

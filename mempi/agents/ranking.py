@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mempi.agents.prefixes import Prefixes
 from mempi.tokens import length_batches, pad, positions
 
 Ids = list[int]
@@ -16,7 +17,9 @@ CACHE_TOKENS = 4096
 
 
 @torch.inference_mode()
-def score_candidates(model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]]) -> list[list[float]]:
+def score_candidates(
+    model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]], prefixes: Prefixes
+) -> list[list[float]]:
     flat = [(owner, ids) for owner, options in enumerate(candidates) for ids in options]
     # Every candidate keeps two tokens of its own: one to feed and one to predict.
     shared = min(min(_common_length(options), min(map(len, options)) - 2) for options in candidates)
@@ -30,7 +33,17 @@ def score_candidates(model: Any, prompts: Sequence[Ids], candidates: Sequence[Se
         first = model(ids, attention_mask=mask, decoder_input_ids=torch.cat([start, stems], 1), use_cache=True)
     else:
         ids, mask = torch.cat([ids, stems], 1), torch.cat([mask, torch.ones_like(stems)], 1)
-        first = model(ids, attention_mask=mask, position_ids=positions(mask), use_cache=True, logits_to_keep=shared + 1)
+        known = prefixes.recall(prompts)
+        new = slice(0 if known is None else known.get_seq_length(), None)
+        first = model(
+            ids[:, new],
+            attention_mask=mask,
+            position_ids=positions(mask)[:, new],
+            cache=known,
+            use_cache=True,
+            logits_to_keep=shared + 1,
+        )
+        prefixes.keep(prompts, first.cache, shared)
     opening = first.logits[:, -shared - 1 :].float().log_softmax(-1)
     stem_scores = _pick(opening[:, :-1], stems).sum(-1)
 

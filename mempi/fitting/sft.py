@@ -10,7 +10,7 @@ from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
 from mempi.bank.bank import Bank
-from mempi.fitting.trainers import OnLog, on_one_device, quiet_options, run_trainer
+from mempi.fitting.trainers import on_one_device, quiet_options, run_trainer
 from mempi.guide.guide import Guide
 
 WARMUP_SHARE = 0.05
@@ -47,12 +47,11 @@ def fine_tune(
     learning_rate: float,
     batch_size: int,
     seed: int,
-    on_log: OnLog | None = None,
 ) -> None:
     """Trains the guide's content head in place. A batch is `batch_size` prompts, each with all its hints."""
     examples = examples_of(guide, bank)  # held until the end, as they hold their screenshots
     rows = [{"input_ids": list(prompt), "hints": ids} for prompt, ids in examples]
-    train_rows(GuideTrainer, guide, rows, _collate, epochs, learning_rate, batch_size, seed, on_log)
+    train_rows(GuideTrainer, guide, rows, _collate, epochs, learning_rate, batch_size, seed)
 
 
 def train_rows(
@@ -64,7 +63,6 @@ def train_rows(
     learning_rate: float,
     batch_size: int,
     seed: int,
-    on_log: OnLog | None = None,
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         config = SFTConfig(
@@ -79,4 +77,4 @@ def train_rows(
         trainer = kind(
             guide.backbone, on_one_device(config), collate, Dataset.from_list(rows), processing_class=guide.tokenizer
         )
-        run_trainer(trainer, guide, "fine-tuning", on_log)
+        run_trainer(trainer, guide, "fine-tuning")

@@ -1,6 +1,5 @@
 """Running one of TRL's trainers on a guide, with mempi's progress lines in place of its own output."""
 
-from collections.abc import Callable
 from typing import Any
 
 from transformers import PrinterCallback, TrainerCallback
@@ -8,20 +7,16 @@ from transformers import PrinterCallback, TrainerCallback
 from mempi.guide.guide import Guide
 from mempi.progress import Progress
 
-OnLog = Callable[[int, dict[str, float]], None]
-
 
 class _Report(TrainerCallback):
-    def __init__(self, label: str, on_log: OnLog | None) -> None:
-        self._label, self._on_log = label, on_log
+    def __init__(self, label: str) -> None:
+        self._label = label
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._progress = Progress(self._label, state.max_steps)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if "loss" in logs:
-            if self._on_log:
-                self._on_log(state.global_step, {"epoch": logs["epoch"], "loss": logs["loss"]})
             shown = "reward" if "reward" in logs else "loss"
             self._progress.advance(state.global_step - self._progress.done, f"{shown} {logs[shown]:.3f}")
 
@@ -48,9 +43,9 @@ def on_one_device(config: Any) -> Any:
     return config
 
 
-def run_trainer(trainer: Any, guide: Guide, label: str, on_log: OnLog | None = None) -> None:
+def run_trainer(trainer: Any, guide: Guide, label: str) -> None:
     trainer.guide = guide
     trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(_Report(label, on_log))
+    trainer.add_callback(_Report(label))
     trainer.train()
     guide.eval()

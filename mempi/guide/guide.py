@@ -14,6 +14,7 @@ from mempi.errors import require
 from mempi.guide import storage
 from mempi.guide.backbone import Lora, load_backbone
 from mempi.guide.head import LinearHead
+from mempi.guide.lean import lean_layers
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
 from mempi.guide.scoring import Branches, Scores, passes, score, score_once, tree_limit
@@ -111,7 +112,7 @@ class Guide(nn.Module):
     @torch.no_grad()
     @timed("writing hints")
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Prefill:
-        return Prefill(self._run, prompts, self.backbone.device)
+        return Prefill(self._run, prompts, self._like, lambda: self._tree_limit)
 
     @torch.no_grad()
     def speak_probabilities(self, features: Tensor) -> list[float]:
@@ -121,7 +122,8 @@ class Guide(nn.Module):
     @timed("writing hints")
     def write(self, prefill: Prefill, owners: Sequence[int], temperature: float = 0.0, seed: int = 0) -> list[Sample]:
         generator = torch.Generator().manual_seed(seed)
-        return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
+        with lean_layers(self.backbone) if owners else nullcontext():
+            return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
 
     def score(self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None) -> Scores:
         """`model` stands in for the backbone: a trainer's wrapper around it, or the KL reference."""

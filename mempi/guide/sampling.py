@@ -10,7 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mempi.tokens import pad, positions
+from mempi.guide.decoding import OneSequence, RowEach
+from mempi.tokens import is_plain, pad, positions
+
+# In one sequence every token is compared with every prompt. Past this many, copying their caches is cheaper.
+SHARING_PROMPTS = 16
 
 
 @dataclass(frozen=True)
@@ -30,9 +34,16 @@ class Sample:
 class Prefill:
     """A batch of prompts after one forward pass: enough to decide, and the start of any number of hints."""
 
-    def __init__(self, forward: Callable[..., Any], prompts: Sequence[Sequence[int]], device: torch.device) -> None:
-        self._forward = forward
-        ids, self._mask = pad(prompts, device, left=True)
+    def __init__(
+        self,
+        forward: Callable[..., Any],
+        prompts: Sequence[Sequence[int]],
+        like: Tensor,
+        tree_limit: Callable[[], float],
+    ) -> None:
+        """`like` gives the device and the precision. `tree_limit` runs the model, so it is asked only if needed."""
+        self._forward, self._precision, self._tree_limit = forward, like.dtype, tree_limit
+        ids, self._mask = pad(prompts, like.device, left=True)
         output = forward(
             input_ids=ids,
             attention_mask=self._mask,
@@ -50,13 +61,12 @@ class Prefill:
         """One hint for each entry of `owners`, an index into the prompts. Temperature 0 is greedy. Call it once."""
         if not owners:
             return []
-        end, device = tokenizer.eos_token_id, self._mask.device
+        end = tokenizer.eos_token_id
         ids: list[list[int]] = [[] for _ in owners]
         log_probs: list[list[float]] = [[] for _ in owners]
         states: list[list[Tensor]] = [[] for _ in owners]
         row_of = dict(enumerate(owners))  # for each unfinished hint; hints that agree so far share a row
-        logits, hidden, mask, cache = self.logits, self.features, self._mask, self._cache
-        attends = not all(getattr(cache, "is_linear", [False]))  # a recurrent model masks its new tokens alone
+        logits, hidden, decoder = self.logits, self.features, self._decoder(owners, max_tokens)
         for remaining in reversed(range(max_tokens)):
             scores = (logits.float() / (temperature or 1.0)).log_softmax(-1)[list(row_of.values())]
             tokens = _draw(scores, generator) if temperature else scores.argmax(-1, keepdim=True)
@@ -71,24 +81,20 @@ class Prefill:
                     following[hint] = forks.setdefault((row, token), len(forks))
             if not following or not remaining:
                 break
-            row_of, rows = following, [row for row, _ in forks]
-            if rows != list(range(len(mask))):
-                cache.reorder_cache(torch.tensor(rows, device=device))
-            mask = torch.nn.functional.pad(mask[rows], (0, 1), value=1)
-            output = self._forward(
-                input_ids=torch.tensor([[token] for _, token in forks], device=device),
-                attention_mask=mask if attends else None,
-                position_ids=positions(mask)[:, -1:],
-                cache=cache,
-                use_cache=True,
-                output_hidden_states=True,
-            )
-            logits, hidden = output.logits[:, -1], output.hidden_states[-1][:, -1].float()
+            row_of = following
+            logits, hidden = decoder.advance([row for row, _ in forks], [token for _, token in forks])
         texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
         return [
             Sample(tuple(row), tuple(scores), text.strip(), row[-1] != end, torch.stack(behind).cpu())
             for row, scores, text, behind in zip(ids, log_probs, texts, states, strict=True)
         ]
+
+    def _decoder(self, owners: Sequence[int], max_tokens: int) -> RowEach | OneSequence:
+        prompts, width = self._mask.shape
+        shared = len(owners) > len(set(owners)) and prompts <= SHARING_PROMPTS
+        if shared and is_plain(self._cache, width) and width + max_tokens <= self._tree_limit():
+            return OneSequence(self._forward, self._cache, self._mask, self._precision)
+        return RowEach(self._forward, self._cache, self._mask)
 
 
 def _draw(log_probs: Tensor, generator: torch.Generator) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from mempi.tokens import fill_batches
+from mempi.tokens import additive, fill_batches
 
 # Attention grows with the square of a tree, so unrelated prompts share one only up to this size.
 TREE_TOKENS = 512
@@ -76,10 +76,9 @@ def score_tree(forward: Callable[..., Any], branches: Branches, temperature: flo
     sources = [node for path, (_, hint) in zip(paths, branches, strict=True) for node in path[: len(hint)]]
     kept, slots = torch.tensor([*sources, paths[0][0]], device=like.device).unique(return_inverse=True)
 
-    mask = torch.zeros(visible.shape, dtype=like.dtype).masked_fill(~visible, torch.finfo(like.dtype).min)
     output = forward(
         input_ids=torch.tensor([[token for _, token in nodes]], device=like.device),
-        attention_mask=mask[None, None].to(like.device),
+        attention_mask=additive(visible.to(like.device), like.dtype),
         position_ids=(visible.sum(-1) - 1)[None].to(like.device),
         use_cache=False,
         logits_to_keep=kept,

@@ -1,5 +1,6 @@
 """Plays episodes side by side, so that the agent acts on a batch of turns."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -15,8 +16,9 @@ from mempi.seeding import derive_seed
 from mempi.timing import timed
 from mempi.types import Agent, Context, Episode, Guidance, Suite
 
-# How long the agent's batch waits for a slow environment before it goes on without it.
-STRAGGLER_SECONDS = 1.0
+# The agent's batch waits for slower environments for this share of its own last turn, and no longer than this.
+# Then it goes on without them, and they work while it does.
+PATIENCE_SHARE, PATIENCE_SECONDS = 0.25, 1.0
 
 Advise = Callable[[Sequence[Context]], Sequence[Guidance]]
 
@@ -44,6 +46,7 @@ class BatchPlayer:
         self._suite, self._seed, self._size, self._max_steps, self._asking = suite, seed, size, max_steps, asking
         self.pool = EnvPool(suite, size)
         self.starts: dict[str, Context] = {}
+        self._acting_seconds = math.inf
 
     def play(
         self, requests: Sequence[Request], agent: Agent | None, advise: Advise | None = None
@@ -51,14 +54,15 @@ class BatchPlayer:
         """Episodes as they end, with their places. Without an agent, tasks are only opened, to fill `starts`."""
         waiting = deque(enumerate(requests))
         running: dict[int, tuple[LiveEpisode, Future[Episode | None]]] = {}
+        sampled = any(request.temperature for request in requests)  # what a model samples depends on its batch
         try:
             while waiting or running:
                 for index, request in self._admit(waiting, self._size - len(running)):
                     live = LiveEpisode(request, self._max_steps)
                     running[index] = live, self._begin(live)
                 futures = [future for _, future in running.values()]
-                if not wait(futures, STRAGGLER_SECONDS).done:
-                    wait(futures, return_when=FIRST_COMPLETED)
+                wait(futures, return_when=FIRST_COMPLETED)
+                wait(futures, min(math.inf if sampled else PATIENCE_SHARE * self._acting_seconds, PATIENCE_SECONDS))
                 ready = {}
                 for index in [index for index, (_, future) in running.items() if future.done()]:
                     live, future = running.pop(index)
@@ -122,7 +126,7 @@ class BatchPlayer:
             return [error] * len(ready)
         if len(actions) != len(ready) or not all(isinstance(action, str | Exception) for action in actions):
             raise MempiError(f"{type(agent).__name__}.act must return one string for each turn")
-        share = (time.monotonic() - started) / len(ready)
+        self._acting_seconds = time.monotonic() - started
         for live in ready:
-            live.seconds += share
+            live.seconds += self._acting_seconds / len(ready)
         return actions

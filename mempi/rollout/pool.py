@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from mempi.rollout.mixture import route
+from mempi.rollout.remembering import RememberingEnv, StepMemory
 from mempi.types import Suite
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ class EnvPool:
         self._suite, self._threads = suite, ThreadPoolExecutor(threads, "mempi-env")
         self._idle: dict[Any, list[Any]] = defaultdict(list)
         self._lent: dict[Any, list[Any]] = defaultdict(list)
+        self._steps: dict[Any, StepMemory] = defaultdict(StepMemory)
 
     def has_room(self, task_id: str) -> bool:
         part, _ = route(self._suite, task_id)
@@ -27,7 +29,7 @@ class EnvPool:
 
     def lend(self, task_id: str) -> Any:
         part, _ = route(self._suite, task_id)
-        self._lent[part].append(self._idle[part].pop() if self._idle[part] else part.make_env())
+        self._lent[part].append(self._idle[part].pop() if self._idle[part] else self._make(part))
         return self._lent[part][-1]
 
     def take_back(self, task_id: str, env: Any, *, broken: bool = False) -> None:
@@ -60,6 +62,10 @@ class EnvPool:
             while envs:
                 _close(envs.pop())
         self._threads.shutdown(cancel_futures=True)
+
+    def _make(self, part: Any) -> Any:
+        remembers = part.deterministic and getattr(part, "remember_steps", False)
+        return RememberingEnv(part.make_env(), self._steps[part]) if remembers else part.make_env()
 
 
 def _close(env: Any) -> None:

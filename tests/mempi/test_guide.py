@@ -1,5 +1,6 @@
 import json
 import math
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -55,9 +56,25 @@ def test_samples_follow_the_distribution():
 
 def test_each_prompt_is_encoded_once_however_many_hints_it_gets():
     guide, shapes = tiny_guide(), []
+    sample(guide)  # the first call also tries the model out
     guide.backbone.get_input_embeddings().register_forward_hook(lambda _, ids, __: shapes.append(ids[0].shape))
     sample(guide)
-    assert [rows for rows, width in shapes if width > 1] == [len(INPUTS)]
+    assert shapes[0][0] == len(INPUTS) and all(shape.numel() <= 6 for shape in shapes[1:])
+
+
+@pytest.mark.parametrize("lora", [True, False])
+def test_hints_written_in_one_sequence_and_with_lean_layers_are_the_plain_ones(lora, monkeypatch):
+    guide, rows = shake(tiny_guide(lora)), []
+    guide.backbone.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(len(ids[0])))
+    _, fast = sample(guide)
+    assert rows[-1] == 1
+    monkeypatch.setattr("mempi.guide.sampling.SHARING_PROMPTS", 0)
+    monkeypatch.setattr("mempi.guide.guide.lean_layers", nullcontext)
+    _, plain = sample(guide)
+    assert rows[-1] > 1
+    for one, other in zip(fast, plain, strict=True):
+        assert (one.ids, one.log_probs) == (other.ids, pytest.approx(other.log_probs, abs=1e-4))
+        torch.testing.assert_close(one.states, other.states, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +137,7 @@ def test_the_guide_learns_to_stop_though_pad_and_end_share_an_id():
     assert guide.tokenizer.pad_token_id == guide.tokenizer.eos_token_id
     assert guide.write(guide.prefill([guide.encode("a", "")]), [0])[0].cut_off
     bank = [Entry("a", "", "go"), Entry("bbb", "", "stay")]
-    fine_tune(guide, bank, epochs=60, learning_rate=1e-2, batch_size=2, seed=0, on_log=lambda *_: None)
+    fine_tune(guide, bank, epochs=60, learning_rate=1e-2, batch_size=2, seed=0)
     assert [guide.advise(entry.task).text for entry in bank] == ["go", "stay"]
 
 

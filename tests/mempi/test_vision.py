@@ -108,7 +108,7 @@ def test_a_hint_can_depend_on_the_screenshot_alone_and_survives_export(model, lo
     guide = guide_of(model, lora)
     assert not any("vis" in name or "connector" in name for name in guide.trainable_weights())
     bank = [Entry("Which?", "", hint, screenshot=screenshot) for hint, screenshot in (("r", RED), ("b", BLUE))]
-    fine_tune(guide, bank, epochs=60, learning_rate=1e-2, batch_size=2, seed=0, on_log=lambda *_: None)
+    fine_tune(guide, bank, epochs=60, learning_rate=1e-2, batch_size=2, seed=0)
     guide.save_pretrained("guide")
     Path("blue.png").write_bytes(BLUE)
     loaded = Guide.from_pretrained("guide", "cpu")

@@ -53,7 +53,7 @@ def test_both_heads_learn(algo):
 
 def test_a_new_process_gives_the_trainers_own_decisions_and_hints(monkeypatch):
     trained, reinforce = [], pipeline.reinforce
-    monkeypatch.setattr(pipeline, "reinforce", lambda guide, *rest: trained.append(guide) or reinforce(guide, *rest))
+    monkeypatch.setattr(pipeline, "reinforce", lambda stage, log: trained.append(stage.guide) or reinforce(stage, log))
     train(config(*DOORS, "algo.steps=10", "algo.validate_every=10", "output_dir=run", "memories=[]"))
     tasks = Doors().task_ids("all")
     expected = [trained[0].advise(task) for task in tasks]

@@ -30,6 +30,7 @@ from mempi_train.engine.crew import Crew
 from mempi_train.preflight import check_training
 from mempi_train.reinforce.checkpoints import Checkpoints
 from mempi_train.reinforce.loop import reinforce
+from mempi_train.reinforce.stage import Stage
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +114,7 @@ def _reinforce(
     crew.release()
     guide, bank = _starting_guide(config, folder), load_bank(folder / BANK) if rehearse else []
     checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
-    return reinforce(guide, runner, bank, config.algo, config.seed, checkpoints, metrics, crew, config.sampler)
+    return reinforce(Stage(guide, runner, bank, config.algo, config.seed, checkpoints, crew, config.sampler), metrics)
 
 
 @dataclass

@@ -1,7 +1,8 @@
 _target_: mempi.agents.local.LocalAgent
 model: google/flan-t5-base # any causal or seq2seq model
 mode: rank # or write; it also writes wherever no actions are listed
-template: "{hint}Task: {task}\n{history}{observation}\nNext action:" # {actions} lists the admissible ones
+# {actions} lists the admissible actions, and {done} those taken so far, without the observations that {history} has.
+template: "{hint}Task: {task}\n{history}{observation}\nNext action:"
 hint_template: "Hint: {hint}\n" # fills {hint} when there is one
 ranking_heat: 5.0 # exploring multiplies the temperature by this when it ranks, as whole actions' scores lie far apart
 history_steps: 4
@@ -11,3 +12,4 @@ batch_tokens: 1024
 device: auto
 dtype: auto
 cache: null # a file in which runs share the model's scores
+prefix_cache_mib: 512 # lets a causal model read only what is new in an episode's next prompt

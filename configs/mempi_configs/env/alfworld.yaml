@@ -6,3 +6,4 @@ _target_: mempi_envs.text.alfworld.Alfworld
 data_dir: ??? # holds json_2.1.1/, or is that folder
 max_steps: 50
 collect_source: reference # small agents do not win these games by exploring
+remember_steps: true

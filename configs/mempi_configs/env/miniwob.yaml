@@ -10,3 +10,4 @@ max_steps: 5
 max_tokens: 400
 settle_seconds: 0.0 # animated tasks want 0.5
 workers: 2
+remember_steps: true

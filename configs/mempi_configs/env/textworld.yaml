@@ -10,3 +10,4 @@ objects: 6
 quest_length: 3
 max_steps: 10
 cache_dir: outputs/textworld # compiled games
+remember_steps: true

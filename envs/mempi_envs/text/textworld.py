@@ -1,6 +1,8 @@
 """Games from TextWorld's generator. The task names only the last action of its quest."""
 
 import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,53 @@ VERBS = (
 _COMMAND = re.compile(rf"(?!.*\bthen\b)(?:{'|'.join(VERBS)})(?: [a-z0-9 '-]{{1,150}})?", re.IGNORECASE | re.ASCII)
 
 
-class Textworld(SplitSuite):
+class GeneratedGames(SplitSuite, ABC):
+    """Each game is generated and compiled the first time it is needed. `shape` is all else that its file depends on."""
+
+    def __init__(
+        self, splits: Mapping[str, Sequence[str]], max_steps: int, seed: int, shape: object, cache_dir: str
+    ) -> None:
+        require_extra("textworld", "textworld")
+        self.max_steps, self._seed = max_steps, seed
+        self._folder = Path(cache_dir).resolve() / digest(version("textworld"), seed, shape)[:12]
+        super().__init__(splits)
+
+    @abstractmethod
+    def make_game(self, task_id: str, options: Any) -> None:
+        """Compiles a game to `options.path`."""
+
+    def make_env(self) -> "TextworldEnv":
+        return TextworldEnv(self)
+
+    def solution(self, task_id: str) -> list[str]:
+        return list(read_json(self.compiled(task_id).with_suffix(".json"))["metadata"]["walkthrough"])
+
+    def compiled(self, task_id: str) -> Path:
+        folder = self._folder / task_id
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            if not folder.exists():
+                with atomic(folder) as draft:
+                    self._generate(task_id, draft / GAME)
+        return folder / GAME
+
+    def _generate(self, task_id: str, path: Path) -> None:
+        import textworld
+        from textworld.generator import QuestGenerationError
+
+        for attempt in range(GENERATION_TRIES):
+            options = textworld.GameOptions()
+            options.seeds, options.path = derive_seed(self._seed, task_id, attempt), str(path)
+            try:
+                self.make_game(task_id, options)
+            except QuestGenerationError as error:
+                cause = first_line(error)
+            else:
+                return
+        raise MempiError(f"TextWorld found no quest for {task_id}; it needs more rooms or objects ({cause})")
+
+
+class Textworld(GeneratedGames):
     name = "textworld"
 
     def __init__(
@@ -38,49 +86,21 @@ class Textworld(SplitSuite):
         require(4 <= games <= 100_000, f"env.games must be from 4 to 100,000, not {games}")
         require(min(rooms, objects, quest_length) > 0, "env.rooms, env.objects and env.quest_length must be above 0")
         require(max_steps >= quest_length, "env.max_steps must be at least env.quest_length")
-        require_extra("textworld", "textworld")
-        self.max_steps, self._seed, self._shape = max_steps, seed, (rooms, objects, quest_length)
-        self._folder = Path(cache_dir).resolve() / digest(version("textworld"), seed, self._shape)[:12]
-        super().__init__(numbered_splits(["game-"], games))
+        self._shape = (rooms, objects, quest_length)
+        super().__init__(numbered_splits(["game-"], games), max_steps, seed, self._shape, cache_dir)
 
-    def make_env(self) -> "TextworldEnv":
-        return TextworldEnv(self)
-
-    def solution(self, task_id: str) -> list[str]:
-        return list(read_json(self.compiled(task_id).with_suffix(".json"))["metadata"]["walkthrough"])
-
-    def compiled(self, task_id: str) -> Path:
-        """The game's file, generated the first time it is needed."""
-        folder = self._folder / task_id
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._folder / ".lock"):
-            if not folder.exists():
-                with atomic(folder) as draft:
-                    self._generate(task_id, draft / GAME)
-        return folder / GAME
-
-    def _generate(self, task_id: str, path: Path) -> None:
+    def make_game(self, task_id: str, options: Any) -> None:
         import textworld
-        from textworld.generator import QuestGenerationError
 
-        for attempt in range(GENERATION_TRIES):
-            options = textworld.GameOptions()
-            options.seeds, options.path = derive_seed(self._seed, task_id, attempt), str(path)
-            options.nb_rooms, options.nb_objects, options.quest_length = self._shape
-            options.grammar.only_last_action = True
-            try:
-                textworld.make(options)
-            except QuestGenerationError as error:
-                cause = first_line(error)
-            else:
-                return
-        raise MempiError(f"TextWorld found no quest; raise env.rooms or env.objects ({cause})")
+        options.nb_rooms, options.nb_objects, options.quest_length = self._shape
+        options.grammar.only_last_action = True
+        textworld.make(options)
 
 
 class TextworldEnv(TextEnv):
     shows_outcome = True
 
-    def __init__(self, suite: Textworld | None = None, **options: Any) -> None:
+    def __init__(self, suite: GeneratedGames | None = None, **options: Any) -> None:
         self._suite = suite or Textworld(**options)
         self._game: Any = None
         self._state: Any = None

@@ -1,6 +1,6 @@
 """A step's experience: for each task, a group of branches that the agent has played from the same point."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -24,6 +24,7 @@ class Branch:
     reward: float
     decision_advantage: float = 0.0
     content_advantages: Sequence[float] = ()  # one a token
+    played: bool = True  # False: an abstain branch whose reward is an estimate alone
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -65,10 +66,11 @@ def play_groups(
     temperature: float,
     seed: int,
     write: Callable[[Sequence[Sequence[int]], int], list[Sample]] | None = None,
+    known: Container[str] = (),
 ) -> list[Group]:
     """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out.
 
-    `write` samples a hint for each prompt in the guide's place.
+    `write` samples a hint for each prompt in the guide's place. The tasks in `known` play no abstain branch.
     """
     groups: list[Group] = []
     planned: list[tuple[Group, Sample | None]] = []
@@ -77,6 +79,7 @@ def play_groups(
         prefill = guide.prefill([prompt for _, prompt in batch])
         chances, features = guide.speak_probabilities(prefill.features), prefill.features.cpu()
         decisions = [(row, speaks) for row, chance in enumerate(chances) for speaks in decide(chance)]
+        decisions = [(row, speaks) for row, speaks in decisions if speaks or batch[row][0].task.id not in known]
         owners = [row for row, speaks in decisions if speaks]
         if write:
             samples = iter(write([batch[row][1] for row in owners], derive_seed(seed, len(groups))))

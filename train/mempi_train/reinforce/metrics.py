@@ -10,7 +10,7 @@ SAMPLE_HINTS = 3
 
 
 def describe(groups: Sequence[Group]) -> dict[str, Any]:
-    branches = [branch for group in groups for branch in group.branches]
+    branches = [branch for group in groups for branch in group.branches if branch.played]
     samples = [branch.sample for branch in branches if branch.sample]
     return {
         "reward": mean(branch.reward for branch in branches),

@@ -45,8 +45,10 @@ class Updater:
     ) -> dict[str, float]:
         """Adds the batch's gradient. Each loss is divided by a count over the whole batch, however that is cut up."""
         config, engine, sums = self.config, self.engine, dict[str, float]()
-        played = [(group, branch) for group in groups for branch in group.branches]
-        tokens = max(sum(len(branch.ids) for _, branch in played), 1)
+        everything = [(group, branch) for group in groups for branch in group.branches]
+        # One row always runs: without a gradient, Adam would skip the step that a zero gradient takes.
+        played = [each for each in everything if self._teaches(each[1])] or everything[-1:]
+        tokens, scored = (max(sum(len(branch.ids) for _, branch in rows), 1) for rows in (everything, played))
         cuts = engine.passes(_branches(played), config.micro_batch_tokens)
         known = {} if references is None else references
         if config.kl_weight:
@@ -58,12 +60,19 @@ class Updater:
         def part(cut: slice) -> Tensor:
             content, decision, measured = self._losses(played[cut], known.get(cut.start))
             for name, values in measured.items():
-                sums[name] = sums.get(name, 0.0) + values.sum().item() / tokens
-            return content / tokens + decision / len(played)
+                sums[name] = sums.get(name, 0.0) + values.sum().item() / (tokens if "loss" in name else scored)
+            return content / tokens + decision / len(everything)
 
         rehearsal = imitation(engine, imitate, config.micro_batch_tokens, config.imitation_weight, sums)
         engine.backward([*(partial(part, cut) for cut in cuts), *rehearsal])
         return engine.total(sums)
+
+    def _teaches(self, branch: Branch) -> bool:
+        """False where the branch's gradient is exactly zero."""
+        config = self.config
+        regularised = config.kl_weight or (config.entropy_weight and not branch.episode.success)
+        content = branch.sample and (regularised or any(branch.content_advantages))
+        return bool(content or (branch.decision_advantage and not config.fits_decision))
 
     def _losses(self, played: Played, reference: Tensor | None) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         config = self.config

@@ -1,0 +1,49 @@
+"""What the benchmarks share: a suite and an agent that cost nothing, and the commands' own configs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hydra import compose, initialize_config_module
+
+from mempi.types import Turn
+from mempi_configs.schema import register
+from mempi_envs.base import Scene, SplitSuite, TextEnv
+from mempi_eval.command import checked
+
+
+def settings(*overrides: str) -> Any:
+    register()
+    with initialize_config_module("mempi_configs", version_base="1.3"):
+        return checked(compose("train", list(overrides)))
+
+
+class OneStep(SplitSuite):
+    """A task for each goal. Any action wins."""
+
+    name = "one_step"
+
+    def __init__(self, goals: Sequence[str]) -> None:
+        self.goals = {str(number): goal for number, goal in enumerate(goals)}
+        super().__init__({"train": list(self.goals), "validation": [], "test": []})
+
+    def make_env(self) -> "_OneStepEnv":
+        return _OneStepEnv(self)
+
+
+class _OneStepEnv(TextEnv):
+    def __init__(self, suite: OneStep) -> None:
+        self._goals = suite.goals
+        super().__init__(suite.task_ids("all"), max_steps=1)
+
+    def begin(self, task_id: str) -> tuple[str, Scene]:
+        return self._goals[task_id], Scene("")
+
+    def perform(self, action: str) -> Scene:
+        return Scene("", reward=1.0, won=True, understood=True)
+
+
+class Echo:
+    deterministic = True
+
+    def act(self, turns: Sequence[Turn]) -> list[str]:
+        return [turn.hint or "" for turn in turns]

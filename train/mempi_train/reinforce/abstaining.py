@@ -1,0 +1,37 @@
+"""A running estimate of each task's reward without a hint. The agent is frozen, so training does not change it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from mempi.types import Episode
+from mempi_train.reinforce.groups import Branch, Group
+
+VISITS, PLAYS, REWARD = range(3)
+
+
+class AbstainEstimates:
+    """The abstain branch is played on a task's first visit and every `every`-th after it. 1 turns the estimate off."""
+
+    def __init__(self, task_ids: Sequence[str], every: int) -> None:
+        self._every, self._row = every, {task_id: row for row, task_id in enumerate(task_ids)}
+        self.sums = torch.zeros(len(task_ids), 3, dtype=torch.float64)
+
+    def known(self, task_ids: Sequence[str]) -> set[str]:
+        """Those whose abstain branch need not be played this time."""
+        sums = {each: self.sums[self._row[each]] for each in task_ids}
+        return {each for each, its in sums.items() if its[PLAYS] and its[VISITS] % self._every}
+
+    def apply(self, groups: Sequence[Group]) -> list[Group]:
+        """Learns from the abstain branches that were played, and gives every group the mean of its task."""
+        return list(map(self._estimated, groups)) if self._every > 1 else list(groups)
+
+    def _estimated(self, group: Group) -> Group:
+        sums, silent = self.sums[self._row[group.context.task.id]], [b for b in group.branches if not b.sample]
+        sums += torch.tensor([1, len(silent), sum(branch.reward for branch in silent)], dtype=sums.dtype)
+        if not sums[PLAYS]:
+            return group
+        episode = silent[0].episode if silent else Episode(group.context.task, "", (), "failure")
+        estimate = Branch(None, episode, (sums[REWARD] / sums[PLAYS]).item(), played=bool(silent))
+        return replace(group, branches=[estimate, *(branch for branch in group.branches if branch.sample)])
