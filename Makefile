@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 
-.PHONY: quickstart test lint webarena
+.PHONY: quickstart test lint bench webarena
 
 quickstart: .venv/.core
 	$(BIN)/mempi-train
@@ -15,6 +15,13 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# On an idle machine. Each ends with a line of JSON.
+bench: .venv/.dev
+	$(BIN)/python eval/benchmarks/train_step.py
+	$(BIN)/python eval/benchmarks/train_step.py --trl-rows 1
+	$(BIN)/python eval/benchmarks/train_step.py --prompt-tokens 32 --hints 3
+	set -e; for name in miniwob_speed concurrency latency scaling retrieval soak; do $(BIN)/python eval/benchmarks/$$name.py; done
 
 webarena: .venv-webarena/.done
 

@@ -21,6 +21,11 @@ POLICY = ("algo.decision=policy", "algo.detach_decision=false")
 CASES = {
     "ddp": ({"strategy": "ddp"}, POLICY, {}),
     "ddp recomputed": ({"strategy": "ddp", "gradient_checkpointing": True}, ("algo=ppo", "algo.gate=false"), {}),
+    "ddp skipping": (
+        {"strategy": "ddp", "gradient_checkpointing": True},
+        ("algo.kl_weight=0", "algo.entropy_weight=0"),
+        {},
+    ),
     "zero2": ({"strategy": "zero2"}, POLICY, {}),
     "zero2 offloaded": ({"strategy": "zero2", "offload": True}, ("algo=grpo_coupled", "algo.passes=2"), {}),
     "zero3": ({"strategy": "zero3"}, POLICY, {}),
@@ -43,7 +48,7 @@ def trained(case, team=None):
     decide = partial(algorithm.decide, rng=random.Random(0))
 
     def reward(episode, _):
-        return random.Random(episode.hint).random() if episode.hint else 0.1
+        return random.Random(episode.hint).random() if episode.hint else 0.1 + ("open" in episode.task.id)
 
     batches = [algorithm.credit(play_groups(sampler, runner, runner.contexts(t), decide, reward, 1, 0)) for t in STEPS]
     updater = Updater(shake(tiny_guide(**shape)), algo, crew)

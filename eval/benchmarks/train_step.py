@@ -8,7 +8,6 @@ import argparse
 import json
 import multiprocessing
 import random
-import resource
 import statistics
 import sys
 import tempfile
@@ -25,13 +24,15 @@ from peft import LoraConfig
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
-from workloads import Echo, OneStep, settings
+from workloads import Echo, OneStep, peak_bytes, settings
 
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.pretrained import load_model, load_tokenizer, pick_device, pick_dtype
 from mempi.rollout.runner import Runner
+from mempi_configs.schema import DistributedConfig
+from mempi_train.engine.crew import Crew
 from mempi_train.reinforce.algorithms import make_algorithm
 from mempi_train.reinforce.groups import play_groups
 from mempi_train.reinforce.update import Updater
@@ -53,7 +54,7 @@ class Turns:
         self._started = time.perf_counter()
 
     def end(self) -> None:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        peak = peak_bytes()
         if self._cuda:
             torch.cuda.synchronize()
             peak = torch.cuda.max_memory_allocated()
@@ -80,9 +81,10 @@ def mempi_steps(options: argparse.Namespace, turns: Turns) -> None:
     guide = Guide.create(options.model, shape, Lora(), options.device, options.dtype)
     guide.tokenizer.add_special_tokens({"eos_token": NEVER_SAMPLED})
     suite = OneStep(prompts_for(options))
-    runner, algorithm, updater = Runner(suite, Echo()), make_algorithm(algo, guide.head), Updater(guide, algo)
+    updater = Updater(guide, algo, Crew(options=DistributedConfig(gradient_checkpointing=options.recompute)))
+    runner, algorithm = Runner(suite, Echo()), make_algorithm(algo, guide.head)
     decide = partial(algorithm.decide, rng=random.Random(0))
-    for step, task in enumerate(suite.task_ids("all")):
+    for step, task in enumerate(suite.goals):
         rewards = iter([0.0, *rewards_for(options)])
         turns.begin()
         groups = play_groups(guide, runner, runner.contexts([task]), decide, lambda *_, r=rewards: next(r), 1.0, step)
@@ -208,6 +210,7 @@ def main() -> None:
     for name, value in {"prompt-tokens": 512, "hints": 8, "hint-tokens": 32, "steps": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=value, help="default: %(default)s")
     parser.add_argument("--trl-rows", type=int, help="hints in each of TRL's micro-batches; default: all")
+    parser.add_argument("--recompute", action="store_true", help="mempi with distributed.gradient_checkpointing")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", default="auto")
     options = parser.parse_args()

@@ -1,5 +1,7 @@
 """What the benchmarks share: a suite and an agent that cost nothing, and the commands' own configs."""
 
+import resource
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +9,7 @@ from hydra import compose, initialize_config_module
 
 from mempi.types import Turn
 from mempi_configs.schema import register
-from mempi_envs.base import Scene, SplitSuite, TextEnv
+from mempi_envs.base import Scene, SplitSuite, TextEnv, numbered_splits
 from mempi_eval.command import checked
 
 
@@ -17,6 +19,14 @@ def settings(*overrides: str) -> Any:
         return checked(compose("train", list(overrides)))
 
 
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def numbered(count: int) -> "OneStep":
+    return OneStep([f"errand {number}" for number in range(count)])
+
+
 class OneStep(SplitSuite):
     """A task for each goal. Any action wins."""
 
@@ -24,7 +34,7 @@ class OneStep(SplitSuite):
 
     def __init__(self, goals: Sequence[str]) -> None:
         self.goals = {str(number): goal for number, goal in enumerate(goals)}
-        super().__init__({"train": list(self.goals), "validation": [], "test": []})
+        super().__init__(numbered_splits([""], len(goals)))
 
     def make_env(self) -> "_OneStepEnv":
         return _OneStepEnv(self)
@@ -46,4 +56,4 @@ class Echo:
     deterministic = True
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
-        return [turn.hint or "" for turn in turns]
+        return [turn.hint or "wait" for turn in turns]

@@ -32,7 +32,8 @@ INCIDENTAL = (
 )
 INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run")
 ADDED = {"corrupt_bank": 0.0}  # what an option was for a run from before it existed
-UNNAMED_DEFAULTS = {"algo.abstain_every": 1}  # newer options, which at these values leave a run's identity as it was
+# Newer options, which at these values leave a run's identity as it was.
+UNNAMED_DEFAULTS = {"algo.abstain_every": 1, "agent.length_penalty": 0.0, "eval_agent.length_penalty": 0.0}
 NOT_IN_FIRST_NAMES = ("compare", "corrupt_bank", "llm", "memory_models", "merge")
 FIRST_MEMORIES = ("none", "retrieval", "distilled", "mempi", "mempi_forced")
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own

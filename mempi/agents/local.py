@@ -9,7 +9,7 @@ from mempi.agents.parsing import parse_reply
 from mempi.errors import require
 from mempi.seeding import derive_seed
 from mempi.templates import check_template, fill
-from mempi.tokens import shorten
+from mempi.tokens import encode_text, shorten
 from mempi.types import Action, Messages, Turn
 
 DONE_STEPS = 16
@@ -33,17 +33,19 @@ class LocalAgent:
         dtype: str = "auto",
         cache: str | None = None,
         prefix_cache_mib: float = 512,
+        length_penalty: float = 0.0,
     ) -> None:
         require(mode in ("rank", "write"), f"agent.mode must be rank or write, not {mode!r}")
+        require(0 <= length_penalty <= 2, f"agent.length_penalty must be from 0 to 2, not {length_penalty}")
         require(ranking_heat > 0, "agent.ranking_heat must be above 0")
         require(
             min(history_steps, prefix_cache_mib) >= 0, "agent.history_steps and prefix_cache_mib cannot be negative"
         )
         require(min(max_prompt_tokens, max_action_tokens) > 0, "the agent's token limits must be above 0")
-        check_template("agent.template", template, ["task", "observation", "hint"], ["history", "done", "actions"])
+        check_template("agent.template", template, ["task", "hint"], ["observation", "history", "done", "actions"])
         check_template("agent.hint_template", hint_template, ["hint"])
         self.template, self.hint_template, self.mode = template, hint_template, mode
-        self.history_steps, self.ranking_heat = history_steps, ranking_heat
+        self.history_steps, self.ranking_heat, self.length_penalty = history_steps, ranking_heat, length_penalty
         self.max_prompt_tokens, self.max_action_tokens = max_prompt_tokens, max_action_tokens
         self.language_model = LocalModel(model, device, dtype, batch_tokens, cache, prefix_cache_mib)
 
@@ -84,8 +86,13 @@ class LocalAgent:
     def _rank(self, turns: Sequence[Turn]) -> list[str]:
         model, prompts = self.language_model, list(map(self.prompt, turns))
         scored = model.score(prompts, [turn.observation.actions for turn in turns])
+        if self.length_penalty:
+            scored = [list(map(self._per_token, t.observation.actions, s)) for t, s in zip(turns, scored, strict=True)]
         chosen = [_choose(turn, scores, self.ranking_heat) for turn, scores in zip(turns, scored, strict=True)]
         return [Action(each, model.count(prompt, each)) for prompt, each in zip(prompts, chosen, strict=True)]
+
+    def _per_token(self, action: str, score: float) -> float:
+        return float(score / (len(encode_text(self.language_model.tokenizer, action)) + 1) ** self.length_penalty)
 
     def _write(self, turns: Sequence[Turn]) -> list[str]:
         replies = self.language_model.complete(

@@ -11,6 +11,7 @@ from mempi.agents.checks import IdleAgent, ReferenceAgent
 from mempi.rollout.episode import Request
 from mempi.rollout.runner import Runner
 from mempi_envs.text.alfworld import Alfworld
+from mempi_envs.text.challenges import Challenge
 from mempi_envs.text.textworld import Textworld
 
 
@@ -83,3 +84,13 @@ def test_textworld():
         env.reset(options={"task_id": "game-0"})
         assert env.step(command)[0]["text"] == "Nothing happens."
     assert Textworld(games=4, cache_dir="elsewhere").solution("game-0") == suite.solution("game-0")
+
+
+@pytest.mark.usefixtures("textworld_extra")
+@pytest.mark.parametrize("challenge", ["treasure_hunter", "coin_collector"])
+def test_textworlds_challenges(challenge):
+    suite = Challenge(challenge, levels=[4], games=4)
+    assert outcomes(suite, ReferenceAgent(suite), ["level-4/0"]) == {"success"}
+    assert outcomes(suite, IdleAgent(), ["level-4/0"]) == {"failure"}
+    with pytest.raises(MempiError, match="levels must be from 1 to 30"):
+        Challenge(challenge, levels=[0])

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from mempi import Guide
 from mempi_train import pipeline
 from mempi_train.pipeline import train
-from mempi_train.reinforce import loop
+from mempi_train.reinforce import stage
 from mempi_train.reinforce.validation import Validation
 
 DOORS = [
@@ -53,7 +53,7 @@ def test_both_heads_learn(algo):
 
 def test_a_new_process_gives_the_trainers_own_decisions_and_hints(monkeypatch):
     trained, reinforce = [], pipeline.reinforce
-    monkeypatch.setattr(pipeline, "reinforce", lambda stage, log: trained.append(stage.guide) or reinforce(stage, log))
+    monkeypatch.setattr(pipeline, "reinforce", lambda run, log: trained.append(run.guide) or reinforce(run, log))
     train(config(*DOORS, "algo.steps=10", "algo.validate_every=10", "output_dir=run", "memories=[]"))
     tasks = Doors().task_ids("all")
     expected = [trained[0].advise(task) for task in tasks]
@@ -78,9 +78,9 @@ train(config(*sys.argv[1:]))
 """
 
 
-@pytest.mark.parametrize("algo", ["grpo", "ppo"])
+@pytest.mark.parametrize("algo", ["algo.abstain_every=2", "algo=ppo"])
 def test_killed_and_resumed_equals_uninterrupted(algo, monkeypatch):
-    options = [*DOORS, f"algo={algo}", "algo.steps=7", "algo.save_every=3", "algo.validate_every=2", "memories=[]"]
+    options = [*DOORS, algo, "algo.steps=7", "algo.save_every=3", "algo.validate_every=2", "memories=[]"]
     options += ["algo.kl_weight=0.05", "algo.tasks_per_step=6"]
     train(config(*options, "output_dir=whole"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
@@ -103,7 +103,7 @@ def test_the_best_checkpoint_is_exported_not_the_last(monkeypatch):
     scripted = iter(
         [Validation(0.5, 0.1, 0, 0, 0, 0), Validation(0.7, 0.9, 0, 0, 0, 0), Validation(0.2, 0.4, 0, 0, 0, 0)]
     )
-    monkeypatch.setattr(loop, "validate", lambda *_: next(scripted))
+    monkeypatch.setattr(stage, "validate", lambda *_: next(scripted))
     train(config(*DOORS, "algo.steps=4", "algo.validate_every=2", "algo.save_every=1", "output_dir=run", "memories=[]"))
     assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == [f"step-00000{n}" for n in (2, 3, 4)]
     assert Guide.from_pretrained("run/guide").threshold == 0.7

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
@@ -16,6 +17,7 @@ import torch
 from conftest import need_module
 from helpers import DOORS, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
+from updates import without_short_cuts
 
 from mempi import Guide
 from mempi.tiny import tiny_model, tiny_tokenizer
@@ -69,7 +71,9 @@ def on_two_ranks(tmp_path_factory):
 
 @pytest.mark.parametrize("case", ranked.CASES)
 def test_two_ranks_give_the_weights_of_one_process(case, on_two_ranks):
-    expected, start = ranked.trained(case), dict(shake(tiny_guide(**ranked.CASES[case][2])).named_parameters())
+    with nullcontext() if "bfloat16" in case else without_short_cuts():
+        expected = ranked.trained(case)
+    start = dict(shake(tiny_guide(**ranked.CASES[case][2])).named_parameters())
     assert max((expected[name] - weight).abs().max() for name, weight in start.items()) > 5e-5
     for rank in (0, 1):
         found = load_file(on_two_ranks / f"{case}.{rank}")

@@ -1,13 +1,13 @@
 import copy
 import random
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 from datasets import Dataset
-from helpers import Doors, Parrot, config, shake, tiny_guide
+from helpers import Doors, Parrot, shake, tiny_guide
 from trl import GRPOConfig, GRPOTrainer
+from updates import arbitrary_reward, gradient, play, settings
 
 from mempi.bank.bank import Entry
 from mempi.objective.rewards import outcome_minus_length
@@ -21,26 +21,6 @@ from mempi_train.reinforce.update import Updater
 from mempi_train.reinforce.validation import validate
 
 CPU = torch.device("cpu")
-
-
-def settings(*overrides):
-    return config("algo.temperature=1", "algo.imitation_weight=0", "algo.entropy_weight=0", *overrides).algo
-
-
-def arbitrary_reward(episode, length_share):
-    return random.Random(episode.hint).random() if episode.hint else 0.1
-
-
-def play(guide, algo, reward=arbitrary_reward, decide=None, tasks=("0 locked", "1 open", "2 locked")):
-    runner, algorithm = Runner(Doors(), Parrot()), make_algorithm(algo, guide.head)
-    decide = decide or partial(algorithm.decide, rng=random.Random(0))
-    return algorithm.credit(play_groups(guide, runner, runner.contexts(tasks), decide, reward, algo.temperature, 0))
-
-
-def gradient(updater, groups):
-    updater.optimizer.zero_grad()
-    updater.backward(groups)
-    return {name: weight.grad.clone() for name, weight in updater.guide.named_parameters() if weight.grad is not None}
 
 
 @pytest.mark.parametrize("off_policy", [False, True])

@@ -5,6 +5,7 @@ mode: rank # or write; it also writes wherever no actions are listed
 template: "{hint}Task: {task}\n{history}{observation}\nNext action:"
 hint_template: "Hint: {hint}\n" # fills {hint} when there is one
 ranking_heat: 5.0 # exploring multiplies the temperature by this when it ranks, as whole actions' scores lie far apart
+length_penalty: 0.0 # ranking divides a log-likelihood by its tokens to this power; 0 favours short actions
 history_steps: 4
 max_prompt_tokens: 512
 max_action_tokens: 24

@@ -2,7 +2,7 @@ _target_: mempi.agents.endpoint.Endpoint
 model: ???
 base_url: ??? # such as http://localhost:8000/v1
 api_key_env: OPENAI_API_KEY # the variable that holds the key, if one is needed
-concurrency: 16
+concurrency: 32 # as many as rollout.batch_size has in play
 requests_per_minute: null
 tokens_per_minute: null
 timeout: 120

@@ -49,9 +49,13 @@ class Miniwob(WebSuite):
         return partial(_on_local_pages, self._classes[name]), int(seed)
 
 
-def _on_local_pages(task_class: Callable[..., Any], seed: int) -> Any:
+def local_pages() -> str:
     package = find_spec("miniwob")  # importing it would load Selenium
     assert package and package.origin
-    task = task_class(seed=seed, base_url=(Path(package.origin).parent / "html" / "miniwob").as_uri() + "/")
+    return (Path(package.origin).parent / "html" / "miniwob").as_uri() + "/"
+
+
+def _on_local_pages(task_class: Callable[..., Any], seed: int) -> Any:
+    task = task_class(seed=seed, base_url=local_pages())
     task.timeout = ACTION_MILLISECONDS
     return task

@@ -1,0 +1,102 @@
+"""The update's short cuts give the loss and the gradient of the plain way, and Stage 2's give the same run."""
+
+from collections import Counter
+from functools import partial
+
+import pytest
+import torch
+from helpers import DOORS, Doors, Parrot, config, read_jsonl, shake, tiny_guide
+from safetensors.torch import load_file
+from updates import gradient, play, settings, without_short_cuts
+
+from mempi.objective.rewards import outcome_minus_length
+from mempi.rollout.runner import Runner
+from mempi_configs.schema import DistributedConfig
+from mempi_train.engine.crew import Crew
+from mempi_train.pipeline import train
+from mempi_train.reinforce.abstaining import AbstainEstimates
+from mempi_train.reinforce.groups import play_groups
+from mempi_train.reinforce.metrics import describe
+from mempi_train.reinforce.update import Updater
+
+
+def gated_on_open_doors(episode, _):
+    return len(set(episode.hint or "")) / 6 + 5 * ("open" in episode.task.id and not episode.hint)
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["algo.kl_weight=0"],
+        ["algo.kl_weight=0.1"],
+        ["algo.kl_weight=0", "algo.entropy_weight=0.1"],
+        ["algo.kl_weight=0", "algo.decision=policy", "algo.detach_decision=false"],
+    ],
+    ids=" ".join,
+)
+def test_the_fast_update_is_the_plain_one(options, recompute):
+    algo, guide = settings("algo.temperature=0.15", *options), tiny_guide()
+    plain_guide, crew = tiny_guide(), Crew(options=DistributedConfig(gradient_checkpointing=recompute))
+    fast, plain = Updater(guide, algo, crew), Updater(plain_guide, algo)
+    groups = play(shake(guide), algo, gated_on_open_doors)
+    shake(plain_guide)
+    hints = [(group.context, branch.ids) for group in groups for branch in group.branches]
+    assert len(set(hints)) < len(hints)  # some are merged
+    loss, found = fast.backward(groups)["content_loss"], gradient(fast, groups)
+    with without_short_cuts():
+        assert loss == pytest.approx(plain.backward(groups)["content_loss"], abs=1e-6)
+        expected = gradient(plain, groups)
+    assert max(each.abs().max() for each in expected.values()) > 1e-3
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("kl_weight", "prompts"), [(0, 2), (0.1, 3)])
+def test_a_gated_group_runs_only_for_its_kl_term(kl_weight, prompts, monkeypatch):
+    algo, guide, scored = settings(f"algo.kl_weight={kl_weight}"), tiny_guide(), set()
+    groups, score_once = play(guide, algo, gated_on_open_doors), guide.score_once
+
+    def watched(branches, *rest):
+        scored.update(tuple(prompt) for prompt, _ in branches)
+        return score_once(branches, *rest)
+
+    monkeypatch.setattr(guide, "score_once", watched)
+    Updater(guide, algo).backward(groups)
+    assert len(scored) == prompts
+
+
+def test_no_task_and_hint_is_played_twice_and_the_run_is_the_same(monkeypatch):
+    def run(folder):
+        turns, act = [], Parrot.act
+        with monkeypatch.context() as patch:
+            patch.setattr(Parrot, "act", lambda self, new: turns.extend(new) or act(self, new))
+            options = ["guide=tiny", "distill.enabled=false", "algo.imitation_weight=0", "algo.temperature=0.3"]
+            train(config(*DOORS, *options, "algo.steps=4", "guide.prompt.max_hint_tokens=2", "memories=[]", folder))
+        weights = load_file(f"{folder.split('=')[1]}/checkpoints/step-000004/trainer.safetensors")
+        return max(Counter((turn.task.id, turn.hint) for turn in turns).values()), weights
+
+    most, weights = run("output_dir=reusing")
+    monkeypatch.setattr(Parrot, "deterministic", False)
+    most_of_all, plain_weights = run("output_dir=playing")
+    assert most == 1 < most_of_all
+    torch.testing.assert_close(weights, plain_weights, atol=0, rtol=0)
+
+
+def test_the_abstain_branch_is_estimated_between_its_plays():
+    guide, runner, estimates = tiny_guide(), Runner(Doors(), Parrot()), AbstainEstimates(["0 open"], every=3)
+    playing = partial(play_groups, guide, runner, runner.contexts(["0 open"]), lambda _: [False, True])
+    found = []
+    for luck in (1.0, 9.0, 9.0, 0.0, 9.0):
+        groups = playing(lambda *_, luck=luck: luck, 1.0, 0, known=estimates.known(["0 open"]))
+        (group,) = estimates.apply(groups)
+        found.append((group.rewards[0], describe([group])["success_abstain"]))
+    assert found == [(1.0, 1.0), (1.0, None), (1.0, None), (0.5, 1.0), (0.5, None)]
+    groups = playing(outcome_minus_length, 1.0, 0)
+    assert AbstainEstimates(["0 open"], 1).apply(groups) == groups
+
+
+def test_estimating_the_abstain_branch_saves_episodes():
+    options = [*DOORS, "guide=tiny", "distill.enabled=false", "algo.imitation_weight=0", "memories=[]"]
+    train(config(*options, "algo={steps:2,tasks_per_step:16,group_size:3,abstain_every:2}", "output_dir=run"))
+    first, second = (row["episodes_wanted"] for row in read_jsonl("run/metrics.jsonl") if row["stage"] == "reinforce")
+    assert second - first == 16 * 2

@@ -1,0 +1,41 @@
+"""Groups to update a guide on, and the plain way to do it."""
+
+import random
+from contextlib import contextmanager
+from functools import partial
+from unittest.mock import patch
+
+from helpers import Doors, Parrot, config
+
+from mempi.guide.guide import Guide
+from mempi.rollout.runner import Runner
+from mempi_train.reinforce.algorithms import make_algorithm
+from mempi_train.reinforce.groups import play_groups
+from mempi_train.reinforce.update import Updater
+
+
+@contextmanager
+def without_short_cuts():
+    """Every branch runs, as a sequence of its own."""
+    with patch.object(Guide, "_tree_limit", property(lambda _: 0)), patch.object(Updater, "_teaches", lambda *_: True):
+        yield
+
+
+def settings(*overrides):
+    return config("algo.temperature=1", "algo.imitation_weight=0", "algo.entropy_weight=0", *overrides).algo
+
+
+def arbitrary_reward(episode, length_share):
+    return random.Random(episode.hint).random() if episode.hint else 0.1
+
+
+def play(guide, algo, reward=arbitrary_reward, decide=None, tasks=("0 locked", "1 open", "2 locked")):
+    runner, algorithm = Runner(Doors(), Parrot()), make_algorithm(algo, guide.head)
+    decide = decide or partial(algorithm.decide, rng=random.Random(0))
+    return algorithm.credit(play_groups(guide, runner, runner.contexts(tasks), decide, reward, algo.temperature, 0))
+
+
+def gradient(updater, groups):
+    updater.optimizer.zero_grad()
+    updater.backward(groups)
+    return {name: weight.grad.clone() for name, weight in updater.guide.named_parameters() if weight.grad is not None}
