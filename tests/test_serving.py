@@ -97,7 +97,8 @@ def test_tools_streams_and_errors_pass_through(served):
     client, upstream, expected = served
     task, hint = next((task, each.text) for task, each in expected.items() if each.text)
     events = 'data: {"choices": [{"delta": {"tool_calls": [{"id": "1"}]}}]}\n\ndata: [DONE]\n\n'
-    upstream.script = [(200, events, {"Content-Type": "text/event-stream"}), refused(429, "slow down", Retry_After="7")]
+    busy = refused(429, "slow down", Retry_After="7", X_Should_Retry="false")
+    upstream.script = [(200, events, {"Content-Type": "text/event-stream"}), busy]
     tools = [{"type": "function", "function": {"name": "look"}}]
     reply = chat(client, [{"type": "text", "text": "Go."}], tools=tools, stream=True, mempi={"task": task})
     assert (reply.text, reply.headers["content-type"]) == (events, "text/event-stream")
@@ -109,7 +110,7 @@ def test_tools_streams_and_errors_pass_through(served):
         "stream": True,
     }
     reply = chat(client, "Go.")
-    assert (reply.status_code, reply.headers["retry-after"]) == (429, "7")
+    assert (reply.status_code, reply.headers["retry-after"], reply.headers["x-should-retry"]) == (429, "7", "false")
 
 
 def test_if_the_guide_fails_the_request_goes_on_without_a_hint(served):

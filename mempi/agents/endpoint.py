@@ -28,7 +28,12 @@ Tools = Sequence[Mapping[str, Any]]
 
 MAX_WAIT_SECONDS = 300.0
 CHARS_PER_TOKEN = 4  # for pacing, and for servers that report no usage
-_OVERFLOW = re.compile(r"context.{0,20}(length|window|size)|too (long|large|many tokens)|maximum model length", re.I)
+_OVERFLOW = re.compile(
+    r"context.{0,20}(length|window|size)|too (long|large|many tokens)|maximum model length|input token count", re.I
+)
+_NO_CREDIT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|billing_not_active|(spend|organization_usage)_limit_exceeded"
+)
 
 
 class EndpointError(Exception):
@@ -143,8 +148,17 @@ class Endpoint:
             stop.wait(min(self._backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
 
     def _request(self, messages: Any, options: Mapping[str, Any]) -> Reply:
+        import openai
+
         create = self._client.chat.completions.with_raw_response.create
-        body = json.loads(create(model=self.model, messages=messages, extra_body=self._extra, **options).content)
+        try:
+            body = json.loads(create(model=self.model, messages=messages, extra_body=self._extra, **options).content)
+        except openai.BadRequestError as error:
+            # OpenAI may answer 400, and not with an empty message, when a model thinks until its limit.
+            if "max_tokens or model output limit was reached" not in error.response.text:
+                raise
+            limit = options.get("max_tokens") or options["max_completion_tokens"]
+            body = {"choices": [{"message": {"content": ""}}], "usage": {"completion_tokens": limit}}
         choice, usage = body["choices"][0], body.get("usage") or {}
         content = choice["message"].get("content")
         used = int(usage.get("prompt_tokens") or _estimate(messages))
@@ -156,11 +170,13 @@ class Endpoint:
     def _blame(self, error: Any, cause: str, options: Mapping[str, Any]) -> str | None:
         """An option to try without, or None to try again later. Raises where another try cannot help."""
         status, said = error.status_code, error.response.text
-        if status == 402 or "insufficient_quota" in said:
+        if status == 402 or _NO_CREDIT.search(said):
             raise SpendingCapError(f"the account has run out of credit. Finished work is saved. {cause}")
         if status in (401, 403, 404):
             advice = "base_url and model" if status == 404 else f"the key in ${self._key_name}"
             raise MempiError(f"{cause}; check {advice}")
+        if status == 429 and "Request too large" in said:  # it alone is over a minute's tokens, so waiting cannot help
+            raise PromptTooLongError(cause)
         if status in (408, 409, 429) or status >= 500:
             self._pacer.pause(_retry_after(error.response.headers))
             return None
@@ -219,4 +235,6 @@ def _retry_after(headers: Mapping[str, str]) -> float:
     except ValueError:
         with suppress(ValueError):
             seconds = parsedate_to_datetime(value).timestamp() - time()
+    with suppress(KeyError, ValueError):
+        seconds = float(headers["retry-after-ms"]) / 1000  # OpenAI's own client prefers it
     return min(seconds, MAX_WAIT_SECONDS) if seconds > 0 else 0.0

@@ -21,7 +21,7 @@ from mempi.templates import check_template, fill
 log = logging.getLogger(__name__)
 
 SENT_ON = ("accept", "content-type", "openai-beta", "openai-organization", "openai-project")
-SENT_BACK = ("content-type", "retry-after", "x-request-id", "x-ratelimit-", "openai-")
+SENT_BACK = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-", "openai-")
 OWN_FIELD = "mempi"
 
 

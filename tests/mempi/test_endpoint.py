@@ -41,8 +41,30 @@ def test_retry_after_holds_back_every_thread(endpoint, monkeypatch):
     pauses = []
     monkeypatch.setattr(pacing.Pacer, "pause", lambda _, seconds: pauses.append(seconds))
     endpoint.script = [refused(429, Retry_After=value) for value in ("7", "Fri, 01 Jan 2100 00:00:00 GMT", "soon")]
-    assert agent(endpoint, retries=3).act([TURN]) == ["look"]
-    assert pauses == [7, 300, 0]
+    endpoint.script.append(refused(429, Retry_After="2", Retry_After_Ms="1500"))
+    assert agent(endpoint, retries=4).act([TURN]) == ["look"]
+    assert pauses == [7, 300, 0, 1.5]
+
+
+@pytest.mark.parametrize("code", ["insufficient_quota", "credit_balance_exhausted", "project_spend_limit_exceeded"])
+def test_a_billing_error_stops_at_once(endpoint, code):
+    endpoint.script = [(429, json.dumps({"error": {"code": code}}), {})]
+    with pytest.raises(SpendingCapError, match="out of credit"):
+        agent(endpoint).act([TURN])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        refused(429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 37313."),
+        refused(400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
+    ],
+    ids=["minute", "context"],
+)
+def test_a_prompt_that_can_never_pass_is_shortened(endpoint, fault):
+    endpoint.script = [fault]
+    assert agent(endpoint, retries=0).act([TURN]) == ["look"]
+    assert ["A room." in json.dumps(body) for body in endpoint.requests] == [True, False]
 
 
 def test_pacing(monkeypatch):
@@ -99,6 +121,12 @@ def test_an_overflow_sheds_old_steps_and_keeps_the_task_and_the_hint(endpoint):
 def test_a_model_that_thinks_until_it_is_cut_off_gives_no_action(endpoint):
     endpoint.script = [said(None, "length")]
     assert agent(endpoint).act([TURN]) == [""]
+    endpoint.script = [
+        refused(400, "Unsupported parameter: 'max_tokens'."),
+        refused(400, "Could not finish the message because max_tokens or model output limit was reached."),
+    ]
+    thinker = agent(endpoint, max_tokens=9)
+    assert (thinker.act([TURN]), thinker.endpoint.meter.spent["output_tokens"]) == ([""], 9)
 
 
 @pytest.mark.parametrize(
