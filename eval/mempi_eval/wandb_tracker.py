@@ -113,7 +113,7 @@ class WandbTracker(Tracker):
                 group=self._group or self._folder.name,
                 config=dict(config),
                 id=run_id,
-                resume="allow" if self._mode == "online" else None,
+                resume="allow",  # offline too, or syncing a restart overwrites what came before it
                 dir=self._folder,
                 mode=self._mode,
                 reinit="create_new",
@@ -130,7 +130,9 @@ class WandbTracker(Tracker):
         return run
 
     def _finish(self, run: Any, exit_code: int) -> None:
-        with self._guarded(f"finish uploading; `wandb sync {self._folder}/wandb/run-*` sends the rest"):
+        with self._guarded(
+            f"finish uploading; `wandb sync --include-online {self._folder}/wandb/run-*` sends the rest"
+        ):
             try:
                 run.finish(exit_code)
             except TimeoutError:

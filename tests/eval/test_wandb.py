@@ -95,6 +95,15 @@ def test_an_offline_run_has_the_curves_tables_and_artifacts():
     assert not any(b"swordfish" in path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
 
 
+def test_an_offline_run_is_marked_to_resume_when_synced():
+    script = (
+        "from pathlib import Path; from mempi_eval.wandb_tracker import WandbTracker\n"
+        "with WandbTracker(mode='offline').tracking(Path('run'), {}, 'train'): pass"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert read_back("run")["train"]["start"].resume
+
+
 def test_an_outage_does_not_stop_a_run(monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     said = command("eval", "agent=reference", "max_tasks.test=2", "output_dir=run", "logger.timeout=2")
