@@ -103,6 +103,18 @@ def test_nothing_of_the_users_is_replaced():
             exported(*f"checkpoint={options}".split())
 
 
+@pytest.mark.parametrize("holds_guide", [True, False])
+def test_a_push_to_a_repository_that_exists(monkeypatch, caplog, holds_guide):
+    monkeypatch.setattr(export, "HfApi", api := create_autospec(HfApi))
+    hub = api.return_value
+    hub.file_exists.return_value, hub.repo_info.return_value.private = holds_guide, False
+    hub.upload_folder.side_effect = ValueError("Invalid metadata in README.md.\n- the reason")
+    with pytest.raises(MempiError, match="the reason"):
+        export._push(Path("out"), "me/guide", private=True)
+    assert ("adapter_config.json" in (hub.upload_folder.call_args.kwargs["delete_patterns"] or ())) == holds_guide
+    assert "is public" in caplog.text
+
+
 def test_the_push(monkeypatch):
     tiny_guide().save_pretrained("mine")
     monkeypatch.setattr(export, "HfApi", hub := create_autospec(HfApi))

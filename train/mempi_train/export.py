@@ -7,7 +7,7 @@ import torch
 from huggingface_hub import HfApi
 from peft import PeftModel
 
-from mempi.errors import MempiError, first_line, require
+from mempi.errors import MempiError, require
 from mempi.files import atomic
 from mempi.guide.guide import Guide
 from mempi.guide.storage import SETTINGS, check_replaceable
@@ -25,6 +25,7 @@ PROBES = [
 ]
 HINT = "Look in the attic first."
 TOLERANCE = {"float32": 2e-3, "bfloat16": 0.1}  # of the speak probability, and of a hint's mean log-probability
+WEIGHTS = ("adapter_config.json", "adapter_model.safetensors", "config.json", "model*.safetensors*")
 
 
 def export(config: ExportConfig) -> None:
@@ -87,7 +88,14 @@ def _push(folder: Path, repository: str, private: bool) -> None:
     try:
         hub = HfApi()
         made = hub.create_repo(repository, private=private, exist_ok=True)
-        hub.upload_folder(repo_id=made.repo_id, folder_path=folder, commit_message="Upload a Mem-π guide")
+        if private and not hub.repo_info(made.repo_id).private:
+            log.warning("%s already exists and is public; private=true applies only to a new repository", made.repo_id)
+        # An upload keeps other files, and transformers would load an earlier guide's adapter over merged weights.
+        stale = list(WEIGHTS) if hub.file_exists(made.repo_id, SETTINGS) else None
+        hub.upload_folder(
+            repo_id=made.repo_id, folder_path=folder, commit_message="Upload a Mem-π guide", delete_patterns=stale
+        )
     except Exception as error:
-        raise MempiError(f"{folder} is written, but the push to {repository} failed: {first_line(error)}") from error
+        cause = " ".join(str(error).split()) or type(error).__name__  # the Hub's reason comes after the first line
+        raise MempiError(f"{folder} is written, but the push to {repository} failed: {cause}") from error
     print(f"pushed: {made}")
