@@ -141,6 +141,21 @@ def test_a_container_is_closed_off_and_removed(monkeypatch):
         started
     )
     assert not any(word.startswith(("-v", "--volume", "--mount")) for word in started)
+    assert {"--env=HTTPS_PROXY=", "--env=https_proxy="} <= set(started) and "--volumes" in removed
+
+
+def test_unread_output_does_not_hold_up_a_containers_check(monkeypatch):
+    """The stand-in runs nothing. Like the client, it delivers a job's earlier output before the check's."""
+    Path("docker").write_text(
+        '#!/bin/sh\n[ "$1" = run ] && while read -r word _ marker _ pipe; do case "$word $pipe" in\n'
+        '"printf >&4") printf %s000 "$marker" >&2;;\n'
+        '"printf >&3") printf %300000s "" >&2; printf yes%s000 "$marker";;\n'
+        "esac; done"
+    )
+    Path("docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    with closing(Docker(command_seconds=1).start()) as shell:
+        assert shell.run(["true"], checking=True).output == "yes"
 
 
 def test_a_check_that_runs_out_of_time_raises_instead_of_failing_the_episode():

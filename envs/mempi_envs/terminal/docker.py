@@ -1,10 +1,13 @@
 """A container for each episode."""
 
+import os
 import secrets
+import select
 import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
+from threading import Event, Thread
 from typing import Any
 
 from mempi.errors import require
@@ -12,6 +15,8 @@ from mempi_envs.terminal.sandbox import ENVIRONMENT, Sandbox, Shell
 
 # Enough to own, share and signal things as other users inside the container.
 CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID")
+# Unless they are set, the client fills these from the user's own config, passwords included.
+PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all", "no") for case in (str.lower, str.upper)]
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Docker(Sandbox):
             f"--ulimit=fsize={self.disk_mib * 2**20}",
             *([f"--storage-opt=size={self.disk_mib}m"] if self.disk_quota else []),
             *(f"--env={key}={value}" for key, value in ENVIRONMENT.items()),
+            *(f"--env={key}=" for key in PROXIES),
         ]
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         return _Container(name, subprocess.Popen(["docker", "run", *options, self.image, "--norc"], **pipes), self)
@@ -44,4 +50,23 @@ class _Container(Shell):
     def close(self) -> None:
         super().close()  # the end of its input ends the container too, but only after the running command
         with suppress(subprocess.TimeoutExpired):
-            subprocess.run(["docker", "rm", "--force", self._name], capture_output=True, check=False, timeout=60)
+            remove = ["docker", "rm", "--force", "--volumes", self._name]
+            subprocess.run(remove, capture_output=True, check=False, timeout=60)
+
+    def _exchange(self, line: str, checking: bool, seconds: float) -> tuple[str, int]:
+        if not checking:
+            return super()._exchange(line, checking, seconds)
+        # The client copies both outputs from one stream, so a background job's unread output would hold up a check's.
+        done = Event()
+        drain = Thread(target=self._drop_output, args=(done,), daemon=True)
+        drain.start()
+        try:
+            return super()._exchange(line, checking, seconds)
+        finally:
+            done.set()
+            drain.join()
+
+    def _drop_output(self, done: Event) -> None:
+        while not done.is_set():
+            if select.select([self._commands], [], [], 0.02)[0] and not os.read(self._commands.fileno(), 2**16):
+                return
