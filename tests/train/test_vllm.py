@@ -1,6 +1,7 @@
 """TRL's real integration, with a stand-in for the engine, which needs a GPU: it has its own weights, as vLLM does."""
 
 import os
+import sys
 from functools import partial
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ from helpers import config, read_jsonl
 from mempi.fitting.trl_internals import vllm_generation
 from mempi.tiny import tiny_model
 from mempi_train import preflight
+from mempi_train.engine.crew import Crew
 from mempi_train.pipeline import train
 from mempi_train.reinforce.vllm import VllmSampler
 
@@ -59,6 +61,18 @@ def steps(monkeypatch):
 @pytest.mark.parametrize("algo", ["grpo", "ppo"])
 def test_the_sampler_has_the_trainers_weights_after_each_update(algo, steps):
     assert all(row["log_prob_gap"] < 1e-4 for row in steps("run", f"algo={algo}"))
+
+
+@pytest.mark.parametrize("started", [True, False])
+def test_a_started_vllm_is_cleaned_up_before_the_baselines_train(started, monkeypatch):
+    cleaned = []
+    state = SimpleNamespace(
+        model_parallel_is_initialized=lambda: started, cleanup_dist_env_and_memory=lambda: cleaned.append(True)
+    )
+    monkeypatch.setitem(sys.modules, "vllm.distributed.parallel_state", state)
+    monkeypatch.setattr("os.environ", {**os.environ, "LOCAL_RANK": "0"})
+    Crew().disband()
+    assert bool(cleaned) == started == ("LOCAL_RANK" not in os.environ)
 
 
 def test_stale_weights_would_show(steps, monkeypatch):

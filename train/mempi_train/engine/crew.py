@@ -3,6 +3,7 @@
 import gc
 import os
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -55,13 +56,19 @@ class Crew:
     def disband(self) -> None:
         """Afterwards the leader can train a baseline without waiting for anyone."""
         self.release()
-        if distributed.is_initialized() and self.team.store:
+        vllm = sys.modules.get("vllm.distributed.parallel_state")
+        if vllm and vllm.model_parallel_is_initialized():
+            # It has a process group even on one rank, remembers its subgroups, and hides the guide from the collector.
+            vllm.cleanup_dist_env_and_memory()
+        elif distributed.is_initialized() and self.team.store:
             distributed.destroy_process_group()
-            if self.options.strategy != "ddp":
-                forget_process_group()
-            AcceleratorState._reset_state(reset_partial_state=True)
-            for name in [*self._variables(), "ACCELERATE_USE_DEEPSPEED"]:
-                os.environ.pop(name, None)
+        else:
+            return
+        if self.options.strategy != "ddp":
+            forget_process_group()
+        AcceleratorState._reset_state(reset_partial_state=True)
+        for name in [*self._variables(), "ACCELERATE_USE_DEEPSPEED"]:
+            os.environ.pop(name, None)
 
     @contextmanager
     def on_leader(self) -> Iterator[bool]:
@@ -74,6 +81,8 @@ class Crew:
         gpu = f"{socket.gethostname()} {torch.cuda.get_device_properties(device).uuid}" if device.type == "cuda" else ""
         gpus = list(filter(None, team.gather(gpu)))  # however long the others took to load their models
         require(len(set(gpus)) == len(gpus), "two ranks share a GPU; start fewer, or give guide.device=auto or cpu")
+        if device.type == "cuda":
+            torch.cuda.set_device(device)  # or DeepSpeed would move the backbone to another GPU than the head's
         os.environ.update(self._variables())
         AcceleratorState._reset_state(reset_partial_state=True)
         distributed.init_process_group(

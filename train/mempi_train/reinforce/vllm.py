@@ -49,7 +49,9 @@ class VllmSampler:
         _, hints, drawn, *_ = self._vllm.generate(list(map(list, prompts)), None, 1)
         tokenizer = self._guide.tokenizer
         scores = self._guide.score(list(zip(prompts, hints, strict=True)), self._temperature)
-        log_probs, states = iter(scores.log_probs.tolist()), scores.states.cpu().split(list(map(len, hints)))
+        log_probs = iter(scores.log_probs.tolist())
+        # A view would be pickled for the other ranks with the whole batch's states.
+        states = [each.clone() for each in scores.states.cpu().split(list(map(len, hints)))]
         samples = []
         for ids, theirs, behind in zip(hints, drawn, states, strict=True):
             ours, text = tuple(islice(log_probs, len(ids))), tokenizer.decode(ids, skip_special_tokens=True).strip()
