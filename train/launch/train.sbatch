@@ -6,6 +6,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK # srun of SLURM 22.05 to 23.02 does not inherit it
 main=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 exec srun bash -c 'exec mempi-train "$@" distributed.node_rank="$SLURM_NODEID"' bash "$@" \
   distributed.num_nodes="$SLURM_JOB_NUM_NODES" distributed.main_address="$main" \

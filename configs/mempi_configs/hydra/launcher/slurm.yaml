@@ -8,6 +8,8 @@ nodes: 1
 tasks_per_node: 1 # it starts the node's ranks itself
 gpus_per_node: 8
 cpus_per_task: 64
+setup: # srun of SLURM 22.05 to 23.02 does not inherit cpus_per_task
+  - '[ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK'
 timeout_min: 1440
 signal_delay_s: 300 # time to save before the limit
 max_num_timeout: 20 # requeues after time-outs; those after pre-emption are not counted
