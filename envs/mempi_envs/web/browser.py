@@ -31,8 +31,8 @@ def find_browser(given: str | None = None) -> str | None:
 
 
 class SharedBrowser:
-    def __init__(self, program: str | None, screenshots: bool) -> None:
-        self._program, self._screenshots = find_browser(program), screenshots
+    def __init__(self, program: str | None, screenshots: bool, slow_mo: float = 0) -> None:
+        self._program, self._screenshots, self._slow_mo = find_browser(program), screenshots, slow_mo
         self._browser: Any = None
 
     @contextmanager
@@ -62,7 +62,10 @@ class SharedBrowser:
             "web tasks need a browser: install Chromium or Chrome, or give its path as env.browser",
         )
         return playwright.chromium.launch(
-            executable_path=self._program, args=FLAGS, ignore_default_args=["--headless", "--hide-scrollbars"]
+            executable_path=self._program,
+            args=FLAGS,
+            ignore_default_args=["--headless", "--hide-scrollbars"],
+            slow_mo=self._slow_mo,
         )
 
     def check(self) -> None:

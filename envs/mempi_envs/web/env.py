@@ -31,6 +31,7 @@ class WebOptions:
 
 class WebSuite(SplitSuite, ABC):
     sites: Sequence[str] = ()  # where the agent may go by address; with any, observations show the open tabs
+    slow_mo: float = 0  # ms after each browser action; the shared browser does not take it from BrowserGym's task
 
     def __init__(self, splits: Mapping[str, Sequence[str]], options: WebOptions) -> None:
         super().__init__(splits)
@@ -60,7 +61,7 @@ class WebEnv(TextEnv):
         from browsergym.core.action.highlevel import HighLevelActionSet
 
         self._suite, self._options = suite, suite.options
-        self._browser = SharedBrowser(suite.options.browser, suite.options.screenshot)
+        self._browser = SharedBrowser(suite.options.browser, suite.options.screenshot, suite.slow_mo)
         self._to_code = HighLevelActionSet(multiaction=False, strict=True).to_python_code
         self._gym: Any = None
         self._touched = True  # by whoever used the sites before this environment

@@ -23,6 +23,7 @@ NO_ANSWER = "whatever"  # what BrowserGym has graded after every step until the 
 class Webarena(WebSuite):
     name = "webarena"
     deterministic = False
+    slow_mo = 1000  # as its tasks ask: a login closes its tab right after the click
 
     def __init__(
         self,

@@ -15,6 +15,7 @@ SETTINGS = ("SNOW_INSTANCE_URL", "SNOW_INSTANCE_UNAME", "SNOW_INSTANCE_PWD")
 class Workarena(WebSuite):
     name = "workarena"
     deterministic = False
+    slow_mo = 1000  # as its tasks ask, for their set-up too
 
     def __init__(
         self,
