@@ -1,16 +1,16 @@
 """Finds and reads a benchmark's task files: JSON or JSON Lines, gzipped or not, or Parquet."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mempi.bank.tables import MAX_BYTES, read_records
+from mempi.bank.tables import MAX_BYTES, keyed, read_records, suffix_of
 from mempi.errors import MempiError, first_line, require, require_extra
 from mempi_envs.terminal.answers import literal
 
-SUFFIXES = (".json", ".jsonl", ".json.gz", ".jsonl.gz", ".parquet")
+SUFFIXES = (".json", ".jsonl", ".parquet")
 
 T = TypeVar("T")
 Record = Mapping[str, Any]
@@ -23,7 +23,7 @@ def load_tasks(
     root = Path(data_dir).expanduser()
     require(root.exists(), f"env.data_dir={data_dir} does not exist")
     tasks = {}
-    for path in [root] if root.is_file() else _files(root):
+    for path in files_in(root, SUFFIXES):
         stem = path.stem if root.is_file() else path.relative_to(root).with_suffix("").as_posix()
         records = list(_records(path, limit))
         if not any(name in record for _, record in records for name in field.split()):
@@ -34,7 +34,7 @@ def load_tasks(
                 tasks[f"{stem}/{number}"] = convert(record, path)
             except KeyError as error:
                 raise MempiError(f"{path}, {place}: the field {error} is missing") from error
-            except (AttributeError, IndexError, TypeError, ValueError) as error:
+            except (AttributeError, IndexError, OSError, OverflowError, RecursionError, TypeError, ValueError) as error:
                 raise MempiError(f"{path}, {place}: not one of {what} ({first_line(error)})") from error
     names = " or ".join(map(repr, field.split()))
     require(tasks, f"env.data_dir={data_dir} holds none of {what}: no JSON or Parquet record has {names}")
@@ -56,8 +56,11 @@ def text(value: Any) -> str:
     return value.strip()
 
 
-def _files(root: Path) -> list[Path]:
-    found = (path for path in root.rglob("*") if path.name.lower().endswith(SUFFIXES) and path.is_file())
+def files_in(root: Path, suffixes: Sequence[str]) -> list[Path]:
+    """Hidden folders are left out, since editors keep stale copies there."""
+    if root.is_file():
+        return [root]
+    found = (path for path in root.rglob("*") if suffix_of(path) in suffixes and path.is_file())
     return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(root).parts))
 
 
@@ -66,8 +69,10 @@ def _records(path: Path, limit: int) -> Iterator[tuple[str, Record]]:
         yield from parquet_records(path, limit)
         return
     for place, record in read_records(path, None, limit):
-        if record and all(key.isdecimal() and isinstance(value, dict) for key, value in record.items()):
-            yield from ((f"entry {key}", record[key]) for key in sorted(record, key=int))
+        if record and all(
+            key.isdecimal() and len(key) < 100 and isinstance(value, dict) for key, value in record.items()
+        ):
+            yield from ((f"entry {key}", keyed(record[key])) for key in sorted(record, key=int))
         else:
             yield place, record
 
@@ -81,6 +86,6 @@ def parquet_records(path: Path, limit: int = MAX_BYTES) -> list[tuple[str, Recor
         file = parquet.ParquetFile(path)
         size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
         require(size <= limit, f"{path} unpacks to more than the limit of {limit // 2**20} MiB")
-        return [(f"row {number}", row) for number, row in enumerate(file.read().to_pylist(), 1)]
+        return [(f"row {number}", keyed(row)) for number, row in enumerate(file.read().to_pylist(), 1)]
     except (pyarrow.ArrowException, OSError) as error:
         raise MempiError(f"{path} is not a Parquet file: {first_line(error)}") from error

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 MAX_REPLY_CHARS = 100_000
-MAX_CALL_TRIES = 50
+MAX_CALL_TRIES, MAX_CALL_CHARS = 50, 20_000
 WHOLE_REPLY = ("code", "math", "question", "writing")  # their environments find the answer themselves
 
 _FENCE = re.compile(r"```(?:\w*[ \t]*\r?\n)?(.*?)(?:```|\Z)", re.DOTALL)
@@ -52,8 +52,8 @@ def parse_action(reply: str, admissible: Sequence[str] = ()) -> str:
 def parse_call(reply: str) -> str:
     """The first whole call, such as fill('7', 'a (b)')."""
     reply, tries = _after_label(reply), 0
-    for start in _CALL.finditer(reply):
-        for end in re.finditer(r"\)", reply[start.end() :]):
+    for start in _CALL.finditer(reply, 0, reply.rfind(")") + 1):
+        for end in re.finditer(r"\)", reply[start.end() : start.start() + MAX_CALL_CHARS]):
             if (tries := tries + 1) > MAX_CALL_TRIES:
                 return ""
             call = reply[start.start() : start.end() + end.end()]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from mempi.bank.tables import read_records
-from mempi.errors import require
+from mempi.errors import MempiError, require
 from mempi.files import atomic, check_format, write_jsonl
 from mempi.images import image_bytes
 from mempi.seeding import digest
@@ -93,7 +93,7 @@ def read_table(path: Path) -> list[Entry]:
 def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
     """One entry, or as many as the record lists hints."""
     version = record.get("format") or FORMAT
-    check_format(where, int(version) if str(version).isdecimal() else version, FORMAT)
+    check_format(where, int(version) if str(version).isdecimal() and len(str(version)) < 10 else version, FORMAT)
     require("messages" not in record or "hint" in record, f"{where} is a conversation, not a hint; give it as logs=")
 
     def text(name: str, value: object) -> str:
@@ -105,11 +105,21 @@ def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
 
     task, hints = (next((record[name] for name in names if name in record), None) for names in (TASK_NAMES, HINT_NAMES))
     sources, shot = record.get("trajectories"), text("screenshot", record.get("screenshot"))
-    require((folder / shot).resolve().is_relative_to(folder.resolve()), f"{where}: the screenshot must be in {folder}")
     shared: dict[str, Any] = {
         "task": text("task", task),
         **{name: text(name, record.get(name)) for name in ("observation", "task_id", "hinter")},
         "trajectories": tuple(map(str, sources)) if isinstance(sources, list) else (),
-        "screenshot": image_bytes(folder / shot) if shot else None,
+        "screenshot": _screenshot(where, folder, shot) if shot else None,
     }
     return [Entry(hint=text("hint", hint), **shared) for hint in (hints if isinstance(hints, list) else [hints])]
+
+
+def _screenshot(where: str, folder: Path, name: str) -> bytes:
+    path = folder / name
+    try:
+        require(path.resolve().is_relative_to(folder.resolve()), f"the screenshot must be in {folder}")
+        return image_bytes(path)
+    except MempiError as error:
+        raise MempiError(f"{where}: {error}") from error
+    except (OSError, ValueError) as error:  # such as an image's own data in place of its path
+        raise MempiError(f"{where}: the screenshot must be the path of a readable file, not {name!r:.40}") from error

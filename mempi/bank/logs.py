@@ -10,7 +10,7 @@ from typing import Any
 
 from mempi.bank.bank import HINT_NAMES, Entry, entries_of, read_table
 from mempi.bank.chats import read_chat
-from mempi.bank.tables import read_records, read_text
+from mempi.bank.tables import parse_records, read_text, suffix_of
 from mempi.bank.transcripts import SUCCEEDED, read_transcripts
 from mempi.errors import MempiError, first_line, require
 from mempi.progress import Progress
@@ -34,9 +34,7 @@ def read_logs(path: Path, success_reward: float = 1.0, unlabelled: str = "succes
     """`path` is a file, or a folder of them. `unlabelled` is the outcome of an episode that states none."""
     require(path.exists(), f"there is no file or folder {path}")
     files = (
-        [path]
-        if path.is_file()
-        else sorted(f for f in path.rglob("[!.]*") if f.suffix.lower() in SUFFIXES and f.is_file())
+        [path] if path.is_file() else sorted(f for f in path.rglob("[!.]*") if suffix_of(f) in SUFFIXES and f.is_file())
     )
     reader, progress = _Reader(success_reward, unlabelled == "success"), Progress("reading logs", len(files))
     for file in files:
@@ -61,14 +59,15 @@ class _Reader:
         return len(self.found.episodes) + len(self.found.hints)
 
     def read(self, path: Path) -> None:
-        text = read_text(path)
-        if path.suffix.lower() in (".csv", ".tsv"):
+        if suffix_of(path) in (".csv", ".tsv"):
             self.found.hints += read_table(path)
-        elif path.suffix.lower() in (".json", ".jsonl") or re.match(r"\s*(\{|\[\s*[\[{])", text):
-            for where, record in _conversations(path):
+            return
+        text = read_text(path)
+        if suffix_of(path) in (".json", ".jsonl") or re.match(r"\s*(\{|\[\s*[\[{])", text):
+            for where, record in _conversations(path, text):
                 try:
                     self._record(where, record, path.parent)
-                except (AttributeError, KeyError, TypeError, ValueError) as error:
+                except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
                     cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
                     raise MempiError(f"{where}: not a conversation with a reward ({cause})") from error
         else:
@@ -121,9 +120,9 @@ class _Reader:
         )
 
 
-def _conversations(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _conversations(path: Path, text: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """A file that is a bare list of messages is one conversation."""
-    records: list[tuple[str, Mapping[str, Any]]] = list(read_records(path, required=None))
+    records: list[tuple[str, Mapping[str, Any]]] = list(parse_records(path, text, required=None))
     if records and all("role" in record for _, record in records):
         records = [("item 1", {"messages": [record for _, record in records]})]
     return ((f"{path}, {place}", dict(record)) for place, record in records)

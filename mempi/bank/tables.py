@@ -7,13 +7,14 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mempi.errors import MempiError, require
 
 MAX_BYTES = 256 * 2**20
+MAX_DEPTH = 100
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_LINES = 20
 
@@ -25,12 +26,24 @@ def read_records(path: Path, required: Sequence[Sequence[str]] | None, limit: in
 
     A header must have a name from each entry of `required`. With None, the file must be JSON.
     """
-    text = read_text(path, limit)
+    return parse_records(path, read_text(path, limit), required)
+
+
+def parse_records(path: Path, text: str, required: Sequence[Sequence[str]] | None) -> Records:
     if not text.strip():
         return iter(())
     if required is None or re.match(r"\s*[\[{]", text):
         return _json_records(path, text)
     return _separated_records(path, text, required)
+
+
+def keyed(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {_key(name): field for name, field in record.items()}
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, and the one before `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_text(path: Path, limit: int = 0) -> str:
@@ -46,7 +59,9 @@ def read_text(path: Path, limit: int = 0) -> str:
             raise MempiError(f"{path} is a damaged gzip file: {error}") from error
         require(len(raw) <= limit, f"{path} unpacks to more than the limit of {limit // 2**20} MiB")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    require(wide or b"\0" not in raw, f"{path} is not a text file; save it as CSV or JSON Lines, in UTF-8")
+    if not wide and b"\0" in raw:
+        line = raw.count(b"\n", 0, raw.index(b"\0")) + 1
+        raise MempiError(f"{path} is not a text file (line {line} has a NUL); save it as CSV or JSON Lines, in UTF-8")
     try:
         return re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -57,6 +72,7 @@ def read_text(path: Path, limit: int = 0) -> str:
 def _json_records(path: Path, text: str) -> Records:
     decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
     line, start, end = 1, 0, 0
+    has_surrogates = re.search(r"\\u[dD][89a-fA-F]", text)
     while (gap := blank.match(text, end)) and gap.end() < len(text):
         line, start = line + text.count("\n", start, gap.end()), gap.end()
         try:
@@ -68,7 +84,22 @@ def _json_records(path: Path, text: str) -> Records:
         for number, record in enumerate(value if isinstance(value, list) else [value], 1):
             place = f"item {number}" if isinstance(value, list) else f"line {line}"
             require(isinstance(record, dict), f"{path}, {place}: expected a JSON object")
-            yield place, {_key(name): field for name, field in record.items()}
+            require(_is_shallow(record), f"{path}, {place}: nested too deeply; the limit is {MAX_DEPTH} levels")
+            yield place, keyed(_encodable(record) if has_surrogates else record)
+
+
+def _is_shallow(record: dict[str, Any]) -> bool:
+    level: list[Any] = [record]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [value for values in inner for value in values if isinstance(value, (dict, list))]):
+            return True
+    return False
+
+
+def _encodable(record: dict[str, Any]) -> dict[str, Any]:
+    """Text that was cut in the middle of an emoji holds half of it, which no tokenizer takes."""
+    return dict(json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace")))
 
 
 def _separated_records(path: Path, text: str, required: Sequence[Sequence[str]]) -> Records:

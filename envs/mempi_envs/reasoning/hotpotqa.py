@@ -13,7 +13,7 @@ from mempi_envs.task_files import Record, nested, text
 
 PASSAGES = ("all", "supporting", "none")
 INSTRUCTION = 'End your reply with "Answer: " and a few words.'
-_ANSWER = re.compile(r"\banswer\**:[\s*]*(.+)|\bfinish\[(.*)\]", re.IGNORECASE)
+_ANSWER = re.compile(r"\banswer\**:[\s*]*(.+)|\bfinish\[(.{0,1000})\]", re.IGNORECASE)
 _IN_PROSE = re.compile(r"\banswer is\b:?[\s*]*(.+)", re.IGNORECASE)
 
 
@@ -51,7 +51,7 @@ def _pairs(value: Any, second: str) -> list[tuple[str, Any]]:
 
 
 def _problem(passages: str, record: Record) -> Problem[str]:
-    goal, gold = text(record["question"]), text(str(record["answer"] or ""))
+    goal, gold = text(record["question"]), text("" if record["answer"] is None else str(record["answer"]))
     context, facts = (
         dict(_pairs(record["context"], "sentences")),
         _pairs(record.get("supporting_facts") or [], "sent_id"),

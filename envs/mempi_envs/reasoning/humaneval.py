@@ -73,10 +73,10 @@ class HumanEval(ProblemSuite[Function]):
 def examples(function: Function) -> list[tuple[str, str]]:
     """The calls in the docstring that state a literal result, in any of the ways that HumanEval writes them."""
     docstring, found = function.prompt.rpartition(f"def {function.name}")[2].partition("\n")[2], []
-    for call, result in re.findall(rf"\b({re.escape(function.name)}\(.*?\)){_GIVES}", docstring):
+    for call, result in re.findall(rf"\b({re.escape(function.name)}\(.{{0,500}}?\)){_GIVES}", docstring):
         result = result.strip().rstrip(".")
         result = {"true": "True", "false": "False"}.get(result, result)
-        with suppress(MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        with suppress(MemoryError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError):
             ast.literal_eval(f"[{call.partition('(')[2][:-1]}], ({result}\n)")
             found.append((call, result))
     return found
@@ -86,5 +86,5 @@ def _problem(record: Record) -> Problem[Function]:
     goal, name = text(record["prompt"]), text(record["entry_point"])
     if not name.isidentifier():
         raise ValueError(f"{name!r} is not a function's name")
-    function = Function(record["prompt"], name, text(record["test"]), record.get("canonical_solution") or "")
+    function = Function(record["prompt"], name, text(record["test"]), str(record.get("canonical_solution") or ""))
     return Problem(id_of(record, goal), goal, INSTRUCTION, function, function.solution)

@@ -57,10 +57,10 @@ def _problem(record: Record) -> Problem[str]:
     if "####" in stated:
         steps, _, result = stated.rpartition("####")
         gold: str | None = result.strip().replace(",", "")
-        solution = re.sub(r"<<.*?>>", "", steps) + rf"The answer is \boxed{{{gold}}}."
+        solution = re.sub(r"<<.{0,200}?>>", "", steps) + rf"The answer is \boxed{{{gold}}}."
     else:
         gold = stated or last_boxed(text(record["solution"]))
-        solution = record.get("solution") or rf"\boxed{{{gold}}}"
+        solution = str(record.get("solution") or rf"\boxed{{{gold}}}")
     if not gold:
         raise ValueError("it states no answer")
     kind = str(record.get("subject") or record.get("type") or "all")

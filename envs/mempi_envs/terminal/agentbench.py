@@ -41,7 +41,7 @@ def _os_task(record: Record, path: Path) -> ShellTask:
         setup = tuple(_script(each, path) for each in _listed(init))
         start = _script(record["start"], path).code if record.get("start") else None
         example = _script(evaluation["example"], path) if evaluation.get("example") else None
-        if "match" in evaluation:
+        if evaluation.get("match") is not None:
             pattern, answer = _match(evaluation["match"])
             solution = (f"answer: {answer}",) if answer is not None else run_and_report(example) if example else ()
             return ShellTask(goal, setup, start, pattern, solution=solution, kind="question")
@@ -103,9 +103,9 @@ def _db_task(record: Record, _: Path) -> SqlTask:
     columns = [(column["name"], "TEXT") for column in described["columns"]]
     table = Table(record["table"]["table_name"], columns, [[str(cell) for cell in row] for row in described["rows"]])
     goal, labels = text(record["description"]), _listed(record["label"])
-    if _listed(record["type"])[0] not in ("INSERT", "UPDATE", "DELETE"):
+    if text(_listed(record["type"])[0]).upper() not in ("INSERT", "UPDATE", "DELETE"):
         return SqlTask(goal, table, (record.get("sql") or {}).get("query", ""), partial(same_values, expected=labels))
-    found = re.search(r"[0-9a-f]{32}", record["answer_md5"])
+    found = re.search(r"[0-9a-f]{32}", record["answer_md5"].lower())
     if not found:
         raise ValueError("answer_md5 holds no hash")
     return SqlTask(goal, table, text(labels[0]), table_hash=found[0])

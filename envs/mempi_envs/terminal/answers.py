@@ -28,7 +28,7 @@ def _integer(text: str) -> int | None:
 
 def _size(text: str) -> int | None:
     found = _SIZE.fullmatch(text.strip())
-    return int(found[1]) * 1024 ** " KMGTP".index((found[2] or " ").upper()) if found else None
+    return int(found[1]) * 1024 ** " kmgtp".index((found[2] or " ").lower()) if found else None
 
 
 def _text(text: str) -> str | None:
@@ -42,8 +42,10 @@ READERS: dict[str, Callable[[str], object]] = {"integer": _integer, "size": _siz
 def literal(text: str) -> Any:
     """The Python literal that `text` spells, or else `text`."""
     if len(text) <= MAX_LITERAL_CHARS:
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return ast.literal_eval(text.strip())
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, OverflowError, RecursionError):
+            value = ast.literal_eval(text.strip())
+            repr(value)  # a hexadecimal number may be too long to write out
+            return value
     return text
 
 

@@ -56,5 +56,5 @@ def _db_task(record: Record, _: Path) -> SqlTask:
     table = Table(described["name"], columns, [list(row) for row in nested(described["row_list"])])
     goal, statement = text(record["instruction"]), text(answer["sql"])
     if answer.get("md5"):
-        return SqlTask(goal, table, statement, table_hash=answer["md5"])
+        return SqlTask(goal, table, statement, table_hash=text(answer["md5"]).lower())
     return SqlTask(goal, table, statement, partial(same_rows, expected=[list(row) for row in nested(answer["direct"])]))

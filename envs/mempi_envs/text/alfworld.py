@@ -19,8 +19,8 @@ FOLDERS = ("train", "valid_train", "valid_seen", "valid_unseen")
 VALIDATION_SHARE = 0.15
 MAX_GAME_BYTES = 16 * 2**20
 
-_INTRO = re.compile(r"(?:-= Welcome.*?=-)?(.*)Your task is to:(.*)", re.DOTALL)
-_PLACING = re.compile(r"(?:put|move) (.+?) (?:in/on|in|on|to) (.+)")
+_INTRO = re.compile(r"(?:-= Welcome.*?=-)?+(.*)Your task is to:(.*)", re.DOTALL)
+_PLACING = re.compile(r"(?:put|move) (.+?) (?:in/on|in|on|to) (.+)", re.DOTALL)
 
 
 class Alfworld(SplitSuite):
@@ -63,7 +63,9 @@ class Alfworld(SplitSuite):
         require(path.stat().st_size <= MAX_GAME_BYTES, f"{path} is over the limit of {MAX_GAME_BYTES // 2**20} MiB")
         game = read_json(path)
         for key in ("pddl_domain", "pddl_problem", "grammar") if game.get("solvable") else ():
-            require(isinstance(game.get(key), str), f"{path} is not an ALFWorld game: it has no {key}")
+            found = game.get(key)
+            require(isinstance(found, str) and found.strip(), f"{path} is not an ALFWorld game: it has no {key}")
+        require(isinstance(game.get("walkthrough") or [], list), f"{path}: its walkthrough must be a list of commands")
         return game
 
     @cached_property

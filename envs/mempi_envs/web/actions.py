@@ -19,13 +19,14 @@ def checked_call(action: str, sites: Collection[str]) -> str:
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and call.func.id in ALLOWED):
             raise ValueError
         values = [ast.literal_eval(each) for each in (*call.args, *(keyword.value for keyword in call.keywords))]
-    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError) as error:
+        written = ast.unparse(call)
+    except (MemoryError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError) as error:
         raise ValueError("Give one action, such as click('12') or fill('7', 'text').") from error
     if call.func.id == "noop":
         return "noop()"  # with an argument, it waits as long as it is told to
     if call.func.id == "goto" and not (len(values) == 1 and _on_site(str(values[0]), sites)):
         raise ValueError("That address is not on this task's sites.")
-    return ast.unparse(call)
+    return written
 
 
 def _on_site(url: str, sites: Collection[str]) -> bool:

@@ -57,7 +57,7 @@ def criteria(rubric: str) -> list[tuple[str, str]] | None:
         name = match[1].strip().lower().replace(" ", "_") if match else ""
         if not match or name not in TESTS or (name.endswith("words") and not re.fullmatch(r"[0-9]{1,9}", match[2])):
             return None
-        found.append((name, match[2].strip('"')))
+        found.append((name, match[2].strip('"\u201c\u201d')))
     return found or None
 
 

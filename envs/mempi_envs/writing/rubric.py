@@ -1,6 +1,7 @@
 """rubric: one text for each task. The environment returns its score, and the critique as feedback."""
 
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,10 @@ from mempi.errors import require
 from mempi.seeding import digest
 from mempi.types import SPLITS, LanguageModel
 from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits, split_of_number
-from mempi_envs.task_files import Record, parquet_records
+from mempi_envs.task_files import Record, files_in, parquet_records
 from mempi_envs.writing import house_style, judges
+
+log = logging.getLogger(__name__)
 
 COLUMNS = ("task", "prompt", "rubric")
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
@@ -57,8 +60,8 @@ class Rubric(SplitSuite):
 
     def _read(self, root: Path) -> Iterator[Brief]:
         require(root.exists(), f"env.data_dir={root} does not exist")
-        found = (path for path in sorted(root.rglob("[!.]*")) if path.suffix.lower() in SUFFIXES)
-        for path in [root] if root.is_file() else found:
+        seen: dict[tuple[str, str], Brief] = {}
+        for path in files_in(root, SUFFIXES):
             is_parquet = path.suffix.lower() == ".parquet"
             for place, record in parquet_records(path) if is_parquet else read_records(path, [[c] for c in COLUMNS]):
                 brief = Brief(*(_field(f"{path}, {place}", record, name) for name in (*COLUMNS, "reference")))
@@ -67,6 +70,8 @@ class Rubric(SplitSuite):
                     f"{path}, {place}: this rubric needs a judge (+endpoint@env.judge=openai), or else each of its "
                     f"lines must start with one of {', '.join(judges.TESTS)} and a colon",
                 )
+                if seen.setdefault((brief.task, brief.prompt), brief) != brief:
+                    log.warning("%s, %s replaces an earlier row with the same task and prompt", path, place)
                 yield brief
 
 
