@@ -23,7 +23,7 @@ from mempi.types import (
 if TYPE_CHECKING:
     from mempi.guide.guide import Guide
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Action",
     "Agent",

@@ -1,10 +1,12 @@
 """Turning text into batches of token ids."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache, DynamicLayer
 
 ELLIPSIS = " ..."
@@ -14,14 +16,9 @@ T = TypeVar("T")
 
 def pad(rows: Sequence[Sequence[int]], device: torch.device, *, left: bool = False) -> tuple[Tensor, Tensor]:
     """Ids and their mask. The mask comes from the lengths, so a pad id that also ends text hides nothing."""
-    width = max(map(len, rows))
-    ids = torch.zeros(len(rows), width, dtype=torch.long)
-    mask = torch.zeros_like(ids)
-    for index, row in enumerate(rows):
-        span = slice(width - len(row), width) if left else slice(0, len(row))
-        ids[index, span] = torch.tensor(row, dtype=torch.long)
-        mask[index, span] = 1
-    return ids.to(device), mask.to(device)
+    ids = [torch.tensor(row, dtype=torch.long) for row in rows]
+    padded = partial(pad_sequence, batch_first=True, padding_side="left" if left else "right")
+    return padded(ids).to(device), padded([torch.ones_like(row) for row in ids]).to(device)
 
 
 def positions(mask: Tensor) -> Tensor:

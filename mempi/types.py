@@ -159,14 +159,23 @@ class Agent(Protocol):
 
 class Memory(Protocol):
     """Optional: `fit(bank, play)`, which is called first; `observe(episode)`, to learn while it is used;
-    `wrap(agent)`, to act itself; `save(folder)` and `load(folder)`; `open()` and `close()` around its use."""
+    `wrap(agent)`, to act itself; `save(folder)` and `load(folder)`; `open()` and `close()` around its use.
+
+    The built-in memories also use these names, which the comparison reads: `attach`, `caveat`, `fingerprint`,
+    `explores_without_itself`, `measure`, `needs_bank`, `observe_attempts`, `probes`, `retry_temperature`, `settings`,
+    `tally` and `tried`.
+    """
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]: ...
 
 
 class Suite(Protocol):
     """Optional: `solution(task_id)` for the reference agent, `kind(task_id)` to break results down, and `check()`,
-    which is called before a run and raises MempiError for whatever is missing."""
+    which is called before a run and raises MempiError for whatever is missing.
+
+    The built-in suites also use these names, which a run reads: `fingerprint`, `is_stream`, `needs_screening`, `note`,
+    `seen_share` and `workers`.
+    """
 
     name: str
     deterministic: bool

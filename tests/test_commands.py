@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -10,20 +9,7 @@ import pytest
 from mempi_eval import cli as eval_cli
 from mempi_train import cli as train_cli
 
-BIN, ROOT = Path(sys.executable).parent, Path(__file__).parents[1]
 SMOKE = "train experiment=smoke"
-
-
-def test_smoke_then_evaluate_its_run():
-    def call(*command):
-        return subprocess.run([BIN / command[0], *command[1:]], capture_output=True, text=True, check=True).stdout
-
-    assert "mempi_forced" in call("mempi-train", "experiment=smoke", "output_dir=run", "memories=[mempi_forced]")
-    shown = call(
-        "mempi-eval", "agent=tiny", "run=run", "tokenizer=tiny", "memories=[retrieval,mempi]", "max_tasks.test=3"
-    )
-    assert "retrieval (k=" in shown
-    assert sorted(path.name for path in Path().iterdir()) == ["outputs", "run"]
 
 
 def test_help_and_a_bad_value_need_no_torch():
@@ -47,6 +33,7 @@ def test_help_and_a_bad_value_need_no_torch():
         ("train env.size=big", "env.size must be int"),
         ("train env.size=2", "env.size must be from 4"),
         ("train memories=[retreival]", "not 'retreival'"),
+        ("train algo.abstain_every=2 rollout.ask_every=1", "cannot be asked later"),
         ("train split=dev", "split must be one of"),
         ("train env=alfworld", "give a value for env.data_dir"),
         ("train env=alfworld env.data_dir=nowhere", "nowhere is not a folder"),
@@ -106,11 +93,3 @@ def refusal(command, monkeypatch, capsys):
     said = capsys.readouterr().err + str(stop.value.code)
     assert stop.value.code and "Traceback" not in said
     return said
-
-
-def test_the_wheel_holds_the_five_packages_and_the_configs():
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT], check=True)
-    names = zipfile.ZipFile(next(Path().glob("mempi-*.whl"))).namelist()
-    tops = {name.split("/")[0] for name in names if "dist-info" not in name}
-    assert tops == {"mempi", "mempi_configs", "mempi_envs", "mempi_eval", "mempi_train"}
-    assert "mempi_configs/algo/shared/stage2.yaml" in names

@@ -36,6 +36,6 @@ def play(guide, algo, reward=arbitrary_reward, decide=None, tasks=("0 locked", "
 
 
 def gradient(updater, groups):
-    updater.optimizer.zero_grad()
+    updater.engine.optimizer.zero_grad()
     updater.backward(groups)
     return {name: weight.grad.clone() for name, weight in updater.guide.named_parameters() if weight.grad is not None}

@@ -240,6 +240,9 @@ class CompareConfig:
         _choose("compare.order", self.order, ("given", "interleaved", "blocks"))
         require(not self.probe_tasks or self.order == "blocks", "compare.probe_tasks needs compare.order=blocks")
 
+    def attempts_for(self, memory: str) -> int:
+        return self.attempts if memory in (*self.retrying, "retry") else 1
+
 
 @dataclass
 class DistributedConfig:

@@ -15,6 +15,7 @@ defaults:
   - logger: files
   - distributed: single
   - experiment: null
+  - ablation: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

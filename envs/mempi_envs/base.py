@@ -93,7 +93,7 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
         self.observation_space = spaces.Dict(
             goal=AnyText(), text=AnyText(), actions=spaces.Sequence(AnyText()), screenshot=Png()
         )
-        self._task_ids, self._max_steps = task_ids, max_steps
+        self._task_ids, self._known, self._max_steps = task_ids, set(task_ids), max_steps
         self._goal, self._steps_left = "", 0
 
     @abstractmethod
@@ -112,7 +112,7 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         super().reset(seed=seed)
         task_id = (options or {}).get("task_id") or self._task_ids[int(self.np_random.integers(len(self._task_ids)))]
-        require(task_id in self._task_ids, f"there is no task {task_id!r}")
+        require(task_id in self._known, f"there is no task {task_id!r}")
         self._goal, scene = self.begin(task_id)
         self._steps_left = self._max_steps
         return self._observe(scene), {"task_id": task_id, "family": self.family}

@@ -14,7 +14,8 @@ from mempi.types import Memory
 from mempi_configs.plugins import build
 from mempi_configs.schema import ALL, EvalConfig, RunConfig
 from mempi_eval.evaluate import evaluate
-from mempi_eval.run_folder import CONFIG, identity, read_config
+from mempi_eval.identity import identity
+from mempi_eval.run_folder import CONFIG, read_config
 from mempi_eval.sitting import FITTED, LEARNED
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,8 @@ from mempi_eval.ranks.launch import run_on_ranks
 from mempi_eval.ranks.team import Team
 from mempi_eval.report.publish import publish
 from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, record_run
-from mempi_eval.tracking import METRICS, Tracker, report_time, timekeeping
+from mempi_eval.time_report import report_time, timekeeping
+from mempi_eval.tracking import METRICS, Tracker, log_artifacts
 
 
 def compare(config: EvalConfig) -> None:
@@ -49,9 +50,7 @@ def _compare(config: EvalConfig, team: Team) -> None:
             def hand_over(results: dict[str, Any]) -> None:
                 record_run(folder, config)
                 publish(results, folder, tracker, run / METRICS if run else None)
-                for kind, path in {"bank": source, "guide": run and run / "guide"}.items():
-                    if path and path.exists():
-                        tracker.artifact(kind, path)
+                log_artifacts(tracker, source, run / "guide" if run else None)
 
             comparison.run(runner, bank, folder, hand_over)
             report_time(folder, tracker)

@@ -13,8 +13,9 @@ import numpy as np
 from mempi.errors import MempiError, first_line, require
 from mempi.files import read_json, write_json
 from mempi_eval import intervals
+from mempi_eval.identity import ADDED, UNNAMED_DEFAULTS, identity
 from mempi_eval.results import FORMAT, RESULTS, Row, add_intervals, correct, mean, read_trials
-from mempi_eval.run_folder import ADDED, CONFIG, identity, read_config
+from mempi_eval.run_folder import CONFIG, read_config
 
 # These say what was played or where it came from, and do not set one section apart from another.
 NOT_SETTINGS = ("seed", "memories", "run", "bank", "merge", "compare.baselines", "compare.fitted", "tokenizer")
@@ -93,7 +94,8 @@ def _read(folder: Path) -> Run:
         outcomes = {
             name: {t.episode.task.id: t.episode.success for t in trials[name] if not t.episode.fault} for name in played
         }
-        run = Run(folder, {"seed": 0, **results}, identity(config), outcomes)
+        unnamed = {key: value for key, value in UNNAMED_DEFAULTS.items() if config.get(key.split(".")[0])}
+        run = Run(folder, {"seed": 0, **results}, unnamed | identity(config), outcomes)
         require(all(run.suite), f"{folder / RESULTS} names no environment or no split")
     except (AttributeError, KeyError, TypeError) as error:
         raise MempiError(f"{folder} has a missing or wrong field in its results: {first_line(error)}") from error

@@ -65,12 +65,7 @@ class Examiner:
 
     def budget(self, name: str) -> Budget:
         rules = self.rules
-        return Budget(
-            rules.attempts if name in (*rules.retrying, "retry") else 1,
-            rules.max_tokens,
-            rules.confidence,
-            rules.oracle,
-        )
+        return Budget(rules.attempts_for(name), rules.max_tokens, rules.confidence, rules.oracle)
 
     def stored(self, name: str, memory: Any) -> Path | None:
         """Where an earlier comparison left it, if it is to be loaded."""
@@ -153,7 +148,7 @@ class Examiner:
 
     def _pass_at(self, name: str, memory: Any, starts: Sequence[Context]) -> dict[str, float]:
         count, heat = self.rules.samples, self.rules.sample_temperature
-        if count == 1:
+        if count == 1 or getattr(memory, "explores_without_itself", False):
             return {}
         once = replace(self.budget(name), attempts=1)
         plays = [

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from mempi.rollout.screening import screen
 from mempi.seeding import digest
 from mempi_configs.plugins import bind, build
 from mempi_configs.schema import Hosting, Plugin, RunConfig
-from mempi_eval.run_folder import identity
+from mempi_eval.identity import identity
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +32,13 @@ class Subset:
     def __init__(self, whole: Any, limits: Mapping[str, int | None], collect_source: str) -> None:
         self.whole, self._limits, self.collect_source = whole, limits, collect_source
         self.unfit: dict[str, str] = {}
-        self.remember_steps = False
+        self.remember_steps, self._digest = False, cache(digest)
 
     def task_ids(self, split: str) -> list[str]:
         if split == "all" and any(self._limits.values()):
             return [task_id for part in self._limits for task_id in self.task_ids(part)]
         ids, limit = [each for each in self.whole.task_ids(split) if each not in self.unfit], self._limits.get(split)
-        sample = sorted(ids, key=digest)[:limit] if limit else ids
+        sample = sorted(ids, key=self._digest)[:limit] if limit else ids
         return sorted(sample, key=ids.index) if getattr(self.whole, "is_stream", False) else sample
 
     def __getattr__(self, name: str) -> Any:

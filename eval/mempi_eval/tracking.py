@@ -1,17 +1,13 @@
 """`metrics.jsonl`, with a line for each step of each stage, and the logger that also hears of them."""
 
 import json
-import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from mempi.files import write_json, write_jsonl
+from mempi.files import write_jsonl
 from mempi.rollout.trials import Trial
-from mempi.timing import CLOCK, timed
-
-log = logging.getLogger(__name__)
 
 FORMAT = 1
 METRICS = "metrics.jsonl"
@@ -66,18 +62,7 @@ class NoMetrics(MetricsLog):
         pass
 
 
-@contextmanager
-def timekeeping() -> Iterator[None]:
-    CLOCK.seconds.clear()
-    with timed("the rest"):
-        yield
-
-
-def report_time(folder: Path, tracker: Tracker) -> None:
-    """Where the time of this start of the run has gone, on the leading rank."""
-    with timed("the rest"):
-        seconds = dict(sorted(CLOCK.seconds.items(), key=lambda item: -item[1]))
-    write_json(folder / "timing.json", {"format": FORMAT, "seconds": seconds})
-    tracker.log("seconds", 0, seconds)
-    parts = [f"{name} {value:.0f} s" for name, value in seconds.items() if value >= 0.5]
-    log.info("time: %s", ", ".join(parts) or "under a second")
+def log_artifacts(tracker: Tracker, bank: Path | None, guide: Path | None) -> None:
+    for kind, path in {"bank": bank, "guide": guide}.items():
+        if path and path.exists():
+            tracker.artifact(kind, path)

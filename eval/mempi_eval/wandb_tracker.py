@@ -13,7 +13,7 @@ from mempi.errors import first_line, require, require_extra
 from mempi.files import write_text
 from mempi.rollout.trials import Trial
 from mempi.seeding import digest
-from mempi_eval.run_folder import without_secrets
+from mempi_eval.identity import without_secrets
 from mempi_eval.tables import flat
 from mempi_eval.tracking import Tracker
 

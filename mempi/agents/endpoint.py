@@ -114,9 +114,6 @@ class Endpoint:
         self._stop = Event()
         return in_threads(job, items, self._concurrency, self._stop)
 
-    def ask(self, messages: Messages, max_tokens: int, temperature: float, seed: int) -> str:
-        return self.reply(messages, max_tokens, temperature, seed).text
-
     def reply(self, messages: Messages, max_tokens: int, temperature: float, seed: int, tools: Tools = ()) -> Reply:
         import openai
 

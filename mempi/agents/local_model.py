@@ -101,7 +101,7 @@ class LocalModel:
             return []
         sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
         model, replies, progress = self.model, dict[int, str](), Progress(f"asking {self.name}", len(prompts))
-        with torch.random.fork_rng(devices=[]), torch.inference_mode():
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), torch.inference_mode():
             torch.manual_seed(seed)
             for batch in length_batches([len(prompt) for prompt in prompts], self.batch_tokens * WRITING_BATCHES):
                 written = self._write(model, [prompts[index] for index in batch], max_new_tokens=max_tokens, **sampling)

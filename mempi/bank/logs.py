@@ -11,7 +11,7 @@ from typing import Any
 from mempi.bank.bank import HINT_NAMES, Entry, entries_of, read_table
 from mempi.bank.chats import read_chat
 from mempi.bank.tables import parse_records, read_text, suffix_of
-from mempi.bank.transcripts import SUCCEEDED, read_transcripts
+from mempi.bank.transcripts import read_transcripts, verdict_of
 from mempi.errors import MempiError, first_line, require
 from mempi.progress import Progress
 from mempi.seeding import digest
@@ -75,7 +75,9 @@ class _Reader:
 
     def _record(self, where: str, record: dict[str, Any], folder: Path) -> None:
         messages = next((record[name] for name in MESSAGE_NAMES if isinstance(record.get(name), list)), None)
-        reward = _reward(next((record[name] for name in REWARD_NAMES if record.get(name) is not None), None))
+        reward = _reward(
+            next((record[name] for name in REWARD_NAMES if record.get(name) is not None), None), self._success_reward
+        )
         if messages is not None:
             goal, steps = read_chat(messages)
             goal = record["task"] if isinstance(record.get("task"), str) else goal
@@ -128,9 +130,9 @@ def _conversations(path: Path, text: str) -> Iterator[tuple[str, dict[str, Any]]
     return ((f"{path}, {place}", dict(record)) for place, record in records)
 
 
-def _reward(value: Any) -> float | None:
-    if isinstance(value, str) and value.strip().lower() in (*SUCCEEDED, "true", "false", "fail", "failure"):
-        return float(value.strip().lower() in (*SUCCEEDED, "true"))
+def _reward(value: Any, of_success: float) -> float | None:
+    if isinstance(value, str | bool) and (verdict := verdict_of(str(value).strip())) is not None:
+        return verdict * of_success
     if value is not None and not math.isfinite(float(value)):
         raise ValueError(f"the reward is {value}")
     return None if value is None else float(value)

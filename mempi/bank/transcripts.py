@@ -13,7 +13,7 @@ _BANNER = re.compile(r"-{3,} ?BEGIN (\w+) AGENTS", re.IGNORECASE)
 _HEADER = re.compile(r"#{5,}$|BEGIN TRIAL|Trial summary:", re.IGNORECASE)
 _VERDICT = re.compile(r"answer is (correct|incorrect)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-SUCCEEDED = ("ok", "success", "successful", "succeeded", "correct", "pass", "passed")
+_GOOD, _BAD = re.compile(r"ok|true|correct|(succe|pass)\w*", re.I), re.compile(r"false|incorrect|fail\w*", re.I)
 
 
 @dataclass
@@ -23,6 +23,10 @@ class Transcript:
     success: bool | None  # None: the text does not say
     moves: list[tuple[str, list[str]]] = field(default_factory=list)  # an action, and the lines of its result
     lesson: list[str] = field(default_factory=list)
+
+
+def verdict_of(word: str) -> bool | None:
+    return True if _GOOD.fullmatch(word) else False if _BAD.fullmatch(word) else None
 
 
 def read_transcripts(text: str) -> Iterator[Transcript]:
@@ -57,7 +61,7 @@ def _take(
 ) -> list[str]:
     """Records a labelled line, and returns where the unlabelled lines after it go."""
     if status:
-        current.success = status[1].lower() in SUCCEEDED
+        current.success = verdict_of(status[1])
     elif lesson:
         current.lesson.append(lesson[1].strip())
         return current.lesson

@@ -1,5 +1,7 @@
 """A linear head on standardised hidden states: the decision head, and PPO's critic."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -29,3 +31,12 @@ class LinearHead(nn.Module):
         self.mean.copy_(features.float().mean(0))
         # The floor keeps a feature that barely varies here from exploding on other prompts.
         self.scale.copy_(spread.clamp(min=0.1 * spread.mean().item()) if spread.max() > 1e-4 else 1 + spread)
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, solve: Callable[[Tensor], tuple[Tensor, Tensor]]) -> "LinearHead":
+        """`solve` gives the weight and the bias for the standardised features."""
+        self.calibrate(features)
+        weight, bias = solve(self.standardise(features))
+        self.weight.copy_(weight)
+        self.bias.copy_(bias)
+        return self

@@ -76,10 +76,11 @@ def score_tree(forward: Callable[..., Any], branches: Branches, temperature: flo
     sources = [node for path, (_, hint) in zip(paths, branches, strict=True) for node in path[: len(hint)]]
     kept, slots = torch.tensor([*sources, paths[0][0]], device=like.device).unique(return_inverse=True)
 
+    visible = visible.to(like.device)
     output = forward(
         input_ids=torch.tensor([[token for _, token in nodes]], device=like.device),
-        attention_mask=additive(visible.to(like.device), like.dtype),
-        position_ids=(visible.sum(-1) - 1)[None].to(like.device),
+        attention_mask=additive(visible, like.dtype),
+        position_ids=(visible.sum(-1) - 1)[None],
         use_cache=False,
         logits_to_keep=kept,
         output_hidden_states=True,
@@ -109,6 +110,8 @@ def tree_limit(forward: Callable[..., Any], config: Any, like: Tensor) -> float:
         plain = score_plain(forward, trial, 1.0, like)
         try:
             tree = score_tree(forward, trial, 1.0, like)
+        except torch.OutOfMemoryError:  # says nothing of the model, and the ranks must agree on the limit
+            raise
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
             return 0
     tolerance = 1e-3 if like.dtype == torch.float32 else 0.25

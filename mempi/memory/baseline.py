@@ -67,7 +67,7 @@ class Baseline:
         return float(self.chosen.get("retry_temperature", 0.0))
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        raise NotImplementedError
+        return [Guidance() for _ in contexts]
 
     def fit(self, bank: Bank, play: Practice) -> None:
         self.search(play)
@@ -121,7 +121,7 @@ class Baseline:
         record, kind = read_json(path, FORMAT), type(self).__name__
         require(record.get("kind") == kind, f"{folder} holds a {record.get('kind')}, not a {kind}")
         try:
-            # A value that the config no longer offers gives way to the config's.
+            # Where the config gives a single value, that overrides the stored one.
             self.chosen |= {
                 name: v
                 for name, v in record["chosen"].items()

@@ -26,9 +26,6 @@ class Retry(Baseline):
         super().__init__(retry_temperature=retry_temperature)
         self.limit("retry_temperature", lambda value: value >= 0, "at least 0")
 
-    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        return [Guidance() for _ in contexts]
-
 
 class Prompted(Baseline):
     """An untrained model, asked for a hint."""

@@ -73,10 +73,6 @@ class GatedRetrieval(Retrieval):
         nearness = (tasks * torch.tensor(self._embed([hint or "" for hint in hints]))).sum(-1, keepdim=True)
         return hints, torch.cat([tasks, nearness], -1)
 
-    @torch.no_grad()
     def _fit_gate(self, features: torch.Tensor, gains: torch.Tensor) -> None:
-        self._gate = gate = LinearHead(features.shape[1])
-        gate.calibrate(features)
-        weight, bias = fit_logistic(gate.standardise(features), gains > 0, gains.abs(), self.chosen["penalty"])
-        gate.weight.copy_(weight)
-        gate.bias.copy_(bias)
+        self._gate = LinearHead(features.shape[1])
+        self._gate.fit(features, lambda rows: fit_logistic(rows, gains > 0, gains.abs(), self.chosen["penalty"]))

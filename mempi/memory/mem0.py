@@ -16,7 +16,7 @@ from mempi.bank.reflecting import trace
 from mempi.errors import MempiError, require, require_extra
 from mempi.memory.baseline import Baseline, Tally
 from mempi.memory.search import EMBEDDING_MODEL, Embedder, embedder
-from mempi.memory.store import joined, query_of, quoted
+from mempi.memory.store import joined, key_of, query_of, quoted
 from mempi.memory.writing import ask, needed
 from mempi.progress import Progress
 from mempi.rollout.practice import Practice
@@ -56,7 +56,7 @@ class Mem0(Baseline):
     def fit(self, bank: Bank, play: Practice) -> None:
         progress = Progress("adding hints to Mem0", len(bank))
         for entry in bank:
-            self._remember(f"{entry.task}\n{entry.observation}", entry.hint, [entry.hint])
+            self._remember(key_of(entry.task, entry.observation), entry.hint, [entry.hint])
             progress.advance()
         self.search(play)
 
@@ -66,7 +66,7 @@ class Mem0(Baseline):
     def observe(self, episode: Episode) -> None:
         if not episode.fault:
             told = trace(episode, range(1, len(episode.steps) + 1))
-            self._remember(f"{episode.task.goal}\n{episode.observation}", told, [e.hint for e in quoted([episode])])
+            self._remember(key_of(episode.task.goal, episode.observation), told, [e.hint for e in quoted([episode])])
 
     def write_state(self, folder: Path) -> Any:
         # As text, since Qdrant's own files hold pickles.
@@ -132,7 +132,7 @@ class _Extractor:
         (reply,) = ask(self._llm, [messages], self._max_tokens)
         try:
             facts = json.loads(reply.text[reply.text.index("{") : reply.text.rindex("}") + 1], strict=False)["memory"]
-            self.failed = not all(isinstance(fact["text"], str) for fact in facts)
+            self.failed = not (isinstance(facts, list) and all(isinstance(fact["text"], str) for fact in facts))
         except (KeyError, RecursionError, TypeError, ValueError):
             self.failed = True
         self._tally.add(reply.tokens, not self.failed)

@@ -7,7 +7,7 @@ from typing import Any
 from mempi.bank.bank import Bank
 from mempi.memory.baseline import Baseline, listed
 from mempi.memory.search import EMBEDDING_MODEL, embedder
-from mempi.memory.store import METHODS, Match, Store, joined
+from mempi.memory.store import METHODS, Store, joined
 from mempi.rollout.practice import Practice
 from mempi.types import Context, Guidance
 
@@ -37,10 +37,8 @@ class Retrieval(Baseline):
         self.search(play)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        return [Guidance(joined(match.entry.hint for match in found)) for found in self.look_up(contexts)]
-
-    def look_up(self, contexts: Sequence[Context]) -> list[list[Match]]:
-        return self.store.nearest(contexts, self.chosen["method"], self.k, self.practising)
+        nearest = self.store.nearest(contexts, self.chosen["method"], self.k, self.practising)
+        return [Guidance(joined(match.entry.hint for match in found)) for found in nearest]
 
     def write_state(self, folder: Path) -> Any:
         return self.store.save(folder)

@@ -7,7 +7,7 @@ from mempi.errors import require
 from mempi.memory.baseline import Baseline
 from mempi.memory.writing import needed, write_hints
 from mempi.templates import check_template, fill
-from mempi.types import Action, Agent, Context, Guidance, LanguageModel, Turn
+from mempi.types import Action, Agent, LanguageModel, Turn
 
 CRITIQUE = "Task: {task}\n{observation}\n\nDraft:\n{draft}\n\nWhat should be changed in the draft? Reply briefly."
 REDRAFT = "Your draft was: {draft}\nA critique of it: {critique}\nDo better."
@@ -25,9 +25,6 @@ class SelfCritique(Baseline):
             check_template("template", each, ["draft"], ["task", "observation"])
         require(max_tokens > 0, "max_tokens must be above 0")
         self._llm, self._max_tokens = needed(llm), max_tokens
-
-    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        return [Guidance() for _ in contexts]
 
     def wrap(self, agent: Agent) -> "SelfCritique":
         self._agent, self.deterministic = agent, False

@@ -23,8 +23,13 @@ class Match(NamedTuple):
     score: float
 
 
+def key_of(goal: str, observation: str) -> str:
+    """What stands for a task, alike when it is stored and when it is looked up."""
+    return f"{goal}\n{observation}"
+
+
 def query_of(context: Context) -> str:
-    return f"{context.task.goal}\n{context.observation}"
+    return key_of(context.task.goal, context.observation)
 
 
 def quoted(episodes: Iterable[Episode]) -> list[Entry]:
@@ -55,7 +60,7 @@ class Store:
         if not self.entries:
             return [iter(()) for _ in contexts]
         if method not in self._indexes:
-            texts = [f"{e.task}\n{e.observation}" + f"\n{e.hint}" * self._by_hint for e in self.entries]
+            texts = [key_of(e.task, e.observation) + f"\n{e.hint}" * self._by_hint for e in self.entries]
             self._indexes[method] = Bm25Index(texts) if method == "bm25" else EmbeddingIndex(texts, self._model)
         scored = self._indexes[method].scores([query_of(context) for context in contexts])
         return [self._matches(c, scores, not_own) for c, scores in zip(contexts, scored, strict=True)]

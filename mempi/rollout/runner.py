@@ -125,8 +125,9 @@ class Runner:
                 for place, episode in ending:
                     if tries_left == self.retries and not broken_task(episode):  # retries are all of faults
                         self._faults_in_a_row = self._faults_in_a_row + 1 if episode.fault else 0
-                    self._count(episode, final=not (episode.fault and tries_left))
-                    if episode.fault and tries_left:
+                    again = episode.fault and tries_left and not broken_task(episode)
+                    self._count(episode, final=not again)
+                    if again:
                         continue
                     done[pending[place]] = episode
                     progress.advance()

@@ -202,3 +202,12 @@ def test_the_page_browses_episodes_in_a_browser(hostile_report):
             assert page.locator("article > h4").all_inner_texts() == [f"{task}: {effect}"]
         assert page.locator(".hint").inner_text() == HOSTILE
         assert not page.evaluate("window.hit") and len(requests) == 1
+
+
+def test_runs_that_differ_in_a_newer_option_are_not_pooled():
+    for seed, power in enumerate((0, 1)):
+        evaluated("agent=tiny", "max_tasks.test=2", f"seed={seed}", f"agent.length_penalty={power}")
+        Path("out").rename(f"run{seed}")
+    assert [row["varied"] for row in evaluated("merge=[run*]")["results"]] == [
+        {"agent.length_penalty": n} for n in (0, 1)
+    ]

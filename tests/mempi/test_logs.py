@@ -139,3 +139,10 @@ def test_training_from_logs_and_refusing_those_of_test_tasks():
     assert {row["hint"] for row in read_jsonl("run/episodes.jsonl")} == {"go up"}
     with pytest.raises(MempiError, match="hints for test tasks"):
         train(config("experiment=smoke", "logs=test.txt", "max_tasks.test=null"))
+
+
+@pytest.mark.parametrize(("stated", "success"), [(True, True), ("Passes", True), ("failed", False), (1, False)])
+def test_a_stated_outcome_does_not_depend_on_the_reward_that_counts_as_success(stated, success):
+    messages = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "Gone."}]
+    Path("log.jsonl").write_text(json.dumps({"messages": messages, "success": stated}))
+    assert read_logs(Path("log.jsonl"), success_reward=10).episodes[0].success == success

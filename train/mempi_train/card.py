@@ -65,8 +65,14 @@ def write_card(target: Path, source: Path) -> None:
     ]
     needs = "" if settings.base_model is None else ", but with peft installed"
     plain = "" if settings.prompt.screenshot else WITHOUT_MEMPI.format(needs=needs, encode=ENCODE[settings.prompt.chat])
-    results = _measured(source) or "None were recorded for these weights.\n"
+    results = _measured(source) or _in_its_card(source) or "None were recorded for these weights.\n"
     write_text(target / "README.md", "\n".join([*header, "---", "", WITH_MEMPI + plain, "## Results", "", results]))
+
+
+def _in_its_card(source: Path) -> str:
+    """A guide that has left its run's folder still has its results there."""
+    card = source / "README.md"
+    return card.read_text("utf-8", errors="replace").partition("## Results")[2].lstrip() if card.exists() else ""
 
 
 def _measured(source: Path) -> str:

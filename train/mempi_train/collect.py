@@ -1,6 +1,7 @@
 """Stage 0: turn trajectories, played now or read from logs, into a bank."""
 
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -20,19 +21,23 @@ from mempi.seeding import digest
 from mempi.stages import shared_stage
 from mempi.types import Episode
 from mempi_configs.schema import TrainConfig
+from mempi_eval.identity import identity
 from mempi_eval.results import FORMAT
-from mempi_eval.run_folder import BANK, identity
+from mempi_eval.run_folder import BANK
 
 log = logging.getLogger(__name__)
 
 TRAJECTORIES = "trajectories.jsonl"
 SHAPED_BY = ("env", "mix", "agent", "hinter", "collect", "rollout", "seed")
+STAGE_TWO_ONLY = re.compile(r"(env|mix\.[^.]+)\.weight")
 
 
 def collect(config: TrainConfig, runner: Runner, hinter: Hinter) -> Path:
     """The folder with the bank and the trajectories behind it."""
     tasks = runner.suite.task_ids("train")
-    inputs = [identity({key: asdict(config)[key] for key in SHAPED_BY}), tasks, config.guide.prompt.screenshot]
+    options = identity({key: asdict(config)[key] for key in SHAPED_BY})
+    options = {key: value for key, value in options.items() if not STAGE_TWO_ONLY.fullmatch(key)}
+    inputs = [options, tasks, config.guide.prompt.screenshot]
 
     def make(folder: Path) -> None:
         log.info("collecting trajectories on %d training tasks", len(tasks))

@@ -31,7 +31,7 @@ def lines(config: TrainConfig, tasks: Mapping[str, int] | None, start_chars: int
     algo = config.algo
     counts = {"Stage 2": algo.steps * algo.tasks_per_step * algo.group_size}
     if tasks:
-        attempts = sum(config.compare.attempts if name in config.compare.retrying else 1 for name in config.compared)
+        attempts = sum(map(config.compare.attempts_for, config.compared))
         counts["collection"] = 0 if config.bank or config.logs else tasks["train"] * config.collect.tries
         counts["validation"] = 2 * tasks["validation"] * (-(-algo.steps // algo.validate_every) + 1)
         counts["comparison"] = tasks[config.split] * attempts

@@ -53,8 +53,6 @@ def export(config: ExportConfig) -> None:
             + "; try dtype=float32" * (config.dtype != "float32"),
         )
         write_card(draft, source)
-        if (source / "README.md").exists() and "None were recorded" in (draft / "README.md").read_text("utf-8"):
-            _keep_results(source / "README.md", draft / "README.md")
     print(f"guide: {target} (reloaded; it differs from the checkpoint by at most {gap:.1g})")
     if config.push_to:
         _push(target, config.push_to, config.private)
@@ -75,13 +73,6 @@ def _behaviour(guide: Guide) -> torch.Tensor:
     scores = guide.score([(guide.encode("", f"{task} {seen}"), hint) for task, seen in PROBES])
     figures = guide.head(scores.features).sigmoid(), scores.log_probs.view(len(PROBES), -1).mean(1)
     return torch.cat([*(each.cpu() for each in figures), torch.tensor([guide.threshold])])
-
-
-def _keep_results(old: Path, new: Path) -> None:
-    """A guide that has left its run's folder still has its results in its card."""
-    _, heading, results = old.read_text("utf-8", errors="replace").partition("## Results")
-    if heading:
-        new.write_text(new.read_text("utf-8").partition(heading)[0] + heading + results, "utf-8")
 
 
 def _push(folder: Path, repository: str, private: bool) -> None:

@@ -45,7 +45,7 @@ def fine_tune(guide: Guide, bank: Bank, config: TrainConfig, crew: Crew, saved: 
     settings, examples, engine = config.distill, examples_of(guide, bank), crew.engine(guide, MAX_GRAD_NORM)
     per_epoch = math.ceil(len(examples) / settings.batch_size)
     steps, done = math.ceil(settings.epochs * per_epoch), _restore(engine, saved)
-    warmup = math.ceil(steps * WARMUP_SHARE)
+    warmup = min(math.ceil(steps * WARMUP_SHARE), steps - 1)  # the first step of a warm-up has rate 0
     metrics.rewind(["distill"], done)
 
     def save() -> None:

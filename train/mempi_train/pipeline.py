@@ -22,7 +22,8 @@ from mempi_eval.ranks.team import Team
 from mempi_eval.report.publish import publish
 from mempi_eval.results import FORMAT, RESULTS
 from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, record_run
-from mempi_eval.tracking import METRICS, MetricsLog, NoMetrics, Tracker, report_time, timekeeping
+from mempi_eval.time_report import report_time, timekeeping
+from mempi_eval.tracking import METRICS, MetricsLog, NoMetrics, Tracker, log_artifacts
 from mempi_train.card import write_card
 from mempi_train.collect import TRAJECTORIES, collect, import_logs
 from mempi_train.distill import distill, new_guide, train_guide
@@ -69,8 +70,7 @@ def _lead(config: TrainConfig, team: Team) -> None:
             if config.stop_after:
                 return print(run.make_first_stages())
             run.make_guide()
-            team.order("disband")
-            run.crew.disband()
+            run.disband()
             if names:
                 if not (folder / RESULTS).exists():
                     if final_agent:
@@ -79,9 +79,7 @@ def _lead(config: TrainConfig, team: Team) -> None:
                     comparison.run(runner, lambda: run.bank, folder)
                 publish(read_json(folder / RESULTS, FORMAT), folder, tracker, folder / METRICS)
             write_card(folder / "guide", folder / "guide")
-            for kind, path in {"bank": folder / BANK, "guide": folder / "guide"}.items():
-                if path.exists():
-                    tracker.artifact(kind, path)
+            log_artifacts(tracker, folder / BANK, folder / "guide")
             report_time(folder, tracker)
     print(f"guide: {folder / 'guide'}")
 
@@ -131,9 +129,12 @@ class _Run:
             return f"bank of {len(self.bank)} hints: {self.folder / BANK}"
         require(self.config.distill.enabled, "stop_after=distill needs distill.enabled=true")
         self._make_distilled()
+        self.disband()
+        return f"Stage 1 guide: {self.folder / 'distilled'}"
+
+    def disband(self) -> None:
         self.crew.team.order("disband")
         self.crew.disband()
-        return f"Stage 1 guide: {self.folder / 'distilled'}"
 
     def adopt(self, bank: Bank) -> None:
         path, bank = self.folder / BANK, corrupt(bank, self.config.corrupt_bank, self.config.seed)

@@ -105,4 +105,4 @@ def _endpoints(node: Any) -> Iterator[dict[str, Any]]:
 
 def _ask(node: dict[str, Any]) -> None:
     options = {key: node[key] for key in ("model", "base_url", "api_key_env", "extra_body") if key in node}
-    Endpoint(**options, retries=0, timeout=30).ask([{"role": "user", "content": "Say yes."}], 16, 0.0, 0)
+    Endpoint(**options, retries=0, timeout=30).reply([{"role": "user", "content": "Say yes."}], 16, 0.0, 0)

@@ -13,5 +13,5 @@ memory:
       - "{trace}\n\nSummarize what was learned in one sentence."
       - null
   memrl: {max_tokens: 32}
-  paramagent: {retry_temperature: 0.0} # 1.0 does worse on validation, for both
+  paramagent: {retry_temperature: 0.0} # chosen on validation, for both
   paramagent_plus: {retry_temperature: 0.0}

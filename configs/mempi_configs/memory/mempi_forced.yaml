@@ -1,6 +1,6 @@
 # @package memory.mempi_forced
 _target_: mempi.memory.guided.GuideMemory
-path: null # a guide folder; null: the one in the run folder named below
+path: ${memory.mempi.path}
 stage: guide
 always_speak: true
 device: ${oc.select:guide.device,auto}

@@ -4,5 +4,5 @@ defaults:
   - _self_
 
 adapter: prefix
-learning_rate: 3e-3 # on errands, 1e-2 does far worse
+learning_rate: 3e-3
 teaching_rounds: 0

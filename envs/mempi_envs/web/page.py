@@ -26,6 +26,10 @@ class Node:
     clickable: bool = False
     select: str | None = None  # for an option of a <select>, that element's bid
 
+    def has(self, state: str) -> bool:
+        """The states follow the quoted value, which may hold the same words."""
+        return state in re.split("['\"]", self.details)[-1].split()
+
     @property
     def interactive(self) -> bool:
         return self.bid is not None and (self.clickable or self.role in TYPED_INTO | CLICKED | {"combobox"})
@@ -97,10 +101,10 @@ def candidates(nodes: Sequence[Node], goal: str) -> dict[str, str]:
 def _actions(nodes: Sequence[Node], quoted: Sequence[str]) -> Iterator[tuple[str, str]]:
     for node in nodes:
         named = f'{node.role} "{node.name}"' if node.name else node.role
-        if not node.interactive or "disabled" in node.details:
+        if not node.interactive or node.has("disabled"):
             continue
         if node.select:
-            if "selected" not in node.details:
+            if not node.has("selected"):
                 yield f'select "{node.name}"', f"select_option({node.select!r}, {node.name!r})"
         elif node.role in TYPED_INTO:
             texts = [text for text in quoted if f"value={text!r}" not in node.details]
@@ -108,7 +112,7 @@ def _actions(nodes: Sequence[Node], quoted: Sequence[str]) -> Iterator[tuple[str
             if not quoted:
                 yield f"click {named}", f"click({node.bid!r})"
         elif not any(other.select == node.bid for other in nodes):
-            yield f"{'uncheck' if 'checked' in node.details else 'click'} {named}", f"click({node.bid!r})"
+            yield f"{'uncheck' if node.has('checked') else 'click'} {named}", f"click({node.bid!r})"
 
 
 def _name(raw: Mapping[str, Any]) -> str:

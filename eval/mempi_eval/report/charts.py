@@ -154,6 +154,10 @@ def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
             axes.annotate(", ".join(there), spot, (5, 0), textcoords="offset points", fontsize=7, va="center")
     else:
         figure.legend(drawn, [name[:60] for name in lines], loc="outside right upper", frameon=False)
+    return as_svg(figure)
+
+
+def as_svg(figure: Figure) -> str:
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -16,10 +16,10 @@ from mempi.memory.peam.fast import FastModule
 from mempi.memory.peam.mining import mine
 from mempi.memory.peam.router import Router
 from mempi.memory.search import EMBEDDING_MODEL, embedder
-from mempi.memory.store import is_about
+from mempi.memory.store import is_about, key_of
 from mempi.rollout.practice import Practice
 from mempi.rollout.records import episode_of
-from mempi.types import Agent, Context, Episode, Guidance, Turn
+from mempi.types import Agent, Context, Episode, Turn
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ class Peam(Baseline):
     """A task's category is its suite's `kind` when it is learned from, and the router's guess when it is played."""
 
     deterministic = False
+    explores_without_itself = True  # a turn with a temperature goes to the slow agent
 
     def __init__(
         self,
@@ -105,16 +106,13 @@ class Peam(Baseline):
         if timing.due(category, self._failed[category], candidates, category not in self.taught):
             self.consolidate(category)
 
-    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        return [Guidance() for _ in contexts]
-
     def wrap(self, agent: Agent) -> "Peam":
         self._slow = agent
         return self
 
     def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
         routes, least = (
-            self.router.route([f"{turn.task.goal}\n{turn.start}" for turn in turns]),
+            self.router.route([key_of(turn.task.goal, turn.start) for turn in turns]),
             self.chosen["min_confidence"],
         )
         actions: dict[int, str | Exception] = {}
@@ -140,7 +138,7 @@ class Peam(Baseline):
     @property
     def router(self) -> Router:
         if not self._router:
-            known = {(f"{e.task.goal}\n{e.observation}", name) for name, each in self.episodes.items() for e in each}
+            known = {(key_of(e.task.goal, e.observation), name) for name, each in self.episodes.items() for e in each}
             self._router = Router(self._embed, sorted(known))
         return self._router
 

@@ -18,12 +18,7 @@ class Router:
     def __init__(self, embed: Embedder, known: Sequence[tuple[str, str]]) -> None:
         self._embed, self._names = embed, sorted({name for _, name in known})
         self._vectors, self._labels = embed([text for text, _ in known]), np.array([name for _, name in known])
-        if len(self._names) > 1:
-            features = torch.tensor(self._vectors)
-            self._scaler = LinearHead(features.shape[1])
-            self._scaler.calibrate(features)
-            features, equal = self._scaler.standardise(features), torch.ones(len(known))
-            self._fits = [fit_logistic(features, torch.tensor(self._labels == n), equal, PENALTY) for n in self._names]
+        self._heads = [self._fit(name) for name in self._names] if len(self._names) > 1 else []
 
     def route(self, texts: Sequence[str]) -> list[tuple[str, float]]:
         """A category for each, and the confidence in it."""
@@ -31,9 +26,8 @@ class Router:
             return [("", 0.0)] * len(texts)
         vectors = self._embed(texts)
         chances = torch.ones(len(texts), 1)
-        if len(self._names) > 1:
-            features = self._scaler.standardise(torch.tensor(vectors))
-            chances = torch.stack([(features @ weight + bias).sigmoid() for weight, bias in self._fits], 1)
+        if self._heads:
+            chances = torch.stack([head(torch.tensor(vectors)).detach().sigmoid() for head in self._heads], 1)
             chances /= chances.sum(1, keepdim=True).clamp(min=1)
         familiar = (vectors @ self._vectors.T).max(1) >= MIN_SIMILARITY
         return [
@@ -46,3 +40,7 @@ class Router:
         centres = {name: self._vectors[self._labels == name].mean(0) for name in self._names}
         unit = {name: centre / np.linalg.norm(centre) for name, centre in centres.items()}
         return max((float(unit[category] @ unit[other]) for other in others if other != category), default=0.0)
+
+    def _fit(self, name: str) -> LinearHead:
+        features, its = torch.tensor(self._vectors), torch.tensor(self._labels == name)
+        return LinearHead(features.shape[1]).fit(features, lambda x: fit_logistic(x, its, torch.ones(len(x)), PENALTY))

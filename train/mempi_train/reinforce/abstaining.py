@@ -8,7 +8,7 @@ import torch
 from mempi.types import Episode
 from mempi_train.reinforce.groups import Branch, Group
 
-VISITS, PLAYS, REWARD = range(3)
+VISITS, PLAYS, REWARD, SUCCESSES = range(4)
 
 
 class AbstainEstimates:
@@ -16,7 +16,7 @@ class AbstainEstimates:
 
     def __init__(self, task_ids: Sequence[str], every: int) -> None:
         self._every, self._row = every, {task_id: row for row, task_id in enumerate(task_ids)}
-        self.sums = torch.zeros(len(task_ids), 3, dtype=torch.float64)
+        self.sums = torch.zeros(len(task_ids), 4, dtype=torch.float64)
 
     def known(self, task_ids: Sequence[str]) -> set[str]:
         """Those whose abstain branch need not be played this time."""
@@ -29,9 +29,12 @@ class AbstainEstimates:
 
     def _estimated(self, group: Group) -> Group:
         sums, silent = self.sums[self._row[group.context.task.id]], [b for b in group.branches if not b.sample]
-        sums += torch.tensor([1, len(silent), sum(branch.reward for branch in silent)], dtype=sums.dtype)
+        sums[VISITS] += 1
+        for branch in silent:
+            sums += sums.new_tensor([0, 1, branch.reward, branch.episode.success])
         if not sums[PLAYS]:
             return group
-        episode = silent[0].episode if silent else Episode(group.context.task, "", (), "failure")
+        stand_in = Episode(group.context.task, "", (), "success" if sums[SUCCESSES] else "failure")
+        episode = silent[0].episode if silent else stand_in
         estimate = Branch(None, episode, (sums[REWARD] / sums[PLAYS]).item(), played=bool(silent))
         return replace(group, branches=[estimate, *(branch for branch in group.branches if branch.sample)])

@@ -111,4 +111,8 @@ def waive_length(group: Group, reward: Reward) -> Group:
     """Where every branch failed, the length term alone would teach silence and brevity on the hardest tasks."""
     if not group.all_failed:
         return group
-    return replace(group, branches=[replace(each, reward=reward(each.episode, 0.0)) for each in group.branches])
+    waived = [
+        replace(each, reward=reward(each.episode, 0.0)) if each.sample or each.episode.hints else each
+        for each in group.branches
+    ]
+    return replace(group, branches=waived)

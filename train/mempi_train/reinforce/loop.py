@@ -19,9 +19,9 @@ def train_step(stage: Stage, step: int) -> dict[str, Any]:
 
     tasks = stage.curriculum.draw(config.tasks_per_step, rng.getrandbits(32))
     groups = stage.play(tasks, step, rng)  # a silent branch and sampled hints for each task, with their rewards
+    groups = stage.abstaining.apply(groups)
     if config.waive_length_on_failure:
         groups = [waive_length(group, stage.reward) for group in groups]
-    groups = stage.abstaining.apply(groups)
 
     with timed("Stage 2 updates"):
         groups = stage.algorithm.credit(groups)  # Δ, the gate, and the advantages of decisions and hints

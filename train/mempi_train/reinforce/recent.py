@@ -19,15 +19,9 @@ class RecentFit:
         new = [torch.cat([torch.tensor([float(step), target]), row.cpu()])[None] for row, target in pairs]
         self.rows = torch.cat([self.rows[self.rows[:, 0] > step - self._window], *new])
 
-    @torch.no_grad()
     def refit(self) -> None:
-        if not len(self.rows):
-            return
-        features = self.rows[:, 2:].to(self.head.weight.device)
-        self.head.calibrate(features)
-        weight, bias = self._fit(self.head.standardise(features), self.rows[:, 1])
-        self.head.weight.copy_(weight)
-        self.head.bias.copy_(bias)
+        if len(self.rows):
+            self.head.fit(self.rows[:, 2:].to(self.head.weight.device), lambda rows: self._fit(rows, self.rows[:, 1]))
 
     def _fit(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return fit_ridge(features, targets, self._penalty)

@@ -28,7 +28,6 @@ class Updater:
         weights = guide.trainable_weights() if config.kl_weight else {}
         self._reference = {name: weight.detach().clone() for name, weight in weights.items()}
         self.engine = (crew or Crew()).engine(guide, config.max_grad_norm)
-        self.optimizer = self.engine.optimizer
 
     def update(self, groups: Sequence[Group], imitate: Branches = (), rate_share: float = 1.0) -> dict[str, float]:
         """`imitate` adds a supervised loss on those hints. Metrics are means over the passes."""

@@ -1,0 +1,3 @@
+# @package _global_
+algo:
+  reward: {length_weight: 0.0}

@@ -1,0 +1,3 @@
+# @package _global_
+distill: {enabled: false}
+algo: {imitation_weight: 0.0}

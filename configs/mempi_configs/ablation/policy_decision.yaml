@@ -1,0 +1,3 @@
+# @package _global_
+# The paper's policy gradient for the decision head.
+algo: {decision: policy}

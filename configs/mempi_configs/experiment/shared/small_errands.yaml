@@ -1,0 +1,3 @@
+# @package _global_
+env: {size: 10}
+agent: {cache: outputs/scores.db}

@@ -1,0 +1,29 @@
+"""Tells the user, the logger and `timing.json` where a run's time went."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mempi.files import write_json
+from mempi.timing import CLOCK, timed
+from mempi_eval.tracking import FORMAT, Tracker
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def timekeeping() -> Iterator[None]:
+    CLOCK.seconds.clear()
+    with timed("the rest"):
+        yield
+
+
+def report_time(folder: Path, tracker: Tracker) -> None:
+    """Where the time of this start of the run has gone, on the leading rank."""
+    with timed("the rest"):
+        seconds = dict(sorted(CLOCK.seconds.items(), key=lambda item: -item[1]))
+    write_json(folder / "timing.json", {"format": FORMAT, "seconds": seconds})
+    tracker.log("seconds", 0, seconds)
+    parts = [f"{name} {value:.0f} s" for name, value in seconds.items() if value >= 0.5]
+    log.info("time: %s", ", ".join(parts) or "under a second")

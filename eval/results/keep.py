@@ -1,0 +1,44 @@
+"""Keeps the figures of finished runs, without their episodes: python eval/results/keep.py NAME RUN_FOLDER...
+
+NAME is the experiment's. Afterwards, render.py brings the docs up to date.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from mempi.files import read_json, write_text
+from mempi_eval.results import FORMAT, RESULTS, read_trials
+from mempi_eval.run_folder import VERSIONS
+
+FIGURES = ("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "forgetting", "measures")
+
+
+def reduced(folder: Path) -> dict[str, Any]:
+    results, trials = read_json(folder / RESULTS, FORMAT), read_trials(folder)
+    played = [{t.episode.task.id: t.episode for t in each if not t.episode.fault} for each in trials.values()]
+    tasks, memories = sorted(set.intersection(*map(set, played))), {}
+    for row in results["results"]:
+        episodes = [played[list(trials).index(row["memory"])][task_id] for task_id in tasks]
+        memories[row["memory"]] = {key: row[key] for key in FIGURES if row.get(key) not in (None, {})} | {
+            "settings": {k: v for k, v in row.get("settings", {}).items() if not isinstance(v, dict | list)},
+            "by_kind": row.get("by_kind", {}),
+            # A character for each task, in the order of their ids.
+            "won": "".join(str(int(each.success)) for each in episodes),
+            "scored": "".join(str(int(each.score > 0)) for each in episodes),
+            "spoke": "".join(str(int(bool(each.hints))) for each in episodes),
+        }
+    release = read_json(folder / VERSIONS)["mempi"]
+    return {"release": release, "split": results["split"], "seed": results["seed"], "memories": memories}
+
+
+def main(name: str, *folders: str) -> None:
+    runs = {Path(folder).name: reduced(Path(folder)) for folder in folders}
+    rounded = json.loads(json.dumps(runs), parse_float=lambda text: round(float(text), 5))
+    lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(run)}" for key, run in rounded.items())
+    write_text(Path(__file__).with_name(f"{name}.json"), f'{{"format": {FORMAT}, "runs": {{\n{lines}\n}}}}\n')
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:]) if len(sys.argv) > 2 else sys.exit(__doc__)

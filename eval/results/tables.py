@@ -1,0 +1,156 @@
+"""The docs' tables. Each function gives the headings, then the rows."""
+
+from collections.abc import Iterator, Sequence
+
+from kept import Result, results, runs
+
+from mempi_eval.intervals import Estimate, holm
+
+Table = Iterator[Sequence[object]]
+
+SUITES = {"miniwob": "MiniWoB, five pages", "treasure_hunter": "TextWorld Treasure Hunter", "errands": "errands (ours)"}
+HEADLINE = {"none": "no memory", "retrieval": "best retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
+ARMS = {
+    "no_stage1": "no Stage 1",
+    "single_stage": "single stage",
+    "coupled": "coupled GRPO",
+    "no_gate": "no Δ gate",
+    "no_length": "no length term",
+    "policy_decision": "decision by policy gradient",
+    "ppo": "PPO",
+}
+
+
+def _rate(result: Result) -> str:
+    return f"{result.rate.mean:.3f} [{result.rate.low:.2f}, {result.rate.high:.2f}]"
+
+
+def _gap(found: Estimate) -> str:
+    return f"{found.mean:+.3f} [{found.low:+.2f}, {found.high:+.2f}]".replace("-", "−")
+
+
+def _seeds(result: Result) -> str:
+    return ", ".join(f"{row['success']:.3f}" for row in result.rows)
+
+
+def _speech(result: Result) -> list[str]:
+    return [f"{result.mean('speak_rate'):.2f}", f"{result.mean('hint_tokens'):.1f}"]
+
+
+def public() -> Table:
+    yield "benchmark", "memory", "success", "`mempi` against it", "speak rate", "hint tokens"
+    for experiment in ("miniwob", "treasure_hunter"):
+        found = results(experiment, "seed")
+        found |= {"none, options listed": results(experiment, "listed")["none"]}
+        for place, (name, each) in enumerate(found.items()):
+            gap = "" if name == "mempi" else _gap(found["mempi"].against(each))
+            title = f"{SUITES[experiment]}, {len(each.bits())} tasks"
+            yield (
+                "" if place else title,
+                f"`{name}`".replace(", options listed`", "`, options listed"),
+                _rate(each),
+                gap,
+                *_speech(each),
+            )
+
+
+def errands() -> Table:
+    found = results("errands")
+    kinds = ("experience", "explained", "misleading")
+    yield "memory", "success", "by seed", *(f"`{kind}`" for kind in kinds), "speak rate", "hint tokens"
+    for name, each in found.items():
+        by_kind = (f"{each.mean('by_kind', kind, 'success'):.2f}" for kind in kinds)
+        yield f"`{name}`", f"{each.mean('success'):.3f}", _seeds(each), *by_kind, *_speech(each)
+
+
+def ablations() -> Table:
+    whole = results("ablations", "full")
+    arms = {"Mem-π": whole["mempi"], **{title: results("ablations", arm)["mempi"] for arm, title in ARMS.items()}}
+    yield "", "success", "by seed", "against Mem-π", "speak rate", "hint tokens"
+    for title, each in (arms | {"Stage 1 alone": whole["distilled"], "no memory": whole["none"]}).items():
+        gap = "" if title == "Mem-π" else _gap(each.against(whole["mempi"]))
+        yield title, f"{each.mean('success'):.3f}", _seeds(each), gap, *_speech(each)
+
+
+def difficulty() -> Table:
+    found = results("errands")
+    got = found["none"].bits("scored") + found["none"].bits()
+    yield "the bare agent finds", "tasks", "speak rate", "success with the guide"
+    for level, title in enumerate(["nothing", "the item", "the item and the person"]):
+        means = (f"{found['mempi'].bits(name)[got == level].mean():.2f}" for name in ("spoke", "won"))
+        yield title, int((got[:, 0] == level).sum()), *means
+
+
+def transfer() -> Table:
+    yield "agent", "no memory", "Stage 1", "Mem-π", "Mem-π against no memory"
+    agents = {"flan-t5-base, as in training": results("ablations", "full"), "flan-t5-large": results("transfer")}
+    for agent, found in agents.items():
+        rates = (f"{found[name].mean('success'):.3f}" for name in ("none", "distilled", "mempi"))
+        yield agent, *rates, _gap(found["mempi"].against(found["none"]))
+
+
+def _baselines(ours: str) -> Table:
+    found = results("errands_baselines")
+    retrying = list(found)[list(found).index("retry") :]
+    peers = {name: "mempi_retry" if name in retrying else "mempi" for name in found}
+    gaps = {name: found[name].against(found[peer]) for name, peer in peers.items() if name != peer}
+    adjusted = dict(zip(gaps, holm([gap.p for gap in gaps.values()]), strict=True))
+    yield "memory", "success", f"against `{ours}`", "p (Holm)", "speak rate", "tokens a task"
+    for name in (name for name in found if peers[name] == ours):
+        each, p = found[name], adjusted.get(name)
+        test = ["", ""] if p is None else [_gap(gaps[name]), "<0.001" if p < 0.001 else f"{p:.2f}"]
+        yield f"`{name}`", _rate(each), *test, _speech(each)[0], f"{each.tokens:.0f}"
+
+
+def one_attempt() -> Table:
+    return _baselines("mempi")
+
+
+def three_attempts() -> Table:
+    return _baselines("mempi_retry")
+
+
+def parammem_examples() -> Table:
+    found = {name.split("-")[0]: run["memories"] for name, run in runs("parammem_examples").items()}
+    yield "examples", 0, *found
+    rows = [next(iter(found.values()))["none"], *(each["parammem"] for each in found.values())]
+    yield "success", *(f"{row['success']:.3f}" for row in rows)
+
+
+def lesson_files() -> Table:
+    yield "memory", "score", "passed", "tokens a task"
+    for name, each in results("lesson_files").items():
+        yield f"`{name}`", f"{each.mean('score'):.2f}", int(each.bits().sum()), f"{each.tokens:.0f}"
+
+
+def peam() -> Table:
+    yield "memory", "success", "forgetting", "steps taken by the fast module", "tokens a task"
+    for name, each in results("peam").items():
+        own = (
+            [f"{each.mean('forgetting'):.2f}", f"{each.mean('measures', 'fast_share'):.0%}"]
+            if "peam" in name
+            else ["", ""]
+        )
+        yield f"`{name}`", f"{each.mean('success'):.2f}", *own, f"{each.tokens:.0f}"
+
+
+def compose() -> Table:
+    yield "k", "n", "bound", "retrieval", "weights (Stage 1)"
+    for name, run in runs("compose").items():
+        bound, *others = (row["measures"] for row in run["memories"].values())
+        cells = ["{unseen_bound:.2f} ({overall_bound:.2f})".format(**bound)]
+        cells += ["{unseen:.2f} ({overall:.2f})".format(**each) for each in others]
+        yield *(part[1:] for part in name.split("-")[:2]), *cells
+
+
+def corruption() -> Table:
+    yield "wrong hints", *HEADLINE.values()
+    for name, run in runs("corruption").items():
+        yield f"{float(name.split('-')[0]):.0%}", *(f"{run['memories'][each]['success']:.3f}" for each in HEADLINE)
+
+
+def drift() -> Table:
+    found = results("drift")
+    yield "", "before", 1, 2, 3, 4
+    for name in ("frozen", "consolidating"):
+        yield f"`{name}`", *(f"{cell['first_success']:.2f}" for cell in found[name].rows[0]["by_kind"].values())

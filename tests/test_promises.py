@@ -1,0 +1,76 @@
+"""What has been released keeps working, and what it stored keeps opening."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from conftest import need_module
+from helpers import config, read_jsonl
+from safetensors.torch import load_file
+from surface import RELEASED, surface
+
+from mempi.imports import locate
+from mempi_eval.run_folder import folder_for
+from mempi_train.pipeline import train
+
+STORED = Path(__file__).parent / "stored"
+SECOND_RUN = ["experiment=smoke", "guide.lora.rank=1", "max_tasks.test=2", "output_dir=old"]
+ONLINE = "compare.online=[consolidating,memory_tool]"
+
+
+def state(folder):
+    return json.loads((folder / "memory.json").read_text())["state"]
+
+
+def test_the_released_surface_is_all_there_and_the_new_one_is_recorded():
+    need_module("fastapi")
+    released, now = set(RELEASED.read_text().splitlines()), surface()
+    targets = {line for line in released if line.startswith("target mempi")}
+    assert all(locate("_target_", line.split()[1]) for line in targets)
+    assert not released - targets - now
+    assert not now - released, "run python tests/surface.py"
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ([], "run-5cfd4e8a6b"),
+        (
+            ["agent=openai", "agent.model=m", "agent.base_url=http://localhost/v1", "env=miniwob", "algo=ppo"],
+            "run-f09578c476",
+        ),
+    ],
+)
+def test_a_command_of_the_second_release_names_the_same_folder(options, name):
+    assert folder_for(config(*options), "run").name == name
+
+
+def test_the_second_releases_memories_give_the_hints_that_they_gave():
+    need_module("mem0")
+    shutil.copytree(STORED / "run-2", "old", ignore=shutil.ignore_patterns("memories", "learned"))
+    train(config(*SECOND_RUN, ONLINE, f"compare.fitted={STORED / 'run-2'}"))
+    before, after = (
+        [(each["memory"], each["task"]["id"], each["attempt"], each["hint"]) for each in read_jsonl(path)]
+        for path in (STORED / "run-2/episodes.jsonl", "old/episodes.jsonl")
+    )
+    # Two of Mem0's entries are equally near a task here, and rounding picks between them.
+    assert [each for each in after if each[0] != "mem0"] == [each for each in before if each[0] != "mem0"]
+    assert len({memory for memory, *_, hint in before if hint}) > 10
+    assert all(state(Path("old/memories", each.name)) == state(each) for each in (STORED / "run-2/memories").iterdir())
+    assert not any("fit_episodes" in row for row in json.loads(Path("old/results.json").read_text())["results"])
+
+
+def test_what_the_second_release_learned_online_opens():
+    shutil.copytree(STORED / "run-2", "old", ignore=shutil.ignore_patterns("memories", "learned"))
+    train(config(*SECOND_RUN, "memories=[consolidating,memory_tool]", f"compare.fitted={STORED / 'run-2/learned'}"))
+    for name in ("consolidating", "memory_tool"):
+        assert state(Path("old/memories", name)) == state(STORED / "run-2/learned" / name)
+
+
+def test_the_second_releases_checkpoint_goes_on():
+    shutil.copytree(STORED / "run-2", "old")
+    shutil.rmtree("old/guide")
+    train(config(*SECOND_RUN, "memories=[]"))
+    was, now = (load_file(Path(run, "guide/adapter_model.safetensors")) for run in (STORED / "run-2", "old"))
+    assert all(now[name].equal(weight) for name, weight in was.items())
