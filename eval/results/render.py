@@ -29,7 +29,7 @@ def filled(page: str) -> str:
 
 def headline() -> Figure:
     figure = Figure(figsize=(7.5, 2.7), layout="constrained")
-    axes, found = figure.add_subplot(), [results(experiment, "seed") for experiment in tables.SUITES]
+    axes, found = figure.add_subplot(), [results(experiment) for experiment in tables.SUITES]
     for place, (name, label) in enumerate(tables.HEADLINE.items()):
         rates = [each[name].rate for each in found]
         spread = [[rate.mean - rate.low for rate in rates], [rate.high - rate.mean for rate in rates]]

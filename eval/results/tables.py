@@ -16,7 +16,6 @@ ARMS = {
     "coupled": "coupled GRPO",
     "no_gate": "no Δ gate",
     "no_length": "no length term",
-    "policy_decision": "decision by policy gradient",
     "ppo": "PPO",
 }
 
@@ -40,18 +39,13 @@ def _speech(result: Result) -> list[str]:
 def public() -> Table:
     yield "benchmark", "memory", "success", "`mempi` against it", "speak rate", "hint tokens"
     for experiment in ("miniwob", "treasure_hunter"):
-        found = results(experiment, "seed")
-        found |= {"none, options listed": results(experiment, "listed")["none"]}
+        found = {f"`{name}`": each for name, each in results(experiment).items()}
+        if experiment == "treasure_hunter":
+            found["`none`, with the options listed"] = results("treasure_hunter_options")["none"]
         for place, (name, each) in enumerate(found.items()):
-            gap = "" if name == "mempi" else _gap(found["mempi"].against(each))
-            title = f"{SUITES[experiment]}, {len(each.bits())} tasks"
-            yield (
-                "" if place else title,
-                f"`{name}`".replace(", options listed`", "`, options listed"),
-                _rate(each),
-                gap,
-                *_speech(each),
-            )
+            gap = "" if name == "`mempi`" else _gap(found["`mempi`"].against(each))
+            title = "" if place else f"{SUITES[experiment]}, {len(each.bits())} tasks"
+            yield title, name, _rate(each), gap, *_speech(each)
 
 
 def errands() -> Table:

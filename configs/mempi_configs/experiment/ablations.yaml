@@ -4,15 +4,15 @@ defaults:
   - shared/small_errands
 
 output_dir: outputs/ablations/${hydra:runtime.choices.ablation}-seed${seed}
-collect: {tries: 6}
+collect: {tries: 3}
 guide:
-  prompt: {max_hint_tokens: 20}
-distill: {epochs: 10}
-algo: {steps: 12, group_size: 6, validate_every: 6}
+  prompt: {max_hint_tokens: 18}
+distill: {epochs: 8}
+algo: {steps: 12, group_size: 6, validate_every: 6, kl_weight: 0.0} # without KL, a step takes a third less
 memories: [none, distilled, mempi]
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      ablation: full,no_stage1,single_stage,coupled,no_gate,no_length,policy_decision,ppo
+      ablation: full,no_stage1,single_stage,coupled,no_gate,no_length,ppo
       seed: 0,1,2
