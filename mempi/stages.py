@@ -14,14 +14,19 @@ log = logging.getLogger(__name__)
 
 
 def shared_stage(root: str, name: str, inputs: object, make: Callable[[Path], None]) -> Path:
-    """The stage's folder, filled by `make` unless a run has done so. Of two runs at once, the second waits."""
     folder = Path(root) / f"{name}-{digest(mempi.__version__, inputs)[:12]}"
+    if not make_once(folder, make):
+        log.info("%s: reusing %s", name, folder)
+    return folder
+
+
+def make_once(folder: Path, make: Callable[[Path], None]) -> bool:
+    """Has `make` fill the folder, unless it is there, and says whether it did. Of two at once, the second waits."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
         if folder.exists():
-            log.info("%s: reusing %s", name, folder)
-        else:
-            with atomic(folder) as draft:
-                draft.mkdir(exist_ok=True)
-                make(draft)
-    return folder
+            return False
+        with atomic(folder) as draft:
+            draft.mkdir(exist_ok=True)
+            make(draft)
+    return True

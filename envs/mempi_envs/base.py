@@ -51,6 +51,15 @@ def split_of_number(number: int) -> str:
     return "test" if number % 4 == 3 else "validation" if number % 20 in (2, 9, 16) else "train"
 
 
+def require_steps(max_steps: int) -> None:
+    require(max_steps > 0, f"env.max_steps must be above 0, not {max_steps}")
+
+
+def require_count(option: str, count: int) -> None:
+    """Of generated tasks; fewer would leave a split empty."""
+    require(4 <= count <= 100_000, f"env.{option} must be from 4 to 100,000, not {count}")
+
+
 def numbered_splits(prefixes: Iterable[str], count: int) -> dict[str, list[str]]:
     numbered = [(f"{prefix}{number}", split_of_number(number)) for prefix in prefixes for number in range(count)]
     return {split: [task_id for task_id, its in numbered if its == split] for split in SPLITS[:3]}

@@ -9,7 +9,7 @@ import gymnasium
 from mempi.errors import MempiError, first_line, require
 from mempi.imports import locate
 from mempi.seeding import derive_seed
-from mempi_envs.base import SplitSuite, hash_splits, numbered_splits
+from mempi_envs.base import SplitSuite, hash_splits, numbered_splits, require_steps
 
 
 class GymSuite(SplitSuite):
@@ -24,7 +24,7 @@ class GymSuite(SplitSuite):
         deterministic: bool = False,
     ) -> None:
         require(4 <= tasks <= 1_000_000, f"env.tasks must be from 4 to 1,000,000, not {tasks}")
-        require(max_steps > 0, f"env.max_steps must be above 0, not {max_steps}")
+        require_steps(max_steps)
         self._max_steps = max_steps
         self._id, self._options, self.deterministic = id, dict(options or {}), deterministic
         self.name = id.replace(":", ".").replace("/", ".").split(".")[-1]

@@ -1,10 +1,11 @@
 """MiniWoB episodes a minute in one worker, beside BrowserGym as shipped: python eval/benchmarks/miniwob_speed.py
 
-The two take turns on the same tasks with the same actions, half of which lose. No step is answered from memory.
+The two take turns on the same tasks with the same actions, some of which lose. No step is answered from memory.
 """
 
 import json
 import os
+import re
 import sys
 import tempfile
 import time
@@ -36,17 +37,11 @@ def lend_system_browser(folder: str) -> None:
 def script_for(env: Any, task_id: str, wins: bool) -> list[str]:
     seen, _ = env.reset(options={"task_id": task_id})
     wanted = seen["goal"].split('"')[1]
-    ids = {
-        line.strip().split("] ")[1]: line.strip()[1:].split("]")[0]
-        for line in seen["text"].splitlines()
-        if "] " in line
-    }
+    ids = {name: bid for bid, name in re.findall(r"\[(\d+)\] (textbox|button '.*')", seen["text"])}
     if task_id.startswith("enter-text"):
-        return [
-            f"fill({ids['textbox']!r}, {wanted if wins else 'wrong'!r})",
-            f"click({ids['button ' + repr('Submit')]!r})",
-        ]
-    buttons = sorted((name for name in ids if name.startswith("button")), key=lambda name: name == f"button {wanted!r}")
+        typed, submit = wanted if wins else "wrong", ids["button 'Submit'"]
+        return [f"fill({ids['textbox']!r}, {typed!r})", f"click({submit!r})"]
+    buttons = sorted(ids.keys() - {"textbox"}, key=lambda name: (name == f"button {wanted!r}", name))
     return [f"click({ids[buttons[-1 if wins else 0]]!r})"]
 
 

@@ -2,6 +2,7 @@
 
 Each trainer has a process of its own, for its peak memory, and they take turns. Both sample the same number of hints
 for the same prompts, get the same rewards, and take one optimiser step with a KL term. The first step is not counted.
+On a GPU, both must fit at once.
 """
 
 import argparse

@@ -18,6 +18,7 @@ from mempi.agents.pacing import Pacer
 from mempi.agents.spending import Meter
 from mempi.agents.threads import in_threads
 from mempi.errors import MempiError, SpendingCapError, require, require_extra
+from mempi.text import encodable
 from mempi.types import Messages, Reply, ToolCall
 
 log = logging.getLogger(__name__)
@@ -207,7 +208,7 @@ def _text(choice: Mapping[str, Any]) -> str:
         return ""
     if not isinstance(content, str):
         raise TypeError("the message has no content")
-    return content.encode(errors="replace").decode()
+    return encodable(content)
 
 
 def _options(max_tokens: int, temperature: float, seed: int, refused: set[str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from mempi.agents.parsing import parse_reply
 from mempi.agents.prompts import PROMPTS
 from mempi.errors import require
 from mempi.templates import check_template, fill
+from mempi.text import clipped
 from mempi.types import Action, Messages, Turn
 
 SHRINKS = 6  # each halves what the prompt shows of the observations
@@ -53,8 +54,8 @@ class ReactAgent:
         family = turn.task.family
         *earlier, _ = [turn.start, *(step.result for step in turn.history)]
         if family == "web":
-            earlier = [_clip(text, PAST_PAGE_CHARS) for text in earlier]
-        now = _clip(turn.observation.text, budget)
+            earlier = [clipped(text, PAST_PAGE_CHARS) for text in earlier]
+        now = clipped(turn.observation.text, budget)
         steps = list(zip(earlier, (step.action for step in turn.history), strict=True))
         while steps and len(now) + sum(len(seen) + len(action) for seen, action in steps) > budget:
             steps.pop(0)
@@ -97,10 +98,6 @@ class ReactAgent:
                     raise
                 budget //= 2
         return Action(parse_reply(reply.text, turn.task.family, turn.observation.actions), reply.tokens)
-
-
-def _clip(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[:limit] + " ..."
 
 
 def _written(action: str, family: str) -> str:

@@ -12,6 +12,7 @@ from mempi.errors import MempiError, require
 from mempi.files import atomic, check_format, write_jsonl
 from mempi.images import image_bytes
 from mempi.seeding import digest
+from mempi.text import encodable
 from mempi.types import Episode
 
 FORMAT = 1
@@ -98,7 +99,7 @@ def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
 
     def text(name: str, value: object) -> str:
         require(isinstance(value, str | int | float | None), f"{where}: {name} must be text")
-        found = "" if value is None else str(value).replace("\r\n", "\n").encode(errors="replace").decode().strip()
+        found = "" if value is None else encodable(str(value).replace("\r\n", "\n")).strip()
         require(len(found) <= MAX_FIELD_CHARS, f"{where}: {name} is over {MAX_FIELD_CHARS:,} characters")
         require(found or name not in ("task", "hint"), f"{where}: there is no {name}")
         return found

@@ -17,6 +17,7 @@ from mempi.files import json_object
 from mempi.guide.guide import Guide
 from mempi.serving.adviser import Adviser, BusyError, Shown
 from mempi.serving.proxy import Proxy
+from mempi.text import encodable
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Prox
             require(len(inputs or ()) <= max_batch, f"a request may have at most {max_batch} inputs")
             given = await adviser.advise([_shown(number, each) for number, each in enumerate(inputs or ())])
         except MempiError as error:
-            raise HTTPException(400, str(error).encode(errors="replace").decode()) from error
+            raise HTTPException(400, encodable(str(error))) from error
         except BusyError as error:
             raise HTTPException(503, str(error)) from error
         except Exception as error:
@@ -93,4 +94,4 @@ def _shown(number: int, item: Any) -> Shown:
         image = base64.b64decode(screenshot.rpartition(",")[2], validate=True) if screenshot else None
     except ValueError as error:
         raise MempiError(f"the screenshot of inputs[{number}] is not base64") from error
-    return str(task).encode(errors="replace").decode(), observation.encode(errors="replace").decode(), image
+    return encodable(str(task)), encodable(observation), image

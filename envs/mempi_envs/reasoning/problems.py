@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from mempi.seeding import derive_seed, digest
+from mempi.text import encodable
 from mempi_envs.base import VALIDATION_PERCENT, Scene, SplitSuite, TextEnv, hash_splits
 from mempi_envs.task_files import Record, load_tasks
 
@@ -81,7 +82,7 @@ class ProblemEnv(TextEnv):
         return self._problem.goal, Scene(self._problem.text)
 
     def perform(self, action: str) -> Scene:
-        reply = action[-MAX_REPLY_CHARS:].encode(errors="replace").decode()
+        reply = encodable(action[-MAX_REPLY_CHARS:])
         return self._suite.grade(self._problem.gold, reply)
 
 

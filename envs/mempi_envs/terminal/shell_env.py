@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from mempi.agents.checks import REPORT_RESULT
-from mempi.errors import BrokenTaskError, require
+from mempi.errors import BrokenTaskError
 from mempi.seeding import digest
-from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits
+from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits, require_steps
 from mempi_envs.terminal.answers import NO_OUTPUT, READERS, final_answer
 from mempi_envs.terminal.bubblewrap import Bubblewrap
 from mempi_envs.terminal.sandbox import MAX_SCRIPT_BYTES, Result, Sandbox, SandboxError, Shell
@@ -79,7 +79,7 @@ class ShellSuite(SplitSuite):
     keeps_state = True  # between one command and the next
 
     def __init__(self, tasks: Mapping[str, ShellTask], sandbox: Sandbox | None, max_steps: int) -> None:
-        require(max_steps > 0, f"env.max_steps must be above 0, not {max_steps}")
+        require_steps(max_steps)
         self.tasks, self.sandbox, self.max_steps = tasks, sandbox or Bubblewrap(), max_steps
         super().__init__(hash_splits(tasks))
 

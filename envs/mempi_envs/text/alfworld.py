@@ -10,7 +10,7 @@ from mempi.errors import require, require_extra
 from mempi.files import read_json
 from mempi.progress import Progress
 from mempi.seeding import digest
-from mempi_envs.base import Scene, SplitSuite, TextEnv
+from mempi_envs.base import Scene, SplitSuite, TextEnv, require_steps
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Alfworld(SplitSuite):
     name = "alfworld"
 
     def __init__(self, data_dir: str, max_steps: int = 50) -> None:
-        require(max_steps > 0, f"env.max_steps must be above 0, not {max_steps}")
+        require_steps(max_steps)
         given = Path(data_dir).expanduser()
         require(given.is_dir(), f"env.data_dir={data_dir} is not a folder")
         self.root, self.max_steps = given / RELEASE if (given / RELEASE).is_dir() else given, max_steps

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mempi.errors import require
-from mempi_envs.base import numbered_splits
+from mempi_envs.base import numbered_splits, require_count, require_steps
 from mempi_envs.text.textworld import GeneratedGames
 
 TOP_LEVELS = {"treasure_hunter": 30, "coin_collector": 300}
@@ -23,8 +23,8 @@ class Challenge(GeneratedGames):
         require(challenge in TOP_LEVELS, f"env.challenge must be {' or '.join(TOP_LEVELS)}, not {challenge!r}")
         known = range(1, TOP_LEVELS[challenge] + 1)
         require(levels and all(each in known for each in levels), f"env.levels must be from 1 to {known[-1]}")
-        require(4 <= games <= 100_000, f"env.games must be from 4 to 100,000, not {games}")
-        require(max_steps > 0, f"env.max_steps must be above 0, not {max_steps}")
+        require_count("games", games)
+        require_steps(max_steps)
         self.name = challenge
         splits = numbered_splits([f"level-{level}/" for level in dict.fromkeys(levels)], games)
         super().__init__(splits, max_steps, seed, challenge, cache_dir)

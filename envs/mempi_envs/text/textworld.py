@@ -7,12 +7,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from mempi.errors import MempiError, first_line, require, require_extra
-from mempi.files import atomic, read_json
+from mempi.files import read_json
 from mempi.seeding import derive_seed, digest
-from mempi_envs.base import Scene, SplitSuite, TextEnv, numbered_splits
+from mempi.stages import make_once
+from mempi_envs.base import Scene, SplitSuite, TextEnv, numbered_splits, require_count
 
 GAME = "game.z8"
 GENERATION_TRIES = 5
@@ -46,13 +45,8 @@ class GeneratedGames(SplitSuite, ABC):
         return list(read_json(self.compiled(task_id).with_suffix(".json"))["metadata"]["walkthrough"])
 
     def compiled(self, task_id: str) -> Path:
-        folder = self._folder / task_id
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f".{folder.name}.lock")):
-            if not folder.exists():
-                with atomic(folder) as draft:
-                    self._generate(task_id, draft / GAME)
-        return folder / GAME
+        make_once(self._folder / task_id, lambda draft: self._generate(task_id, draft / GAME))
+        return self._folder / task_id / GAME
 
     def _generate(self, task_id: str, path: Path) -> None:
         import textworld
@@ -83,7 +77,7 @@ class Textworld(GeneratedGames):
         max_steps: int = 10,
         cache_dir: str = "outputs/textworld",
     ) -> None:
-        require(4 <= games <= 100_000, f"env.games must be from 4 to 100,000, not {games}")
+        require_count("games", games)
         require(min(rooms, objects, quest_length) > 0, "env.rooms, env.objects and env.quest_length must be above 0")
         require(max_steps >= quest_length, "env.max_steps must be at least env.quest_length")
         self._shape = (rooms, objects, quest_length)

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mempi.errors import MempiError, require, require_extra
-from mempi_envs.base import numbered_splits
+from mempi.errors import MempiError, require_extra
+from mempi_envs.base import numbered_splits, require_count
 from mempi_envs.web.env import WebOptions, WebSuite
 
 ACTION_MILLISECONDS = 2000  # the pages are local, so an element that is not there by then will not come
@@ -27,7 +27,7 @@ class Miniwob(WebSuite):
         settle_seconds: float = 0.0,
         browser: str | None = None,
     ) -> None:
-        require(4 <= seeds <= 100_000, f"env.seeds must be from 4 to 100,000, not {seeds}")
+        require_count("seeds", seeds)
         require_extra("web", "browsergym.miniwob", "miniwob")
         from browsergym.miniwob import ALL_MINIWOB_TASKS
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mempi.errors import MempiError, first_line, require, require_extra
-from mempi_envs.base import numbered_splits
+from mempi_envs.base import numbered_splits, require_count
 from mempi_envs.web.env import WebOptions, WebSuite
 from mempi_envs.web.hosted import ResetHook, outage
 
@@ -29,7 +29,7 @@ class Workarena(WebSuite):
         settle_seconds: float = 1.5,
         browser: str | None = None,
     ) -> None:
-        require(4 <= seeds <= 100_000, f"env.seeds must be from 4 to 100,000, not {seeds}")
+        require_count("seeds", seeds)
         require_extra("workarena", "browsergym.workarena")
         from browsergym.workarena import ATOMIC_TASKS, TASK_CATEGORY_MAP
 

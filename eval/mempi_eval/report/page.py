@@ -1,12 +1,14 @@
 """`report.html`. The template escapes all text, and its script shows episodes as text nodes only."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 
 from mempi.rollout.trials import Trial
+from mempi.text import clipped, encodable
 from mempi_eval import tables
 from mempi_eval.report.charts import charts
 from mempi_eval.results import Row
@@ -27,7 +29,7 @@ def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metr
         charts=charts(rows, trials, metrics),
         episodes=_browsable(trials),
     )
-    return text.encode(errors="replace").decode()
+    return encodable(text)
 
 
 def _browsable(trials: Mapping[str, Sequence[Trial]]) -> dict[str, Any]:
@@ -59,5 +61,4 @@ def _trial(trial: Trial | None) -> dict[str, Any] | None:
     return {"outcome": trial.episode.outcome, "counted": trial.counted, "attempts": attempts}
 
 
-def _clip(text: str) -> str:
-    return text if len(text) <= MAX_CHARS else f"{text[:MAX_CHARS]} ..."
+_clip = partial(clipped, limit=MAX_CHARS)

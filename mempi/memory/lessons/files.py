@@ -9,6 +9,7 @@ import numpy as np
 
 from mempi.files import write_text
 from mempi.memory.search import Bm25Index
+from mempi.text import encodable
 
 MAX_FILE_CHARS, MAX_FILES, FOUND = 4000, 10_000, 5
 _NAME = re.compile(r"(\w[\w.-]{0,79}/){0,3}\w[\w.-]{0,79}", re.ASCII)
@@ -105,7 +106,7 @@ class LessonFiles:
     def _write(self, path: str, content: str) -> str:
         if len(content) > MAX_FILE_CHARS:
             raise ToolError(f"a file may have at most {MAX_FILE_CHARS} characters")
-        write_text(self._inside(path), content.encode(errors="replace").decode())
+        write_text(self._inside(path), encodable(content))
         self._index = None
         return "done"
 
