@@ -10,7 +10,6 @@ from typing import Any
 
 from mempi.files import read_json, write_text
 from mempi_eval.results import FORMAT, RESULTS, read_trials
-from mempi_eval.run_folder import VERSIONS
 
 FIGURES = ("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "forgetting", "measures")
 
@@ -29,8 +28,7 @@ def reduced(folder: Path) -> dict[str, Any]:
             "scored": "".join(str(int(each.score > 0)) for each in episodes),
             "spoke": "".join(str(int(bool(each.hints))) for each in episodes),
         }
-    release = read_json(folder / VERSIONS)["mempi"]
-    return {"release": release, "split": results["split"], "seed": results["seed"], "memories": memories}
+    return {"split": results["split"], "seed": results["seed"], "memories": memories}
 
 
 def main(name: str, *folders: str) -> None:
