@@ -70,6 +70,18 @@ def test_a_command(words, monkeypatch):
     assert len([*Path().glob("**/results.json"), *Path().glob("my-guide/guide.json")]) == 3
 
 
+@pytest.mark.parametrize("name", ["errands", "miniwob", "treasure_hunter", "treasure_hunter_options", "transfer"])
+def test_the_experiment_behind_a_result_composes(name):
+    assert "none" in config(f"experiment={name}", name="eval" if name == "transfer" else "train").memories
+
+
+def test_each_ablation_changes_something_of_its_own():
+    arms = [path.stem for path in (ROOT / "configs/mempi_configs/ablation").glob("*.yaml")]
+    assert (
+        len({repr(config("experiment=ablations", f"ablation={arm}", "output_dir=x")) for arm in arms}) == len(arms) > 1
+    )
+
+
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: str(len(code)))
 def test_python(code):
     scope = {}

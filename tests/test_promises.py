@@ -71,6 +71,10 @@ def test_what_the_second_release_learned_online_opens():
 def test_the_second_releases_checkpoint_goes_on():
     shutil.copytree(STORED / "run-2", "old")
     shutil.rmtree("old/guide")
-    train(config(*SECOND_RUN, "memories=[]"))
-    was, now = (load_file(Path(run, "guide/adapter_model.safetensors")) for run in (STORED / "run-2", "old"))
-    assert all(now[name].equal(weight) for name, weight in was.items())
+    options = Path("old/config.yaml")
+    options.write_text(options.read_text().replace("\n  steps: 2\n", "\n  steps: 3\n"))
+    train(config(*SECOND_RUN, "memories=[]", "algo.steps=3"))
+    before, after = (read_jsonl(Path(run, "metrics.jsonl")) for run in (STORED / "run-2", "old"))
+    assert after[: len(before)] == before
+    assert [(row["stage"], row["step"]) for row in after[len(before) :]] == [("reinforce", 3), ("validation", 3)]
+    assert load_file("old/checkpoints/step-000003/trainer.safetensors")["optimizer/0/step"] == 3

@@ -1,23 +1,30 @@
 """MiniWoB episodes a minute in one worker, beside BrowserGym as shipped: python eval/benchmarks/miniwob_speed.py
 
-The two take turns on the same tasks with the same actions, some of which lose. No step is answered from memory.
+They take turns on the same tasks with the same actions, some of which lose, after one untimed episode each. No step is
+answered from memory. BrowserGym also plays without its pauses, to show how much of the gain those are.
 """
 
 import json
+import logging
 import os
 import re
+import statistics
 import sys
 import tempfile
 import time
-from contextlib import closing
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mempi.rollout.remote import RemoteSuite
+from mempi.rollout.remote import RemoteEnv, RemoteSuite
 from mempi_envs.web.browser import FLAGS, find_browser
 from mempi_envs.web.miniwob import Miniwob, local_pages
 
-PAGES, SEEDS = ["click-button", "enter-text"], 6
+PAGES, SEEDS = ["click-button", "enter-text"], 4
+STOCK: dict[str, dict[str, int]] = {"as shipped": {}, "without pauses": {"slow_mo": 0, "pre_observation_delay": 0}}
 
 
 def lend_system_browser(folder: str) -> None:
@@ -45,33 +52,37 @@ def script_for(env: Any, task_id: str, wins: bool) -> list[str]:
     return [f"click({ids[buttons[-1 if wins else 0]]!r})"]
 
 
+def play(env: Any, task_id: str, actions: list[str]) -> tuple[float, float]:
+    """The reward, and the seconds."""
+    started = time.perf_counter()
+    if isinstance(env, RemoteEnv):
+        env.reset(options={"task_id": task_id})
+    else:
+        env.reset(seed=int(task_id.split("/")[1]))
+    return sum(env.step(action)[1] for action in actions), time.perf_counter() - started
+
+
 def main() -> None:
     import browsergym.miniwob  # noqa: F401  (registers its tasks)
     import gymnasium
 
-    seconds, rewards = {"mempi": 0.0, "browsergym": 0.0}, dict[str, list[float]](mempi=[], browsergym=[])
-    spec = {"_target_": f"{Miniwob.__module__}.Miniwob", "tasks": PAGES, "seeds": SEEDS}
-    with (
-        closing(RemoteSuite(spec, 1)) as suite,
-        closing(suite.make_env()) as ours,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        lend_system_browser(folder)
-        for page in PAGES:
-            with gymnasium.make(f"browsergym/miniwob.{page}", task_kwargs={"base_url": local_pages()}) as stock:
-                for seed in range(SEEDS):
-                    task_id = f"{page}/{seed}"
-                    actions = script_for(ours, task_id, wins=seed % 2 == 0)
-                    starts = {"mempi": (ours, {"options": {"task_id": task_id}}), "browsergym": (stock, {"seed": seed})}
-                    for name, (env, start) in starts.items():
-                        started = time.perf_counter()
-                        env.reset(**start)
-                        rewards[name].append(sum(env.step(action)[1] for action in actions))
-                        seconds[name] += time.perf_counter() - started
-                    print(task_id, {name: each[-1] for name, each in rewards.items()}, flush=True)
-    same = rewards["mempi"] == rewards["browsergym"]
-    rates = {name: 60 * len(rewards[name]) / total for name, total in seconds.items()}
-    print(json.dumps({"ratio": rates["mempi"] / rates["browsergym"], "episodes_a_minute": rates, "same_rewards": same}))
+    played = defaultdict(list)
+    with ExitStack() as stack:
+        spec = {"_target_": f"{Miniwob.__module__}.Miniwob", "tasks": PAGES, "seeds": SEEDS}
+        ours = stack.enter_context(closing(stack.enter_context(closing(RemoteSuite(spec, 1))).make_env()))
+        lend_system_browser(stack.enter_context(tempfile.TemporaryDirectory()))
+        logging.getLogger("browsergym").setLevel(logging.ERROR)
+        for page, seed in [(PAGES[0], 0), *product(PAGES, range(SEEDS))]:
+            task_id, make = f"{page}/{seed}", partial(gymnasium.make, task_kwargs={"base_url": local_pages()})
+            actions = script_for(ours, task_id, wins=seed % 2 == 0)
+            played["mempi"].append(play(ours, task_id, actions))
+            for name, options in STOCK.items():
+                with make(f"browsergym/miniwob.{page}", **options) as stock:
+                    played[name].append(play(stock, task_id, actions))
+            print(task_id, {name: each[-1][0] for name, each in played.items()}, flush=True)
+    same = len({tuple(reward for reward, _ in each) for each in played.values()}) == 1
+    rates = {name: 60 / statistics.fmean(seconds for _, seconds in each[1:]) for name, each in played.items()}
+    print(json.dumps({"ratio": rates["mempi"] / rates["as shipped"], "episodes_a_minute": rates, "same_rewards": same}))
     sys.exit(not same)
 
 

@@ -43,7 +43,7 @@ def read_transcripts(text: str) -> Iterator[Transcript]:
                 yield _finished(current)
             current, sink, owned = Transcript(task[1].strip(), start, section), [], 0
         elif label or status or lesson or banner or line.startswith(">") or _GOLD.match(line) or _HEADER.match(line):
-            section = verdict_of(banner[1]) if banner else section
+            section = bool(verdict_of(banner[1])) if banner else section
             sink = _take(current, line, label, status, lesson) if current else []
             owned = max(len(sink), line.startswith(">"))
         elif line:

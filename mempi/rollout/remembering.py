@@ -41,10 +41,10 @@ class RememberingEnv:
         self._env, self._memory = env, memory
         self._path: Path = ()
         self._shown: list[str] = []  # at each point of the path
-        self._awake = False
+        self._awake = self._troubled = False
 
     def reset(self, *, seed: int | None, options: dict[str, Any]) -> Any:
-        self._shown, self._awake = [], False
+        self._shown, self._awake, self._troubled = [], False, False
         return self._arrive((options["task_id"], seed))
 
     def step(self, action: str) -> Any:
@@ -59,7 +59,8 @@ class RememberingEnv:
             if not self._awake:
                 self._catch_up(path)
             answer = self._ask(path)
-            if not answer[-1].get("error"):  # a time-out may not happen again
+            self._troubled |= bool(answer[-1].get("error"))  # a time-out, and what follows it, may not happen again
+            if not self._troubled:
                 self._memory.put(path, answer)
         self._path = path
         self._shown.append(answer[0]["text"])

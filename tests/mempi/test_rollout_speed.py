@@ -13,6 +13,7 @@ from mempi.agents.local_model import LocalModel
 from mempi.rollout import remembering
 from mempi.rollout.episode import Request
 from mempi.rollout.runner import Runner
+from mempi_envs.base import Scene
 from mempi_envs.text.errands import Errands, ErrandsEnv
 
 
@@ -55,6 +56,14 @@ def test_a_suite_that_changes_its_answers_is_played_afresh():
     assert (episode.observation, episode.success) == ("You are elsewhere.", True)
 
 
+def test_nothing_is_remembered_after_a_step_that_went_wrong(monkeypatch):
+    suite, (request, *_) = remembering_errands()
+    runner, perform, failures = Runner(suite, Follower()), ErrandsEnv.perform, [Scene("Timed out.", error=True)]
+    monkeypatch.setattr(ErrandsEnv, "perform", lambda *arguments: failures.pop() if failures else perform(*arguments))
+    first_step = replace(request, hint=request.hint.split(",")[0])
+    assert [runner.play([each])[0].success for each in (request, first_step, request)] == [False, False, True]
+
+
 def test_the_agent_acts_while_a_slower_environment_is_still_at_work(monkeypatch):
     acted_twice, perform = threading.Event(), DoorsEnv.perform
 
@@ -69,6 +78,7 @@ def test_the_agent_acts_while_a_slower_environment_is_still_at_work(monkeypatch)
         return perform(self, action)
 
     monkeypatch.setattr(DoorsEnv, "perform", slow)
+    monkeypatch.setattr("mempi.rollout.batch.PATIENCE_SECONDS", 60)
     suite = Doors()
     suite.workers = 2
     requests = [Request("0 locked", "x"), Request("1 open"), Request("2 open")]

@@ -1,6 +1,6 @@
 # @package memory.mempi_forced
 _target_: mempi.memory.guided.GuideMemory
-path: ${memory.mempi.path}
+path: null # a guide folder; null: the one in the run folder named below
 stage: guide
 always_speak: true
 device: ${oc.select:guide.device,auto}
