@@ -48,7 +48,11 @@ def trained(case, team=None):
     decide = partial(algorithm.decide, rng=random.Random(0))
 
     def reward(episode, _):
-        return random.Random(episode.hint).random() if episode.hint else 0.1 + ("open" in episode.task.id)
+        return (
+            random.Random(episode.hint).random()
+            if episode.hint
+            else 0.1 + ("skipping" in case and "open" in episode.task.id)
+        )
 
     batches = [algorithm.credit(play_groups(sampler, runner, runner.contexts(t), decide, reward, 1, 0)) for t in STEPS]
     updater = Updater(shake(tiny_guide(**shape)), algo, crew)

@@ -55,15 +55,15 @@ class Store:
     def add(self, entries: Iterable[Entry]) -> None:
         self.fill([*self.entries, *entries])
 
-    def ranked(self, contexts: Sequence[Context], method: str, not_own: bool = False) -> list[Iterator[Match]]:
-        """For each context, every entry, the nearest first."""
+    def ranked(self, contexts: Sequence[Context], method: str, not_own: bool = False) -> Iterable[Iterator[Match]]:
+        """For each context, every entry, the nearest first. One at a time, as each holds a score for every entry."""
         if not self.entries:
             return [iter(()) for _ in contexts]
         if method not in self._indexes:
             texts = [key_of(e.task, e.observation) + f"\n{e.hint}" * self._by_hint for e in self.entries]
             self._indexes[method] = Bm25Index(texts) if method == "bm25" else EmbeddingIndex(texts, self._model)
         scored = self._indexes[method].scores([query_of(context) for context in contexts])
-        return [self._matches(c, scores, not_own) for c, scores in zip(contexts, scored, strict=True)]
+        return (self._matches(c, scores, not_own) for c, scores in zip(contexts, scored, strict=True))
 
     def nearest(self, contexts: Sequence[Context], method: str, k: int, not_own: bool = False) -> list[list[Match]]:
         """One hint from each of k tasks: a task's other hints would fill the slots with the same advice."""
