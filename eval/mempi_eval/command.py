@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.errors import CompactHydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -25,6 +26,10 @@ def run_command(config_name: str, job: Callable[[Any], None]) -> None:
     # DeepSpeed's launcher adds this option, which Hydra would refuse.
     sys.argv[1:] = [each for each in sys.argv[1:] if not each.startswith(("--local_rank=", "--local-rank="))]
     register()
+    if {"-h", "--help"} & set(sys.argv):
+        # To list the groups, Hydra copies every schema some 150 times, which takes seconds. Nothing changes them.
+        store = ConfigStore.instance()
+        vars(store)["__deepcopy__"] = lambda _: store
 
     @hydra.main(config_path="pkg://mempi_configs", config_name=config_name, version_base="1.3")
     def main(raw: DictConfig) -> None:

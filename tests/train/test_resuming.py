@@ -118,9 +118,9 @@ def test_ctrl_c_in_an_update_finishes_it_and_saves(call, saved, uninterrupted, m
 def test_a_schedulers_own_handler_runs_after_the_save(uninterrupted, monkeypatch):
     seen = []
     before = signal.signal(signal.SIGUSR2, lambda *_: seen.append(max(Path("cut/checkpoints").iterdir()).name))
-    from mempi_train.reinforce import loop
+    from mempi_train.reinforce import stage
 
-    signal_during(monkeypatch, loop, "play_groups", 2, signal.SIGUSR2)
+    signal_during(monkeypatch, stage, "play_groups", 2, signal.SIGUSR2)
     try:
         smoke("cut")
     finally:
