@@ -255,6 +255,7 @@ class DistributedConfig:
     players: int | None = None
     timeout: float = 300.0
     gradient_checkpointing: bool = False
+    recompute_long_passes: bool = True
     offload: bool = False
     zero: dict[str, Any] = field(default_factory=dict)
 
@@ -264,6 +265,11 @@ class DistributedConfig:
         _limit(self, "distributed.", "node_rank", 0, self.num_nodes - 1)
         _limit(self, "distributed.", "main_port", 1, 65535)
         require(self.strategy != "ddp" or not self.offload, "distributed.offload needs distributed=zero2 or zero3")
+
+    @property
+    def recomputes_long_passes(self) -> bool:
+        """Under ZeRO-3 a recomputed layer is gathered again, so no rank may choose for itself."""
+        return self.recompute_long_passes and self.strategy != "zero3"
 
 
 @dataclass

@@ -20,11 +20,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
-from datasets import Dataset
 from peft import LoraConfig
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, TrainerCallback
-from trl import GRPOConfig, GRPOTrainer
 from workloads import Echo, OneStep, peak_bytes, settings
 
 from mempi.guide.backbone import Lora
@@ -33,6 +31,7 @@ from mempi.guide.prompt import PromptFormat
 from mempi.pretrained import load_model, load_tokenizer, pick_device, pick_dtype
 from mempi.rollout.runner import Runner
 from mempi_configs.schema import DistributedConfig
+from mempi_eval.allocator import keep_freed_memory
 from mempi_train.engine.crew import Crew
 from mempi_train.reinforce.algorithms import make_algorithm
 from mempi_train.reinforce.groups import play_groups
@@ -82,7 +81,8 @@ def mempi_steps(options: argparse.Namespace, turns: Turns) -> None:
     guide = Guide.create(options.model, shape, Lora(), options.device, options.dtype)
     guide.tokenizer.add_special_tokens({"eos_token": NEVER_SAMPLED})
     suite = OneStep(prompts_for(options))
-    updater = Updater(guide, algo, Crew(options=DistributedConfig(gradient_checkpointing=options.recompute)))
+    memory = DistributedConfig(gradient_checkpointing=options.recompute, recompute_long_passes=not options.keep)
+    updater = Updater(guide, algo, Crew(options=memory))
     runner, algorithm = Runner(suite, Echo()), make_algorithm(algo, guide.head)
     decide = partial(algorithm.decide, rng=random.Random(0))
     for step, task in enumerate(suite.goals):
@@ -98,6 +98,9 @@ def mempi_steps(options: argparse.Namespace, turns: Turns) -> None:
 
 
 def trl_steps(options: argparse.Namespace, turns: Turns) -> None:
+    from datasets import Dataset  # here, so that they count towards TRL's memory alone
+    from trl import GRPOConfig, GRPOTrainer
+
     class Timing(TrainerCallback):
         def on_step_begin(self, *_: Any, **__: Any) -> None:
             turns.begin()
@@ -151,6 +154,7 @@ def rewards_for(options: argparse.Namespace) -> list[float]:
 
 def child(steps: Callable[[argparse.Namespace, Turns], None], options: argparse.Namespace, line: Connection) -> None:
     sys.stdout = sys.stderr
+    keep_freed_memory()  # as mempi's commands do; TRL gets it too
     steps(options, Turns(line, pick_device(options.device)))
 
 
@@ -212,6 +216,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=value, help="default: %(default)s")
     parser.add_argument("--trl-rows", type=int, help="hints in each of TRL's micro-batches; default: all")
     parser.add_argument("--recompute", action="store_true", help="mempi with distributed.gradient_checkpointing")
+    parser.add_argument("--keep", action="store_true", help="mempi without distributed.recompute_long_passes")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", default="auto")
     options = parser.parse_args()

@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from mempi.errors import MempiError, first_line, require
 from mempi_configs.schema import register
+from mempi_eval.allocator import keep_freed_memory
 
 LOGGERS = ("mempi", "mempi_envs", "mempi_eval", "mempi_train")
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error", "TOKENIZERS_PARALLELISM": "false"}
@@ -41,6 +42,7 @@ def run_command(config_name: str, job: Callable[[Any], None]) -> None:
 
 
 def prepare_process() -> None:
+    keep_freed_memory()
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     if not sys.stderr.isatty():

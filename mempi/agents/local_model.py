@@ -11,6 +11,7 @@ from mempi.agents.prefixes import Prefixes
 from mempi.agents.ranking import score_candidates
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
+from mempi.lean import make_lean
 from mempi.pretrained import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
 from mempi.progress import Progress
 from mempi.seeding import digest
@@ -42,6 +43,7 @@ class LocalModel:
     @cached_property
     def model(self) -> Any:
         model = load_model(self.name, self.device, self.dtype).requires_grad_(False)
+        make_lean(model)
         # Keep the model's stop tokens, and drop the sampling settings that it ships with.
         shipped = model.generation_config
         model.generation_config = GenerationConfig(

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import DynamicLayer, EncoderDecoderCache
 
 from mempi.agents.prefixes import Prefixes
 from mempi.tokens import length_batches, pad, positions
@@ -67,14 +68,24 @@ def _common_length(options: Sequence[Ids]) -> int:
 
 
 def _continue(model: Any, first: Any, owners: Tensor, mask: Tensor, tokens: Tensor) -> Tensor:
-    cache = copy.deepcopy(first.cache)
-    cache.reorder_cache(owners)
+    cache = _rows_of(first.cache, owners)
     if model.config.is_encoder_decoder:
         encoded = (first.encoder_last_hidden_state[owners],)
         return model(encoder_outputs=encoded, attention_mask=mask, decoder_input_ids=tokens, cache=cache).logits
     mask = torch.cat([mask, torch.ones_like(tokens)], 1)
     places = positions(mask)[:, -tokens.shape[1] :]
     return model(tokens, attention_mask=mask, position_ids=places, cache=cache).logits
+
+
+def _rows_of(cache: Any, rows: Tensor) -> Any:
+    parts = (
+        (cache.self_attention_cache, cache.cross_attention_cache) if type(cache) is EncoderDecoderCache else (cache,)
+    )
+    # A plain layer replaces its tensors and never writes into them, so they need not be copied twice.
+    plain = [layer for part in parts for layer in getattr(part, "layers", ()) if type(layer) is DynamicLayer]
+    copied = copy.deepcopy(cache, {id(tensor): tensor for layer in plain for tensor in (layer.keys, layer.values)})
+    copied.reorder_cache(rows)
+    return copied
 
 
 def _pick(log_probs: Tensor, ids: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """Supervised fine-tuning of a guide on a bank, with loss on the hint tokens only."""
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +9,9 @@ from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 
 from mempi.bank.bank import Bank
+from mempi.fitting.examples import WARMUP_SHARE, examples_of
 from mempi.fitting.trainers import on_one_device, quiet_options, run_trainer
 from mempi.guide.guide import Guide
-
-WARMUP_SHARE = 0.05
 
 
 class GuideTrainer(SFTTrainer):
@@ -28,15 +26,6 @@ class GuideTrainer(SFTTrainer):
 
 def _collate(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return {"branches": [(row["input_ids"], hint) for row in rows for hint in row["hints"]]}
-
-
-def examples_of(guide: Guide, bank: Bank) -> list[tuple[list[int], list[list[int]]]]:
-    """Each prompt with all its hints."""
-    hints = defaultdict(list)
-    for entry in bank:
-        ids = guide.prompt.encode_hint(guide.tokenizer, entry.hint)
-        hints[entry.task, entry.observation, entry.screenshot].append(ids)
-    return list(zip(guide.encode_all(list(hints)), hints.values(), strict=True))
 
 
 def fine_tune(

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 
 from mempi.errors import require
 from mempi.guide import storage
+from mempi.guide.attention import attend_in_blocks
 from mempi.guide.backbone import Lora, load_backbone
 from mempi.guide.head import LinearHead
-from mempi.guide.lean import lean_layers
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
 from mempi.guide.scoring import Branches, Scores, passes, score, score_once, tree_limit
 from mempi.guide.vision import Vision
 from mempi.images import Screenshot, image_bytes
+from mempi.lean import make_lean
 from mempi.pretrained import load_processor, load_tokenizer, pick_device, pick_dtype
 from mempi.progress import Progress
 from mempi.seeding import derive_seed
@@ -45,6 +46,8 @@ class Guide(nn.Module):
         self.backbone, self.tokenizer, self.prompt, self.precision = backbone, tokenizer, prompt, precision
         self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
         self.threshold = 0.5  # it speaks when its speak probability is at least this
+        make_lean(backbone)
+        attend_in_blocks(backbone)
         self.eval()
 
     @classmethod
@@ -122,8 +125,7 @@ class Guide(nn.Module):
     @timed("writing hints")
     def write(self, prefill: Prefill, owners: Sequence[int], temperature: float = 0.0, seed: int = 0) -> list[Sample]:
         generator = torch.Generator().manual_seed(seed)
-        with lean_layers(self.backbone) if owners else nullcontext():
-            return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
+        return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
 
     def score(self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None) -> Scores:
         """`model` stands in for the backbone: a trainer's wrapper around it, or the KL reference."""

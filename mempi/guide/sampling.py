@@ -82,7 +82,8 @@ class Prefill:
             if not following or not remaining:
                 break
             row_of = following
-            logits, hidden = decoder.advance([row for row, _ in forks], [token for _, token in forks])
+            with torch.inference_mode():
+                logits, hidden = decoder.advance([row for row, _ in forks], [token for _, token in forks])
         texts = tokenizer.batch_decode(ids, skip_special_tokens=True)
         return [
             Sample(tuple(row), tuple(scores), text.strip(), row[-1] != end, torch.stack(behind).cpu())

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mempi.guide.logits import read_logits
 from mempi.tokens import additive, fill_batches
 
 # Attention grows with the square of a tree, so unrelated prompts share one only up to this size.
 TREE_TOKENS = 512
-RIVALS = 5
 
 Ids = Sequence[int]
 Branches = Sequence[tuple[Ids, Ids]]  # (prompt, hint); the hint is empty on a branch that abstains
@@ -87,7 +87,7 @@ def score_tree(forward: Callable[..., Any], branches: Branches, temperature: flo
     )
     hidden = output.hidden_states[-1][0].float()
     targets = [token for _, hint in branches for token in hint]
-    read = _read(output.logits[0], slots[:-1], targets, temperature)
+    read = read_logits(output.logits.squeeze(0), slots[:-1], targets, temperature)
     return Scores(hidden[[path[0] for path in paths]], *read, hidden.detach()[sources])
 
 
@@ -98,7 +98,8 @@ def score_plain(forward: Callable[..., Any], branches: Branches, temperature: fl
         tail = max(len(hint), 1)
         output = forward(input_ids=ids, use_cache=False, logits_to_keep=tail, output_hidden_states=True)
         hidden = output.hidden_states[-1][0, -tail:].float()
-        read = _read(output.logits[0, -tail:], torch.arange(len(hint), device=like.device), hint, temperature)
+        rows = torch.arange(len(hint), device=like.device)
+        read = read_logits(output.logits.squeeze(0)[-tail:], rows, hint, temperature)
         parts.append(Scores(hidden[:1], *read, hidden.detach()[: len(hint)]))
     return _join(parts)
 
@@ -129,13 +130,3 @@ def _join(parts: Sequence[Scores]) -> Scores:
 
 def _layer_types(config: Any) -> Sequence[str]:
     return getattr(config, "layer_types", None) or ()
-
-
-def _read(logits: Tensor, rows: Tensor, targets: Ids, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
-    scores = (logits.float() / temperature).log_softmax(-1)
-    entropy, rivalry = _entropy(scores.detach()), _entropy(scores.topk(RIVALS).values.log_softmax(-1))
-    return scores[rows, torch.tensor(targets, dtype=torch.long, device=rows.device)], entropy[rows], rivalry[rows]
-
-
-def _entropy(log_probs: Tensor) -> Tensor:
-    return -(log_probs.exp() * log_probs).sum(-1)

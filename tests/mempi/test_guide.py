@@ -1,6 +1,5 @@
 import json
 import math
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -63,13 +62,12 @@ def test_each_prompt_is_encoded_once_however_many_hints_it_gets():
 
 
 @pytest.mark.parametrize("lora", [True, False])
-def test_hints_written_in_one_sequence_and_with_lean_layers_are_the_plain_ones(lora, monkeypatch):
+def test_hints_written_in_one_sequence_are_the_plain_ones(lora, monkeypatch):
     guide, rows = shake(tiny_guide(lora)), []
     guide.backbone.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(len(ids[0])))
     _, fast = sample(guide)
     assert rows[-1] == 1
     monkeypatch.setattr("mempi.guide.sampling.SHARING_PROMPTS", 0)
-    monkeypatch.setattr("mempi.guide.guide.lean_layers", nullcontext)
     _, plain = sample(guide)
     assert rows[-1] > 1
     for one, other in zip(fast, plain, strict=True):

@@ -51,6 +51,17 @@ def test_the_fast_update_is_the_plain_one(options, recompute):
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.parametrize(("tokens", "allowed", "runs"), [(500, True, 1), (5, True, 2), (5, False, 1)])
+def test_only_a_pass_that_cannot_be_cut_to_size_is_recomputed(tokens, allowed, runs):
+    algo, guide, calls = settings("algo.kl_weight=0", f"algo.micro_batch_tokens={tokens}"), shake(tiny_guide()), []
+    groups = play(guide, algo, tasks=["0 locked"])
+    expected = gradient(Updater(shake(tiny_guide()), settings("algo.kl_weight=0")), groups)
+    updater = Updater(guide, algo, Crew(options=DistributedConfig(recompute_long_passes=allowed)))
+    guide.backbone.get_decoder().layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    torch.testing.assert_close(gradient(updater, groups), expected)
+    assert len(calls) == runs
+
+
 @pytest.mark.parametrize(("kl_weight", "prompts"), [(0, 2), (0.1, 3)])
 def test_a_gated_group_runs_only_for_its_kl_term(kl_weight, prompts, monkeypatch):
     algo, guide, scored = settings(f"algo.kl_weight={kl_weight}"), tiny_guide(), set()

@@ -72,8 +72,10 @@ def _memory(config: TrainConfig, shape: Shape, ranks: int) -> float:
     optimiser = 12 * trained if options.strategy == "ddp" else (4 if options.offload else 16) * trained / ranks
     reference = 4 * trained * bool(algo.kl_weight)
     tokens = max(algo.micro_batch_tokens, prompt.max_prompt_tokens + algo.group_size * prompt.max_hint_tokens)
-    kept = KEPT_RECOMPUTED * shape.layers + KEPT_PLAIN if options.gradient_checkpointing else KEPT_PLAIN * shape.layers
+    plain_tokens = algo.micro_batch_tokens if options.recomputes_long_passes else tokens
+    plain = 0 if options.gradient_checkpointing else KEPT_PLAIN * shape.layers * plain_tokens
+    kept = max(plain, (KEPT_RECOMPUTED * shape.layers + KEPT_PLAIN) * tokens)
     logits = 16 * shape.vocabulary * min(tokens, algo.tasks_per_step * algo.group_size * prompt.max_hint_tokens) / 4
-    updating = weights / (ranks if options.strategy == "zero3" else 1) + kept * tokens * shape.width + logits
+    updating = weights / (ranks if options.strategy == "zero3" else 1) + kept * shape.width + logits
     playing = weights + 3 * prompt.max_prompt_tokens * shape.layers * shape.width * algo.group_size
     return max(updating, playing) + optimiser + reference

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mempi.bank.bank import Bank
 from mempi.files import write_tensors
-from mempi.fitting.sft import WARMUP_SHARE, examples_of
+from mempi.fitting.examples import WARMUP_SHARE, examples_of
 from mempi.guide.guide import Guide
 from mempi.guide.scoring import Branches
 from mempi.progress import Progress
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 MAX_GRAD_NORM = 1.0
 
 
-def imitation(engine: Engine, branches: Branches, tokens: int, weight: float, sums: dict[str, float]) -> list[Part]:
+def imitation(engine: Engine, branches: Branches, weight: float, sums: dict[str, float]) -> list[Part]:
     """The mean loss over the hints' tokens, in parts. It is also added up in `sums["imitation_loss"]`."""
     count = sum(len(hint) for _, hint in branches)
 
@@ -37,12 +37,13 @@ def imitation(engine: Engine, branches: Branches, tokens: int, weight: float, su
         sums["imitation_loss"] = sums.get("imitation_loss", 0.0) + loss.item()
         return weight * loss
 
-    return [partial(part, cut) for cut in engine.passes(branches, tokens)]
+    return [partial(part, cut) for cut in engine.passes(branches)]
 
 
 def fine_tune(guide: Guide, bank: Bank, config: TrainConfig, crew: Crew, saved: Path, metrics: MetricsLog) -> Engine:
     """Goes on from the state in the file `saved`, if there is one, and keeps it up to date."""
-    settings, examples, engine = config.distill, examples_of(guide, bank), crew.engine(guide, MAX_GRAD_NORM)
+    settings, examples = config.distill, examples_of(guide, bank)
+    engine = crew.engine(guide, MAX_GRAD_NORM, config.algo.micro_batch_tokens)
     per_epoch = math.ceil(len(examples) / settings.batch_size)
     steps, done = math.ceil(settings.epochs * per_epoch), _restore(engine, saved)
     warmup = min(math.ceil(steps * WARMUP_SHARE), steps - 1)  # the first step of a warm-up has rate 0
@@ -64,7 +65,7 @@ def fine_tune(guide: Guide, bank: Bank, config: TrainConfig, crew: Crew, saved: 
         while done < steps:
             chosen, sums = interruptions.together(partial(batch, done)), dict[str, float]()
             branches = [(examples[index][0], hint) for index in chosen for hint in examples[index][1]]
-            engine.backward(imitation(engine, branches, config.algo.micro_batch_tokens, 1.0, sums))
+            engine.backward(imitation(engine, branches, 1.0, sums))
             engine.step(
                 settings.learning_rate * (done / warmup if done < warmup else (steps - done) / (steps - warmup))
             )

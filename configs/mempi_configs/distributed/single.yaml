@@ -7,5 +7,6 @@ main_port: null
 players: null # only this many ranks play episodes, where they share one back end; null: all
 timeout: 300 # seconds after which a silent rank counts as dead; a slow one is not silent
 gradient_checkpointing: false
+recompute_long_passes: true # checkpointing where one prompt and its hints do not fit in a pass
 offload: false # ZeRO: keep the optimiser's state in main memory
 zero: {} # added to DeepSpeed's zero_optimization

@@ -30,11 +30,11 @@ class Crew:
     options: DistributedConfig = field(default_factory=DistributedConfig)
     _engine: Engine | None = None
 
-    def engine(self, guide: Guide, max_grad_norm: float) -> Engine:
+    def engine(self, guide: Guide, max_grad_norm: float, pass_tokens: int) -> Engine:
         if self.team.store and not distributed.is_initialized():
             self._join(guide.backbone.device)
         kind = Engine if self.options.strategy == "ddp" else ZeroEngine
-        self._engine = kind(guide, self.team, self.options, max_grad_norm)
+        self._engine = kind(guide, self.team, self.options, max_grad_norm, pass_tokens)
         return self._engine
 
     def release(self) -> None:

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from mempi.errors import require
 from mempi.guide.guide import Guide
@@ -17,6 +14,7 @@ from mempi.guide.scoring import TREE_TOKENS, Branches
 from mempi.tokens import fill_batches
 from mempi_configs.schema import DistributedConfig
 from mempi_eval.ranks.team import Team
+from mempi_train.engine.recomputing import recompute_layers
 
 Part = Callable[[], Tensor]  # a share of the loss that takes one forward pass
 MOMENTS = ("step", "exp_avg", "exp_avg_sq")
@@ -26,20 +24,23 @@ BUCKET_NUMBERS = 2**26
 class Engine:
     """Every rank is given the same list of parts, and runs its share of them."""
 
-    def __init__(self, guide: Guide, team: Team, options: DistributedConfig, max_grad_norm: float) -> None:
+    def __init__(self, guide: Guide, team: Team, options: DistributedConfig, max_grad_norm: float, tokens: int) -> None:
+        """`tokens` is the size of a pass."""
         self.guide, self.team, self.options, self.max_grad_norm = guide, team, options, max_grad_norm
         self.weights = guide.trainable_weights()
         guide.passes([], 1)  # its first call runs the model, which later only all ranks together may
+        # On a CPU, attention soon costs more than a longer sequence saves.
+        self._tokens = min(tokens, TREE_TOKENS) if guide.backbone.device.type == "cpu" else tokens
         if options.gradient_checkpointing:
-            _recompute_layers(guide.backbone)
+            found = recompute_layers(guide.backbone, 0)
+            require(found, "this model has no layers that distributed.gradient_checkpointing could recompute")
+        elif options.recomputes_long_passes:
+            recompute_layers(guide.backbone, self._tokens)
         self.accelerator, stepped = self._prepare()
         self.optimizer = torch.optim.Adam([{"params": stepped}, {"params": list(guide.head.parameters())}])
 
-    def passes(self, branches: Branches, tokens: int) -> list[slice]:
-        # On a CPU, attention soon costs more than a longer sequence saves.
-        return self.guide.passes(
-            branches, min(tokens, TREE_TOKENS) if self.accelerator.device.type == "cpu" else tokens
-        )
+    def passes(self, branches: Branches) -> list[slice]:
+        return self.guide.passes(branches, self._tokens)
 
     def mine(self, parts: Sequence[Any]) -> Sequence[Any]:
         return parts[self.team.rank :: self.team.size]
@@ -121,18 +122,3 @@ class Engine:
 
 def require_finite(norm: float) -> None:
     require(norm < float("inf"), "the gradient is not finite; lower the learning rate")
-
-
-def _recompute_layers(backbone: nn.Module) -> None:
-    """The model's own switch works only in training mode, which would also turn dropout on."""
-
-    def forward(plain: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        if not torch.is_grad_enabled():
-            return plain(*arguments, **options)
-        # ZeRO-3 frees a weight between the passes, so its shape is not checked.
-        return checkpoint(partial(plain, **options), *arguments, use_reentrant=False, determinism_check="none")
-
-    layers = [module for module in backbone.modules() if isinstance(module, GradientCheckpointingLayer)]
-    require(layers, "this model has no layers that distributed.gradient_checkpointing could recompute")
-    for layer in layers:
-        layer.forward = partial(forward, layer.forward)

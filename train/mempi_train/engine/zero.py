@@ -15,7 +15,6 @@ from accelerate.state import AcceleratorState
 from torch import Tensor, nn
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from mempi.fitting.trl_internals import add_hooks, remove_hooks
 from mempi_train.engine.plain import Engine, Part, require_finite
 
 
@@ -58,6 +57,8 @@ class ZeroEngine(Engine):
             yield
             return
         from deepspeed import zero
+
+        from mempi.fitting.trl_internals import add_hooks, remove_hooks
 
         with zero.GatheredParameters(list(self._zero.parameters())):
             remove_hooks(self._zero)

@@ -27,7 +27,7 @@ class Updater:
         # The KL reference is the guide as it is now. Switching adapters off would give the base model instead.
         weights = guide.trainable_weights() if config.kl_weight else {}
         self._reference = {name: weight.detach().clone() for name, weight in weights.items()}
-        self.engine = (crew or Crew()).engine(guide, config.max_grad_norm)
+        self.engine = (crew or Crew()).engine(guide, config.max_grad_norm, config.micro_batch_tokens)
 
     def update(self, groups: Sequence[Group], imitate: Branches = (), rate_share: float = 1.0) -> dict[str, float]:
         """`imitate` adds a supervised loss on those hints. Metrics are means over the passes."""
@@ -48,7 +48,7 @@ class Updater:
         # One row always runs: without a gradient, Adam would skip the step that a zero gradient takes.
         played = [each for each in everything if self._teaches(each[1])] or everything[-1:]
         tokens, scored = (max(sum(len(branch.ids) for _, branch in rows), 1) for rows in (everything, played))
-        cuts = engine.passes(_branches(played), config.micro_batch_tokens)
+        cuts = engine.passes(_branches(played))
         known = {} if references is None else references
         if config.kl_weight:
             with engine.whole(), torch.no_grad():
@@ -58,11 +58,12 @@ class Updater:
 
         def part(cut: slice) -> Tensor:
             content, decision, measured = self._losses(played[cut], known.get(cut.start))
-            for name, values in measured.items():
-                sums[name] = sums.get(name, 0.0) + values.sum().item() / (tokens if "loss" in name else scored)
+            shares = {name: values.sum() / scored for name, values in measured.items()}
+            for name, share in {**shares, "content_loss": content / tokens}.items():
+                sums[name] = sums.get(name, 0.0) + share.item()
             return content / tokens + decision / len(everything)
 
-        rehearsal = imitation(engine, imitate, config.micro_batch_tokens, config.imitation_weight, sums)
+        rehearsal = imitation(engine, imitate, config.imitation_weight, sums)
         engine.backward([*(partial(part, cut) for cut in cuts), *rehearsal])
         return engine.total(sums)
 
@@ -91,7 +92,6 @@ class Updater:
         if config.entropy_weight:
             failed = tensor([float(not b.episode.success) for _, b in played for _ in b.ids])
             content = content - config.entropy_weight * failed * scores.rivalry
-        measured["content_loss"] = content
         if config.fits_decision:
             return content.sum(), content.new_zeros(()), measured
 

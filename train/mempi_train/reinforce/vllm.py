@@ -7,7 +7,6 @@ import torch
 from transformers import set_seed
 
 from mempi.errors import require, require_extra
-from mempi.fitting.trl_internals import vllm_generation
 from mempi.guide.sampling import Sample
 from mempi_configs.schema import AlgoConfig, SamplerConfig
 from mempi_train.engine.plain import Engine
@@ -20,6 +19,8 @@ def check_vllm(screenshots: bool) -> None:
 
 class VllmSampler:
     def __init__(self, engine: Engine, algo: AlgoConfig, options: SamplerConfig) -> None:
+        from mempi.fitting.trl_internals import vllm_generation
+
         self._guide = guide = engine.guide
         self._temperature, limits = algo.temperature, guide.prompt
         self._vllm = vllm_generation.VLLMGeneration(

@@ -1,0 +1,80 @@
+"""Cheaper forms of a model's layers. They hold the same weights under the same names, and give the same numbers."""
+
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
+
+# With the weights on the left, a CPU shares a product of up to this many tokens among its threads far better.
+NARROW_TOKENS = 160
+TILE_TOKENS = 16  # a product that nearly fills its last tile takes longer than one that does
+
+
+def make_lean(model: nn.Module) -> None:
+    lean = {nn.Linear: LeanLinear, lora.Linear: LeanLora, NewGELUActivation: LeanGelu}
+    for layer in model.modules():
+        layer.__class__ = lean.get(type(layer), type(layer))
+
+
+class LeanLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not _is_narrow(input):
+            return super().forward(input)
+        return _as_rows(self.weight @ _as_columns(input), input, self.bias)
+
+
+class LeanLora(lora.Linear):
+    """The adapter is merged into the layer's product. Merging it into the weights would take a copy of the model, and
+    bfloat16 would round most of it away."""
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        name = None if args or kwargs else self._plain_adapter(x)
+        if name is None:
+            return super().forward(x, *args, **kwargs)
+        base, down, up = self.get_base_layer(), self.lora_A[name].weight, self.lora_B[name].weight
+        if _is_narrow(x):
+            columns = _as_columns(x)
+            return _as_rows(_add_product(base.weight @ columns, up, down @ columns, self.scaling[name]), x, base.bias)
+        rows = x.reshape(-1, x.shape[-1])
+        # The large product comes last: a layer that is recomputed stops short of its last one.
+        result = nn.functional.linear(nn.functional.linear(rows, down) * self.scaling[name], up, base.bias)
+        return _add_product(result, rows, base.weight.T, 1.0).view(*x.shape[:-1], len(up))
+
+    def _plain_adapter(self, x: Tensor) -> str | None:
+        """The one active adapter, unless PEFT has more to do than add it."""
+        names, base = self.active_adapters, self.base_layer
+        if len(names) != 1 or names[0] not in self.lora_A or self.disable_adapters or self.merged or self.lora_variant:
+            return None
+        # ZeRO-3 fetches a layer's weights in a hook, so the inner layers must then be called.
+        if type(base) is not LeanLinear or base._forward_pre_hooks or self.lora_bias[names[0]]:
+            return None
+        dropping = self.training and not isinstance(self.lora_dropout[names[0]], nn.Identity)
+        uncast = x.dtype != torch.float32 and not torch.is_autocast_enabled(x.device.type)
+        return None if dropping or uncast else names[0]
+
+
+class LeanGelu(NewGELUActivation):
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.gelu(input, approximate="tanh")
+
+
+def _is_narrow(inputs: Tensor) -> bool:
+    return inputs.is_cpu and not torch.is_grad_enabled() and inputs.numel() <= NARROW_TOKENS * inputs.shape[-1]
+
+
+def _as_columns(inputs: Tensor) -> Tensor:
+    rows = inputs.reshape(-1, inputs.shape[-1])
+    missing = -len(rows) % TILE_TOKENS
+    return (nn.functional.pad(rows, (0, 0, 0, missing)) if 0 < missing < TILE_TOKENS // 2 else rows).T
+
+
+def _as_rows(columns: Tensor, inputs: Tensor, bias: Tensor | None) -> Tensor:
+    rows = columns.T[: inputs.shape[:-1].numel()].contiguous().view(*inputs.shape[:-1], len(columns))
+    return rows if bias is None else rows + bias.to(rows.dtype)
+
+
+def _add_product(result: Tensor, left: Tensor, right: Tensor, scale: float) -> Tensor:
+    # Autocast passes over an operation in place.
+    return result.addmm_(left.to(result.dtype), right.to(result.dtype), alpha=scale)
