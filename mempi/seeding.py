@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import math
+import random
+from collections.abc import Sequence
 
 
 def digest(*parts: object) -> str:
@@ -10,3 +13,12 @@ def digest(*parts: object) -> str:
 
 def derive_seed(*parts: object) -> int:
     return int(digest(*parts)[:8], 16)
+
+
+def pick(scores: Sequence[float], temperature: float, seed: int) -> int:
+    """The place of the best score, or with a temperature a draw from their softmax."""
+    best = max(scores)
+    if not temperature:
+        return scores.index(best)
+    weights = [math.exp((score - best) / temperature) for score in scores]
+    return random.Random(seed).choices(range(len(scores)), weights)[0]

@@ -162,8 +162,7 @@ class Memory(Protocol):
     `wrap(agent)`, to act itself; `save(folder)` and `load(folder)`; `open()` and `close()` around its use.
 
     The built-in memories also use these names, which the comparison reads: `attach`, `caveat`, `fingerprint`,
-    `explores_without_itself`, `measure`, `needs_bank`, `observe_attempts`, `probes`, `retry_temperature`, `settings`,
-    `tally` and `tried`.
+    `measure`, `needs_bank`, `observe_attempts`, `probes`, `retry_temperature`, `settings`, `tally` and `tried`.
     """
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]: ...

@@ -120,6 +120,11 @@ class AlgoConfig:
         """Whether the decision head is fitted directly instead of by policy gradient."""
         return False
 
+    @property
+    def abstain_period(self) -> int:
+        """A task's abstain branch is played once in this many visits."""
+        return 1
+
 
 @dataclass
 class CoupledConfig(AlgoConfig):
@@ -150,6 +155,10 @@ class GrpoConfig(FittingConfig):
     @property
     def fits_decision(self) -> bool:
         return self.decision == "fit"
+
+    @property
+    def abstain_period(self) -> int:
+        return self.abstain_every
 
 
 @dataclass
@@ -377,7 +386,7 @@ class TrainConfig(RunConfig):
         )
         asks_later = self.rollout.ask_every or self.rollout.ask_after_error
         require(
-            not asks_later or getattr(self.algo, "abstain_every", 1) == 1,
+            not asks_later or self.algo.abstain_period == 1,
             "algo.abstain_every estimates a reward from a task's start, so the guide cannot be asked later",
         )
         _choose("stop_after", self.stop_after or "bank", ("bank", "distill"))

@@ -9,13 +9,14 @@ from typing import Any
 
 from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
-from mempi.files import read_json, write_json, write_jsonl
+from mempi.files import read_json, write_json
 from mempi.rollout.runner import Runner
 from mempi.seeding import digest
 from mempi.types import Memory
 from mempi_configs.schema import CompareConfig
+from mempi_eval.episodes import write_trials
 from mempi_eval.notes import notes_on
-from mempi_eval.results import EPISODES, FORMAT, RESULTS, add_composition, summarise
+from mempi_eval.results import FORMAT, RESULTS, add_composition, summarise
 from mempi_eval.sitting import FITTED, Examiner, Sitting, needs_bank
 from mempi_eval.suites import left_out
 
@@ -47,16 +48,7 @@ def evaluate(
         key = digest(name, shaped_by(name), lessons, getattr(memory, "fingerprint", str)())
         drafts[name] = folder / UNFINISHED / key[:16]
     sittings = {name: _sit(examiner, name, memory, bank, meter, drafts[name]) for name, memory in memories.items()}
-    write_jsonl(
-        folder / EPISODES,
-        (
-            {"format": FORMAT, "memory": name, "attempt": number, "counted": number == trial.counted}
-            | {key: value for key, value in asdict(episode).items() if key != "seconds"}  # equal runs, equal files
-            for name, sitting in sittings.items()
-            for trial in sitting.trials
-            for number, episode in enumerate(trial.attempts)
-        ),
-    )
+    write_trials(folder, {name: sitting.trials for name, sitting in sittings.items()})
 
     task_count, kind_of = len(runner.suite.task_ids(split)), getattr(runner.suite, "kind", None)
     rows = summarise(sittings, task_count, partial(_count_tokens, tokenizer), kind_of, examiner.rules.baselines)

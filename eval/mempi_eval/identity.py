@@ -12,9 +12,8 @@ INCIDENTAL = (
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price"),
 )
 INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run")
-ADDED = {"corrupt_bank": 0.0}  # what an option was for a run from before it existed
-# Newer options, which at these values leave a run's identity as it was.
-UNNAMED_DEFAULTS = {"algo.abstain_every": 1, "agent.length_penalty": 0.0, "eval_agent.length_penalty": 0.0}
+# What each newer option was for a run from before it existed. At that value it is no part of a run's identity.
+ADDED = {"corrupt_bank": 0.0, "algo.abstain_every": 1, "agent.length_penalty": 0.0, "eval_agent.length_penalty": 0.0}
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
 SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
 
@@ -35,5 +34,5 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
     endings = tuple(f".{ending}" for ending in INCIDENTAL)
     flat = {key: value for key, value in flat.items() if not key.startswith(INCIDENTAL_GROUPS)}
-    flat = {key: value for key, value in flat.items() if (key, value) not in UNNAMED_DEFAULTS.items()}
+    flat = {key: value for key, value in flat.items() if (key, value) not in ADDED.items()}
     return {key: value for key, value in flat.items() if VERBATIM.search(key) or not f".{key}".endswith(endings)}

@@ -13,8 +13,9 @@ import numpy as np
 from mempi.errors import MempiError, first_line, require
 from mempi.files import read_json, write_json
 from mempi_eval import intervals
-from mempi_eval.identity import ADDED, UNNAMED_DEFAULTS, identity
-from mempi_eval.results import FORMAT, RESULTS, Row, add_intervals, correct, mean, read_trials
+from mempi_eval.episodes import read_trials
+from mempi_eval.identity import ADDED, identity
+from mempi_eval.results import FORMAT, RESULTS, Row, add_intervals, correct, mean
 from mempi_eval.run_folder import CONFIG, read_config
 
 # These say what was played or where it came from, and do not set one section apart from another.
@@ -88,14 +89,13 @@ def _read(folder: Path) -> Run:
     results = read_json(folder / RESULTS, FORMAT)
     try:
         played = {row["memory"] for row in results["results"]}
-        config: dict[str, Any] = ADDED | read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
+        config: dict[str, Any] = read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
         config["memory"] = {name: node for name, node in config.get("memory", {}).items() if name in played}
         trials = read_trials(folder)
         outcomes = {
             name: {t.episode.task.id: t.episode.success for t in trials[name] if not t.episode.fault} for name in played
         }
-        unnamed = {key: value for key, value in UNNAMED_DEFAULTS.items() if config.get(key.split(".")[0])}
-        run = Run(folder, {"seed": 0, **results}, unnamed | identity(config), outcomes)
+        run = Run(folder, {"seed": 0, **results}, ADDED | identity(config), outcomes)
         require(all(run.suite), f"{folder / RESULTS} names no environment or no split")
     except (AttributeError, KeyError, TypeError) as error:
         raise MempiError(f"{folder} has a missing or wrong field in its results: {first_line(error)}") from error

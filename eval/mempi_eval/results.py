@@ -1,24 +1,18 @@
 """From each memory's trials to the rows of `results.json`."""
 
-import json
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from mempi.errors import MempiError, require
-from mempi.files import check_format
-from mempi.rollout.records import episode_of
+from mempi.errors import require
 from mempi.rollout.trials import Trial
-from mempi.types import Episode
 from mempi_eval import intervals
 from mempi_eval.sitting import Sitting
 
 FORMAT = 1
-RESULTS, EPISODES = "results.json", "episodes.jsonl"
+RESULTS = "results.json"
 MOSTLY = 0.5
 
 Row = dict[str, Any]
@@ -116,24 +110,3 @@ def correct(rows: Sequence[Row]) -> None:
     tests = [row["versus"] for row in rows if row["versus"]]
     for test, adjusted in zip(tests, intervals.holm([test["p"] for test in tests]), strict=True):
         test["p_holm"] = adjusted
-
-
-def read_trials(folder: Path) -> dict[str, list[Trial]]:
-    """By memory, from the folder's episodes."""
-    lines: dict[str, dict[str, list[tuple[Episode, bool]]]] = defaultdict(lambda: defaultdict(list))
-    with (folder / EPISODES).open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                record = json.loads(line) if line.strip() else None
-                if record:
-                    check_format(f"{folder / EPISODES}, line {number}", record["format"], FORMAT)
-                    episode = episode_of(record)
-                    lines[record["memory"]][episode.task.id].append((episode, record.get("counted", True)))
-            except (KeyError, RecursionError, TypeError, ValueError) as error:
-                raise MempiError(f"{folder / EPISODES}, line {number}: not an episode ({error})") from error
-    return {
-        name: [
-            Trial(tuple(e for e, _ in each), max(range(len(each)), key=lambda i: each[i][1])) for each in by.values()
-        ]
-        for name, by in lines.items()
-    }

@@ -17,7 +17,7 @@ from mempi.errors import MempiError, first_line, require
 from mempi.files import check_format, write_json, write_text
 from mempi.seeding import digest
 from mempi_configs.schema import RunConfig
-from mempi_eval.identity import ADDED, identity, without_secrets
+from mempi_eval.identity import identity, without_secrets
 
 FORMAT = 1
 CONFIG, VERSIONS, BANK, USAGE = "config.yaml", "versions.json", "bank.jsonl", "usage.json"
@@ -35,7 +35,8 @@ def folder_for(config: RunConfig, name: str) -> Path:
     first["memory"] = {
         each: node for each, node in config.memory.items() if each in (*FIRST_MEMORIES, *config.memories)
     }
-    old, new = (Path(f"outputs/{name}-{digest(identity(options))[:10]}") for options in (first, now))
+    named = identity(first), identity(now) | {"corrupt_bank": config.corrupt_bank}  # in every name since release 0.2
+    old, new = (Path(f"outputs/{name}-{digest(options)[:10]}") for options in named)
     return old if old.is_dir() and not (config.corrupt_bank or getattr(config, "merge", None)) else new
 
 
@@ -78,7 +79,7 @@ def read_config(path: Path) -> dict[str, Any]:
 def _changes(path: Path, record: Mapping[str, Any]) -> list[str]:
     if not path.exists():
         return []
-    before, now = identity(ADDED | read_config(path)), identity(record)
+    before, now = identity(read_config(path)), identity(record)
     return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
 
 

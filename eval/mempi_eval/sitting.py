@@ -148,7 +148,7 @@ class Examiner:
 
     def _pass_at(self, name: str, memory: Any, starts: Sequence[Context]) -> dict[str, float]:
         count, heat = self.rules.samples, self.rules.sample_temperature
-        if count == 1 or getattr(memory, "explores_without_itself", False):
+        if count == 1:
             return {}
         once = replace(self.budget(name), attempts=1)
         plays = [

@@ -29,10 +29,11 @@ HOSTING = tuple(each.name for each in fields(Hosting))
 class Subset:
     """A suite cut down to a fixed sample of each split, without the tasks that are `unfit`."""
 
-    def __init__(self, whole: Any, limits: Mapping[str, int | None], collect_source: str) -> None:
-        self.whole, self._limits, self.collect_source = whole, limits, collect_source
+    def __init__(self, whole: Any, limits: Mapping[str, int | None], hosting: Hosting) -> None:
+        self.whole, self._limits = whole, limits
+        self.collect_source, self.remember_steps = hosting.collect_source, hosting.remember_steps
         self.unfit: dict[str, str] = {}
-        self.remember_steps, self._digest = False, cache(digest)
+        self._digest = cache(digest)
 
     def task_ids(self, split: str) -> list[str]:
         if split == "all" and any(self._limits.values()):
@@ -56,10 +57,7 @@ def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1, meter: 
                 label, {"_target_": "mempi_configs.schema.Hosting", **{k: node[k] for k in HOSTING if k in node}}
             )
             spec = {name: value for name, value in node.items() if name not in HOSTING}
-            part = Subset(
-                _host(label, spec, hosting, stack, ranks, meter), asdict(config.max_tasks), hosting.collect_source
-            )
-            part.remember_steps = hosting.remember_steps
+            part = Subset(_host(label, spec, hosting, stack, ranks, meter), asdict(config.max_tasks), hosting)
             for split in splits:
                 require(part.task_ids(split), f"the {split} split of {part.name} has no tasks")
             if hasattr(part, "check"):

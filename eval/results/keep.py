@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from mempi.files import read_json, write_text
-from mempi_eval.results import FORMAT, RESULTS, read_trials
+from mempi_eval.episodes import read_trials
+from mempi_eval.results import FORMAT, RESULTS
 
 FIGURES = ("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "forgetting", "measures")
 

@@ -1,13 +1,11 @@
 """An agent on a local model, which ranks the admissible actions or writes its own."""
 
-import math
-import random
 from collections.abc import Sequence
 
 from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_reply
 from mempi.errors import require
-from mempi.seeding import derive_seed
+from mempi.seeding import derive_seed, pick
 from mempi.templates import check_template, fill
 from mempi.tokens import encode_text, shorten
 from mempi.types import Action, Messages, Turn
@@ -88,7 +86,10 @@ class LocalAgent:
         scored = model.score(prompts, [turn.observation.actions for turn in turns])
         if self.length_penalty:
             scored = [list(map(self._per_token, t.observation.actions, s)) for t, s in zip(turns, scored, strict=True)]
-        chosen = [_choose(turn, scores, self.ranking_heat) for turn, scores in zip(turns, scored, strict=True)]
+        chosen = [
+            turn.observation.actions[pick(scores, self.ranking_heat * turn.temperature, turn.seed)]
+            for turn, scores in zip(turns, scored, strict=True)
+        ]
         return [Action(each, model.count(prompt, each)) for prompt, each in zip(prompts, chosen, strict=True)]
 
     def _per_token(self, action: str, score: float) -> float:
@@ -105,11 +106,3 @@ class LocalAgent:
             Action(parse_reply(reply.text, turn.task.family, turn.observation.actions), reply.tokens)
             for reply, turn in zip(replies, turns, strict=True)
         ]
-
-
-def _choose(turn: Turn, scores: list[float], heat: float) -> str:
-    best = max(scores)
-    if not turn.temperature:
-        return turn.observation.actions[scores.index(best)]
-    weights = [math.exp((score - best) / (heat * turn.temperature)) for score in scores]
-    return random.Random(turn.seed).choices(turn.observation.actions, weights)[0]

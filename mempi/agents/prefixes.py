@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from mempi.recent import Recent
 from mempi.tokens import is_plain
 
 Ids = Sequence[int]
@@ -17,8 +18,8 @@ class Prefixes:
     """For batches that are padded on the left. The oldest prompts are forgotten once it holds `mib` MiB."""
 
     def __init__(self, mib: float = 0) -> None:
-        self._room = mib * 2**20
-        self._kept: dict[bytes, list[Tensor]] = {}  # by the prompt's ids: keys, values, keys, … of each layer
+        # By the prompt's ids: keys, values, keys, … of each layer.
+        self._kept: Recent[bytes, list[Tensor]] = Recent(mib * 2**20, lambda kept: sum(each.nbytes for each in kept))
 
     def recall(self, prompts: Sequence[Ids]) -> Any:
         """A cache for as many of the batch's first columns as are known in every row, or None."""
@@ -40,15 +41,12 @@ class Prefixes:
     def keep(self, prompts: Sequence[Ids], cache: Any, following: int) -> None:
         """`cache` holds the prompts, and `following` tokens after them."""
         width = max(map(len, prompts))
-        if not (self._room and is_plain(cache, width + following)):
+        if not (self._kept.maxsize and is_plain(cache, width + following)):
             return
         tensors = [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
         for row, prompt in enumerate(prompts):
             key = np.array(prompt, dtype=np.int32).tobytes()
             self._kept[key] = [tensor[row, :, width - len(prompt) : width].clone() for tensor in tensors]
-        size = sum(tensor.nbytes for kept in self._kept.values() for tensor in kept)
-        while size > self._room:
-            size -= sum(tensor.nbytes for tensor in self._kept.pop(next(iter(self._kept))))
 
     def _nearest(self, prompt: Ids) -> tuple[int, bytes]:
         """The kept prompt that starts most like this one, and for how many tokens."""

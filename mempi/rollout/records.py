@@ -8,6 +8,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+from mempi.recent import Recent
 from mempi.rollout.episode import Request
 from mempi.seeding import digest
 from mempi.types import Episode, Step, Task
@@ -15,21 +16,8 @@ from mempi.types import Episode, Step, Task
 CACHE_CHARS = 200_000_000
 
 
-class OutcomeCache:
-    """Forgets its oldest episodes once it holds too much text."""
-
-    def __init__(self) -> None:
-        self._episodes: dict[Request, Episode] = {}
-        self._chars = 0
-
-    def get(self, request: Request) -> Episode | None:
-        return self._episodes.get(request)
-
-    def put(self, request: Request, episode: Episode) -> None:
-        self._episodes[request] = episode
-        self._chars += _size(episode)
-        while self._chars > CACHE_CHARS:
-            self._chars -= _size(self._episodes.pop(next(iter(self._episodes))))
+def outcome_cache() -> Recent[Request, Episode]:
+    return Recent(CACHE_CHARS, _size)
 
 
 class Journal:

@@ -9,7 +9,7 @@ from mempi.errors import require
 from mempi.progress import Progress
 from mempi.rollout.batch import Advise, Asking, BatchPlayer
 from mempi.rollout.episode import Request, broken_task
-from mempi.rollout.records import Journal, OutcomeCache
+from mempi.rollout.records import Journal, outcome_cache
 from mempi.timing import timed
 from mempi.types import Agent, Context, Episode, Suite
 
@@ -52,7 +52,7 @@ class Runner:
         return {"faults": self.faults, "episodes_wanted": self._wanted, "episodes_reused": self._reused}
 
     def use_agent(self, agent: Agent) -> None:
-        self.agent, self._outcomes = agent, OutcomeCache()
+        self.agent, self._outcomes = agent, outcome_cache()
 
     def contexts(self, task_ids: Sequence[str]) -> list[Context]:
         """How each task starts. A task that cannot be started is left out, as a fault."""
@@ -78,7 +78,7 @@ class Runner:
         for request, episode in zip(new, self._play(new, label, self.agent), strict=True):
             known[request] = episode
             if not episode.fault:
-                self._outcomes.put(request, episode)
+                self._outcomes[request] = episode
         return [known[request] for request in requests]
 
     def play_advised(self, starts: Sequence[Context], advise: Advise, label: str = "episodes") -> list[Episode]:

@@ -1,12 +1,12 @@
 """Answers many clients from one guide: what arrives while it works becomes its next batch."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from mempi.errors import MempiError
 from mempi.guide.guide import Guide
+from mempi.recent import Recent
 from mempi.seeding import digest
 from mempi.types import Guidance
 
@@ -24,7 +24,7 @@ class Adviser:
 
     def __init__(self, guide: Guide) -> None:
         self._guide, self._thread = guide, ThreadPoolExecutor(1, "mempi-guide")
-        self._answers: OrderedDict[str, asyncio.Future[Guidance | Exception]] = OrderedDict()
+        self._answers: Recent[str, asyncio.Future[Guidance | Exception]] = Recent(REMEMBERED)
         self._waiting: list[tuple[str, Shown, asyncio.Future[Guidance | Exception]]] = []
         self._worker: asyncio.Task[None] | None = None
 
@@ -46,9 +46,6 @@ class Adviser:
         if key not in self._answers:
             self._answers[key] = asyncio.get_running_loop().create_future()
             self._waiting.append((key, shown, self._answers[key]))
-            if len(self._answers) > REMEMBERED:
-                self._answers.popitem(last=False)
-        self._answers.move_to_end(key)
         return self._answers[key]
 
     async def _work(self) -> None:

@@ -35,16 +35,16 @@ def remembering_errands():
     return suite, [Request(task, hint) for hint in hints]
 
 
-@pytest.mark.parametrize("room", [1, 100])
+@pytest.mark.parametrize("room", [0.1, 1, 100])
 def test_remembered_steps_give_the_same_episodes(room, monkeypatch):
-    monkeypatch.setattr(remembering, "REMEMBERED_STEPS", room)
+    monkeypatch.setattr(remembering, "REMEMBERED_BYTES", room * 1.5 * remembering.ANSWER_BYTES)
     suite, requests = remembering_errands()
     expected, runner = Runner(Errands(), Follower()).play(requests), Runner(suite, Follower(), batch_size=1)
     assert runner.play(requests) == expected
     woken, begin = [], ErrandsEnv.begin
     monkeypatch.setattr(ErrandsEnv, "begin", lambda *arguments: woken.append(1) or begin(*arguments))
     assert runner.play(requests) == expected
-    assert len(woken) == (len(requests) if room == 1 else 0)
+    assert len(woken) == (len(requests) if room <= 1 else 0)
 
 
 def test_a_suite_that_changes_its_answers_is_played_afresh():

@@ -6,8 +6,9 @@ from typing import Any
 
 from mempi.files import write_text
 from mempi_eval import tables
+from mempi_eval.episodes import EPISODES, read_trials
 from mempi_eval.report.page import page
-from mempi_eval.results import EPISODES, RESULTS, read_trials
+from mempi_eval.results import RESULTS
 from mempi_eval.tracking import MetricsLog, Tracker
 
 REPORT = "report.html"

@@ -16,6 +16,7 @@ from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.peam.mining import Lesson, situation
 from mempi.pretrained import loading
+from mempi.seeding import pick
 from mempi.types import Action, Turn
 
 ADAPTERS = "adapters.safetensors"
@@ -58,12 +59,12 @@ class FastModule:
         listed = [turn.observation.actions for turn in turns]
         branches = [(p, self._ids(option)) for p, options in zip(prompts, listed, strict=True) for option in options]
         scores = (totals(guide, branches) if branches else torch.zeros(0)).split(list(map(len, listed)))
-        for prompt, options, its_scores in zip(prompts, listed, scores, strict=True):
-            if options:
-                chances = its_scores.softmax(0)
-                text, chance = options[int(chances.argmax())], float(chances.max())
+        for turn, prompt, its_scores in zip(turns, prompts, scores, strict=True):
+            if options := turn.observation.actions:
+                place = pick(its_scores.tolist(), turn.temperature, turn.seed)
+                text, chance = options[place], float(its_scores.softmax(0)[place])
             else:
-                (sample,) = guide.write(guide.prefill([prompt]), [0])
+                (sample,) = guide.write(guide.prefill([prompt]), [0], turn.temperature, turn.seed)
                 text, chance = sample.text, math.exp(sum(sample.log_probs) / len(sample.ids)) * (not sample.cut_off)
             found.append((Action(text, len(prompt) + len(self._ids(text))), chance))
         return found

@@ -19,7 +19,7 @@ from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import is_about, key_of
 from mempi.rollout.practice import Practice
 from mempi.rollout.records import episode_of
-from mempi.types import Agent, Context, Episode, Turn
+from mempi.types import Agent, Context, Episode, Guidance, Turn
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,6 @@ class Peam(Baseline):
     """A task's category is its suite's `kind` when it is learned from, and the router's guess when it is played."""
 
     deterministic = False
-    explores_without_itself = True  # a turn with a temperature goes to the slow agent
 
     def __init__(
         self,
@@ -62,6 +61,7 @@ class Peam(Baseline):
         self._failed: dict[str, list[bool]] = defaultdict(list)  # since the category was last consolidated
         self._router: Router | None = None
         self._steps = self._fast_steps = 0
+        self._retrying = False
 
     def attach(self, play: Practice) -> None:
         self._kind, self._steps, self._fast_steps = play.kind, 0, 0
@@ -106,6 +106,10 @@ class Peam(Baseline):
         if timing.due(category, self._failed[category], candidates, category not in self.taught):
             self.consolidate(category)
 
+    def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        self._retrying = any(context.attempt for context in contexts)
+        return super().advise(contexts)
+
     def wrap(self, agent: Agent) -> "Peam":
         self._slow = agent
         return self
@@ -116,13 +120,9 @@ class Peam(Baseline):
             self.chosen["min_confidence"],
         )
         actions: dict[int, str | Exception] = {}
-        for category in self.taught:
-            # A second attempt goes to the slow agent, which is where corrections come from.
-            rows = [
-                i
-                for i, (name, sure) in enumerate(routes)
-                if name == category and sure >= least and not turns[i].temperature
-            ]
+        # A second attempt goes to the slow agent, which is where corrections come from.
+        for category in () if self._retrying else self.taught:
+            rows = [i for i, (name, sure) in enumerate(routes) if name == category and sure >= least]
             for row, (action, chance) in zip(
                 rows, self.fast.act(self._adapter(category), [turns[i] for i in rows]) if rows else (), strict=True
             ):

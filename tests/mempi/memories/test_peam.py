@@ -1,12 +1,13 @@
 import math
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import Doors, Parrot, tiny_guide
 
-from mempi import Action, Episode, Observation, Step, Task, Turn
+from mempi import Action, Context, Episode, Observation, Step, Task, Turn
 from mempi.bank.bank import Entry
 from mempi.fitting.preference import Choice, preference_loss, totals, train_choices
 from mempi.memory.peam import timing
@@ -76,6 +77,15 @@ def test_the_router_falls_back_to_the_slow_agent():
     loaded.load(Path("saved"))
     turns = [turn(goal.format(9)) for goal in [*GOALS.values(), "something else entirely"]]
     assert loaded.wrap(Parrot()).act(turns) == ["t", "c", "slow", "slow"]
+
+
+def test_the_fast_module_is_sampled_and_only_a_retry_goes_to_the_slow_agent():
+    memory, asked = peam(min_confidence=0.0).wrap(Parrot()), turn(GOALS["tea"].format(9))
+    teach(memory, "tea")
+    hot = [replace(asked, temperature=100.0, seed=seed) for seed in range(20)]
+    for attempt, actions in [(1, {"slow"}), (0, {"t", "c", "d"})]:
+        memory.advise([Context(asked.task, "", attempt)])
+        assert set(memory.act(hot)) == actions
 
 
 def test_the_fast_module_acts_where_the_agent_needed_a_hint():

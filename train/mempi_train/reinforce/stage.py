@@ -53,7 +53,7 @@ class Stage:
         self.guide, self.runner, self.bank, self.config, self.seed = guide, runner, list(bank), config, seed
         self.checkpoints, self.crew, self.team = checkpoints, crew, crew.team
         self.curriculum = Curriculum(training_shares(runner.suite), bank, config.focus)
-        self.abstaining = AbstainEstimates(runner.suite.task_ids("train"), getattr(config, "abstain_every", 1))
+        self.abstaining = AbstainEstimates(runner.suite.task_ids("train"), config.abstain_period)
         self.reward: Reward = bind("algo.reward", config.reward)
         self.algorithm, self.updater = make_algorithm(config, guide.head), Updater(guide, config, crew)
         self.engine, self.position = self.updater.engine, Position()
