@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+import signal
 import socket
 import sys
 import time
@@ -103,6 +104,12 @@ def real_server():
         yield f"http://127.0.0.1:{port}/v1", model
     finally:
         server.stop()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

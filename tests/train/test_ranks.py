@@ -78,7 +78,8 @@ def test_two_ranks_give_the_weights_of_one_process(case, on_two_ranks):
     for rank in (0, 1):
         found = load_file(on_two_ranks / f"{case}.{rank}")
         coarse = "bfloat16" in case  # where another order of sums can flip the sign of a small gradient
-        torch.testing.assert_close(found.pop("norms"), expected["norms"], atol=0, rtol=0.02 if coarse else 1e-3)
+        # ZeRO-3 rounds in PEFT's order and one process in ours. Either lies within 2% of float32.
+        torch.testing.assert_close(found.pop("norms"), expected["norms"], atol=0, rtol=0.04 if coarse else 1e-3)
         gaps = torch.cat([(weight - expected[name]).abs().flatten() for name, weight in found.items()])
         assert (gaps.mean() if coarse else gaps.max()) <= 1e-5
 

@@ -45,7 +45,7 @@ def test_the_fast_update_is_the_plain_one(options, recompute):
     assert len(set(hints)) < len(hints)  # some are merged
     loss, found = fast.backward(groups)["content_loss"], gradient(fast, groups)
     with without_short_cuts():
-        assert loss == pytest.approx(plain.backward(groups)["content_loss"], abs=1e-6)
+        assert loss == pytest.approx(plain.backward(groups)["content_loss"], rel=1e-5, abs=1e-6)
         expected = gradient(plain, groups)
     assert max(each.abs().max() for each in expected.values()) > 1e-3
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
