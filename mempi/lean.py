@@ -7,9 +7,7 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 
-# With the weights on the left, a CPU shares a product of up to this many tokens among its threads far better.
-NARROW_TOKENS = 160
-TILE_TOKENS = 16  # a product that nearly fills its last tile takes longer than one that does
+from mempi.products import product, suits_onednn
 
 
 def make_lean(model: nn.Module) -> None:
@@ -20,9 +18,10 @@ def make_lean(model: nn.Module) -> None:
 
 class LeanLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not _is_narrow(input):
+        if not suits_onednn(input, self.weight):
             return super().forward(input)
-        return _as_rows(self.weight @ _as_columns(input), input, self.bias)
+        result = product(input, self.weight)
+        return result if self.bias is None else result + self.bias
 
 
 class LeanLora(lora.Linear):
@@ -34,13 +33,14 @@ class LeanLora(lora.Linear):
         if name is None:
             return super().forward(x, *args, **kwargs)
         base, down, up = self.get_base_layer(), self.lora_A[name].weight, self.lora_B[name].weight
-        if _is_narrow(x):
-            columns = _as_columns(x)
-            return _as_rows(_add_product(base.weight @ columns, up, down @ columns, self.scaling[name]), x, base.bias)
         rows = x.reshape(-1, x.shape[-1])
         # The large product comes last: a layer that is recomputed stops short of its last one.
         result = nn.functional.linear(nn.functional.linear(rows, down) * self.scaling[name], up, base.bias)
-        return _add_product(result, rows, base.weight.T, 1.0).view(*x.shape[:-1], len(up))
+        if suits_onednn(rows, base.weight):
+            result.add_(product(rows, base.weight))
+        else:  # autocast passes over an operation in place
+            result.addmm_(rows.to(result.dtype), base.weight.T.to(result.dtype))
+        return result.view(*x.shape[:-1], len(up))
 
     def _plain_adapter(self, x: Tensor) -> str | None:
         """The one active adapter, unless PEFT has more to do than add it."""
@@ -58,23 +58,3 @@ class LeanLora(lora.Linear):
 class LeanGelu(NewGELUActivation):
     def forward(self, input: Tensor) -> Tensor:
         return nn.functional.gelu(input, approximate="tanh")
-
-
-def _is_narrow(inputs: Tensor) -> bool:
-    return inputs.is_cpu and not torch.is_grad_enabled() and inputs.numel() <= NARROW_TOKENS * inputs.shape[-1]
-
-
-def _as_columns(inputs: Tensor) -> Tensor:
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    missing = -len(rows) % TILE_TOKENS
-    return (nn.functional.pad(rows, (0, 0, 0, missing)) if 0 < missing < TILE_TOKENS // 2 else rows).T
-
-
-def _as_rows(columns: Tensor, inputs: Tensor, bias: Tensor | None) -> Tensor:
-    rows = columns.T[: inputs.shape[:-1].numel()].contiguous().view(*inputs.shape[:-1], len(columns))
-    return rows if bias is None else rows + bias.to(rows.dtype)
-
-
-def _add_product(result: Tensor, left: Tensor, right: Tensor, scale: float) -> Tensor:
-    # Autocast passes over an operation in place.
-    return result.addmm_(left.to(result.dtype), right.to(result.dtype), alpha=scale)

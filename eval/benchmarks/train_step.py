@@ -29,6 +29,7 @@ from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.pretrained import load_model, load_tokenizer, pick_device, pick_dtype
+from mempi.products import product, suits_onednn
 from mempi.rollout.runner import Runner
 from mempi_configs.schema import DistributedConfig
 from mempi_eval.allocator import keep_freed_memory
@@ -75,6 +76,8 @@ def check_lengths(options: argparse.Namespace, prompt: Any, hints: list[Any]) ->
 
 
 def mempi_steps(options: argparse.Namespace, turns: Turns) -> None:
+    if options.no_onednn:
+        torch.backends.mkldnn.set_flags(False)
     weights = {"kl_weight": KL_WEIGHT, "learning_rate": LEARNING_RATE, "entropy_weight": 0, "imitation_weight": 0}
     algo = settings(f"algo.group_size={options.hints + 1}", *(f"algo.{k}={v}" for k, v in weights.items())).algo
     shape = PromptFormat("{task}", max_prompt_tokens=options.prompt_tokens, max_hint_tokens=options.hint_tokens)
@@ -181,7 +184,7 @@ def floor_seconds(options: argparse.Namespace) -> float:
     square, times = torch.randn(side, side, device=device, dtype=pick_dtype(options.dtype, device)), []
     for _ in range(5):
         started = time.perf_counter()
-        (square @ square)[0, 0].item()
+        (product(square, square) if suits_onednn(square, square) else square @ square)[0, 0].item()
         times.append(time.perf_counter() - started)
     return float(flops / (2 * side**3 / min(times)))
 
@@ -217,6 +220,7 @@ def main() -> None:
     parser.add_argument("--trl-rows", type=int, help="hints in each of TRL's micro-batches; default: all")
     parser.add_argument("--recompute", action="store_true", help="mempi with distributed.gradient_checkpointing")
     parser.add_argument("--keep", action="store_true", help="mempi without distributed.recompute_long_passes")
+    parser.add_argument("--no-onednn", action="store_true", help="mempi's products through the library that TRL's use")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", default="auto")
     options = parser.parse_args()

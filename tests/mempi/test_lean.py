@@ -11,9 +11,10 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.activations import NewGELUActivation
 
+from mempi import products
 from mempi.guide import attention, logits
 from mempi.guide.scoring import score_tree
-from mempi.lean import NARROW_TOKENS, make_lean
+from mempi.lean import make_lean
 
 
 def adapted(**options):
@@ -30,9 +31,10 @@ def gradients(model, loss):
     return torch.autograd.grad(loss, [weight for weight in model.parameters() if weight.requires_grad])
 
 
-@pytest.mark.parametrize("tokens", [1, 8, 13, 16, NARROW_TOKENS + 1])
-@pytest.mark.parametrize("cast", [False, True])
-def test_lean_layers_are_the_plain_ones(tokens, cast):
+@pytest.mark.parametrize("tokens", [1, 13, 17, 32, 1030])
+@pytest.mark.parametrize(("cast", "onednn"), [(False, True), (False, False), (True, True)])
+def test_lean_layers_are_the_plain_ones(tokens, cast, onednn, monkeypatch):
+    monkeypatch.setattr(products, "_AVAILABLE", onednn and products._AVAILABLE)
     (plain, lean), inputs = adapted(), torch.randn(1, tokens, 8)
     assert list(plain.state_dict()) == list(lean.state_dict())
     close = {"atol": 0.05, "rtol": 0.05} if cast else {}
@@ -42,6 +44,17 @@ def test_lean_layers_are_the_plain_ones(tokens, cast):
             torch.testing.assert_close(lean(inputs), expected, **close)
     torch.testing.assert_close(found, expected, **close)
     torch.testing.assert_close(gradients(lean, found.mean()), gradients(plain, expected.mean()), **close)
+
+
+@pytest.mark.parametrize("trained", ["weight", "bias"])
+def test_a_lean_layer_is_trained_and_its_output_changed_in_place(trained):
+    plain = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 9, bias=False), nn.ReLU(inplace=True), nn.Linear(9, 3))
+    for layer in plain.requires_grad_(False)[::3]:
+        getattr(layer, trained).requires_grad_()
+    make_lean(lean := copy.deepcopy(plain))
+    inputs = torch.randn(6, 7, 3).permute(2, 1, 0)
+    torch.testing.assert_close(*(gradients(model, model(inputs).square().mean()) for model in (lean, plain)))
+    assert lean(inputs[:0]).shape == (0, 7, 3)
 
 
 @pytest.mark.parametrize("options", [{"use_dora": True}, {"lora_dropout": 0.5}, {"use_rslora": True}], ids=str)
