@@ -7,7 +7,7 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 
-from mempi.products import product, suits_onednn
+from mempi.products import faster_product
 
 
 def make_lean(model: nn.Module) -> None:
@@ -18,9 +18,9 @@ def make_lean(model: nn.Module) -> None:
 
 class LeanLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if not suits_onednn(input, self.weight):
+        if not (product := faster_product(input, self.weight)):
             return super().forward(input)
-        result = product(input, self.weight)
+        result = product(input.reshape(-1, input.shape[-1]), self.weight).view(*input.shape[:-1], -1)
         return result if self.bias is None else result + self.bias
 
 
@@ -36,7 +36,7 @@ class LeanLora(lora.Linear):
         rows = x.reshape(-1, x.shape[-1])
         # The large product comes last: a layer that is recomputed stops short of its last one.
         result = nn.functional.linear(nn.functional.linear(rows, down) * self.scaling[name], up, base.bias)
-        if suits_onednn(rows, base.weight):
+        if product := faster_product(rows, base.weight):
             result.add_(product(rows, base.weight))
         else:  # autocast passes over an operation in place
             result.addmm_(rows.to(result.dtype), base.weight.T.to(result.dtype))

@@ -29,7 +29,7 @@ from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.pretrained import load_model, load_tokenizer, pick_device, pick_dtype
-from mempi.products import product, suits_onednn
+from mempi.products import faster_product
 from mempi.rollout.runner import Runner
 from mempi_configs.schema import DistributedConfig
 from mempi_eval.allocator import keep_freed_memory
@@ -184,7 +184,7 @@ def floor_seconds(options: argparse.Namespace) -> float:
     square, times = torch.randn(side, side, device=device, dtype=pick_dtype(options.dtype, device)), []
     for _ in range(5):
         started = time.perf_counter()
-        (product(square, square) if suits_onednn(square, square) else square @ square)[0, 0].item()
+        (faster_product(square, square) or torch.mm)(square, square)[0, 0].item()
         times.append(time.perf_counter() - started)
     return float(flops / (2 * side**3 / min(times)))
 
@@ -220,7 +220,7 @@ def main() -> None:
     parser.add_argument("--trl-rows", type=int, help="hints in each of TRL's micro-batches; default: all")
     parser.add_argument("--recompute", action="store_true", help="mempi with distributed.gradient_checkpointing")
     parser.add_argument("--keep", action="store_true", help="mempi without distributed.recompute_long_passes")
-    parser.add_argument("--no-onednn", action="store_true", help="mempi's products through the library that TRL's use")
+    parser.add_argument("--no-onednn", action="store_true", help="on AMD, mempi's products through MKL, like TRL's")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", default="auto")
     options = parser.parse_args()

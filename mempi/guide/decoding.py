@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import DynamicLayer
 
 from mempi.tokens import additive, positions
 
@@ -38,13 +39,15 @@ class RowEach:
 class OneSequence:
     """The prompts and all their hints lie in one sequence, where a token sees its ancestors. Nothing is copied."""
 
-    def __init__(self, forward: Callable[..., Any], cache: Any, mask: Tensor, precision: torch.dtype) -> None:
+    def __init__(
+        self, forward: Callable[..., Any], cache: Any, mask: Tensor, precision: torch.dtype, room: int
+    ) -> None:
+        """`room` is the most tokens that the hints can add."""
         self._forward, self._cache, self._precision = forward, cache, precision
         real = mask.bool()
-        for layer in cache.layers:
-            layer.keys, layer.values = (
-                each.transpose(1, 2)[real].transpose(0, 1)[None] for each in (layer.keys, layer.values)
-            )
+        for index, layer in enumerate(cache.layers):
+            joined = (each.transpose(1, 2)[real].transpose(0, 1)[None] for each in (layer.keys, layer.values))
+            cache.layers[index] = _RoomyLayer(next(joined), next(joined), room)
         self._visible = torch.arange(len(mask), device=mask.device)[:, None] == real.nonzero()[:, 0]
 
     def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -59,3 +62,20 @@ class OneSequence:
             output_hidden_states=True,
         )
         return output.logits[0], output.hidden_states[-1][0].float()
+
+
+class _RoomyLayer(DynamicLayer):
+    """It writes new tokens into spare room, where the usual layer copies all the earlier ones at every step."""
+
+    def __init__(self, keys: Tensor, values: Tensor, room: int) -> None:
+        super().__init__()
+        self.lazy_initialization(keys, values)
+        self._stores = [torch.nn.functional.pad(each, (0, 0, 0, room)) for each in (keys, values)]
+        self.keys, self.values = (store[:, :, : keys.shape[2]] for store in self._stores)
+
+    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        start = self.get_seq_length()
+        end = start + key_states.shape[2]
+        self._stores[0][:, :, start:end], self._stores[1][:, :, start:end] = key_states, value_states
+        self.keys, self.values = (store[:, :, :end] for store in self._stores)
+        return self.keys, self.values

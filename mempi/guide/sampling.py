@@ -94,7 +94,7 @@ class Prefill:
         prompts, width = self._mask.shape
         shared = len(owners) > len(set(owners)) and prompts <= SHARING_PROMPTS
         if shared and is_plain(self._cache, width) and width + max_tokens <= self._tree_limit():
-            return OneSequence(self._forward, self._cache, self._mask, self._precision)
+            return OneSequence(self._forward, self._cache, self._mask, self._precision, len(owners) * max_tokens)
         return RowEach(self._forward, self._cache, self._mask)
 
 

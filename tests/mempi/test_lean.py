@@ -19,7 +19,7 @@ from mempi.lean import make_lean
 
 def adapted(**options):
     torch.manual_seed(0)
-    layers = nn.Sequential(nn.Linear(8, 12), NewGELUActivation(), nn.Linear(12, 8, bias=False), nn.Linear(8, 4))
+    layers = nn.Sequential(nn.Linear(8, 32), NewGELUActivation(), nn.Linear(32, 8, bias=False), nn.Linear(8, 4))
     config = LoraConfig(r=2, lora_alpha=6, target_modules=["0", "2"], init_lora_weights=False, **options)
     plain = get_peft_model(layers, config)
     lean = copy.deepcopy(plain)
@@ -31,10 +31,14 @@ def gradients(model, loss):
     return torch.autograd.grad(loss, [weight for weight in model.parameters() if weight.requires_grad])
 
 
-@pytest.mark.parametrize("tokens", [1, 13, 17, 32, 1030])
-@pytest.mark.parametrize(("cast", "onednn"), [(False, True), (False, False), (True, True)])
-def test_lean_layers_are_the_plain_ones(tokens, cast, onednn, monkeypatch):
-    monkeypatch.setattr(products, "_AVAILABLE", onednn and products._AVAILABLE)
+@pytest.fixture(params=["onednn", "mkl"])
+def either_library(request, monkeypatch):
+    monkeypatch.setattr(products, "_ONEDNN", request.param == "onednn" and products._LINEAR is not None)
+
+
+@pytest.mark.parametrize("tokens", [1, 5, 13, 17, 32, 1030])
+@pytest.mark.parametrize("cast", [False, True])
+def test_lean_layers_are_the_plain_ones(tokens, cast, either_library):
     (plain, lean), inputs = adapted(), torch.randn(1, tokens, 8)
     assert list(plain.state_dict()) == list(lean.state_dict())
     close = {"atol": 0.05, "rtol": 0.05} if cast else {}
@@ -47,7 +51,7 @@ def test_lean_layers_are_the_plain_ones(tokens, cast, onednn, monkeypatch):
 
 
 @pytest.mark.parametrize("trained", ["weight", "bias"])
-def test_a_lean_layer_is_trained_and_its_output_changed_in_place(trained):
+def test_a_lean_layer_is_trained_and_its_output_changed_in_place(trained, either_library):
     plain = nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 9, bias=False), nn.ReLU(inplace=True), nn.Linear(9, 3))
     for layer in plain.requires_grad_(False)[::3]:
         getattr(layer, trained).requires_grad_()
