@@ -85,7 +85,7 @@ def watch(run: "subprocess.Popen[bytes]", folder: Path) -> tuple[set[psutil.Proc
         time.sleep(1)
         with suppress(psutil.Error):
             seen.update(family := main.children(recursive=True))
-            if any(folder.glob(".episodes-*")):
+            if any(folder.glob("*/*.episodes")):  # the journal: episodes are being played
                 if time.monotonic() - last_kill > SECONDS_BETWEEN_KILLS and kill_one(family):
                     last_kill = time.monotonic()
                 sizes = [process.memory_info().rss / 2**20 for process in (main, *family)]
@@ -102,6 +102,7 @@ def main() -> None:
             *(str(Path(sys.executable).with_name("mempi-eval")), f"output_dir={folder}", "split=all"),
             *("env=terminal", f"env.services={SERVICES}", "env.sandbox.command_seconds=2", "+env@mix.web=miniwob"),
             *("mix.web.tasks=[click-button]", f"mix.web.seeds={WEB_SEEDS}", "mix.web.workers=1", "agent=openai"),
+            "mix.web.remember_steps=false",  # or only the first round would use a browser
             *("agent.model=flaky", f"agent.base_url=http://127.0.0.1:{server.server_port}/v1", "agent.retries=1"),
             *("agent.backoff_seconds=0.01", "agent.api_key_env=NO_KEY", f"memories=[{','.join(rounds)}]"),
             *(f"+memory.{name}._target_=mempi.memory.none.NoMemory" for name in rounds),
@@ -110,6 +111,8 @@ def main() -> None:
         seen, memory = watch(run, Path(folder))
         if run.returncode:
             sys.exit("the run did not finish")
+        if len(memory) < ROUNDS:
+            sys.exit("no journal of episodes was seen, so nothing was killed")
         outcomes = Counter(
             json.loads(line)["outcome"] for line in Path(folder, "episodes.jsonl").read_bytes().splitlines()
         )
