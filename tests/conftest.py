@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -22,6 +23,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through torch and transformers
 
 
 def need(present, what):

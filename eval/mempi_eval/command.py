@@ -1,5 +1,6 @@
 """What every command does around its job: check the config, set up logging, and report errors in one message."""
 
+import gc
 import logging
 import os
 import signal
@@ -57,6 +58,20 @@ def prepare_process() -> None:
         logger.setLevel(logging.INFO)
     # TRL imports DeepSpeed wherever it is installed, and that warns on standard output.
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+
+
+@contextmanager
+def importing_libraries() -> Iterator[None]:
+    """A third of that time would go to searching their objects for garbage, and more at every later search."""
+    if "torch" in sys.modules:  # in a sweep, an earlier job's garbage must still be collected
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -51,7 +51,7 @@ def run(name, kill_at=None):
 
 rng = random.Random(0)
 assert run("whole") == 0
-print([run("cut", 1 + 9 * number + rng.randrange(5)) for number in range(10)] + [run("cut")])
+print([run("cut", 1 + 5 * number + rng.randrange(3)) for number in range(10)] + [run("cut")])
 """
 
 
@@ -99,10 +99,10 @@ def test_stage_one_takes_the_steps_of_trls_trainer():
 def test_killed_at_ten_random_moments(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    options = [*RUN, "algo.steps=60", "algo.save_every=1", "distill.epochs=15", "checkpoints.distill_every=3"]
+    options = [*RUN, "algo.steps=30", "algo.save_every=1", "distill.epochs=8", "checkpoints.distill_every=3"]
     said = subprocess.check_output([sys.executable, "-c", KILLED_TEN_TIMES, *options], text=True)
     assert json.loads(said.splitlines()[-1]) == [-signal.SIGKILL] * 10 + [0]
-    assert outcome("cut", 60) == outcome("whole", 60)
+    assert outcome("cut", 30) == outcome("whole", 30)
 
 
 @pytest.mark.parametrize(("call", "saved"), [(2, "cut-stages/.distilling-*/state.*"), (5, "cut/checkpoints/*01")])

@@ -1,7 +1,7 @@
 """`mempi-train`, `mempi-export` and `mempi-serve`. Each loads torch only once its config has been checked."""
 
 from mempi_configs.schema import ExportConfig, ServeConfig, TrainConfig
-from mempi_eval.command import run_command
+from mempi_eval.command import importing_libraries, run_command
 
 
 def _train(config: TrainConfig) -> None:
@@ -9,19 +9,22 @@ def _train(config: TrainConfig) -> None:
         from mempi_train.preflight import dry_run
 
         return dry_run(config)
-    from mempi_train.pipeline import train
+    with importing_libraries():
+        from mempi_train.pipeline import train
 
     train(config)
 
 
 def _export(config: ExportConfig) -> None:
-    from mempi_train.export import export
+    with importing_libraries():
+        from mempi_train.export import export
 
     export(config)
 
 
 def _serve(config: ServeConfig) -> None:
-    from mempi_train.serve import serve
+    with importing_libraries():
+        from mempi_train.serve import serve
 
     serve(config)
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from mempi.errors import MempiError, first_line
 from mempi_configs.schema import RunConfig
-from mempi_eval.command import prepare_process, reporting_errors
+from mempi_eval.command import importing_libraries, prepare_process, reporting_errors
 from mempi_eval.ranks.placement import LAUNCHER_VARIABLES, LOOPBACK, Placement, find_placement
 from mempi_eval.ranks.team import BEAT_SECONDS, Team
 
@@ -130,7 +130,8 @@ def _start(config: RunConfig, place: Placement, follow: Job) -> "subprocess.Pope
 
 def _serve_as_child() -> None:
     sys.path[:] = pickle.load(sys.stdin.buffer)  # from the parent's own pipe
-    config, place, follow = pickle.load(sys.stdin.buffer)
+    with importing_libraries():
+        config, place, follow = pickle.load(sys.stdin.buffer)
     # A scheduler may signal every process. Whether the run then ends is for the parent to decide.
     for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
