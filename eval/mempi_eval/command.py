@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ QUIET |= {"TORCH_CPP_LOG_LEVEL": "ERROR"}
 def run_command(config_name: str, job: Callable[[Any], None]) -> None:
     # DeepSpeed's launcher adds this option, which Hydra would refuse.
     sys.argv[1:] = [each for each in sys.argv[1:] if not each.startswith(("--local_rank=", "--local-rank="))]
+    if "hydra/launcher=slurm" in sys.argv and {"-m", "--multirun"} & set(sys.argv) and not shutil.which("srun"):
+        sys.exit("error: hydra/launcher=slurm needs SLURM, and there is no srun on PATH")
     register()
     if {"-h", "--help"} & set(sys.argv):
         # To list the groups, Hydra copies every schema some 150 times, which takes seconds. Nothing changes them.

@@ -180,3 +180,8 @@ def test_the_batch_script_for_slurm(monkeypatch):
     start("mempi-train", "--multirun", "hydra/launcher=slurm", "hydra.launcher.nodes=2").communicate()
     wanted = "--nodes=2", "--ntasks-per-node=1", "--gpus-per-node=8", "--signal=USR2@300", "--open-mode=append"
     assert all(f"#SBATCH {option}" in Path("script").read_text() for option in wanted)
+
+
+def test_slurm_where_there_is_none(monkeypatch):
+    monkeypatch.setenv("PATH", str(BIN))
+    assert "no srun on PATH" in finish(start("mempi-train", "--multirun", "hydra/launcher=slurm"), 1)

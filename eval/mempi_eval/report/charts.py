@@ -1,6 +1,7 @@
 """The report's figures, as SVG. Each is left out where there is nothing to draw."""
 
 import io
+import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from mempi_eval.results import Row
 Lines = dict[str, tuple[Sequence[float], Sequence[float]]]
 
 DIFFICULTY_BINS = 4
+LABEL_CHARS = 50  # a longer line would squeeze the axes out of the figure
 BOUND = "retrieval bound"
 SWEPT = {"success": "Success", "unseen": "Success on unseen combinations", "overall": "Success on all combinations"}
 COLOURS = [matplotlib.colormaps["tab20"](place) for start in (0, 1) for place in range(start, 20, 2)]
@@ -151,7 +153,8 @@ def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
         for name, (xs, ys) in lines.items():
             spots[xs[0], ys[0]].append(name[:60])
         for spot, there in spots.items():
-            axes.annotate(", ".join(there), spot, (5, 0), textcoords="offset points", fontsize=7, va="center")
+            label = textwrap.fill(", ".join(there), LABEL_CHARS)
+            axes.annotate(label, spot, (5, 0), textcoords="offset points", fontsize=7, va="center")
     else:
         figure.legend(drawn, [name[:60] for name in lines], loc="outside right upper", frameon=False)
     return as_svg(figure)
