@@ -129,3 +129,9 @@ def test_every_stage_runs_on_alfworld(alfworld_data):
     run = smoke("env=alfworld", f"env.data_dir={alfworld_data / 'alfworld_move'}", *small)
     assert compared(run) == ["none", "mempi"]
     assert ", then " in load_bank(run / "bank.jsonl")[0].hint
+
+
+def test_a_collection_of_nothing_but_faults_names_them(monkeypatch):
+    monkeypatch.setattr(ErrandsEnv, "step", lambda *_: 1 / 0)
+    with pytest.raises(MempiError, match=r"episodes were faults; the last: .*ZeroDivisionError"):
+        smoke("env.workers=0")

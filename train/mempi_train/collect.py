@@ -44,6 +44,8 @@ def collect(config: TrainConfig, runner: Runner, hinter: Hinter) -> Path:
         with runner.journaled(Path(config.stage_dir, f".episodes-{digest(inputs)[:12]}")):
             episodes = _play(config, runner, tasks)
             bank = _hints(episodes, hinter)
+        if episodes and all(episode.fault for episode in episodes):
+            raise MempiError(f"all {len(episodes)} episodes were faults; the last: {episodes[-1].feedback}")
         require(bank, f"{len(episodes)} episodes gave no hints; raise collect.tries, or use hinter=llm or logs=")
         if config.guide.prompt.screenshot:
             shots = {start.task.id: start.screenshot for start in runner.contexts([entry.task_id for entry in bank])}
