@@ -46,8 +46,8 @@ class OneSequence:
         self._forward, self._cache, self._precision = forward, cache, precision
         real = mask.bool()
         for index, layer in enumerate(cache.layers):
-            joined = (each.transpose(1, 2)[real].transpose(0, 1)[None] for each in (layer.keys, layer.values))
-            cache.layers[index] = _RoomyLayer(next(joined), next(joined), room)
+            keys, values = (each.transpose(1, 2)[real].transpose(0, 1)[None] for each in (layer.keys, layer.values))
+            cache.layers[index] = _RoomyLayer(keys, values, room)
         self._visible = torch.arange(len(mask), device=mask.device)[:, None] == real.nonzero()[:, 0]
 
     def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
