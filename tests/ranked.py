@@ -18,6 +18,9 @@ from mempi_train.reinforce.groups import play_groups
 from mempi_train.reinforce.update import Updater
 
 POLICY = ("algo.decision=policy", "algo.detach_decision=false")
+# The clip switches a token's gradient off. bfloat16 moves a ratio by some 0.02, enough to cross it, so that even one
+# process's norm jumps by a third when its weights move by 1e-5. The float32 cases hold the ranks to the clipped loss.
+UNCLIPPED = ("algo.clip=100",)
 CASES = {
     "ddp": ({"strategy": "ddp"}, POLICY, {}),
     "ddp recomputed": ({"strategy": "ddp", "gradient_checkpointing": True}, ("algo=ppo", "algo.gate=false"), {}),
@@ -31,8 +34,8 @@ CASES = {
     "zero3": ({"strategy": "zero3"}, POLICY, {}),
     "zero3 recomputed": ({"strategy": "zero3", "gradient_checkpointing": True, "offload": True}, (), {}),
     "zero3 whole model": ({"strategy": "zero3"}, ("algo.learning_rate=3e-5",), {"lora": False}),
-    "zero2 bfloat16": ({"strategy": "zero2"}, (), {"dtype": "bfloat16"}),
-    "zero3 bfloat16": ({"strategy": "zero3"}, (), {"dtype": "bfloat16"}),
+    "zero2 bfloat16": ({"strategy": "zero2"}, UNCLIPPED, {"dtype": "bfloat16"}),
+    "zero3 bfloat16": ({"strategy": "zero3"}, UNCLIPPED, {"dtype": "bfloat16"}),
 }
 SETTINGS = ("algo.kl_weight=0.1", "algo.group_size=3", "algo.micro_batch_tokens=20", "algo.max_grad_norm=0.5")
 # Three passes for two ranks; then one pass, which leaves a rank with nothing; then one after a restore.

@@ -17,7 +17,7 @@ import torch
 from conftest import need_module
 from helpers import DOORS, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
-from updates import without_short_cuts
+from updates import in_pefts_order, without_short_cuts
 
 from mempi import Guide
 from mempi.tiny import tiny_model, tiny_tokenizer
@@ -71,15 +71,14 @@ def on_two_ranks(tmp_path_factory):
 
 @pytest.mark.parametrize("case", ranked.CASES)
 def test_two_ranks_give_the_weights_of_one_process(case, on_two_ranks):
-    with nullcontext() if "bfloat16" in case else without_short_cuts():
+    with {"zero2 bfloat16": nullcontext, "zero3 bfloat16": in_pefts_order}.get(case, without_short_cuts)():
         expected = ranked.trained(case)
     start = dict(shake(tiny_guide(**ranked.CASES[case][2])).named_parameters())
     assert max((expected[name] - weight).abs().max() for name, weight in start.items()) > 5e-5
     for rank in (0, 1):
         found = load_file(on_two_ranks / f"{case}.{rank}")
         coarse = "bfloat16" in case  # where another order of sums can flip the sign of a small gradient
-        # ZeRO-3 rounds in PEFT's order and one process in ours. Either lies within 2% of float32.
-        torch.testing.assert_close(found.pop("norms"), expected["norms"], atol=0, rtol=0.04 if coarse else 1e-3)
+        torch.testing.assert_close(found.pop("norms"), expected["norms"], atol=0, rtol=0.03 if coarse else 1e-3)
         gaps = torch.cat([(weight - expected[name]).abs().flatten() for name, weight in found.items()])
         assert (gaps.mean() if coarse else gaps.max()) <= 1e-5
 
