@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import need_module
 from helpers import config, read_jsonl
 from safetensors.torch import load_file
@@ -16,6 +17,11 @@ from mempi_train.pipeline import train
 
 STORED = Path(__file__).parent / "stored"
 SECOND_RUN = ["experiment=smoke", "guide.lora.rank=1", "max_tasks.test=2", "output_dir=old"]
+THIRD_RUN = [
+    *SECOND_RUN,
+    *("algo=ppo", "algo.steps=4", "algo.save_every=1", "algo.validate_every=2", "checkpoints.keep=3"),
+    "memories=[none,retrieval,peam,distilled,mempi]",
+]
 ONLINE = "compare.online=[consolidating,memory_tool]"
 
 
@@ -78,3 +84,17 @@ def test_the_second_releases_checkpoint_goes_on():
     assert after[: len(before)] == before
     assert [(row["stage"], row["step"]) for row in after[len(before) :]] == [("reinforce", 3), ("validation", 3)]
     assert load_file("old/checkpoints/step-000003/trainer.safetensors")["optimizer/0/step"] == 3
+
+
+def test_the_third_releases_run_opens_and_resumes_to_the_weights_that_it_reached():
+    shutil.copytree(STORED / "run-3", "old")
+    train(config(*THIRD_RUN))
+    assert Path("old/results.json").read_text() == (STORED / "run-3/results.json").read_text()
+
+    for name in ("guide", "memories", "checkpoints/step-000004"):
+        shutil.rmtree(Path("old", name))
+    Path("old/results.json").unlink()
+    train(config(*THIRD_RUN))
+    last = "checkpoints/step-000004/trainer.safetensors"
+    torch.testing.assert_close(load_file(f"old/{last}"), load_file(STORED / "run-3" / last), atol=2e-3, rtol=1e-2)
+    assert read_jsonl("old/episodes.jsonl") == read_jsonl(STORED / "run-3/episodes.jsonl")
