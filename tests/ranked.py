@@ -20,7 +20,7 @@ from mempi_train.reinforce.update import Updater
 POLICY = ("algo.decision=policy", "algo.detach_decision=false")
 # The clip switches a token's gradient off. bfloat16 moves a ratio by some 0.02, enough to cross it, so that even one
 # process's norm jumps by a third when its weights move by 1e-5. The float32 cases hold the ranks to the clipped loss.
-UNCLIPPED = ("algo.clip=100",)
+UNCLIPPED = ("algo.clip=100", "algo.max_grad_norm=100")
 CASES = {
     "ddp": ({"strategy": "ddp"}, POLICY, {}),
     "ddp recomputed": ({"strategy": "ddp", "gradient_checkpointing": True}, ("algo=ppo", "algo.gate=false"), {}),
@@ -42,7 +42,7 @@ SETTINGS = ("algo.kl_weight=0.1", "algo.group_size=3", "algo.micro_batch_tokens=
 STEPS = [("0 locked", "1 open", "2 locked"), ("3 locked",), ("4 open", "5 locked")]
 
 
-def trained(case, team=None):
+def trained(case, team=None, **update_shape):
     options, overrides, shape = CASES[case]
     algo = config(*SETTINGS, *overrides).algo
     crew = Crew(team, DistributedConfig(**options)) if team else None
@@ -58,17 +58,20 @@ def trained(case, team=None):
         )
 
     batches = [algorithm.credit(play_groups(sampler, runner, runner.contexts(t), decide, reward, 1, 0)) for t in STEPS]
-    updater = Updater(shake(tiny_guide(**shape)), algo, crew)
+    updater = Updater(shake(tiny_guide(**shape | update_shape)), algo, crew)
     norms = [updater.update(batches[0], [([5, 6], [7, 8])])["grad_norm"], updater.update(batches[1])["grad_norm"]]
     state = {name: tensor.clone() for name, tensor in updater.engine.state().items()}
     if crew:
         state = crew.pooled([state])[0]
-        updater = Updater(shake(tiny_guide(**shape)), algo, crew)
+        updater = Updater(shake(tiny_guide(**shape | update_shape)), algo, crew)
         updater.engine.load(state)
     norms.append(updater.update(batches[2])["grad_norm"])
     with updater.engine.whole():
         found = {name: weight.detach().clone() for name, weight in updater.guide.named_parameters()}
-    return {**found, "norms": torch.tensor(norms)}
+    state = crew.pooled([updater.engine.state()])[0] if crew else updater.engine.state()
+    backbone = range(len(updater.guide.trainable_weights()))
+    momentum = torch.cat([state[f"optimizer/{index}/exp_avg"].flatten() for index in backbone])
+    return {**found, "norms": torch.tensor(norms), "momentum": momentum}
 
 
 def work(_, team):

@@ -8,9 +8,7 @@ from unittest.mock import patch
 from helpers import Doors, Parrot, config
 
 from mempi.guide.guide import Guide
-from mempi.lean import LeanLora
 from mempi.rollout.runner import Runner
-from mempi_train.engine.plain import Engine
 from mempi_train.reinforce.algorithms import make_algorithm
 from mempi_train.reinforce.groups import play_groups
 from mempi_train.reinforce.update import Updater
@@ -20,19 +18,6 @@ from mempi_train.reinforce.update import Updater
 def without_short_cuts():
     """Every branch runs, as a sequence of its own."""
     with patch.object(Guide, "_tree_limit", property(lambda _: 0)), patch.object(Updater, "_teaches", lambda *_: True):
-        yield
-
-
-@contextmanager
-def in_pefts_order():
-    """Gradients are taken with each adapter added as PEFT adds it. ZeRO-3 does so, and bfloat16 rounds by the order."""
-    backward = Engine.backward
-
-    def unfused(*arguments):
-        with patch.object(LeanLora, "_plain_adapter", lambda *_: None):
-            backward(*arguments)
-
-    with patch.object(Engine, "backward", unfused):
         yield
 
 

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
@@ -17,10 +16,10 @@ import torch
 from conftest import need_module
 from helpers import DOORS, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
-from updates import in_pefts_order, without_short_cuts
+from updates import without_short_cuts
 
 from mempi import Guide
-from mempi.tiny import tiny_model, tiny_tokenizer
+from mempi.models.tiny import tiny_model, tiny_tokenizer
 
 BIN, TESTS = Path(sys.executable).parent, Path(__file__).parents[1]
 SMOKE = ["experiment=smoke", "output_dir=run"]
@@ -69,18 +68,32 @@ def on_two_ranks(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("case", ranked.CASES)
+@pytest.mark.parametrize("case", [case for case in ranked.CASES if "bfloat16" not in case])
 def test_two_ranks_give_the_weights_of_one_process(case, on_two_ranks):
-    with {"zero2 bfloat16": nullcontext, "zero3 bfloat16": in_pefts_order}.get(case, without_short_cuts)():
+    with without_short_cuts():
         expected = ranked.trained(case)
     start = dict(shake(tiny_guide(**ranked.CASES[case][2])).named_parameters())
     assert max((expected[name] - weight).abs().max() for name, weight in start.items()) > 5e-5
     for rank in (0, 1):
         found = load_file(on_two_ranks / f"{case}.{rank}")
-        coarse = "bfloat16" in case  # where another order of sums can flip the sign of a small gradient
-        torch.testing.assert_close(found.pop("norms"), expected["norms"], atol=0, rtol=0.03 if coarse else 1e-3)
-        gaps = torch.cat([(weight - expected[name]).abs().flatten() for name, weight in found.items()])
-        assert (gaps.mean() if coarse else gaps.max()) <= 1e-5
+        torch.testing.assert_close(found.pop("norms"), expected["norms"], atol=0, rtol=1e-3)
+        assert max((weight - expected[name]).abs().max() for name, weight in found.items()) <= 1e-5
+
+
+@pytest.mark.parametrize("case", ["zero2 bfloat16", "zero3 bfloat16"])
+def test_two_ranks_in_bfloat16_are_as_near_to_float32_as_one_process(case, on_two_ranks):
+    """ZeRO-3 sums in another order, so it cannot round as one process does. It must not round worse."""
+    exact = ranked.trained(case, dtype="float32")
+    trained = [name for name in exact if "lora_" in name]
+
+    def errors(found):
+        momentum = (found["momentum"] - exact["momentum"]).norm() / exact["momentum"].norm()
+        return torch.stack([momentum, torch.cat([(found[n] - exact[n]).abs().flatten() for n in trained]).mean()])
+
+    rounding = errors(ranked.trained(case))
+    assert 0 < rounding[0] < 0.08  # so a gradient that is a quarter off cannot pass
+    for rank in (0, 1):
+        assert (errors(load_file(on_two_ranks / f"{case}.{rank}")) <= 1.5 * rounding).all()
 
 
 @pytest.mark.parametrize(
