@@ -13,7 +13,7 @@ import pytest
 from endpoints import FakeEndpoint
 from hypothesis import settings
 
-from mempi.rollout.keeper import KeptProcess
+from mempi.utils.supervisor import SupervisedProcess
 from mempi_envs.terminal.mariadb import SEARCH_PATH
 from mempi_envs.web.browser import find_browser
 from mempi_envs.web.hosted import outage
@@ -99,7 +99,7 @@ def real_server():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     model, program = "HuggingFaceTB/SmolLM2-135M-Instruct", str(Path(sys.executable).with_name("transformers"))
-    server = KeptProcess(
+    server = SupervisedProcess(
         [program, "serve", model, "--host=127.0.0.1", f"--port={port}", "--device=cpu", "--dtype=float32"]
     )
     try:

@@ -9,7 +9,7 @@ import torch
 from helpers import Doors, Parrot, config, shake, tiny_guide
 from safetensors.torch import save_file
 
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
 from mempi_configs.schema import DistributedConfig
 from mempi_eval.ranks.launch import run_on_ranks
 from mempi_train.engine.crew import Crew

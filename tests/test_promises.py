@@ -11,7 +11,7 @@ from helpers import config, read_jsonl
 from safetensors.torch import load_file
 from surface import RELEASED, surface
 
-from mempi.imports import locate
+from mempi.utils.imports import locate
 from mempi_eval.run_folder import folder_for
 from mempi_train.pipeline import train
 

@@ -74,8 +74,8 @@ def test_32_clients_get_what_one_gets(served):
     with ThreadPoolExecutor(32) as clients:
         given = list(clients.map(ask, expected))
     assert [each["text"] for each in given] == [each.text for each in expected.values()]
-    chances = [each.speak_probability for each in expected.values()]
-    assert [each["speak_probability"] for each in given] == pytest.approx(chances, abs=1e-5)
+    probabilities = [each.speak_probability for each in expected.values()]
+    assert [each["speak_probability"] for each in given] == pytest.approx(probabilities, abs=1e-5)
     batch = client.post("/v1/guidance", json={"inputs": [{"task": task} for task in expected]})
     assert batch.json()["guidance"] == given
 

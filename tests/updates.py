@@ -8,7 +8,7 @@ from unittest.mock import patch
 from helpers import Doors, Parrot, config
 
 from mempi.guide.guide import Guide
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
 from mempi_train.reinforce.algorithms import make_algorithm
 from mempi_train.reinforce.groups import play_groups
 from mempi_train.reinforce.update import Updater

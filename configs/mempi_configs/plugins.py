@@ -7,7 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from mempi.errors import MempiError, require
-from mempi.imports import locate
+from mempi.utils.imports import locate
 from mempi_configs.schema import Plugin
 
 

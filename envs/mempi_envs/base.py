@@ -10,10 +10,11 @@ import gymnasium
 from gymnasium import spaces
 
 from mempi.errors import require
-from mempi.seeding import derive_seed
 from mempi.types import SPLITS
+from mempi.utils.seeding import derive_seed
 
-TEST_PERCENT, VALIDATION_PERCENT = 25, 15
+TEST_PERCENT = 25
+VALIDATION_PERCENT = 15
 
 
 class AnyText(spaces.Text):
@@ -102,8 +103,11 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
         self.observation_space = spaces.Dict(
             goal=AnyText(), text=AnyText(), actions=spaces.Sequence(AnyText()), screenshot=Png()
         )
-        self._task_ids, self._known, self._max_steps = task_ids, set(task_ids), max_steps
-        self._goal, self._steps_left = "", 0
+        self._task_ids = task_ids
+        self._known = set(task_ids)
+        self._max_steps = max_steps
+        self._goal = ""
+        self._steps_left = 0
 
     @abstractmethod
     def begin(self, task_id: str) -> tuple[str, Scene]:

@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium
 
 from mempi.errors import MempiError, first_line, require
-from mempi.imports import locate
-from mempi.seeding import derive_seed
+from mempi.utils.imports import locate
+from mempi.utils.seeding import derive_seed
 from mempi_envs.base import SplitSuite, hash_splits, numbered_splits, require_steps
 
 
@@ -26,7 +26,9 @@ class GymSuite(SplitSuite):
         require(4 <= tasks <= 1_000_000, f"env.tasks must be from 4 to 1,000,000, not {tasks}")
         require_steps(max_steps)
         self._max_steps = max_steps
-        self._id, self._options, self.deterministic = id, dict(options or {}), deterministic
+        self._id = id
+        self._options = dict(options or {})
+        self.deterministic = deterministic
         self.name = id.replace(":", ".").replace("/", ".").split(".")[-1]
         with closing(self._make()) as env:
             listed = getattr(env.unwrapped, "task_ids", None)
@@ -52,7 +54,8 @@ class GymSuite(SplitSuite):
 class _Adapter(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: gymnasium.Env[Any, Any], seeded: bool) -> None:
         super().__init__(env)
-        self._seeded, self._goal = seeded, ""
+        self._seeded = seeded
+        self._goal = ""
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         # A task is the same whatever the run's seed, or the splits would differ from run to run.

@@ -9,12 +9,14 @@ from multiprocessing.connection import Connection
 
 from workloads import settings
 
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi_configs.plugins import build
 from mempi_envs.text.errands import Errands
 
-LATENCY, AT_ONCE, ROUNDS = 0.2, 32, 6
+LATENCY = 0.2
+AT_ONCE = 32
+ROUNDS = 6
 REPLY = json.dumps({"choices": [{"message": {"content": "Action: wait"}, "finish_reason": "stop"}]}).encode()
 
 
@@ -42,7 +44,8 @@ def serve(line: Connection) -> None:
 
 
 def episodes_a_second(port: int, at_once: int) -> float:
-    address, suite = f"agent.base_url=http://127.0.0.1:{port}/v1", Errands()
+    address = f"agent.base_url=http://127.0.0.1:{port}/v1"
+    suite = Errands()
     agent = build("agent", settings("agent=openai", "agent.model=m", address, f"agent.concurrency={at_once}").agent)
     requests = list(map(Request, suite.task_ids("all")[: at_once * ROUNDS]))
     with closing(Runner(suite, agent, batch_size=at_once)) as runner:

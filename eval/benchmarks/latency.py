@@ -13,7 +13,8 @@ from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 
-MODEL, HINT_TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", 32
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HINT_TOKENS = 32
 SHOWN = ("Bring the kettle to Omar.", "You are in the hall.")
 
 

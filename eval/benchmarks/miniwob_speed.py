@@ -19,11 +19,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mempi.rollout.remote import RemoteEnv, RemoteSuite
+from mempi.rollout.gym.remote_suite import RemoteEnv, RemoteSuite
 from mempi_envs.web.browser import FLAGS, find_browser
 from mempi_envs.web.miniwob import Miniwob, local_pages
 
-PAGES, SEEDS = ["click-button", "enter-text"], 4
+PAGES = ["click-button", "enter-text"]
+SEEDS = 4
 STOCK: dict[str, dict[str, int]] = {"as shipped": {}, "without pauses": {"slow_mo": 0, "pre_observation_delay": 0}}
 
 
@@ -46,7 +47,8 @@ def script_for(env: Any, task_id: str, wins: bool) -> list[str]:
     wanted = seen["goal"].split('"')[1]
     ids = {name: bid for bid, name in re.findall(r"\[(\d+)\] (textbox|button '.*')", seen["text"])}
     if task_id.startswith("enter-text"):
-        typed, submit = wanted if wins else "wrong", ids["button 'Submit'"]
+        typed = wanted if wins else "wrong"
+        submit = ids["button 'Submit'"]
         return [f"fill({ids['textbox']!r}, {typed!r})", f"click({submit!r})"]
     buttons = sorted(ids.keys() - {"textbox"}, key=lambda name: (name == f"button {wanted!r}", name))
     return [f"click({ids[buttons[-1 if wins else 0]]!r})"]
@@ -73,7 +75,8 @@ def main() -> None:
         lend_system_browser(stack.enter_context(tempfile.TemporaryDirectory()))
         logging.getLogger("browsergym").setLevel(logging.ERROR)
         for page, seed in [(PAGES[0], 0), *product(PAGES, range(SEEDS))]:
-            task_id, make = f"{page}/{seed}", partial(gymnasium.make, task_kwargs={"base_url": local_pages()})
+            task_id = f"{page}/{seed}"
+            make = partial(gymnasium.make, task_kwargs={"base_url": local_pages()})
             actions = script_for(ours, task_id, wins=seed % 2 == 0)
             played["mempi"].append(play(ours, task_id, actions))
             for name, options in STOCK.items():

@@ -16,7 +16,9 @@ from mempi.bank.bank import Entry
 from mempi.memory.retrieval import Retrieval
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 
-QUERIES, VOCABULARY, LIMIT_MS = 200, 20_000, 50
+QUERIES = 200
+VOCABULARY = 20_000
+LIMIT_MS = 50
 
 
 def main(count: int) -> None:
@@ -33,10 +35,12 @@ def main(count: int) -> None:
     embed._known.update(zip((f"{e.task}\n{e.observation}\n{e.hint}" for e in bank), vectors, strict=True))
     found = {}
     for method in ("bm25", "embedding"):
-        memory, times = Retrieval(method, k=4), []
+        memory = Retrieval(method, k=4)
+        times = []
         memory.store.fill(bank)
         for _ in range(QUERIES + 1):
-            context, started = Context(Task("", text(12)), text(20)), time.perf_counter()
+            context = Context(Task("", text(12)), text(20))
+            started = time.perf_counter()
             memory.advise([context])
             times.append(1000 * (time.perf_counter() - started))
         median, slow = np.percentile(times[1:], [50, 95]).round(1).tolist()

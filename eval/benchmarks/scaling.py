@@ -16,7 +16,7 @@ from pathlib import Path
 
 from workloads import peak_bytes, settings
 
-from mempi.files import write_jsonl
+from mempi.utils.files import write_jsonl
 from mempi_train.pipeline import train
 
 TINY = ("guide=tiny", "agent=custom", "agent._target_=workloads.Echo", "env=custom", "env.workers=0", "output_dir=run")
@@ -41,7 +41,8 @@ def episodes(count: int) -> list[str]:
 
 def measure(options: Callable[[int], list[str]], count: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(StringIO()):
-        config, started = settings(*WORLD, *options(count)), time.perf_counter()
+        config = settings(*WORLD, *options(count))
+        started = time.perf_counter()
         train(config)
         return time.perf_counter() - started, peak_bytes() / 2**20
 

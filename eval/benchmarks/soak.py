@@ -23,8 +23,11 @@ import psutil
 
 from mempi_envs.terminal.chores import Chores
 
-SERVICES, WEB_SEEDS, ROUNDS = 16, 24, 3  # (16 × 9 + 24) × 3 = 504 episodes
-BAD_REPLY_SHARE, BAD_COMMAND_SHARE = 0.15, 0.06
+SERVICES = 16
+WEB_SEEDS = 24
+ROUNDS = 3  # (16 × 9 + 24) × 3 = 504 episodes
+BAD_REPLY_SHARE = 0.15
+BAD_COMMAND_SHARE = 0.06
 SECONDS_BETWEEN_KILLS = 6.0
 ALLOWED_GROWTH = 1.1
 BAD_REPLIES = {"429": (429, "{}"), "500": (500, "{}"), "garbage": (200, "<html>"), "empty": (200, '{"choices": []}')}
@@ -38,7 +41,8 @@ rng = random.Random(0)
 
 
 def best_action(messages: list[dict[str, str]]) -> str:
-    goal, seen = messages[1]["content"].splitlines()[0].removeprefix("Task: "), messages[-1]["content"]
+    goal = messages[1]["content"].splitlines()[0].removeprefix("Task: ")
+    seen = messages[-1]["content"]
     if goal not in SOLUTIONS:
         button = re.search(rf"\[(\w+)\] button '{goal.split(chr(34))[1]}'", seen)
         return f"click('{button[1] if button else ''}')"
@@ -56,7 +60,8 @@ class FlakyEndpoint(BaseHTTPRequestHandler):
             injected[kind := rng.choice(list(BAD_REPLIES))] += 1
             status, body = BAD_REPLIES[kind]
         else:
-            status, body = 200, json.dumps({"choices": [{"message": {"content": f"Action: {best_action(messages)}"}}]})
+            status = 200
+            body = json.dumps({"choices": [{"message": {"content": f"Action: {best_action(messages)}"}}]})
         self.send_response(status)
         self.send_header("Retry-After", "0.05")
         self.end_headers()
@@ -71,7 +76,7 @@ def kill_one(family: list[psutil.Process]) -> bool:
         for process in rng.sample(family, len(family)):
             with suppress(psutil.Error):
                 words = " ".join(process.cmdline())
-                if VICTIMS[kind] in words and "keeper.py" not in words:
+                if VICTIMS[kind] in words and "supervisor.py" not in words:
                     process.kill()
                     injected[kind] += 1
                     return True
@@ -80,7 +85,10 @@ def kill_one(family: list[psutil.Process]) -> bool:
 
 def watch(run: "subprocess.Popen[bytes]", folder: Path) -> tuple[set[psutil.Process], list[tuple[float, float]]]:
     """Kills things until the run ends. Returns every process seen, and samples of the run's and the family's MiB."""
-    main, seen, memory, last_kill = psutil.Process(run.pid), set(), [], time.monotonic()
+    main = psutil.Process(run.pid)
+    seen = set()
+    memory = []
+    last_kill = time.monotonic()
     while run.poll() is None:
         time.sleep(1)
         with suppress(psutil.Error):
@@ -107,7 +115,8 @@ def main() -> None:
             *("agent.backoff_seconds=0.01", "agent.api_key_env=NO_KEY", f"memories=[{','.join(rounds)}]"),
             *(f"+memory.{name}._target_=mempi.memory.none.NoMemory" for name in rounds),
         ]
-        started, run = time.monotonic(), subprocess.Popen(command, stdout=sys.stderr)
+        started = time.monotonic()
+        run = subprocess.Popen(command, stdout=sys.stderr)
         seen, memory = watch(run, Path(folder))
         if run.returncode:
             sys.exit("the run did not finish")

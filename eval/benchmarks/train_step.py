@@ -28,18 +28,19 @@ from workloads import Echo, OneStep, peak_bytes, settings
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
-from mempi.pretrained import load_model, load_tokenizer, pick_device, pick_dtype
-from mempi.products import faster_product
-from mempi.rollout.runner import Runner
+from mempi.models.cpu.allocator import keep_freed_memory
+from mempi.models.cpu.matmul import faster_matmul
+from mempi.models.loading import load_model, load_tokenizer, pick_device, pick_dtype
+from mempi.rollout.scheduler import Runner
 from mempi_configs.schema import DistributedConfig
-from mempi_eval.allocator import keep_freed_memory
 from mempi_train.engine.crew import Crew
 from mempi_train.reinforce.algorithms import make_algorithm
 from mempi_train.reinforce.groups import play_groups
 from mempi_train.reinforce.update import Updater
 
 SHAPE = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
-LEARNING_RATE, KL_WEIGHT = 1e-5, 0.04
+LEARNING_RATE = 1e-5
+KL_WEIGHT = 0.04
 NEVER_SAMPLED = "<never>"  # as the end token, it gives every hint its full length
 
 
@@ -47,7 +48,8 @@ class Turns:
     """A trainer's end of the line: it waits for its turn, and reports its seconds and peak bytes."""
 
     def __init__(self, line: Connection, device: torch.device) -> None:
-        self._line, self._cuda = line, device.type == "cuda"
+        self._line = line
+        self._cuda = device.type == "cuda"
 
     def begin(self) -> None:
         self._line.send("ready")
@@ -64,7 +66,8 @@ class Turns:
 
 def prompts_for(options: argparse.Namespace) -> list[str]:
     """Random words of one token each, after which no two sampled hints agree."""
-    tokenizer, rng = load_tokenizer(options.model), random.Random(0)
+    tokenizer = load_tokenizer(options.model)
+    rng = random.Random(0)
     words = [" " + tokenizer.decode([number]).strip() for number in range(min(len(tokenizer), 5000))]
     words = [word for word in words if word[1:].isalnum() and len(tokenizer(word).input_ids) == 1]
     return ["".join(rng.choices(words, k=options.prompt_tokens)) for _ in range(options.steps + 1)]
@@ -86,7 +89,8 @@ def mempi_steps(options: argparse.Namespace, turns: Turns) -> None:
     suite = OneStep(prompts_for(options))
     memory = DistributedConfig(gradient_checkpointing=options.recompute, recompute_long_passes=not options.keep)
     updater = Updater(guide, algo, Crew(options=memory))
-    runner, algorithm = Runner(suite, Echo()), make_algorithm(algo, guide.head)
+    runner = Runner(suite, Echo())
+    algorithm = make_algorithm(algo, guide.head)
     decide = partial(algorithm.decide, rng=random.Random(0))
     for step, task in enumerate(suite.goals):
         rewards = iter([0.0, *rewards_for(options)])
@@ -115,8 +119,10 @@ def trl_steps(options: argparse.Namespace, turns: Turns) -> None:
         check_lengths(options, tokenizer(prompts[0]).input_ids, completion_ids)
         return rewards_for(options)
 
-    device, tokenizer = pick_device(options.device), load_tokenizer(options.model)
-    dtype, rows = pick_dtype(options.dtype, device), options.trl_rows or options.hints
+    device = pick_device(options.device)
+    tokenizer = load_tokenizer(options.model)
+    dtype = pick_dtype(options.dtype, device)
+    rows = options.trl_rows or options.hints
     with tempfile.TemporaryDirectory() as scratch:
         config = GRPOConfig(
             scratch,
@@ -175,22 +181,26 @@ def save_random_model(options: argparse.Namespace, folder: str) -> None:
 def floor_seconds(options: argparse.Namespace) -> float:
     """Each token once through the linear layers for sampling, the reference, the loss and its gradient, at the speed
     of a large matrix product. Attention is left out."""
-    config, device = AutoConfig.from_pretrained(options.model), pick_device(options.device)
-    width, written = config.hidden_size, options.hints * options.hint_tokens
+    config = AutoConfig.from_pretrained(options.model)
+    device = pick_device(options.device)
+    width = config.hidden_size
+    written = options.hints * options.hint_tokens
     attention = 2 * width * width * (1 + config.num_key_value_heads / config.num_attention_heads)
     layers = config.num_hidden_layers * (attention + 3 * width * config.intermediate_size)
     flops = 4 * 2 * (layers * (options.prompt_tokens + written) + width * config.vocab_size * written)
     side = 2048 if device.type == "cpu" else 8192
-    square, times = torch.randn(side, side, device=device, dtype=pick_dtype(options.dtype, device)), []
+    square = torch.randn(side, side, device=device, dtype=pick_dtype(options.dtype, device))
+    times = []
     for _ in range(5):
         started = time.perf_counter()
-        (faster_product(square, square) or torch.mm)(square, square)[0, 0].item()
+        (faster_matmul(square, square) or torch.mm)(square, square)[0, 0].item()
         times.append(time.perf_counter() - started)
     return float(flops / (2 * side**3 / min(times)))
 
 
 def race(options: argparse.Namespace) -> dict[str, list[tuple[float, int]]]:
-    context, lines = multiprocessing.get_context("spawn"), {}
+    context = multiprocessing.get_context("spawn")
+    lines = {}
     for name, steps in {"mempi": mempi_steps, "trl": trl_steps}.items():
         lines[name], its_end = context.Pipe()
         context.Process(target=child, args=(steps, options, its_end), daemon=True).start()
@@ -230,7 +240,8 @@ def main() -> None:
         if options.shape:
             save_random_model(options, folder)
             options.model = folder
-        found, floor = race(options), floor_seconds(options)
+        found = race(options)
+        floor = floor_seconds(options)
     seconds = {name: statistics.median(each for each, _ in steps[1:]) for name, steps in found.items()}
     gib = {name: steps[-1][1] / 2**30 for name, steps in found.items()}
     for name in found:

@@ -5,10 +5,10 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank, load_bank
 from mempi.errors import require
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
+from mempi.utils.spending import Meter
 from mempi_configs.plugins import bind, build
 from mempi_configs.schema import RunConfig
 from mempi_eval.suites import every_task, open_suite
@@ -26,7 +26,8 @@ def open_runner(config: RunConfig, splits: Sequence[str], meter: Meter, ranks: i
 
 def open_bank(path: Path, runner: Runner) -> Bank:
     """Refuses a bank that holds a held-out task: by its id, or by its text where the id is not one of the suite's."""
-    bank, known = load_bank(path), set(every_task(runner.suite, "all"))
+    bank = load_bank(path)
+    known = set(every_task(runner.suite, "all"))
     unnamed = {(entry.task, entry.observation) for entry in bank if entry.task_id not in known}
     for split in ("validation", "test"):
         held_out = set(every_task(runner.suite, split))

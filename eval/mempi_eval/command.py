@@ -17,8 +17,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mempi.errors import MempiError, first_line, require
+from mempi.models.cpu.allocator import keep_freed_memory
 from mempi_configs.schema import register
-from mempi_eval.allocator import keep_freed_memory
 
 LOGGERS = ("mempi", "mempi_envs", "mempi_eval", "mempi_train")
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "TRANSFORMERS_VERBOSITY": "error", "TOKENIZERS_PARALLELISM": "false"}
@@ -57,7 +57,8 @@ def prepare_process() -> None:
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     for name in LOGGERS:
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [handler], False
+        logger.handlers = [handler]
+        logger.propagate = False
         logger.setLevel(logging.INFO)
     # TRL imports DeepSpeed wherever it is installed, and that warns on standard output.
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)

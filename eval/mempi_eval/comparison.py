@@ -6,11 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
 from mempi.errors import MempiError, MissingExtraError, require
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
 from mempi.types import Memory
+from mempi.utils.spending import Meter
 from mempi_configs.plugins import build
 from mempi_configs.schema import ALL, EvalConfig, RunConfig
 from mempi_eval.evaluate import evaluate
@@ -25,7 +25,8 @@ class Comparison:
     """Builds the memories at once, so that a wrong option is found before any work is done."""
 
     def __init__(self, config: RunConfig, names: list[str], run: Path | None, agent: Any, meter: Meter) -> None:
-        self._config, self._meter = config, meter
+        self._config = config
+        self._meter = meter
         self.memories: dict[str, Memory] = {}
         self._notes: list[str] = []
         llm = build("llm", config.llm, meter=meter) if config.llm else getattr(agent, "language_model", None)
@@ -58,7 +59,8 @@ class Comparison:
         def shaped_by(name: str) -> object:
             return identity({**shared, "memory": {"its": config.memory[name]}})
 
-        rules, tokenizer = config.compare, config.tokenizer
+        rules = config.compare
+        tokenizer = config.tokenizer
         return evaluate(
             runner,
             self.memories,

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from mempi.errors import MempiError
-from mempi.files import check_format, write_jsonl
+from mempi.rollout.attempts import Trial
 from mempi.rollout.records import episode_of
-from mempi.rollout.trials import Trial
 from mempi.types import Episode
+from mempi.utils.files import check_format, write_jsonl
 
 FORMAT = 1
 EPISODES = "episodes.jsonl"

@@ -7,12 +7,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
-from mempi.files import read_json, write_json
-from mempi.rollout.runner import Runner
-from mempi.seeding import digest
+from mempi.rollout.scheduler import Runner
 from mempi.types import Memory
+from mempi.utils.files import read_json, write_json
+from mempi.utils.seeding import digest
+from mempi.utils.spending import Meter
 from mempi_configs.schema import CompareConfig
 from mempi_eval.episodes import write_trials
 from mempi_eval.notes import notes_on
@@ -41,8 +41,10 @@ def evaluate(
     Unfinished work on a memory is used again only while `shaped_by(name)`, its bank and its guide are the same.
     It is kept until `then` has dealt with the results.
     """
-    meter, examiner = meter or Meter(), Examiner(runner, rules or CompareConfig(), split, folder)
-    drafts, bank_digest = {}, cache(lambda: digest(list(map(asdict, bank()))))
+    meter = meter or Meter()
+    examiner = Examiner(runner, rules or CompareConfig(), split, folder)
+    drafts = {}
+    bank_digest = cache(lambda: digest(list(map(asdict, bank()))))
     for name, memory in memories.items():  # first, so that a missing bank or guide is found at once
         lessons = bank_digest() if needs_bank(memory) and not examiner.stored(name, memory) else None
         key = digest(name, shaped_by(name), lessons, getattr(memory, "fingerprint", str)())
@@ -50,7 +52,8 @@ def evaluate(
     sittings = {name: _sit(examiner, name, memory, bank, meter, drafts[name]) for name, memory in memories.items()}
     write_trials(folder, {name: sitting.trials for name, sitting in sittings.items()})
 
-    task_count, kind_of = len(runner.suite.task_ids(split)), getattr(runner.suite, "kind", None)
+    task_count = len(runner.suite.task_ids(split))
+    kind_of = getattr(runner.suite, "kind", None)
     rows = summarise(sittings, task_count, partial(_count_tokens, tokenizer), kind_of, examiner.rules.baselines)
     if seen_share := getattr(runner.suite, "seen_share", None):
         add_composition(rows, seen_share)
@@ -66,7 +69,9 @@ def evaluate(
 
 
 def _sit(examiner: Examiner, name: str, memory: Any, bank: Callable[[], Bank], meter: Meter, draft: Path) -> Sitting:
-    played, fitted, saved = draft.with_suffix(".played"), draft.with_suffix(".fitted"), examiner.folder / FITTED / name
+    played = draft.with_suffix(".played")
+    fitted = draft.with_suffix(".fitted")
+    saved = examiner.folder / FITTED / name
     if played.exists():
         return Sitting.of(read_json(played, FORMAT))
     with examiner.runner.journaled(draft.with_suffix(".episodes")):
@@ -92,6 +97,6 @@ def _count_tokens(tokenizer: str, text: str) -> int:
 
 @cache
 def _tokenizer(name: str) -> Any:
-    from mempi.pretrained import load_tokenizer  # loads torch, which checking an environment does not need
+    from mempi.models.loading import load_tokenizer  # loads torch, which checking an environment does not need
 
     return load_tokenizer(name)

@@ -23,7 +23,8 @@ def rate(successes: np.ndarray) -> Estimate:
     """Wilson's interval, or, where seeds differ, one that also holds the spread between them."""
     if _seeds_differ(successes):
         return _crossed(successes, 0.0)
-    count, mean = len(successes), float(successes.mean())
+    count = len(successes)
+    mean = float(successes.mean())
     centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
     half = Z * sqrt(mean * (1 - mean) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
     return Estimate(mean, min(max(centre - half, 0.0), mean), max(min(centre + half, 1.0), mean))
@@ -33,7 +34,9 @@ def difference(gains: np.ndarray) -> Estimate:
     """Of paired outcomes, each 1, 0 or -1. With one seed: Agresti and Min's interval, and McNemar's exact test."""
     if _seeds_differ(gains):
         return _crossed(gains, -1.0)
-    helped, harmed, count = int((gains[:, 0] > 0).sum()), int((gains[:, 0] < 0).sum()), len(gains) + 2
+    helped = int((gains[:, 0] > 0).sum())
+    harmed = int((gains[:, 0] < 0).sum())
+    count = len(gains) + 2
     centre = (helped - harmed) / count
     half = Z * sqrt(((helped + harmed + 1) / count - centre**2) / count)
     p = min(2 * float(special.bdtr(min(helped, harmed), helped + harmed, 0.5)), 1.0) if helped + harmed else 1.0
@@ -52,7 +55,8 @@ def average(parts: Sequence[Estimate], floor: float) -> Estimate:
 
 def holm(ps: Sequence[float]) -> list[float]:
     """Adjusted so that the chance of any false finding among them all stays under the level."""
-    adjusted, highest = [1.0] * len(ps), 0.0
+    adjusted = [1.0] * len(ps)
+    highest = 0.0
     for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
         adjusted[index] = highest = max(highest, min((len(ps) - rank) * ps[index], 1.0))
     return adjusted
@@ -73,13 +77,18 @@ def _seeds_differ(outcomes: np.ndarray) -> bool:
 
 def _crossed(outcomes: np.ndarray, floor: float) -> Estimate:
     """Tasks and seeds as crossed random effects, with Satterthwaite's degrees of freedom."""
-    (tasks, seeds), mean = outcomes.shape, float(outcomes.mean())
-    by_task, by_seed = outcomes.mean(1, keepdims=True), outcomes.mean(0, keepdims=True)
-    task_square, seed_square = seeds * by_task.var(ddof=1), tasks * by_seed.var(ddof=1)
+    (tasks, seeds) = outcomes.shape
+    mean = float(outcomes.mean())
+    by_task = outcomes.mean(1, keepdims=True)
+    by_seed = outcomes.mean(0, keepdims=True)
+    task_square = seeds * by_task.var(ddof=1)
+    seed_square = tasks * by_seed.var(ddof=1)
     rest = ((outcomes - by_task - by_seed + mean) ** 2).sum() / ((tasks - 1) * (seeds - 1))
-    task_part, seed_part = max(task_square, rest), max(seed_square - rest, 0.0)
+    task_part = max(task_square, rest)
+    seed_part = max(seed_square - rest, 0.0)
     total = task_part + seed_part
     freedom = max(total**2 / (task_part**2 / (tasks - 1) + seed_part**2 / (seeds - 1)), seeds - 1)
     error = sqrt(total / (tasks * seeds))
-    half, p = float(special.stdtrit(freedom, 0.975)) * error, 2 * float(special.stdtr(freedom, -abs(mean) / error))
+    half = float(special.stdtrit(freedom, 0.975)) * error
+    p = 2 * float(special.stdtr(freedom, -abs(mean) / error))
     return Estimate(mean, max(mean - half, floor), min(mean + half, 1.0), p)

@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank
 from mempi.bank.corrupting import corrupt
 from mempi.errors import MempiError, require
+from mempi.utils.spending import Meter
 from mempi_configs.plugins import build
 from mempi_configs.schema import EvalConfig
 from mempi_eval.assembly import open_bank, open_runner
@@ -30,7 +30,8 @@ def compare(config: EvalConfig) -> None:
 def _compare(config: EvalConfig, team: Team) -> None:
     run = Path(config.run) if config.run else None
     require(run is None or run.is_dir(), f"run={run} is not a folder")
-    meter, tracker = Meter(**asdict(config.spending)), build("logger", config.logger)
+    meter = Meter(**asdict(config.spending))
+    tracker = build("logger", config.logger)
     with timekeeping(), open_runner(config, [config.split], meter, team.players) as runner:
         playing.lead(team, runner, [config.split], meter)
         source = Path(config.bank) if config.bank else run / BANK if run else None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mempi.errors import MempiError, first_line, require
-from mempi.files import read_json, write_json
+from mempi.utils.files import read_json, write_json
 from mempi_eval import intervals
 from mempi_eval.episodes import read_trials
 from mempi_eval.identity import ADDED, identity
@@ -104,7 +104,8 @@ def _read(folder: Path) -> Run:
 
 def _varied(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
     """The options that runs of a suite disagree on. One that merely follows another is not named."""
-    varied, seen = {}, []
+    varied = {}
+    seen = []
     for key in sorted(run.options, key=lambda key: (key.count("."), key)):
         values = [repr(peer.options.get(key)) for peer in peers if key in peer.options]
         setting = key not in NOT_SETTINGS and not key.endswith(".path")
@@ -118,7 +119,8 @@ def _section(runs: Sequence[Run], baselines: Sequence[str]) -> list[Row]:
     played: dict[str, dict[int, tuple[Run, Row]]] = defaultdict(dict)
     for run in runs:
         for row in run.results["results"]:
-            name, seed = row["memory"], run.results["seed"]
+            name = row["memory"]
+            seed = run.results["seed"]
             first, _ = played[name].setdefault(seed, (run, row))
             same = all(first.outcomes[name].get(task, won) == won for task, won in run.outcomes[name].items())
             require(same, f"{first.folder} and {run.folder} both hold {name} with seed {seed}, and disagree; drop one")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mempi.errors import require
-from mempi.rollout.trials import Trial
+from mempi.rollout.attempts import Trial
 from mempi_eval import intervals
 from mempi_eval.sitting import Sitting
 
@@ -96,12 +96,14 @@ def add_intervals(rows: Sequence[Row], outcomes: Mapping[str, np.ndarray], basel
     for row in rows:
         name = row["memory"]
         found = intervals.rate(outcomes[name])
-        row["success"], row["interval"] = found.mean, [found.low, found.high]
+        row["success"] = found.mean
+        row["interval"] = [found.low, found.high]
         baseline = next(other for other in [*baselines, *budgets] if budgets.get(other) == budgets[name])
         row["versus"] = None
         if baseline != name:
             gains = outcomes[name] - outcomes[baseline]
-            found, by_task = intervals.difference(gains), gains.sum(1)
+            found = intervals.difference(gains)
+            by_task = gains.sum(1)
             row["versus"] = {"baseline": baseline, "difference": found.mean, "interval": [found.low, found.high]}
             row["versus"] |= {"p": found.p, "helped": int((by_task > 0).sum()), "harmed": int((by_task < 0).sum())}
 

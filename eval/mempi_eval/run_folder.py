@@ -14,13 +14,16 @@ from filelock import FileLock, Timeout
 
 import mempi
 from mempi.errors import MempiError, first_line, require
-from mempi.files import check_format, write_json, write_text
-from mempi.seeding import digest
+from mempi.utils.files import check_format, write_json, write_text
+from mempi.utils.seeding import digest
 from mempi_configs.schema import RunConfig
 from mempi_eval.identity import identity, without_secrets
 
 FORMAT = 1
-CONFIG, VERSIONS, BANK, USAGE = "config.yaml", "versions.json", "bank.jsonl", "usage.json"
+CONFIG = "config.yaml"
+VERSIONS = "versions.json"
+BANK = "bank.jsonl"
+USAGE = "usage.json"
 PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium")
 NOT_IN_FIRST_NAMES = ("compare", "corrupt_bank", "llm", "memory_models", "merge")
 FIRST_MEMORIES = ("none", "retrieval", "distilled", "mempi", "mempi_forced")
@@ -79,7 +82,8 @@ def read_config(path: Path) -> dict[str, Any]:
 def _changes(path: Path, record: Mapping[str, Any]) -> list[str]:
     if not path.exists():
         return []
-    before, now = identity(read_config(path)), identity(record)
+    before = identity(read_config(path))
+    now = identity(record)
     return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
 
 

@@ -9,20 +9,21 @@ from typing import Any
 
 from mempi.bank.bank import Bank
 from mempi.errors import require
-from mempi.progress import Progress
-from mempi.rollout.practice import Practice
+from mempi.rollout.attempts import Budget, Trial, play_trials
 from mempi.rollout.records import episode_of
-from mempi.rollout.runner import Runner
-from mempi.rollout.trials import Budget, Trial, play_trials
-from mempi.timing import timed
+from mempi.rollout.scheduler import Runner
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Guidance
+from mempi.utils.progress import Progress
+from mempi.utils.timing import timed
 from mempi_configs.schema import ALL, CompareConfig
 from mempi_eval.intervals import pass_at
 from mempi_eval.streams import Probes, blocks_of, forgetting
 
 log = logging.getLogger(__name__)
 
-FITTED, LEARNED = "memories", "learned"
+FITTED = "memories"
+LEARNED = "learned"
 
 
 @dataclass
@@ -39,7 +40,8 @@ class Sitting:
 
 class _Timed:
     def __init__(self, memory: Any) -> None:
-        self._memory, self.seconds = memory, 0.0
+        self._memory = memory
+        self.seconds = 0.0
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         return list(self.call("advise", contexts))
@@ -77,14 +79,15 @@ class Examiner:
         return path
 
     def load(self, name: str, memory: Any, path: Path) -> None:
-        getattr(memory, "attach", lambda _: None)(Practice(self.runner, label=f"loading {name}"))
+        getattr(memory, "attach", lambda _: None)(TrainingRollouts(self.runner, label=f"loading {name}"))
         memory.load(path)
 
     def fit(self, name: str, memory: Any, bank: Callable[[], Bank]) -> dict[str, Any]:
         """Fits the memory and saves it; returns what that cost."""
         if not hasattr(memory, "fit"):
             return {}
-        started, play = time.monotonic(), Practice(self.runner, self.budget(name), f"fitting {name}", self.shared)
+        started = time.monotonic()
+        play = TrainingRollouts(self.runner, self.budget(name), f"fitting {name}", self.shared)
         if stored := self.stored(name, memory):
             self.load(name, memory, stored)
         else:
@@ -97,20 +100,25 @@ class Examiner:
 
     def play(self, name: str, memory: Any) -> Sitting:
         log.info("evaluating %s on the %s split", name, self.split)
-        runner, budget, learns = self.runner, self.budget(name), hasattr(memory, "observe")
+        runner = self.runner
+        budget = self.budget(name)
+        learns = hasattr(memory, "observe")
         online = learns and bool({name, ALL} & set(self.rules.online))
         starts = runner.contexts(runner.suite.task_ids(self.split))
         blocks = blocks_of(runner.suite, starts, self.rules.order, runner.seed)
         getattr(memory, "open", lambda: None)()
-        play = Practice(runner, label=f"{name}, checking itself")
+        play = TrainingRollouts(runner, label=f"{name}, checking itself")
         getattr(memory, "attach", lambda _: None)(play)
-        sitting, clocked, fitted = Sitting(), _Timed(memory), _tally(memory)
+        sitting = Sitting()
+        clocked = _Timed(memory)
+        fitted = _tally(memory)
         sitting.facts = {
             "attempt_budget": budget.attempts,
             "mode": "online" if online else "frozen" if learns else None,
         }
         measured = self._pass_at(name, memory, starts)
-        probes, progress = Probes(runner, self.rules.probe_tasks, budget), Progress(f"{name}, tasks", len(starts))
+        probes = Probes(runner, self.rules.probe_tasks, budget)
+        progress = Progress(f"{name}, tasks", len(starts))
         for kind, block in blocks:
             size = self.rules.online_batch if online else max(len(block), 1)
             for first in range(0, len(block), size):
@@ -147,12 +155,13 @@ class Examiner:
         return sitting
 
     def _pass_at(self, name: str, memory: Any, starts: Sequence[Context]) -> dict[str, float]:
-        count, heat = self.rules.samples, self.rules.sample_temperature
+        count = self.rules.samples
+        temperature = self.rules.sample_temperature
         if count == 1:
             return {}
         once = replace(self.budget(name), attempts=1)
         plays = [
-            play_trials(self.runner, memory, starts, once, f"{name}, sample {number}", heat, number)
+            play_trials(self.runner, memory, starts, once, f"{name}, sample {number}", temperature, number)
             for number in range(1, count + 1)
         ]
         return pass_at([[t.episode.success for t in each if not t.episode.fault] for each in zip(*plays, strict=True)])

@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from mempi.errors import require
-from mempi.rollout.runner import Runner
-from mempi.rollout.trials import Budget, play_trials
-from mempi.seeding import digest
+from mempi.rollout.attempts import Budget, play_trials
+from mempi.rollout.scheduler import Runner
 from mempi.types import Context, Memory
+from mempi.utils.seeding import digest
 
 Block = tuple[str, list[Context]]
 
@@ -32,7 +32,9 @@ class Probes:
     """After each block, validation tasks of the kinds met so far are played, and nothing is learned from them."""
 
     def __init__(self, runner: Runner, count: int, budget: Budget) -> None:
-        self._runner, self._count, self._budget = runner, count, budget
+        self._runner = runner
+        self._count = count
+        self._budget = budget
         self.scores: dict[str, list[float]] = {}
 
     def after(self, kind: str, memory: Memory, name: str) -> None:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import mempi
-from mempi.agents.spending import Meter
 from mempi.errors import require
-from mempi.files import read_json, write_json
+from mempi.rollout.gym.remote_suite import RemoteSuite
+from mempi.rollout.gym.screening import screen
 from mempi.rollout.mixture import Mixture
-from mempi.rollout.remote import RemoteSuite
-from mempi.rollout.screening import screen
-from mempi.seeding import digest
+from mempi.utils.files import read_json, write_json
+from mempi.utils.seeding import digest
+from mempi.utils.spending import Meter
 from mempi_configs.plugins import bind, build
 from mempi_configs.schema import Hosting, Plugin, RunConfig
 from mempi_eval.identity import identity
@@ -30,15 +30,18 @@ class Subset:
     """A suite cut down to a fixed sample of each split, without the tasks that are `unfit`."""
 
     def __init__(self, whole: Any, limits: Mapping[str, int | None], hosting: Hosting) -> None:
-        self.whole, self._limits = whole, limits
-        self.collect_source, self.remember_steps = hosting.collect_source, hosting.remember_steps
+        self.whole = whole
+        self._limits = limits
+        self.collect_source = hosting.collect_source
+        self.remember_steps = hosting.remember_steps
         self.unfit: dict[str, str] = {}
         self._digest = cache(digest)
 
     def task_ids(self, split: str) -> list[str]:
         if split == "all" and any(self._limits.values()):
             return [task_id for part in self._limits for task_id in self.task_ids(part)]
-        ids, limit = [each for each in self.whole.task_ids(split) if each not in self.unfit], self._limits.get(split)
+        ids = [each for each in self.whole.task_ids(split) if each not in self.unfit]
+        limit = self._limits.get(split)
         sample = sorted(ids, key=self._digest)[:limit] if limit else ids
         return sorted(sample, key=ids.index) if getattr(self.whole, "is_stream", False) else sample
 
@@ -49,7 +52,8 @@ class Subset:
 @contextmanager
 def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1, meter: Meter | None = None) -> Iterator[Any]:
     with ExitStack() as stack:
-        parts, weights = {}, {}
+        parts = {}
+        weights = {}
         for key, node in {"": config.env, **config.mix}.items():
             label = f"mix.{key}" if key else "env"
             require(isinstance(node, dict), f"{label} must be an environment, as in +env@{label}=miniwob")
@@ -66,7 +70,8 @@ def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1, meter: 
                 _screen(part, splits, spec, config)
             name = key or part.name
             require(name not in parts and ":" not in name, f"give {label} another name")
-            parts[name], weights[name] = part, hosting.weight
+            parts[name] = part
+            weights[name] = hosting.weight
         yield Mixture(parts, weights) if config.mix else part
 
 

@@ -76,7 +76,8 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
 def halves(rows: Sequence[Row]) -> tuple[list[list[str]], list[list[str]]]:
     """The outcomes and the costs, as two tables that each fit a screen."""
     lines = cells(rows)
-    names, costs = lines[0].index("memory") + 1, lines[0].index("speak rate")
+    names = lines[0].index("memory") + 1
+    costs = lines[0].index("speak rate")
     return [line[:costs] for line in lines], [line[:names] + line[costs:] for line in lines]
 
 
@@ -94,7 +95,8 @@ def as_csv(rows: Sequence[Row]) -> str:
     def inert(value: Any) -> Any:  # a spreadsheet would run it as a formula
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
-    records, text = [{inert(key): inert(value) for key, value in flat(row).items()} for row in rows], io.StringIO()
+    records = [{inert(key): inert(value) for key, value in flat(row).items()} for row in rows]
+    text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(key for each in records for key in each)), lineterminator="\n")
     writer.writeheader()
     writer.writerows(records)
@@ -127,7 +129,8 @@ def kind_cells(rows: Sequence[Row]) -> list[list[str]]:
         return []
 
     def shown(row: Row, kind: str) -> str:
-        cell, retried = row["by_kind"].get(kind), row.get("attempt_budget", 1) > 1
+        cell = row["by_kind"].get(kind)
+        retried = row.get("attempt_budget", 1) > 1
         first = f" ({cell['first_success']:.2f} at first)" if cell and retried else ""
         return f"{cell['success']:.2f}{first}, speaks {cell['speak_rate']:.2f}" if cell else ""
 

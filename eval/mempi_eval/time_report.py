@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mempi.files import write_json
-from mempi.timing import CLOCK, timed
+from mempi.utils.files import write_json
+from mempi.utils.timing import CLOCK, timed
 from mempi_eval.tracking import FORMAT, Tracker
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from mempi.files import write_jsonl
-from mempi.rollout.trials import Trial
+from mempi.rollout.attempts import Trial
+from mempi.utils.files import write_jsonl
 
 FORMAT = 1
 METRICS = "metrics.jsonl"
@@ -32,7 +32,8 @@ class Tracker:
 
 class MetricsLog:
     def __init__(self, path: Path, tracker: Tracker | None = None) -> None:
-        self.path, self._tracker = path, tracker or Tracker()
+        self.path = path
+        self._tracker = tracker or Tracker()
 
     def log(self, stage: str, step: int, values: Mapping[str, Any]) -> None:
         with self.path.open("a", encoding="utf-8") as file:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from mempi.errors import first_line, require, require_extra
-from mempi.files import write_text
-from mempi.rollout.trials import Trial
-from mempi.seeding import digest
+from mempi.rollout.attempts import Trial
+from mempi.utils.files import write_text
+from mempi.utils.seeding import digest
 from mempi_eval.identity import without_secrets
 from mempi_eval.tables import flat
 from mempi_eval.tracking import Tracker
@@ -20,7 +20,8 @@ from mempi_eval.tracking import Tracker
 log = logging.getLogger(__name__)
 
 MODES = ("auto", "online", "offline")
-MAX_ROWS, MAX_CHARS = 10_000, 2000
+MAX_ROWS = 10_000
+MAX_CHARS = 2000
 
 
 class WandbTracker(Tracker):
@@ -37,7 +38,8 @@ class WandbTracker(Tracker):
         require(mode in MODES, f"logger.mode must be one of {', '.join(MODES)}, not {mode!r}")
         require(timeout > 0, "logger.timeout must be above 0")
         self._where: dict[str, Any] = {"project": project, "entity": entity, "tags": list(tags)}
-        self._group, self._timeout = group, timeout
+        self._group = group
+        self._timeout = timeout
         self._mode: Any = mode
         self._run: Any = None
         self._stages: set[str] = set()
@@ -45,7 +47,9 @@ class WandbTracker(Tracker):
 
     @contextmanager
     def tracking(self, folder: Path, config: Mapping[str, Any], job: str) -> Iterator[None]:
-        self._folder, self._config, exit_code = folder.resolve(), without_secrets(config), 1
+        self._folder = folder.resolve()
+        self._config = without_secrets(config)
+        exit_code = 1
         with self._guarded("start"):
             os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             # The folder keeps its identity, so that a resumed run goes on in the same W&B run.
@@ -93,7 +97,8 @@ class WandbTracker(Tracker):
                 solved = tokens = 0
                 stream = row.get("stream", {"success": [], "tokens": []})
                 for count, (success, cost) in enumerate(zip(stream["success"], stream["tokens"], strict=True), 1):
-                    solved, tokens = solved + success, tokens + cost
+                    solved = solved + success
+                    tokens = tokens + cost
                     self._curve(run, "eval", count, {"success": solved / count, "tokens": tokens}, first=count == 1)
                 run.summary.update({key: value for key, value in flat(row).items() if value is not None})
                 self._finish(run, 0)

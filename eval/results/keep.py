@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from mempi.files import read_json, write_text
+from mempi.utils.files import read_json, write_text
 from mempi_eval.episodes import read_trials
 from mempi_eval.results import FORMAT, RESULTS
 
@@ -16,9 +16,11 @@ FIGURES = ("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "mem
 
 
 def reduced(folder: Path) -> dict[str, Any]:
-    results, trials = read_json(folder / RESULTS, FORMAT), read_trials(folder)
+    results = read_json(folder / RESULTS, FORMAT)
+    trials = read_trials(folder)
     played = [{t.episode.task.id: t.episode for t in each if not t.episode.fault} for each in trials.values()]
-    tasks, memories = sorted(set.intersection(*map(set, played))), {}
+    tasks = sorted(set.intersection(*map(set, played)))
+    memories = {}
     for row in results["results"]:
         episodes = [played[list(trials).index(row["memory"])][task_id] for task_id in tasks]
         memories[row["memory"]] = {key: row[key] for key in FIGURES if row.get(key) not in (None, {})} | {

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mempi.files import read_json
+from mempi.utils.files import read_json
 from mempi_eval import intervals
 from mempi_eval.results import FORMAT
 

@@ -9,7 +9,7 @@ import tables
 from kept import results, runs
 from matplotlib.figure import Figure
 
-from mempi.files import write_text
+from mempi.utils.files import write_text
 from mempi_eval.report.charts import STYLE, as_svg
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -29,11 +29,13 @@ def filled(page: str) -> str:
 
 def headline() -> Figure:
     figure = Figure(figsize=(7.5, 2.7), layout="constrained")
-    axes, found = figure.add_subplot(), [results(experiment) for experiment in tables.SUITES]
+    axes = figure.add_subplot()
+    found = [results(experiment) for experiment in tables.SUITES]
     for place, (name, label) in enumerate(tables.HEADLINE.items()):
         rates = [each[name].rate for each in found]
         spread = [[rate.mean - rate.low for rate in rates], [rate.high - rate.mean for rate in rates]]
-        xs, heights = np.arange(len(found)) + 0.21 * (place - 1.5), [rate.mean for rate in rates]
+        xs = np.arange(len(found)) + 0.21 * (place - 1.5)
+        heights = [rate.mean for rate in rates]
         bars = axes.bar(xs, heights, 0.2, yerr=spread, color=COLOURS[place], label=label, error_kw={"lw": 0.8})
         axes.bar_label(bars, fmt="%.2f", padding=1, fontsize=8)
     axes.set_xticks(range(len(found)), tables.SUITES.values())
@@ -44,7 +46,8 @@ def headline() -> Figure:
 
 
 def compose() -> Figure:
-    figure, found = Figure(figsize=(7.5, 2.7), layout="constrained"), runs("compose")
+    figure = Figure(figsize=(7.5, 2.7), layout="constrained")
+    found = runs("compose")
     lines = {"retrieval bound": ("none", "unseen_bound"), "retrieval": ("retrieval", "unseen")}
     lines |= {"weights": ("distilled", "unseen")}
     for axes, k in zip(figure.subplots(1, 2, sharey=True), ("k12", "k16"), strict=True):

@@ -91,7 +91,8 @@ def _baselines(ours: str) -> Table:
     adjusted = dict(zip(gaps, holm([gap.p for gap in gaps.values()]), strict=True))
     yield "memory", "success", f"against `{ours}`", "p (Holm)", "speak rate", "tokens a task"
     for name in (name for name in found if peers[name] == ours):
-        each, p = found[name], adjusted.get(name)
+        each = found[name]
+        p = adjusted.get(name)
         test = ["", ""] if p is None else [_gap(gaps[name]), "<0.001" if p < 0.001 else f"{p:.2f}"]
         yield f"`{name}`", _rate(each), *test, _speech(each)[0], f"{each.tokens:.0f}"
 

@@ -14,12 +14,12 @@ from time import time
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from mempi.agents.pacing import Pacer
-from mempi.agents.spending import Meter
+from mempi.agents.rate_limiter import RateLimiter
 from mempi.agents.threads import in_threads
 from mempi.errors import MempiError, SpendingCapError, require, require_extra
-from mempi.text import encodable
 from mempi.types import Messages, Reply, ToolCall
+from mempi.utils.spending import Meter
+from mempi.utils.text import encodable
 
 log = logging.getLogger(__name__)
 
@@ -84,12 +84,18 @@ class Endpoint:
             self.meter.max_cost is None or priced,
             f"spending.max_cost needs the input_price and output_price of {model}",
         )
-        self.model, self._host, self._key_name = model, urlsplit(base_url).netloc, api_key_env
+        self.model = model
+        self._host = urlsplit(base_url).netloc
+        self._key_name = api_key_env
         self._key = os.environ.get(api_key_env, "").strip()
         self._client = openai.OpenAI(base_url=base_url, api_key=self._key or "none", timeout=timeout, max_retries=0)
-        self._concurrency, self._retries, self._backoff = concurrency, retries, backoff_seconds
-        self._prices, self._extra = (input_price, output_price), dict(extra_body or {})
-        self._pacer, self._stop = Pacer(requests_per_minute, tokens_per_minute), Event()
+        self._concurrency = concurrency
+        self._retries = retries
+        self._backoff = backoff_seconds
+        self._prices = (input_price, output_price)
+        self._extra = dict(extra_body or {})
+        self._limiter = RateLimiter(requests_per_minute, tokens_per_minute)
+        self._stop = Event()
         self._refused: set[str] = set()  # options that this server has rejected
 
     def complete(
@@ -118,9 +124,11 @@ class Endpoint:
     def reply(self, messages: Messages, max_tokens: int, temperature: float, seed: int, tools: Tools = ()) -> Reply:
         import openai
 
-        stop, failures, suspects = self._stop, 0, set[str]()
+        stop = self._stop
+        failures = 0
+        suspects = set[str]()
         while True:
-            self._pacer.wait_turn(_estimate(messages) + max_tokens, stop)
+            self._limiter.wait_turn(_estimate(messages) + max_tokens, stop)
             self.meter.permit()
             if stop.is_set():
                 raise EndpointError("stopped")
@@ -157,7 +165,8 @@ class Endpoint:
                 raise
             limit = options.get("max_tokens") or options["max_completion_tokens"]
             body = {"choices": [{"message": {"content": ""}}], "usage": {"completion_tokens": limit}}
-        choice, usage = body["choices"][0], body.get("usage") or {}
+        choice = body["choices"][0]
+        usage = body.get("usage") or {}
         content = choice["message"].get("content")
         used = int(usage.get("prompt_tokens") or _estimate(messages))
         made = int(usage.get("completion_tokens") or len(str(content or "")) // CHARS_PER_TOKEN)
@@ -167,7 +176,8 @@ class Endpoint:
 
     def _blame(self, error: Any, cause: str, options: Mapping[str, Any]) -> str | None:
         """An option to try without, or None to try again later. Raises where another try cannot help."""
-        status, said = error.status_code, error.response.text
+        status = error.status_code
+        said = error.response.text
         if status == 402 or _NO_CREDIT.search(said):
             raise SpendingCapError(f"the account has run out of credit. Finished work is saved. {cause}")
         if status in (401, 403, 404):
@@ -176,7 +186,7 @@ class Endpoint:
         if status == 429 and "Request too large" in said:  # it alone is over a minute's tokens, so waiting cannot help
             raise PromptTooLongError(cause)
         if status in (408, 409, 429) or status >= 500:
-            self._pacer.pause(_retry_after(error.response.headers))
+            self._limiter.pause(_retry_after(error.response.headers))
             return None
         if status == 413 or _OVERFLOW.search(said):
             raise PromptTooLongError(cause)
@@ -227,7 +237,8 @@ def _estimate(messages: Messages) -> int:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:
-    value, seconds = headers.get("retry-after", "0"), 0.0
+    value = headers.get("retry-after", "0")
+    seconds = 0.0
     try:
         seconds = float(value)
     except ValueError:

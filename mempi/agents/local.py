@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_reply
 from mempi.errors import require
-from mempi.seeding import derive_seed, pick
-from mempi.templates import check_template, fill
-from mempi.tokens import encode_text, shorten
+from mempi.models.tokens import encode_text, shorten
 from mempi.types import Action, Messages, Turn
+from mempi.utils.seeding import derive_seed, pick
+from mempi.utils.templates import check_template, fill
 
 DONE_STEPS = 16
 
@@ -42,9 +42,14 @@ class LocalAgent:
         require(min(max_prompt_tokens, max_action_tokens) > 0, "the agent's token limits must be above 0")
         check_template("agent.template", template, ["task", "hint"], ["observation", "history", "done", "actions"])
         check_template("agent.hint_template", hint_template, ["hint"])
-        self.template, self.hint_template, self.mode = template, hint_template, mode
-        self.history_steps, self.ranking_heat, self.length_penalty = history_steps, ranking_heat, length_penalty
-        self.max_prompt_tokens, self.max_action_tokens = max_prompt_tokens, max_action_tokens
+        self.template = template
+        self.hint_template = hint_template
+        self.mode = mode
+        self.history_steps = history_steps
+        self.ranking_heat = ranking_heat
+        self.length_penalty = length_penalty
+        self.max_prompt_tokens = max_prompt_tokens
+        self.max_action_tokens = max_action_tokens
         self.language_model = LocalModel(model, device, dtype, batch_tokens, cache, prefix_cache_mib)
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
@@ -82,7 +87,8 @@ class LocalAgent:
         return render(shorten(turn.observation.text, fits))
 
     def _rank(self, turns: Sequence[Turn]) -> list[str]:
-        model, prompts = self.language_model, list(map(self.prompt, turns))
+        model = self.language_model
+        prompts = list(map(self.prompt, turns))
         scored = model.score(prompts, [turn.observation.actions for turn in turns])
         if self.length_penalty:
             scored = [list(map(self._per_token, t.observation.actions, s)) for t, s in zip(turns, scored, strict=True)]

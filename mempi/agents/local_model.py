@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from mempi.agents.prefixes import Prefixes
+from mempi.agents.prefix_cache import PrefixCache
 from mempi.agents.ranking import score_candidates
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
-from mempi.lean import make_lean
-from mempi.pretrained import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
-from mempi.progress import Progress
-from mempi.seeding import digest
-from mempi.tokens import encode_chat, encode_text, length_batches, pad
+from mempi.models.fused_layers import fuse_layers
+from mempi.models.loading import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
+from mempi.models.tokens import encode_chat, encode_text, length_batches, pad
 from mempi.types import Messages, Reply
+from mempi.utils.progress import Progress
+from mempi.utils.seeding import digest
 
 # Writing reads every weight for each token, so it pays to take larger batches than scoring does.
 WRITING_BATCHES = 4
@@ -33,17 +33,19 @@ class LocalModel:
         prefix_cache_mib: float = 0,
     ) -> None:
         require(batch_tokens > 0, f"batch_tokens must be above 0, not {batch_tokens}")
-        self.name, self.batch_tokens = name, batch_tokens
+        self.name = name
+        self.batch_tokens = batch_tokens
         self.device = pick_device(device)
         self.dtype = pick_dtype(dtype, self.device)
         self.seq2seq = is_seq2seq(name)
         self.tokenizer = load_tokenizer(name)
-        self._scores, self._prefixes = ScoreCache(cache), Prefixes(prefix_cache_mib)
+        self._scores = ScoreCache(cache)
+        self._prefixes = PrefixCache(prefix_cache_mib)
 
     @cached_property
     def model(self) -> Any:
         model = load_model(self.name, self.device, self.dtype).requires_grad_(False)
-        make_lean(model)
+        fuse_layers(model)
         # Keep the model's stop tokens, and drop the sampling settings that it ships with.
         shipped = model.generation_config
         model.generation_config = GenerationConfig(
@@ -88,7 +90,8 @@ class LocalModel:
                     ids = [*encode_text(self.tokenizer, option), self.tokenizer.eos_token_id]
                     wanted.setdefault(key, {})[option] = ids
 
-        prompt_of, pending = dict(zip(keys, prompts, strict=True)), list(wanted)
+        prompt_of = dict(zip(keys, prompts, strict=True))
+        pending = list(wanted)
         for batch in length_batches([len(prompt_of[key]) for key in pending], self.batch_tokens):
             chosen = [pending[index] for index in batch]
             replies = [list(wanted[key].values()) for key in chosen]
@@ -102,7 +105,9 @@ class LocalModel:
         if not prompts:
             return []
         sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
-        model, replies, progress = self.model, dict[int, str](), Progress(f"asking {self.name}", len(prompts))
+        model = self.model
+        replies = dict[int, str]()
+        progress = Progress(f"asking {self.name}", len(prompts))
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), torch.inference_mode():
             torch.manual_seed(seed)
             for batch in length_batches([len(prompt) for prompt in prompts], self.batch_tokens * WRITING_BATCHES):

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 MAX_REPLY_CHARS = 100_000
-MAX_CALL_TRIES, MAX_CALL_CHARS = 50, 20_000
+MAX_CALL_TRIES = 50
+MAX_CALL_CHARS = 20_000
 WHOLE_REPLY = ("code", "math", "question", "writing")  # their environments find the answer themselves
 
 _FENCE = re.compile(r"```(?:\w*[ \t]*\r?\n)?(.*?)(?:```|\Z)", re.DOTALL)
@@ -51,7 +52,8 @@ def parse_action(reply: str, admissible: Sequence[str] = ()) -> str:
 
 def parse_call(reply: str) -> str:
     """The first whole call, such as fill('7', 'a (b)')."""
-    reply, tries = _after_label(reply), 0
+    reply = _after_label(reply)
+    tries = 0
     for start in _CALL.finditer(reply, 0, reply.rfind(")") + 1):
         for end in re.finditer(r"\)", reply[start.end() : start.start() + MAX_CALL_CHARS]):
             if (tries := tries + 1) > MAX_CALL_TRIES:
@@ -66,7 +68,8 @@ def parse_call(reply: str) -> str:
 def parse_command(reply: str) -> str:
     """A fenced script, `answer: …` or `finish`, whichever comes first; failing those, the first line."""
     reply = _after_label(reply)
-    fenced, ending = _FENCE.search(reply), _ENDING.search(reply)
+    fenced = _FENCE.search(reply)
+    ending = _ENDING.search(reply)
     if ending and not (fenced and fenced.start() < ending.start()):
         return "finish" if ending["finish"] else f"answer: {ending['called'] or _answer(reply[ending.end() :])}"
     if fenced:

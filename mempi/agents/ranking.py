@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import DynamicLayer, EncoderDecoderCache
 
-from mempi.agents.prefixes import Prefixes
-from mempi.tokens import length_batches, pad, positions
+from mempi.agents.prefix_cache import PrefixCache
+from mempi.models.tokens import length_batches, pad, positions
 
 Ids = list[int]
 
@@ -19,7 +19,7 @@ CACHE_TOKENS = 4096
 
 @torch.inference_mode()
 def score_candidates(
-    model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]], prefixes: Prefixes
+    model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]], prefixes: PrefixCache
 ) -> list[list[float]]:
     flat = [(owner, ids) for owner, options in enumerate(candidates) for ids in options]
     # Every candidate keeps two tokens of its own: one to feed and one to predict.
@@ -33,7 +33,8 @@ def score_candidates(
         start = torch.full((len(prompts), 1), model.config.decoder_start_token_id, device=model.device)
         first = model(ids, attention_mask=mask, decoder_input_ids=torch.cat([start, stems], 1), use_cache=True)
     else:
-        ids, mask = torch.cat([ids, stems], 1), torch.cat([mask, torch.ones_like(stems)], 1)
+        ids = torch.cat([ids, stems], 1)
+        mask = torch.cat([mask, torch.ones_like(stems)], 1)
         known = prefixes.recall(prompts)
         new = slice(0 if known is None else known.get_seq_length(), None)
         first = model(

@@ -8,9 +8,9 @@ from mempi.agents.endpoint import Endpoint, PromptTooLongError
 from mempi.agents.parsing import parse_reply
 from mempi.agents.prompts import PROMPTS
 from mempi.errors import require
-from mempi.templates import check_template, fill
-from mempi.text import clipped
 from mempi.types import Action, Messages, Turn
+from mempi.utils.templates import check_template, fill
+from mempi.utils.text import clipped
 
 SHRINKS = 6  # each halves what the prompt shows of the observations
 PAST_PAGE_CHARS = 200  # an earlier page's ids are stale, so only its first lines, with any error, are shown
@@ -37,10 +37,15 @@ class ReactAgent:
         check_template("agent.hint_template", hint_template, ["hint"])
         require(min(max_tokens, max_prompt_chars) > 0 and temperature >= 0, "the agent's limits must be above 0")
         require(not (deterministic and temperature), "agent.deterministic needs agent.temperature=0")
-        self.endpoint, self.template, self.hint_template = Endpoint(**endpoint), template, hint_template
+        self.endpoint = Endpoint(**endpoint)
+        self.template = template
+        self.hint_template = hint_template
         self.prompts = PROMPTS | {family: text for family, text in (prompts or {}).items() if text}
-        self.temperature, self.max_tokens, self.max_prompt_chars = temperature, max_tokens, max_prompt_chars
-        self.vision, self.deterministic = vision, deterministic
+        self.temperature = temperature
+        self.max_tokens = max_tokens
+        self.max_prompt_chars = max_prompt_chars
+        self.vision = vision
+        self.deterministic = deterministic
 
     @property
     def language_model(self) -> Endpoint:

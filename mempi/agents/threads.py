@@ -17,7 +17,8 @@ def in_threads(job: Callable[[T], R], items: Sequence[T], count: int, stop: Even
 
     Not a ThreadPoolExecutor, whose threads would keep an interrupted program alive until every request timed out.
     """
-    waiting, results = deque(enumerate(items)), dict[int, R | Exception]()
+    waiting = deque(enumerate(items))
+    results = dict[int, R | Exception]()
 
     def work() -> None:
         with suppress(IndexError):

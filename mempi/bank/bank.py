@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 from mempi.bank.tables import read_records
 from mempi.errors import MempiError, require
-from mempi.files import atomic, check_format, write_jsonl
-from mempi.images import image_bytes
-from mempi.seeding import digest
-from mempi.text import encodable
 from mempi.types import Episode
+from mempi.utils.files import atomic, check_format, write_jsonl
+from mempi.utils.images import image_bytes
+from mempi.utils.seeding import digest
+from mempi.utils.text import encodable
 
 FORMAT = 1
 MAX_FIELD_CHARS = 100_000
@@ -59,7 +59,8 @@ def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
         if episode.steps and not episode.fault:
             by_task[episode.task.id].setdefault(trajectory_id(episode), episode)
     tries = [list(distinct.values()) for distinct in by_task.values()]
-    bank, name = [], type(hinter).__name__
+    bank = []
+    name = type(hinter).__name__
     for (first, *_), hints in zip(tries, hinter.write(tries), strict=True):
         for text, hint in {hint.text: hint for hint in hints if hint.text}.items():
             sources = tuple(map(trajectory_id, hint.sources))
@@ -105,7 +106,8 @@ def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
         return found
 
     task, hints = (next((record[name] for name in names if name in record), None) for names in (TASK_NAMES, HINT_NAMES))
-    sources, shot = record.get("trajectories"), text("screenshot", record.get("screenshot"))
+    sources = record.get("trajectories")
+    shot = text("screenshot", record.get("screenshot"))
     shared: dict[str, Any] = {
         "task": text("task", task),
         **{name: text(name, record.get(name)) for name in ("observation", "task_id", "hinter")},

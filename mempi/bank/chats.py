@@ -9,9 +9,12 @@ from mempi.types import Step
 
 def read_chat(messages: Sequence[Mapping[str, Any]]) -> tuple[str, list[Step]]:
     """The first user message is the task. Each tool call is a step, and so is each reply that calls no tool."""
-    goal, moves, by_call = "", list[tuple[str, list[str]]](), dict[str, list[str]]()
+    goal = ""
+    moves = list[tuple[str, list[str]]]()
+    by_call = dict[str, list[str]]()
     for message in messages:
-        role, text = str(message["role"]).strip().lower(), _text(message.get("content"))
+        role = str(message["role"]).strip().lower()
+        text = _text(message.get("content"))
         if role == "assistant":
             calls = message.get("tool_calls") or (
                 [{"function": message["function_call"]}] if message.get("function_call") else []
@@ -25,7 +28,8 @@ def read_chat(messages: Sequence[Mapping[str, Any]]) -> tuple[str, list[Step]]:
             if text and not calls:
                 moves.append((text, []))
         elif role == "user" and not goal:
-            goal, moves = text, []  # a greeting before it is no step
+            goal = text
+            moves = []  # a greeting before it is no step
         elif role in ("user", "tool", "function") and moves:
             by_call.get(message.get("tool_call_id") or "?", moves[-1][1]).append(text)
     results = ["\n".join(lines) for _, lines in moves]

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
-from mempi.seeding import derive_seed
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi.types import Episode
+from mempi.utils.seeding import derive_seed
 
 
 def explore(runner: Runner, task_ids: Sequence[str], tries: int, temperature: float, seed: int) -> list[Episode]:
@@ -13,7 +13,10 @@ def explore(runner: Runner, task_ids: Sequence[str], tries: int, temperature: fl
     episodes: list[Episode] = []
     for attempt in range(tries):
         solved = {episode.task.id for episode in episodes if episode.success}
-        heat, its_seed = (temperature, derive_seed(seed, attempt)) if attempt else (0.0, 0)
-        requests = [Request(each, temperature=heat, seed=its_seed) for each in task_ids if each not in solved]
+        its_temperature = temperature if attempt else 0.0
+        its_seed = derive_seed(seed, attempt) if attempt else 0
+        requests = [
+            Request(each, temperature=its_temperature, seed=its_seed) for each in task_ids if each not in solved
+        ]
         episodes += runner.play(requests, f"collecting, try {attempt + 1} of {tries}")
     return episodes

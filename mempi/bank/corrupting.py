@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mempi.bank.bank import Bank
 from mempi.errors import require
-from mempi.seeding import derive_seed
+from mempi.utils.seeding import derive_seed
 
 CORRUPTED = "corrupted"
 
@@ -15,11 +15,13 @@ def corrupt(bank: Bank, share: float, seed: int) -> Bank:
     own: dict[tuple[str, str], set[str]] = {}
     for entry in bank:
         own.setdefault((entry.task, entry.observation), set()).add(entry.hint)
-    hints, spoiled = sorted({entry.hint for entry in bank}), list(bank)
+    hints = sorted({entry.hint for entry in bank})
+    spoiled = list(bank)
     # A task's hints go together, or its sound ones would outvote the wrong one.
     order = sorted(range(len(bank)), key=lambda place: derive_seed(seed, bank[place].task, bank[place].observation))
     for place in order[: round(share * len(bank))]:
-        entry, rng = bank[place], random.Random(derive_seed(seed, place))
+        entry = bank[place]
+        rng = random.Random(derive_seed(seed, place))
         right = own[entry.task, entry.observation]
         require(len(hints) > len(right), "corrupt_bank needs a bank with different hints for different tasks")
         while (wrong := rng.choice(hints)) in right:

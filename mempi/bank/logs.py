@@ -13,9 +13,9 @@ from mempi.bank.chats import read_chat
 from mempi.bank.tables import parse_records, read_text, suffix_of
 from mempi.bank.transcripts import read_transcripts, verdict_of
 from mempi.errors import MempiError, first_line, require
-from mempi.progress import Progress
-from mempi.seeding import digest
 from mempi.types import Episode, Step, Task
+from mempi.utils.progress import Progress
+from mempi.utils.seeding import digest
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,8 @@ def read_logs(path: Path, success_reward: float = 1.0, unlabelled: str = "succes
     files = (
         [path] if path.is_file() else sorted(f for f in path.rglob("[!.]*") if suffix_of(f) in SUFFIXES and f.is_file())
     )
-    reader, progress = _Reader(success_reward, unlabelled == "success"), Progress("reading logs", len(files))
+    reader = _Reader(success_reward, unlabelled == "success")
+    progress = Progress("reading logs", len(files))
     for file in files:
         before = reader.count
         reader.read(file)
@@ -51,8 +52,10 @@ def read_logs(path: Path, success_reward: float = 1.0, unlabelled: str = "succes
 
 class _Reader:
     def __init__(self, success_reward: float, presumed: bool) -> None:
-        self._success_reward, self._presumed = success_reward, presumed
-        self.found, self.guessed = Experience(), 0
+        self._success_reward = success_reward
+        self._presumed = presumed
+        self.found = Experience()
+        self.guessed = 0
 
     @property
     def count(self) -> int:

@@ -29,7 +29,8 @@ class QuotingHinter:
 
     def __init__(self, max_steps: int = 4, partial: bool = False) -> None:
         require(max_steps > 0, f"hinter.max_steps must be above 0, not {max_steps}")
-        self.max_steps, self.partial = max_steps, partial
+        self.max_steps = max_steps
+        self.partial = partial
 
     def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
         return [self._quote(max(each, key=lambda episode: episode.merit)) for each in tries]

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from mempi.bank.bank import Hint
 from mempi.errors import require
-from mempi.progress import Progress
-from mempi.templates import check_template, fill
 from mempi.types import Episode, LanguageModel
+from mempi.utils.progress import Progress
+from mempi.utils.templates import check_template, fill
 
 STEPS_TEMPLATE = """An agent worked on this task: {task}
 
@@ -44,9 +44,13 @@ class LlmHinter:
     ) -> None:
         require(modes and set(modes) <= set(FOCUS), f"hinter.modes must be among {', '.join(FOCUS)}, not {modes}")
         require(min(max_steps, max_traces, max_tokens) > 0, "the hinter's limits must be above 0")
-        self.model, self.modes = model, modes
-        self.max_steps, self.max_traces, self.max_tokens = max_steps, max_traces, max_tokens
-        self.steps_template, self.hint_template = steps_template or STEPS_TEMPLATE, hint_template or HINT_TEMPLATE
+        self.model = model
+        self.modes = modes
+        self.max_steps = max_steps
+        self.max_traces = max_traces
+        self.max_tokens = max_tokens
+        self.steps_template = steps_template or STEPS_TEMPLATE
+        self.hint_template = hint_template or HINT_TEMPLATE
         check_template("hinter.steps_template", self.steps_template, ["trace"], ["task", "count"])
         check_template("hinter.hint_template", self.hint_template, ["traces"], ["task", "focus"])
 

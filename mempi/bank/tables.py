@@ -70,11 +70,15 @@ def read_text(path: Path, limit: int = 0) -> str:
 
 
 def _json_records(path: Path, text: str) -> Records:
-    decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
-    line, start, end = 1, 0, 0
+    decoder = json.JSONDecoder()
+    blank = re.compile(r"[\s\ufeff]*")
+    line = 1
+    start = 0
+    end = 0
     has_surrogates = re.search(r"\\u[dD][89a-fA-F]", text)
     while (gap := blank.match(text, end)) and gap.end() < len(text):
-        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        line = line + text.count("\n", start, gap.end())
+        start = gap.end()
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:

@@ -13,7 +13,8 @@ _BANNER = re.compile(r"-{3,} ?BEGIN (\w+) AGENTS", re.IGNORECASE)
 _HEADER = re.compile(r"#{5,}$|BEGIN TRIAL|Trial summary:", re.IGNORECASE)
 _VERDICT = re.compile(r"answer is (correct|incorrect)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_GOOD, _BAD = re.compile(r"ok|true|correct|(succe|pass)\w*", re.I), re.compile(r"false|incorrect|fail\w*", re.I)
+_GOOD = re.compile(r"ok|true|correct|(succe|pass)\w*", re.I)
+_BAD = re.compile(r"false|incorrect|fail\w*", re.I)
 
 
 @dataclass
@@ -41,7 +42,9 @@ def read_transcripts(text: str) -> Iterator[Transcript]:
             start = sink.pop() if line.lower().startswith("your task") and len(sink) > owned else ""
             if current:
                 yield _finished(current)
-            current, sink, owned = Transcript(task[1].strip(), start, section), [], 0
+            current = Transcript(task[1].strip(), start, section)
+            sink = []
+            owned = 0
         elif label or status or lesson or banner or line.startswith(">") or _GOLD.match(line) or _HEADER.match(line):
             section = bool(verdict_of(banner[1])) if banner else section
             sink = _take(current, line, label, status, lesson) if current else []

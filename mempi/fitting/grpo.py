@@ -12,8 +12,8 @@ from trl import GRPOConfig, GRPOTrainer
 from mempi.errors import require
 from mempi.fitting.trainers import on_one_device, quiet_options, run_trainer
 from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
-from mempi.progress import Progress
-from mempi.tokens import encode_text, length_batches
+from mempi.models.tokens import encode_text, length_batches
+from mempi.utils.progress import Progress
 
 
 class Question(NamedTuple):
@@ -37,7 +37,8 @@ class Chooser:
         return [q.options[int(each.argmax())] for q, each in zip(questions, self.logits(questions), strict=True)]
 
     def logits(self, questions: Sequence[Question]) -> list[torch.Tensor]:
-        prompts, found = list(map(self.encode, questions)), {}
+        prompts = list(map(self.encode, questions))
+        found = {}
         progress = Progress("choosing", len(questions))
         for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
             for index, row in zip(batch, self.guide.prefill([prompts[i] for i in batch]).logits, strict=True):
@@ -64,8 +65,8 @@ class Chooser:
             numbers = list(map(int, prompts))
             distinct = list(dict.fromkeys(numbers))
             logits = dict(zip(distinct, self.logits([questions[number] for number in distinct]), strict=True))
-            chances = [(logits[number] / temperature).softmax(-1) for number in numbers]
-            drawn = [int(torch.multinomial(each, 1, generator=generator)) for each in chances]
+            probabilities = [(logits[number] / temperature).softmax(-1) for number in numbers]
+            drawn = [int(torch.multinomial(each, 1, generator=generator)) for each in probabilities]
             picked = [questions[number].options[place] for number, place in zip(numbers, drawn, strict=True)]
             return {
                 "prompt_ids": [self.encode(questions[number]) for number in numbers],

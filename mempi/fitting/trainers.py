@@ -5,7 +5,7 @@ from typing import Any
 from transformers import PrinterCallback, TrainerCallback
 
 from mempi.guide.guide import Guide
-from mempi.progress import Progress
+from mempi.utils.progress import Progress
 
 
 class _Report(TrainerCallback):

@@ -8,7 +8,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from mempi.errors import MempiError, first_line, require
-from mempi.pretrained import is_seq2seq, load_model, stable_name
+from mempi.models.loading import is_seq2seq, load_model, stable_name
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 from transformers import DynamicLayer
 
-from mempi.tokens import additive, positions
+from mempi.models.tokens import additive, positions
 
 
 class RowEach:
     """Every hint has a copy of its prompt. Any model can do this."""
 
     def __init__(self, forward: Callable[..., Any], cache: Any, mask: Tensor) -> None:
-        self._forward, self._cache, self._mask = forward, cache, mask
+        self._forward = forward
+        self._cache = cache
+        self._mask = mask
         self._attends = not all(getattr(cache, "is_linear", [False]))  # a recurrent model masks its new tokens alone
 
     def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -43,7 +45,9 @@ class OneSequence:
         self, forward: Callable[..., Any], cache: Any, mask: Tensor, precision: torch.dtype, room: int
     ) -> None:
         """`room` is the most tokens that the hints can add."""
-        self._forward, self._cache, self._precision = forward, cache, precision
+        self._forward = forward
+        self._cache = cache
+        self._precision = precision
         real = mask.bool()
         for index, layer in enumerate(cache.layers):
             keys, values = (each.transpose(1, 2)[real].transpose(0, 1)[None] for each in (layer.keys, layer.values))
@@ -76,6 +80,7 @@ class _RoomyLayer(DynamicLayer):
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         start = self.get_seq_length()
         end = start + key_states.shape[2]
-        self._stores[0][:, :, start:end], self._stores[1][:, :, start:end] = key_states, value_states
+        self._stores[0][:, :, start:end] = key_states
+        self._stores[1][:, :, start:end] = value_states
         self.keys, self.values = (store[:, :, :end] for store in self._stores)
         return self.keys, self.values

@@ -12,21 +12,21 @@ from torch import Tensor, nn
 
 from mempi.errors import require
 from mempi.guide import storage
-from mempi.guide.attention import attend_in_blocks
 from mempi.guide.backbone import Lora, load_backbone
 from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
 from mempi.guide.scoring import Branches, Scores, passes, score, score_once, tree_limit
 from mempi.guide.vision import Vision
-from mempi.images import Screenshot, image_bytes
-from mempi.lean import make_lean
-from mempi.pretrained import load_processor, load_tokenizer, pick_device, pick_dtype
-from mempi.progress import Progress
-from mempi.seeding import derive_seed
-from mempi.timing import timed
-from mempi.tokens import length_batches
+from mempi.models.cpu.attention import attend_in_blocks
+from mempi.models.fused_layers import fuse_layers
+from mempi.models.loading import load_processor, load_tokenizer, pick_device, pick_dtype
+from mempi.models.tokens import length_batches
 from mempi.types import Guidance
+from mempi.utils.images import Screenshot, image_bytes
+from mempi.utils.progress import Progress
+from mempi.utils.seeding import derive_seed
+from mempi.utils.timing import timed
 
 PROMPT_BATCH_TOKENS = 2048
 
@@ -43,10 +43,13 @@ class Guide(nn.Module):
         tokenizer = self.vision.processor.tokenizer if self.vision else load_tokenizer(source)
         templated = self.vision or tokenizer.chat_template
         require(templated or not prompt.chat, "guide.prompt.chat is set, but the model has no template")
-        self.backbone, self.tokenizer, self.prompt, self.precision = backbone, tokenizer, prompt, precision
+        self.backbone = backbone
+        self.tokenizer = tokenizer
+        self.prompt = prompt
+        self.precision = precision
         self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
         self.threshold = 0.5  # it speaks when its speak probability is at least this
-        make_lean(backbone)
+        fuse_layers(backbone)
         attend_in_blocks(backbone)
         self.eval()
 
@@ -62,7 +65,8 @@ class Guide(nn.Module):
     @classmethod
     def from_pretrained(cls, path: str | Path, device: str = "auto", dtype: str = "auto") -> "Guide":
         """Opens an exported guide or a checkpoint."""
-        folder, place = Path(path), pick_device(device)
+        folder = Path(path)
+        place = pick_device(device)
         precision = pick_dtype(dtype, place)
         settings = storage.read_settings(folder)
         backbone = storage.read_backbone(folder, settings, place, precision)
@@ -87,15 +91,19 @@ class Guide(nn.Module):
         askers = defaultdict(list)
         for index, prompt in enumerate(encoded := self.encode_all(inputs)):
             askers[tuple(prompt)].append(index)
-        prompts, guidance, progress = list(askers), dict[int, Guidance](), Progress("writing hints", len(encoded))
+        prompts = list(askers)
+        guidance = dict[int, Guidance]()
+        progress = Progress("writing hints", len(encoded))
         for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
             prefill = self.prefill([prompts[place] for place in batch])
-            chances = self.speak_probabilities(prefill.features)
+            probabilities = self.speak_probabilities(prefill.features)
             rows = {index: row for row, place in enumerate(batch) for index in askers[prompts[place]]}
-            speaking = {index: row for index, row in rows.items() if chances[row] >= threshold}
+            speaking = {index: row for index, row in rows.items() if probabilities[row] >= threshold}
             samples = self.write(prefill, list(speaking.values()), temperature, derive_seed(seed, len(guidance)))
             hints = {index: sample.text for index, sample in zip(speaking, samples, strict=True)}
-            guidance.update({index: Guidance(hints.get(index) or None, chances[row]) for index, row in rows.items()})
+            guidance.update(
+                {index: Guidance(hints.get(index) or None, probabilities[row]) for index, row in rows.items()}
+            )
             progress.advance(len(rows))
         return [guidance[index] for index in range(len(encoded))]
 
@@ -106,7 +114,8 @@ class Guide(nn.Module):
         return self.prompt.encode(self.tokenizer, task, observation, wrap)
 
     def encode_all(self, inputs: Sequence[Shown]) -> list[list[int]]:
-        prompts, progress = [], Progress("reading prompts", len(inputs))
+        prompts = []
+        progress = Progress("reading prompts", len(inputs))
         for shown in inputs:
             prompts.append(self.encode(*shown))
             progress.advance()

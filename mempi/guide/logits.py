@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-RIVALS = 5
+TOP_K = 5
 CHUNK_NUMBERS = {"cpu": 2**20, "cuda": 2**26, "mps": 2**24}  # a CPU's chunk stays in its cache
 
 
@@ -19,34 +19,36 @@ def read_logits(
     """For each target, at its row: its log-probability, the entropy, and the entropy among the few likeliest."""
     chosen = torch.tensor(targets, dtype=torch.long, device=rows.device)
     log_probs, likeliest, entropy = _Read.apply(logits, rows, chosen, temperature)
-    rivals = likeliest.log_softmax(-1)
-    return log_probs, entropy[rows], -(rivals.exp() * rivals).sum(-1)[rows]
+    top_k = likeliest.log_softmax(-1)
+    return log_probs, entropy[rows], -(top_k.exp() * top_k).sum(-1)[rows]
 
 
 class _Read(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, rows: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, ...]:
-        likeliest, rivals = logits.topk(RIVALS)
+        likeliest, top_k = logits.topk(TOP_K)
         peaks = likeliest[:, :1].float()
-        totals, entropy = torch.empty_like(peaks), peaks.new_empty(len(logits))
+        totals = torch.empty_like(peaks)
+        entropy = peaks.new_empty(len(logits))
         for chunk, weights in _weights(logits, peaks, temperature):
             totals[chunk] = weights.sum(-1, keepdim=True)
             entropy[chunk] = torch.special.entr(weights.div_(totals[chunk]), out=weights).sum(-1)
         log_probs = (logits[rows, targets] - peaks[rows, 0]) / temperature - totals[rows, 0].log()
-        ctx.save_for_backward(logits, rows, targets, rivals, peaks, totals)
+        ctx.save_for_backward(logits, rows, targets, top_k, peaks, totals)
         ctx.mark_non_differentiable(entropy)
         ctx.temperature = temperature
         return log_probs, likeliest.float() / temperature, entropy
 
     @staticmethod
     def backward(ctx: Any, by_log_probs: Tensor, by_likeliest: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        logits, rows, targets, rivals, peaks, totals = ctx.saved_tensors
-        by_log_probs, by_likeliest = by_log_probs / ctx.temperature, by_likeliest / ctx.temperature
+        logits, rows, targets, top_k, peaks, totals = ctx.saved_tensors
+        by_log_probs = by_log_probs / ctx.temperature
+        by_likeliest = by_likeliest / ctx.temperature
         by_weights = -torch.zeros_like(totals).index_add_(0, rows, by_log_probs[:, None]) / totals
         gradient = torch.empty_like(logits)
         for chunk, part in _weights(logits, peaks, ctx.temperature):
             inside = (rows >= chunk.start) & (rows < chunk.stop)
-            part.mul_(by_weights[chunk]).scatter_add_(1, rivals[chunk], by_likeliest[chunk])
+            part.mul_(by_weights[chunk]).scatter_add_(1, top_k[chunk], by_likeliest[chunk])
             part.index_put_((rows[inside] - chunk.start, targets[inside]), by_log_probs[inside], accumulate=True)
             gradient[chunk] = part
         return gradient, None, None, None

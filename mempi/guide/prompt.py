@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from mempi.errors import require
-from mempi.templates import check_template, fill
-from mempi.tokens import encode_chat, encode_text, shorten
+from mempi.models.tokens import encode_chat, encode_text, shorten
+from mempi.utils.templates import check_template, fill
 
 MAX_TEXT_CHARS = 1_000_000
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mempi.guide.decoding import OneSequence, RowEach
-from mempi.tokens import is_plain, pad, positions
+from mempi.models.tokens import is_plain, pad, positions
 
 # In one sequence every token is compared with every prompt. Past this many, copying their caches is cheaper.
 SHARING_PROMPTS = 16
@@ -42,7 +42,9 @@ class Prefill:
         tree_limit: Callable[[], float],
     ) -> None:
         """`like` gives the device and the precision. `tree_limit` runs the model, so it is asked only if needed."""
-        self._forward, self._precision, self._tree_limit = forward, like.dtype, tree_limit
+        self._forward = forward
+        self._precision = like.dtype
+        self._tree_limit = tree_limit
         ids, self._mask = pad(prompts, like.device, left=True)
         output = forward(
             input_ids=ids,
@@ -53,7 +55,8 @@ class Prefill:
             output_hidden_states=True,
         )
         self.features: Tensor = output.hidden_states[-1][:, -1].float()
-        self.logits, self._cache = output.logits[:, -1], output.cache
+        self.logits = output.logits[:, -1]
+        self._cache = output.cache
 
     def write(
         self, owners: Sequence[int], tokenizer: Any, max_tokens: int, temperature: float, generator: torch.Generator
@@ -66,7 +69,9 @@ class Prefill:
         log_probs: list[list[float]] = [[] for _ in owners]
         states: list[list[Tensor]] = [[] for _ in owners]
         row_of = dict(enumerate(owners))  # for each unfinished hint; hints that agree so far share a row
-        logits, hidden, decoder = self.logits, self.features, self._decoder(owners, max_tokens)
+        logits = self.logits
+        hidden = self.features
+        decoder = self._decoder(owners, max_tokens)
         for remaining in reversed(range(max_tokens)):
             scores = (logits.float() / (temperature or 1.0)).log_softmax(-1)[list(row_of.values())]
             tokens = _draw(scores, generator) if temperature else scores.argmax(-1, keepdim=True)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from mempi.guide.logits import read_logits
-from mempi.tokens import additive, fill_batches
+from mempi.models.tokens import additive, fill_batches
 
 # Attention grows with the square of a tree, so unrelated prompts share one only up to this size.
 TREE_TOKENS = 512
@@ -28,7 +28,7 @@ class Scores(NamedTuple):
     features: Tensor
     log_probs: Tensor
     entropy: Tensor
-    rivalry: Tensor  # the entropy among the few likeliest tokens alone; this one has a gradient
+    top_k_entropy: Tensor  # the entropy among the few likeliest tokens alone; this one has a gradient
     states: Tensor  # the hidden state behind it
 
 

@@ -9,15 +9,17 @@ from peft import PeftModel
 from safetensors.torch import load_file, save_file
 
 from mempi.errors import MempiError, require
-from mempi.files import atomic, checksum, read_json, write_json
 from mempi.guide.backbone import load_whole
 from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
-from mempi.pretrained import load_model, loading
-from mempi.seeding import digest
+from mempi.models.loading import load_model, loading
+from mempi.utils.files import atomic, checksum, read_json, write_json
+from mempi.utils.seeding import digest
 
 FORMAT = 1
-SETTINGS, HEAD, ADAPTER = "guide.json", "decision_head.safetensors", "adapter_model.safetensors"
+SETTINGS = "guide.json"
+HEAD = "decision_head.safetensors"
+ADAPTER = "adapter_model.safetensors"
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 
 from mempi.errors import require
-from mempi.images import open_image
-from mempi.tokens import defuse
+from mempi.models.tokens import defuse
+from mempi.utils.images import open_image
 
 STRIDE = 2**24  # a stand-in id is its picture's number times this, plus its place; no vocabulary is as large
 REMEMBERED_PICTURES = 512
@@ -48,7 +48,9 @@ class _SeenEnoughError(Exception):
 class Vision:
     def __init__(self, model: Any, processor: Any, longest_side: int) -> None:
         require(getattr(processor, "image_token", None), "guide.prompt.screenshot needs a vision-language model")
-        self.processor, self._model, self._side = processor, model, longest_side
+        self.processor = processor
+        self._model = model
+        self._side = longest_side
         self._pictures: WeakValueDictionary[int, Picture] = WeakValueDictionary()
         self._by_digest: WeakValueDictionary[bytes, Picture] = WeakValueDictionary()
         self._numbers = count(1)
@@ -76,9 +78,11 @@ class Vision:
         positions = inputs.get("position_ids")
         if positions is None:
             positions = torch.arange(ids.shape[1], device=ids.device).expand_as(ids)
-        real, patches = ids.clone(), []
+        real = ids.clone()
+        patches = []
         for number in (ids[ids >= STRIDE] // STRIDE).unique().tolist():
-            picture, here = self._pictures[number], ids // STRIDE == number
+            picture = self._pictures[number]
+            here = ids // STRIDE == number
             places = (ids[here] % STRIDE).cpu()
             real[here] = picture.ids[places].to(ids.device)
             if picture.offsets is not None:
@@ -106,7 +110,8 @@ class Vision:
     @torch.no_grad()
     def _look(self, text: str, screenshot: bytes) -> Picture:
         """Runs the model as far as its language model, and takes what that is handed."""
-        inputs, handed = self.own_inputs(text, screenshot).to(self._model.device), {}
+        inputs = self.own_inputs(text, screenshot).to(self._model.device)
+        handed = {}
 
         def take(_: Any, __: Any, arguments: dict[str, Any]) -> None:
             handed.update(arguments)
@@ -117,7 +122,9 @@ class Vision:
         # Some models also feed the image into later layers, or let its patches see each other.
         plain = handed.get("deepstack_visual_embeds") is None and not isinstance(handed.get("attention_mask"), dict)
         require(plain and handed.get("inputs_embeds") is not None, "this vision-language architecture is not supported")
-        ids, positions, offsets = inputs["input_ids"][0].cpu(), handed.get("position_ids"), None
+        ids = inputs["input_ids"][0].cpu()
+        positions = handed.get("position_ids")
+        offsets = None
         if positions is not None and positions.dim() == 3:
             # Rotary positions are relative, so moving the picture on lets the text after it keep the plain count.
             positions = positions[:, 0].cpu()

@@ -10,9 +10,9 @@ from typing import Any
 
 from mempi.bank.bank import Bank
 from mempi.errors import MempiError, first_line, require
-from mempi.files import atomic, read_json, write_json
-from mempi.rollout.practice import Practice
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Episode, Guidance
+from mempi.utils.files import atomic, read_json, write_json
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def worth(episode: Episode) -> float:
+def episode_reward(episode: Episode) -> float:
     """An episode's reward for a memory that learns: 1 for success, and otherwise its partial score."""
     return 1.0 if episode.success else min(max(episode.score, 0.0), 1.0)
 
@@ -69,19 +69,20 @@ class Baseline:
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         return [Guidance() for _ in contexts]
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         self.search(play)
 
     def offer(self, **options: Any) -> None:
         for name, value in options.items():
             require(listed(value), f"{name} needs at least one value")
-            self.choices[name], self.chosen[name] = listed(value), listed(value)[0]
+            self.choices[name] = listed(value)
+            self.chosen[name] = listed(value)[0]
 
     def limit(self, name: str, test: Callable[[Any], object], rule: str) -> None:
         for value in self.choices[name]:
             require(test(value), f"{name} must be {rule}, not {value!r}")
 
-    def search(self, play: Practice, prepare: Callable[[], None] = lambda: None) -> None:
+    def search(self, play: TrainingRollouts, prepare: Callable[[], None] = lambda: None) -> None:
         """Of equally good values the first is kept. `prepare` makes a change of values take effect."""
         scores: dict[str, float] = {}
 
@@ -118,7 +119,8 @@ class Baseline:
 
     def load(self, folder: Path) -> None:
         path = Path(folder, STATE)
-        record, kind = read_json(path, FORMAT), type(self).__name__
+        record = read_json(path, FORMAT)
+        kind = type(self).__name__
         require(record.get("kind") == kind, f"{folder} holds a {record.get('kind')}, not a {kind}")
         try:
             # Where the config gives a single value, that overrides the stored one.

@@ -10,21 +10,22 @@ from typing import Any
 
 from mempi.bank.bank import Bank, Entry, read_table, save_bank
 from mempi.errors import MempiError, require
-from mempi.files import copy
 from mempi.fitting.sft import fine_tune
 from mempi.guide.guide import Guide
 from mempi.memory.baseline import Baseline, success_rate
 from mempi.memory.guided import GuideMemory
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
-from mempi.rollout.practice import Practice
-from mempi.seeding import derive_seed
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Episode, Guidance, Task
+from mempi.utils.files import copy
+from mempi.utils.seeding import derive_seed
 
 log = logging.getLogger(__name__)
 
 FEED_FORWARD = (".mlp.", ".feed_forward.", ".ffn.", ".fc1.", ".fc2.")
-BATCH_SIZE, REPLAY = 4, "replay.jsonl"
+BATCH_SIZE = 4
+REPLAY = "replay.jsonl"
 
 
 @dataclass
@@ -71,27 +72,39 @@ class Consolidating(Baseline):
         require(replay_window is None or replay_window > 0, "replay_window must be above 0")
         embedder(embedding_model)
         self._window = replay_window
-        self.weights, guide.tally = guide, self.tally
-        self.store, self._bank = Store(embedding_model, by_hint=False), list[Entry]()
-        self._every, self._layers, self._replay, self._epochs, self._rate = every, layers, replay, epochs, learning_rate
-        self._hold_out, self._gate_tasks, self._tolerance = hold_out, gate_tasks, tolerance
-        self._min_similarity, self._seed = min_similarity, seed
+        self.weights = guide
+        guide.tally = self.tally
+        self.store = Store(embedding_model, by_hint=False)
+        self._bank = list[Entry]()
+        self._every = every
+        self._layers = layers
+        self._replay = replay
+        self._epochs = epochs
+        self._rate = learning_rate
+        self._hold_out = hold_out
+        self._gate_tasks = gate_tasks
+        self._tolerance = tolerance
+        self._min_similarity = min_similarity
+        self._seed = seed
         self._on_load: list[Any] = [rollback_to, list(without)]
         self._home = tempfile.TemporaryDirectory()
-        self._folders, self.versions, self.current = {0: guide.folder}, [Version(0, None, [], [])], 0
+        self._folders = {0: guide.folder}
+        self.versions = [Version(0, None, [], [])]
+        self.current = 0
         self._held_out: list[Context] = []
-        self._play: Practice | None = None
+        self._play: TrainingRollouts | None = None
         self._observed = 0
 
     def fingerprint(self) -> str:
         return self.weights.fingerprint()
 
-    def attach(self, play: Practice) -> None:
+    def attach(self, play: TrainingRollouts) -> None:
         self._play = play
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         require(self._on_load == [None, []], "rollback_to and without need compare.fitted=<a run>/learned")
-        self._bank, self._play = list(bank), play
+        self._bank = list(bank)
+        self._play = play
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         """After a failure it is silent: what it knows may be what is out of date."""
@@ -164,7 +177,8 @@ class Consolidating(Baseline):
 
     def read_state(self, folder: Path, state: Any) -> None:
         self.store.load(folder)
-        self._bank, self.versions = read_table(folder / REPLAY), [Version(**each) for each in state["versions"]]
+        self._bank = read_table(folder / REPLAY)
+        self.versions = [Version(**each) for each in state["versions"]]
         self._folders = {int(v.number): self._kept(int(v.number)) for v in self.versions if v.accepted}
         for number, target in self._folders.items():
             copy(folder / f"version-{number}", target)
@@ -181,7 +195,9 @@ class Consolidating(Baseline):
         self.weights.close()
 
     def _new_version(self, new: Sequence[Entry], replayed: Sequence[Entry]) -> None:
-        before, guide, number = self._gate_score(), self.weights.guide, len(self.versions)
+        before = self._gate_score()
+        guide = self.weights.guide
+        number = len(self.versions)
         for name, weight in guide.trainable_weights().items():
             weight.requires_grad_(self._layers == "all" or any(part in name for part in FEED_FORWARD))
         require(guide.trainable_weights(), "the guide trains no feed-forward layer; use layers=all")

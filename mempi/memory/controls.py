@@ -9,9 +9,9 @@ from mempi.errors import require
 from mempi.memory.baseline import Baseline
 from mempi.memory.guided import GuideMemory
 from mempi.memory.writing import needed, write_hints
-from mempi.seeding import derive_seed
-from mempi.templates import check_template, fill
 from mempi.types import Context, Guidance, LanguageModel
+from mempi.utils.seeding import derive_seed
+from mempi.utils.templates import check_template, fill
 
 PROMPT = "An agent is about to try this task: {task}\n{observation}\nGive it one short hint."
 MAX_OBSERVATION_CHARS = 2000
@@ -37,7 +37,8 @@ class Prompted(Baseline):
         for each in self.choices["template"]:
             check_template("template", each, ["task"], ["observation"])
         require(max_tokens > 0, "max_tokens must be above 0")
-        self._llm, self._max_tokens = needed(llm), max_tokens
+        self._llm = needed(llm)
+        self._max_tokens = max_tokens
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         prompts = [

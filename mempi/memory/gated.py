@@ -8,12 +8,12 @@ import torch
 
 from mempi.bank.bank import Bank
 from mempi.guide.head import LinearHead
-from mempi.memory.baseline import worth
+from mempi.memory.baseline import episode_reward
 from mempi.memory.retrieval import Retrieval
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import query_of
 from mempi.objective.linear_fit import fit_logistic
-from mempi.rollout.practice import Practice
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Guidance
 
 
@@ -30,9 +30,10 @@ class GatedRetrieval(Retrieval):
         super().__init__(method, k, embedding_model)
         self.offer(penalty=penalty)
         self.limit("penalty", lambda value: value > 0, "above 0")
-        self._embed, self._gate = embedder(embedding_model), LinearHead(0)
+        self._embed = embedder(embedding_model)
+        self._gate = LinearHead(0)
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         self.store.fill(bank)
         contexts = play.contexts("train")
         bare = play.hinted([(context, None) for context in contexts])
@@ -44,7 +45,8 @@ class GatedRetrieval(Retrieval):
                     hints, features = self._candidates(contexts)
                 pairs = zip(bare, play.hinted(list(zip(contexts, hints, strict=True))), strict=True)
                 gains = [
-                    0.0 if before.fault or after.fault else worth(after) - worth(before) for before, after in pairs
+                    0.0 if before.fault or after.fault else episode_reward(after) - episode_reward(before)
+                    for before, after in pairs
                 ]
                 lessons[key] = features, torch.tensor(gains)
             self._fit_gate(*lessons[key])
@@ -54,8 +56,11 @@ class GatedRetrieval(Retrieval):
     @torch.no_grad()
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         hints, features = self._candidates(contexts)
-        chances = self._gate(features).sigmoid().tolist()
-        return [Guidance(hint if chance >= 0.5 else None, chance) for hint, chance in zip(hints, chances, strict=True)]
+        probabilities = self._gate(features).sigmoid().tolist()
+        return [
+            Guidance(hint if probability >= 0.5 else None, probability)
+            for hint, probability in zip(hints, probabilities, strict=True)
+        ]
 
     def write_state(self, folder: Path) -> Any:
         super().write_state(folder)

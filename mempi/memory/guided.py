@@ -9,9 +9,9 @@ from mempi.guide.guide import Guide
 from mempi.guide.storage import fingerprint, read_settings
 from mempi.memory.baseline import Tally
 from mempi.memory.writing import usable
-from mempi.seeding import derive_seed
-from mempi.tokens import encode_text
+from mempi.models.tokens import encode_text
 from mempi.types import Context, Guidance
+from mempi.utils.seeding import derive_seed
 
 
 def tally_hints(tally: Tally, guide: Guide, contexts: Sequence[Context], hints: Sequence[str | None]) -> None:
@@ -47,8 +47,11 @@ class GuideMemory:
             raise MempiError("a guide is needed: give run=<a training run's folder>, or memory.<name>.path=<a guide>")
         require(min(later_temperature, retry_temperature) >= 0, "a temperature cannot be negative")
         self._threshold = 0.0 if always_speak else None
-        self._device, self._dtype, self.seed = device, dtype, seed
-        self._later_temperature, self.retry_temperature = later_temperature, retry_temperature
+        self._device = device
+        self._dtype = dtype
+        self.seed = seed
+        self._later_temperature = later_temperature
+        self.retry_temperature = retry_temperature
         self.tally = Tally()
 
     @cached_property

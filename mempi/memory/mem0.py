@@ -18,9 +18,9 @@ from mempi.memory.baseline import Baseline, Tally
 from mempi.memory.search import EMBEDDING_MODEL, Embedder, embedder
 from mempi.memory.store import joined, key_of, query_of, quoted
 from mempi.memory.writing import ask, needed
-from mempi.progress import Progress
-from mempi.rollout.practice import Practice
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Episode, Guidance, LanguageModel, Messages
+from mempi.utils.progress import Progress
 
 OWNER = "mempi"
 EVERYTHING = 10**9
@@ -53,7 +53,7 @@ class Mem0(Baseline):
     def caveat(self) -> str | None:
         return None if self.chosen["infer"] else "stored its hints as they are, without Mem0's fact extraction"
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         progress = Progress("adding hints to Mem0", len(bank))
         for entry in bank:
             self._remember(key_of(entry.task, entry.observation), entry.hint, [entry.hint])
@@ -120,13 +120,17 @@ class Mem0(Baseline):
                 "history_db_path": ":memory:",
             }
         )
-        library.llm, library.embedding_model = self._extractor, _Embeddings(self._embed)
+        library.llm = self._extractor
+        library.embedding_model = _Embeddings(self._embed)
         return library
 
 
 class _Extractor:
     def __init__(self, llm: LanguageModel, max_tokens: int, tally: Tally) -> None:
-        self._llm, self._max_tokens, self._tally, self.failed = llm, max_tokens, tally, False
+        self._llm = llm
+        self._max_tokens = max_tokens
+        self._tally = tally
+        self.failed = False
 
     def generate_response(self, messages: Messages, **_: Any) -> str:
         (reply,) = ask(self._llm, [messages], self._max_tokens)

@@ -16,15 +16,18 @@ from mempi.fitting.grpo import Chooser, Question
 from mempi.guide.backbone import Lora, check_backbone
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
-from mempi.memory.baseline import Baseline, worth
+from mempi.memory.baseline import Baseline, episode_reward
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Match, Store, is_about, query_of, quoted
-from mempi.rollout.practice import Practice
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Episode, Guidance, Task
 
 OPERATIONS = "AUDN"  # add, update, delete, no-op
 ROLES = ("selector", "manager")
-MAX_CANDIDATES, SHOWN_CHARS, ENTRIES_AT_ONCE, PROBES = 9, 240, 16, 2
+MAX_CANDIDATES = 9
+SHOWN_CHARS = 240
+ENTRIES_AT_ONCE = 16
+PROBES = 2
 
 
 def apply(operation: str, old: Entry, new: Entry) -> list[Entry]:
@@ -57,7 +60,10 @@ class MemoryR1(Baseline):
             min(steps, tasks_per_step, learning_rate, temperature, group_size - 1) > 0, "its GRPO options are too low"
         )
         check_backbone(model)
-        self._model, self._place, self._seed, self._candidates = model, (device, dtype), seed, candidates
+        self._model = model
+        self._place = (device, dtype)
+        self._seed = seed
+        self._candidates = candidates
         self._train = partial(
             Chooser.train,
             steps=steps,
@@ -67,11 +73,12 @@ class MemoryR1(Baseline):
             temperature=temperature,
             seed=seed,
         )
-        self._embed, self.store = embedder(embedding_model), Store(embedding_model, by_hint=False)
+        self._embed = embedder(embedding_model)
+        self.store = Store(embedding_model, by_hint=False)
         self.policies: dict[str, Chooser] = {}
         self._unwritten: list[Entry] = []
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         torch.manual_seed(self._seed)
         prompt = PromptFormat("{task}{observation}\nAnswer:\n", max_prompt_tokens=1024, max_hint_tokens=1)
         self.policies = {role: Chooser(Guide.create(self._model, prompt, Lora(), *self._place)) for role in ROLES}
@@ -121,7 +128,8 @@ class MemoryR1(Baseline):
         self.policies = {}
 
     def _write_back(self) -> None:
-        new, self._unwritten = self._unwritten, []
+        new = self._unwritten
+        self._unwritten = []
         if new:
             (self.manage if self.chosen["managed"] else self.store.add)(new)
 
@@ -130,16 +138,16 @@ class MemoryR1(Baseline):
             self.tally.add(len(self.policies[role].encode(question)) + 1)
         return self.policies[role].choose(questions)
 
-    def _train_selector(self, contexts: Sequence[Context], play: Practice) -> None:
+    def _train_selector(self, contexts: Sequence[Context], play: TrainingRollouts) -> None:
         found = self.store.nearest(contexts, "embedding", self._candidates, not_own=True)
 
         def reward(answers: Sequence[tuple[int, str]]) -> list[float | None]:
             episodes = play.hinted([(contexts[number], _picked(found[number], pick)) for number, pick in answers])
-            return [None if episode.fault else worth(episode) for episode in episodes]
+            return [None if episode.fault else episode_reward(episode) for episode in episodes]
 
         self._train(self.policies["selector"], list(map(_selection, contexts, found)), reward)
 
-    def _train_manager(self, contexts: Sequence[Context], play: Practice) -> None:
+    def _train_manager(self, contexts: Sequence[Context], play: TrainingRollouts) -> None:
         """An operation earns what the training tasks nearest to the new entry get from the entries that it leaves."""
         news = self.store.entries
         olds = self.store.nearest(list(map(_context, news)), "embedding", 1, not_own=True)
@@ -161,7 +169,7 @@ class MemoryR1(Baseline):
             planned = [probes(number, operation) for number, operation in answers]
             episodes = iter(play.hinted([pair for pairs in planned for pair in pairs]))
             played = [[next(episodes) for _ in pairs] for pairs in planned]
-            return [None if any(e.fault for e in each) else fmean(map(worth, each)) for each in played]
+            return [None if any(e.fault for e in each) else fmean(map(episode_reward, each)) for each in played]
 
         self._train(self.policies["manager"], [_decision(old, new) for old, new in cases], reward)
 

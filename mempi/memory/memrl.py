@@ -10,13 +10,13 @@ import numpy as np
 
 from mempi.bank.bank import Bank, Entry
 from mempi.errors import require
-from mempi.memory.baseline import Baseline, worth
+from mempi.memory.baseline import Baseline, episode_reward
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Match, Store, joined, quoted
 from mempi.memory.writing import needed, reflect
-from mempi.rollout.practice import Practice
-from mempi.seeding import derive_seed
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Episode, Guidance, LanguageModel
+from mempi.utils.seeding import derive_seed
 
 TASKS_AT_ONCE = 16
 
@@ -45,13 +45,18 @@ class MemRL(Baseline):
         require(0 < learning_rate <= 1, "learning_rate must be above 0 and at most 1")
         require(epochs >= 0 and max_tokens > 0, "epochs cannot be negative, and max_tokens must be above 0")
         embedder(embedding_model)
-        self._llm, self._max_tokens, self._seed = needed(llm), max_tokens, seed
-        self._rate, self._first_utility, self._epochs = learning_rate, first_utility, epochs
-        self.store, self.utilities = Store(embedding_model, by_hint=False), list[float]()
+        self._llm = needed(llm)
+        self._max_tokens = max_tokens
+        self._seed = seed
+        self._rate = learning_rate
+        self._first_utility = first_utility
+        self._epochs = epochs
+        self.store = Store(embedding_model, by_hint=False)
+        self.utilities = list[float]()
         self._used: dict[str, set[int]] = {}
         self._unwritten: list[Episode] = []
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         self._add(bank)
         contexts = play.contexts("train")
         with self.practice():
@@ -78,7 +83,7 @@ class MemRL(Baseline):
         used = self._used.pop(episode.task.id, ())
         if not episode.fault:
             for place in used:
-                self.utilities[place] += self._rate * (worth(episode) - self.utilities[place])
+                self.utilities[place] += self._rate * (episode_reward(episode) - self.utilities[place])
             self._unwritten.append(episode)
 
     def write_state(self, folder: Path) -> Any:
@@ -99,7 +104,8 @@ class MemRL(Baseline):
 
     def _write_back(self) -> None:
         """Waits until the entries are needed, so that the reflections are written as a batch."""
-        episodes, self._unwritten = self._unwritten, []
+        episodes = self._unwritten
+        self._unwritten = []
         failed = [episode for episode in episodes if not episode.success]
         texts = reflect(self._llm, failed, None, self._max_tokens, self.tally)
         lessons = [Entry(e.task.goal, e.observation, t, e.task.id) for e, t in zip(failed, texts, strict=True) if t]

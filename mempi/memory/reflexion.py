@@ -7,8 +7,8 @@ from mempi.errors import require
 from mempi.memory.baseline import Baseline
 from mempi.memory.store import joined
 from mempi.memory.writing import needed, reflect
-from mempi.templates import check_template
 from mempi.types import Context, Episode, Guidance, LanguageModel
+from mempi.utils.templates import check_template
 
 
 class Reflexion(Baseline):
@@ -30,7 +30,8 @@ class Reflexion(Baseline):
         for each in filter(None, self.choices["template"]):
             check_template("template", each, ["trace"], ["task"])
         require(max_tokens > 0, "max_tokens must be above 0")
-        self.llm, self._max_tokens = needed(llm), max_tokens
+        self.llm = needed(llm)
+        self._max_tokens = max_tokens
         self._written: dict[tuple[Any, Episode], str | None] = {}
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:

@@ -8,7 +8,7 @@ from mempi.bank.bank import Bank
 from mempi.memory.baseline import Baseline, listed
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import METHODS, Store, joined
-from mempi.rollout.practice import Practice
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Guidance
 
 
@@ -32,7 +32,7 @@ class Retrieval(Baseline):
         by_k = {tried["k"]: tried["success"] for tried in self.tried if tried["method"] == self.chosen["method"]}
         return {**super().settings, "validation_success": by_k}
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         self.store.fill(bank)
         self.search(play)
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 
 from mempi.errors import require_extra
-from mempi.pretrained import loading
-from mempi.seeding import derive_seed
-from mempi.tiny import TINY
+from mempi.models.loading import loading
+from mempi.models.tiny import TINY
+from mempi.utils.seeding import derive_seed
 
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TINY_WIDTH = 256
@@ -57,7 +57,8 @@ def embedder(model: str) -> Embedder:
 
 class Bm25Index:
     def __init__(self, texts: Sequence[str]) -> None:
-        self._size, self._index = len(texts), bm25s.BM25()
+        self._size = len(texts)
+        self._index = bm25s.BM25()
         self._index.index([words(text) or [""] for text in texts], show_progress=False)
 
     def scores(self, queries: Sequence[str]) -> Iterator[np.ndarray]:

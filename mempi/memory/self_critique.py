@@ -6,8 +6,8 @@ from dataclasses import replace
 from mempi.errors import require
 from mempi.memory.baseline import Baseline
 from mempi.memory.writing import needed, write_hints
-from mempi.templates import check_template, fill
 from mempi.types import Action, Agent, LanguageModel, Turn
+from mempi.utils.templates import check_template, fill
 
 CRITIQUE = "Task: {task}\n{observation}\n\nDraft:\n{draft}\n\nWhat should be changed in the draft? Reply briefly."
 REDRAFT = "Your draft was: {draft}\nA critique of it: {critique}\nDo better."
@@ -24,10 +24,12 @@ class SelfCritique(Baseline):
         for each in self.choices["template"]:
             check_template("template", each, ["draft"], ["task", "observation"])
         require(max_tokens > 0, "max_tokens must be above 0")
-        self._llm, self._max_tokens = needed(llm), max_tokens
+        self._llm = needed(llm)
+        self._max_tokens = max_tokens
 
     def wrap(self, agent: Agent) -> "SelfCritique":
-        self._agent, self.deterministic = agent, False
+        self._agent = agent
+        self.deterministic = False
         return self
 
     def act(self, turns: Sequence[Turn]) -> list[str | Exception]:

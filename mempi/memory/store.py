@@ -45,7 +45,8 @@ class Store:
     """With `by_hint`, the hint's own words are searched as well as its task's."""
 
     def __init__(self, embedding_model: str, by_hint: bool = True) -> None:
-        self._model, self._by_hint = embedding_model, by_hint
+        self._model = embedding_model
+        self._by_hint = by_hint
         self.fill([])
 
     def fill(self, entries: Iterable[Entry]) -> None:

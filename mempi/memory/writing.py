@@ -9,8 +9,8 @@ from mempi.bank.reflecting import MAX_RESULT_CHARS, trace, two_sentences
 from mempi.errors import MempiError
 from mempi.memory.baseline import Tally
 from mempi.memory.search import words
-from mempi.templates import fill
 from mempi.types import Episode, LanguageModel, Messages, Reply
+from mempi.utils.templates import fill
 
 REFLECTION_TEMPLATE = """You tried this task and may have failed: {task}
 
@@ -18,7 +18,8 @@ REFLECTION_TEMPLATE = """You tried this task and may have failed: {task}
 
 What went wrong, and what will you do differently next time? Reply in at most two sentences."""
 
-MIN_WORDS_TO_LOOP, MAX_TRACE_CHARS = 8, 9000
+MIN_WORDS_TO_LOOP = 8
+MAX_TRACE_CHARS = 9000
 
 
 def needed(llm: LanguageModel | None) -> LanguageModel:

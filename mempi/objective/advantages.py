@@ -31,7 +31,8 @@ def decoupled(rewards: Sequence[float], spoke: Sequence[bool], gate: bool = True
     if delta is None:
         raise ValueError("a decoupled group needs a branch that abstains and one that speaks")
     spoken_value = fmean(reward for reward, speaks in zip(rewards, spoke, strict=True) if speaks)
-    unit, taught = _unit(rewards, scale), delta < 0 or not gate
+    unit = _unit(rewards, scale)
+    taught = delta < 0 or not gate
     return Advantages(
         [(-delta if speaks else delta) / unit for speaks in spoke],
         [(r - spoken_value) / unit if speaks and taught else 0.0 for r, speaks in zip(rewards, spoke, strict=True)],
@@ -40,14 +41,17 @@ def decoupled(rewards: Sequence[float], spoke: Sequence[bool], gate: bool = True
 
 def coupled(rewards: Sequence[float], spoke: Sequence[bool], scale: bool = False) -> Advantages:
     """Stock GRPO: one advantage for a branch's decision and hint alike."""
-    mean, unit = fmean(rewards), _unit(rewards, scale)
+    mean = fmean(rewards)
+    unit = _unit(rewards, scale)
     shared = [(reward - mean) / unit for reward in rewards]
     return Advantages(shared, shared)
 
 
 def gae(reward: float, values: Sequence[float], trace_decay: float = 0.95) -> list[float]:
     """Generalised advantage estimates for a hint's tokens, with the reward at the last one and no discount."""
-    advantages, running, following = [], 0.0, reward
+    advantages = []
+    running = 0.0
+    following = reward
     for value in reversed(values):
         running = following - value + trace_decay * running
         advantages.append(running)

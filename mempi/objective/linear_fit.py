@@ -8,7 +8,8 @@ NEWTON_STEPS = 12
 
 def fit_ridge(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
     """Weight and bias of a least-squares fit."""
-    x, y = features.cpu().double(), targets.cpu().double()
+    x = features.cpu().double()
+    y = targets.cpu().double()
     centre = x.mean(0)
     weight = _solve(x - centre, y - y.mean(), penalty)
     return weight.float(), (y.mean() - centre @ weight).float()
@@ -23,10 +24,10 @@ def fit_logistic(features: Tensor, targets: Tensor, weights: Tensor, penalty: fl
     solution = x.new_zeros(x.shape[1])
     for _ in range(NEWTON_STEPS):
         logits = x @ solution
-        chance = logits.sigmoid()
-        curvature = (chance * (1 - chance)).clamp(min=1e-3)
+        probability = logits.sigmoid()
+        curvature = (probability * (1 - probability)).clamp(min=1e-3)
         root = (w * curvature).sqrt()
-        solution = _solve(x * root[:, None], (logits + (y - chance) / curvature) * root, penalty)
+        solution = _solve(x * root[:, None], (logits + (y - probability) / curvature) * root, penalty)
     return solution[:-1].float(), (solution[-1] * constant).float()
 
 

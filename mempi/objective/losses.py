@@ -7,7 +7,8 @@ from torch import Tensor
 def clipped_surrogate(log_probs: Tensor, old: Tensor, advantages: Tensor, clip: float) -> tuple[Tensor, Tensor]:
     """The loss, and where the clip cut off its gradient."""
     ratio = (log_probs - old).exp()
-    plain, bounded = ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages
+    plain = ratio * advantages
+    bounded = ratio.clamp(1 - clip, 1 + clip) * advantages
     return -torch.minimum(plain, bounded), bounded < plain
 
 

@@ -8,7 +8,8 @@ from mempi.errors import require
 
 class Mixture:
     def __init__(self, parts: Mapping[str, Any], weights: Mapping[str, float]) -> None:
-        self.parts, self.weights = parts, weights
+        self.parts = parts
+        self.weights = weights
         self.name = "+".join(parts)
         self.deterministic = all(part.deterministic for part in parts.values())
 

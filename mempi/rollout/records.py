@@ -8,16 +8,16 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from mempi.recent import Recent
-from mempi.rollout.episode import Request
-from mempi.seeding import digest
+from mempi.rollout.gym.live_episode import Request
 from mempi.types import Episode, Step, Task
+from mempi.utils.lru_cache import LruCache
+from mempi.utils.seeding import digest
 
 CACHE_CHARS = 200_000_000
 
 
-def outcome_cache() -> Recent[Request, Episode]:
-    return Recent(CACHE_CHARS, _size)
+def outcome_cache() -> LruCache[Request, Episode]:
+    return LruCache(CACHE_CHARS, _size)
 
 
 class Journal:

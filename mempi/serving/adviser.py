@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from mempi.errors import MempiError
 from mempi.guide.guide import Guide
-from mempi.recent import Recent
-from mempi.seeding import digest
 from mempi.types import Guidance
+from mempi.utils.lru_cache import LruCache
+from mempi.utils.seeding import digest
 
 Shown = tuple[str, str, bytes | None]
 
-BATCH, REMEMBERED, MAX_WAITING = 64, 10_000, 4096
+BATCH = 64
+REMEMBERED = 10_000
+MAX_WAITING = 4096
 
 
 class BusyError(Exception):
@@ -23,8 +25,9 @@ class Adviser:
     """Answers are remembered, since an agent sends the same first message at every turn of an episode."""
 
     def __init__(self, guide: Guide) -> None:
-        self._guide, self._thread = guide, ThreadPoolExecutor(1, "mempi-guide")
-        self._answers: Recent[str, asyncio.Future[Guidance | Exception]] = Recent(REMEMBERED)
+        self._guide = guide
+        self._thread = ThreadPoolExecutor(1, "mempi-guide")
+        self._answers: LruCache[str, asyncio.Future[Guidance | Exception]] = LruCache(REMEMBERED)
         self._waiting: list[tuple[str, Shown, asyncio.Future[Guidance | Exception]]] = []
         self._worker: asyncio.Task[None] | None = None
 

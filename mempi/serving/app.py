@@ -13,11 +13,11 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from mempi.errors import MempiError, first_line, require
-from mempi.files import json_object
 from mempi.guide.guide import Guide
 from mempi.serving.adviser import Adviser, BusyError, Shown
 from mempi.serving.proxy import Proxy
-from mempi.text import encodable
+from mempi.utils.files import json_object
+from mempi.utils.text import encodable
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,8 @@ def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Prox
         if proxy:
             await proxy.close()
 
-    app, adviser = FastAPI(lifespan=lifespan, openapi_url=None), Adviser(guide)
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    adviser = Adviser(guide)
 
     async def admitted(request: Request) -> bytes:
         sent = request.headers.get("authorization", "").partition(" ")[2].strip()
@@ -40,7 +41,8 @@ def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Prox
         # Any page in the user's browser can reach loopback.
         if not key and ("origin" in request.headers or request.url.hostname not in LOCAL_NAMES):
             raise HTTPException(403, "requests from a browser, or by another name than localhost, need an API key")
-        body, declared = bytearray(), request.headers.get("content-length", "")
+        body = bytearray()
+        declared = request.headers.get("content-length", "")
         too_large = HTTPException(413, f"a request may have at most {max_bytes:,} bytes")
         if declared.isdecimal() and int(declared) > max_bytes:
             raise too_large
@@ -87,7 +89,9 @@ def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Prox
 
 def _shown(number: int, item: Any) -> Shown:
     fields = item if isinstance(item, dict) else {}
-    task, observation, screenshot = fields.get("task"), fields.get("observation") or "", fields.get("screenshot") or ""
+    task = fields.get("task")
+    observation = fields.get("observation") or ""
+    screenshot = fields.get("screenshot") or ""
     texts = all(isinstance(each, str) for each in (task, observation, screenshot))
     require(texts and task, f"inputs[{number}] needs a task; that, its observation and its screenshot must be text")
     try:

@@ -14,9 +14,9 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
 from mempi.errors import MempiError, first_line, require
-from mempi.files import json_object
 from mempi.serving.adviser import Adviser, Shown
-from mempi.templates import check_template, fill
+from mempi.utils.files import json_object
+from mempi.utils.templates import check_template, fill
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,11 @@ class Proxy:
         except re.error as error:
             raise MempiError(f"proxy.task_pattern is not a regular expression: {error}") from error
         require("task" in self._pattern.groupindex, "proxy.task_pattern needs a group (?P<task>…)")
-        self._upstream, self._key, self._pass_key = upstream.rstrip("/"), key, pass_key
-        self._template, self._guide_timeout = template, guide_timeout
+        self._upstream = upstream.rstrip("/")
+        self._key = key
+        self._pass_key = pass_key
+        self._template = template
+        self._guide_timeout = guide_timeout
         self._client = httpx.AsyncClient(timeout=upstream_timeout, limits=httpx.Limits(max_connections=None))
 
     async def forward(self, request: Request, path: str, body: bytes, adviser: Adviser) -> Response:
@@ -63,7 +66,8 @@ class Proxy:
             headers["authorization"] = f"Bearer {self._key}"
         elif self._pass_key and "authorization" in request.headers:
             headers["authorization"] = request.headers["authorization"]
-        url, query = f"{self._upstream}/{path}", request.url.query or None
+        url = f"{self._upstream}/{path}"
+        query = request.url.query or None
         try:
             outgoing = self._client.build_request(request.method, url, params=query, headers=headers, content=body)
             reply = await self._client.send(outgoing, stream=True)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mempi.agents.checks import IdleAgent, ReferenceAgent
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi_envs.text.errands import Errands
 
 worlds = st.builds(Errands, st.integers(0, 99), st.integers(4, 12), st.integers(2, 8), st.integers(2, 4))

@@ -8,8 +8,8 @@ from gymnasium.utils.env_checker import check_env
 
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent, ReferenceAgent
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi_envs.text.alfworld import Alfworld
 from mempi_envs.text.challenges import Challenge
 from mempi_envs.text.textworld import Textworld

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent, ReferenceAgent
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi_envs.terminal import mariadb as mariadb_module
 from mempi_envs.terminal.agentbench import AgentbenchDb, AgentbenchOs
 from mempi_envs.terminal.answers import READERS, same_rows, same_values

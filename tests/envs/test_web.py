@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mempi import MempiError
-from mempi.rollout.remote import RemoteSuite, WorkerError
+from mempi.rollout.gym.remote_suite import RemoteSuite, WorkerError
 from mempi_envs.web import page
 from mempi_envs.web.actions import checked_call
 from mempi_envs.web.webarena import SITES, cut

@@ -6,7 +6,7 @@ from helpers import Doors, Parrot, config, evaluated, tiny_guide
 
 from mempi import Guidance, MempiError
 from mempi.memory.none import NoMemory
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
 from mempi_envs.text.errands import Errands
 from mempi_eval.evaluate import evaluate
 from mempi_eval.run_folder import folder_for, record_run

@@ -10,9 +10,9 @@ from mempi.agents import ranking
 from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_action
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
-from mempi.tokens import encode_text
+from mempi.models.tokens import encode_text
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi_envs.text.errands import Errands
 
 ACTIONS = ("go to desk 1", "go to desk 12", "look")

@@ -15,7 +15,7 @@ from mempi.bank.bank import Entry, build_bank, load_bank, save_bank, trajectory_
 from mempi.bank.collect import explore
 from mempi.bank.quoting import QuotingHinter
 from mempi.bank.reflecting import LlmHinter
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
 from mempi.types import Reply
 from mempi_envs.text.errands import Errands
 

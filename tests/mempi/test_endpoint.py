@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mempi import MempiError, Observation, Step, Task, Turn
-from mempi.agents import pacing
+from mempi.agents import rate_limiter
 from mempi.agents.endpoint import Endpoint, EndpointError
 from mempi.agents.parsing import parse_reply
 from mempi.agents.react import ReactAgent
@@ -39,7 +39,7 @@ def test_a_bad_reply_is_retried_and_then_a_fault_of_that_turn(endpoint, fault):
 
 def test_retry_after_holds_back_every_thread(endpoint, monkeypatch):
     pauses = []
-    monkeypatch.setattr(pacing.Pacer, "pause", lambda _, seconds: pauses.append(seconds))
+    monkeypatch.setattr(rate_limiter.RateLimiter, "pause", lambda _, seconds: pauses.append(seconds))
     endpoint.script = [refused(429, Retry_After=value) for value in ("7", "Fri, 01 Jan 2100 00:00:00 GMT", "soon")]
     endpoint.script.append(refused(429, Retry_After="2", Retry_After_Ms="1500"))
     assert agent(endpoint, retries=4).act([TURN]) == ["look"]
@@ -69,9 +69,9 @@ def test_a_prompt_that_can_never_pass_is_shortened(endpoint, fault):
 
 def test_pacing(monkeypatch):
     clock, stop = [100.0], Event()
-    monkeypatch.setattr(pacing.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(rate_limiter.time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(stop, "wait", lambda seconds: clock.__setitem__(0, clock[0] + seconds))
-    pacer, starts = pacing.Pacer(requests_per_minute=60, tokens_per_minute=600), []
+    pacer, starts = rate_limiter.RateLimiter(requests_per_minute=60, tokens_per_minute=600), []
     for tokens in (1, 50, 1, 1):
         pacer.wait_turn(tokens, stop)
         starts.append(clock[0])

@@ -15,8 +15,8 @@ from mempi.agents.parsing import parse_reply
 from mempi.bank.bank import load_bank
 from mempi.bank.logs import read_logs
 from mempi.errors import MempiError
-from mempi.files import json_object
 from mempi.memory.lessons.files import TOOLS, LessonFiles, ToolError
+from mempi.utils.files import json_object
 from mempi_envs.reasoning.hotpotqa import HotpotQa
 from mempi_envs.reasoning.mathematics import last_boxed
 from mempi_envs.terminal.answers import READERS, final_answer, same_rows, same_values

@@ -13,7 +13,7 @@ from mempi.fitting.sft import fine_tune
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.scoring import score_plain
-from mempi.tiny import tiny_tokenizer
+from mempi.models.tiny import tiny_tokenizer
 
 INPUTS = [("a", ""), ("a longer task", " and what is seen"), ("third", "?")]
 SMALL = {"vocab_size": 257, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "eos_token_id": 0}

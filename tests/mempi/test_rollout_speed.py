@@ -10,9 +10,9 @@ from helpers import Doors, DoorsEnv, Parrot
 from mempi import Observation, Step, Task, Turn
 from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
-from mempi.rollout import remembering
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
+from mempi.rollout.gym import step_cache
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi_envs.base import Scene
 from mempi_envs.text.errands import Errands, ErrandsEnv
 
@@ -37,7 +37,7 @@ def remembering_errands():
 
 @pytest.mark.parametrize("room", [0.1, 1, 100])
 def test_remembered_steps_give_the_same_episodes(room, monkeypatch):
-    monkeypatch.setattr(remembering, "REMEMBERED_BYTES", room * 1.5 * remembering.ANSWER_BYTES)
+    monkeypatch.setattr(step_cache, "CACHE_BYTES", room * 1.5 * step_cache.ANSWER_BYTES)
     suite, requests = remembering_errands()
     expected, runner = Runner(Errands(), Follower()).play(requests), Runner(suite, Follower(), batch_size=1)
     assert runner.play(requests) == expected
@@ -78,7 +78,7 @@ def test_the_agent_acts_while_a_slower_environment_is_still_at_work(monkeypatch)
         return perform(self, action)
 
     monkeypatch.setattr(DoorsEnv, "perform", slow)
-    monkeypatch.setattr("mempi.rollout.batch.PATIENCE_SECONDS", 60)
+    monkeypatch.setattr("mempi.rollout.gym.loop.PATIENCE_SECONDS", 60)
     suite = Doors()
     suite.workers = 2
     requests = [Request("0 locked", "x"), Request("1 open"), Request("2 open")]

@@ -5,8 +5,8 @@ from helpers import Doors, DoorsEnv, Parrot
 
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi_envs.text.errands import Errands, ErrandsEnv
 
 REQUESTS = [Request("0 locked", "x"), Request("0 locked", "y"), Request("0 open"), Request("0 locked", "x")]

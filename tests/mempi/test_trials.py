@@ -2,9 +2,9 @@ import pytest
 from helpers import Doors, Parrot
 
 from mempi import Action, Guidance, MempiError
-from mempi.rollout.practice import Practice
-from mempi.rollout.runner import Runner
-from mempi.rollout.trials import Budget, play_trials
+from mempi.rollout.attempts import Budget, play_trials
+from mempi.rollout.scheduler import Runner
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi_envs.base import Scene, TextEnv
 
 
@@ -84,4 +84,4 @@ def test_a_memory_may_act_for_the_agent():
 def test_a_test_task_cannot_be_practised():
     runner = Runner(Doors(), Parrot())
     with pytest.raises(MempiError, match="9 locked is not a train or validation task"):
-        Practice(runner).hinted([(runner.contexts(["9 locked"])[0], "x")])
+        TrainingRollouts(runner).hinted([(runner.contexts(["9 locked"])[0], "x")])

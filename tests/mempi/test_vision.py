@@ -16,8 +16,8 @@ from mempi.fitting.sft import fine_tune
 from mempi.guide import vision
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
-from mempi.images import image_bytes
-from mempi.tiny import tiny_tokenizer
+from mempi.models.tiny import tiny_tokenizer
+from mempi.utils.images import image_bytes
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 TEXT = {

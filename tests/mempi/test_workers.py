@@ -12,10 +12,10 @@ from unruly import Unruly
 
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent
-from mempi.rollout import remote
-from mempi.rollout.episode import Request
-from mempi.rollout.remote import RemoteSuite
-from mempi.rollout.runner import Runner
+from mempi.rollout.gym import remote_suite
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.gym.remote_suite import RemoteSuite
+from mempi.rollout.scheduler import Runner
 
 SPEC = {"_target_": "unruly.Unruly"}
 
@@ -54,7 +54,7 @@ def test_workers_are_reused_and_the_agent_gets_batches():
 
 
 def test_a_worker_is_replaced_in_time(monkeypatch):
-    monkeypatch.setattr(remote, "EPISODES_PER_WORKER", 2)
+    monkeypatch.setattr(remote_suite, "EPISODES_PER_WORKER", 2)
     assert len({episode.observation for episode in play(["fine"] * 5, workers=1)}) == 3
 
 

@@ -7,8 +7,8 @@ import pytest
 from helpers import Parrot, config
 
 from mempi import Guidance, Guide
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_train.pipeline import train
 

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 from mempi import Guide, MempiError
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
-from mempi.tiny import tiny_model
+from mempi.models.tiny import tiny_model
 from mempi_train import export
 
 STORED = Path(__file__).parents[1] / "stored" / "run-1"
@@ -50,9 +50,9 @@ def test_a_merged_export_is_the_guide_in_plain_transformers(threshold):
     guide = shake(tiny_guide(), 0.1)
     guide.threshold = threshold
     guide.save_pretrained("mine")
-    hint, chance = by_the_card(exported("checkpoint=mine", "merge=true"), "Fetch it.", "A hall.")
+    hint, probability = by_the_card(exported("checkpoint=mine", "merge=true"), "Fetch it.", "A hall.")
     expected = guide.advise("Fetch it.", "A hall.")
-    assert (hint, chance) == (expected.text, pytest.approx(expected.speak_probability, abs=1e-4))
+    assert (hint, probability) == (expected.text, pytest.approx(expected.speak_probability, abs=1e-4))
     merged, base = (
         each.model.layers[0].mlp.up_proj.weight for each in (AutoModelForCausalLM.from_pretrained("out"), tiny_model())
     )

@@ -176,7 +176,7 @@ def test_a_write_that_fails_inside_safetensors_is_a_plain_error():
     program = """
 import resource, signal, torch
 from pathlib import Path
-from mempi.files import write_tensors
+from mempi.utils.files import write_tensors
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 write_tensors(Path("big"), {"a": torch.zeros(9999)})

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from updates import gradient, play, settings, without_short_cuts
 
 from mempi.objective.rewards import outcome_minus_length
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
 from mempi_configs.schema import DistributedConfig
 from mempi_train.engine.crew import Crew
 from mempi_train.pipeline import train

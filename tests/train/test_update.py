@@ -10,9 +10,9 @@ from trl import GRPOConfig, GRPOTrainer
 from updates import arbitrary_reward, gradient, play, settings
 
 from mempi.bank.bank import Entry
+from mempi.models.tokens import pad
 from mempi.objective.rewards import outcome_minus_length
-from mempi.rollout.runner import Runner
-from mempi.tokens import pad
+from mempi.rollout.scheduler import Runner
 from mempi_train.reinforce.algorithms import make_algorithm
 from mempi_train.reinforce.curriculum import Curriculum
 from mempi_train.reinforce.groups import play_groups, waive_length
@@ -142,8 +142,8 @@ def test_ppo_gates_on_the_critic_and_keeps_trying_both_decisions():
     guide, algo = tiny_guide(), settings("algo=ppo", "algo.group_size=1", "algo.decision_floor=0.1")
     ppo = make_algorithm(algo, guide.head)
     rng = random.Random(0)
-    for chance, expected in ((0.0, 100), (1.0, 900)):
-        assert sum(ppo.decide(chance, rng)[0] for _ in range(1000)) == pytest.approx(expected, abs=30)
+    for probability, expected in ((0.0, 100), (1.0, 900)):
+        assert sum(ppo.decide(probability, rng)[0] for _ in range(1000)) == pytest.approx(expected, abs=30)
 
     groups = play(guide, algo, reward=lambda *_: 0.0, decide=lambda _: [True])
     for speak_value, taught in ((0.8, True), (0.1, False)):

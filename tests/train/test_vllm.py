@@ -10,7 +10,7 @@ import torch
 from helpers import config, read_jsonl
 
 from mempi.fitting.trl_internals import vllm_generation
-from mempi.tiny import tiny_model
+from mempi.models.tiny import tiny_model
 from mempi_train import preflight
 from mempi_train.engine.crew import Crew
 from mempi_train.pipeline import train

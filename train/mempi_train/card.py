@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from mempi.files import read_json, write_text
 from mempi.guide.storage import fingerprint, read_settings
+from mempi.utils.files import read_json, write_text
 from mempi_eval import tables
 from mempi_eval.results import FORMAT, RESULTS
 from mempi_eval.tracking import METRICS, MetricsLog
@@ -55,7 +55,8 @@ ENCODE = {
 
 def write_card(target: Path, source: Path) -> None:
     """`source` is the guide or the checkpoint that `target` was made from, where it lies in its run's folder."""
-    settings, base = read_settings(target), read_settings(source).base_model
+    settings = read_settings(target)
+    base = read_settings(source).base_model
     on_hub = base and base.count("/") == 1 and not Path(base).exists()
     header = [
         "---",

@@ -13,13 +13,13 @@ from mempi.bank.bank import Bank, Hinter, build_bank, save_bank, trajectory_id
 from mempi.bank.collect import explore
 from mempi.bank.logs import read_logs
 from mempi.errors import MempiError, require
-from mempi.files import write_jsonl
-from mempi.rollout.episode import Request
+from mempi.rollout.gym.live_episode import Request
 from mempi.rollout.mixture import route
-from mempi.rollout.runner import Runner
-from mempi.seeding import digest
-from mempi.stages import shared_stage
+from mempi.rollout.scheduler import Runner
+from mempi.runtime.stage_cache import shared_stage
 from mempi.types import Episode
+from mempi.utils.files import write_jsonl
+from mempi.utils.seeding import digest
 from mempi_configs.schema import TrainConfig
 from mempi_eval.identity import identity
 from mempi_eval.results import FORMAT

@@ -11,9 +11,9 @@ from mempi.bank.bank import Bank
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
-from mempi.seeding import digest
-from mempi.stages import shared_stage
-from mempi.timing import timed
+from mempi.runtime.stage_cache import shared_stage
+from mempi.utils.seeding import digest
+from mempi.utils.timing import timed
 from mempi_configs.schema import TrainConfig
 from mempi_eval.tracking import METRICS, MetricsLog, Tracker
 from mempi_train.engine.crew import Crew
@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 
 
 def new_guide(config: TrainConfig) -> Guide:
-    guide, lora = config.guide, config.guide.lora
+    guide = config.guide
+    lora = config.guide.lora
     adapters = Lora(lora.rank, lora.alpha, tuple(lora.modules)) if lora.enabled else None
     torch.manual_seed(config.seed)
     return Guide.create(guide.model, PromptFormat(**asdict(guide.prompt)), adapters, guide.device, guide.dtype)
@@ -33,7 +34,8 @@ def distill(config: TrainConfig, bank: Bank, bank_file: Path, crew: Crew, tracke
     """The folder with `guide/` and the stage's metrics."""
     lessons = [(entry.task, entry.observation, entry.hint, digest(entry.screenshot)) for entry in bank]
     inputs = [lessons, asdict(config.guide), asdict(config.distill), config.seed]
-    scratch, made = Path(config.stage_dir, f".distilling-{digest(inputs)[:12]}").absolute(), []
+    scratch = Path(config.stage_dir, f".distilling-{digest(inputs)[:12]}").absolute()
+    made = []
 
     def make(folder: Path) -> None:
         log.info("Stage 1: distilling %d hints", len(bank))

@@ -9,14 +9,18 @@ from transformers import AutoConfig, AutoModel
 
 from mempi.agents.endpoint import CHARS_PER_TOKEN
 from mempi.errors import MempiError
-from mempi.pretrained import loading
-from mempi.tiny import TINY, tiny_model
+from mempi.models.loading import loading
+from mempi.models.tiny import TINY, tiny_model
 from mempi_configs.schema import TrainConfig
 
 GIB = 2**30
-SYSTEM_PROMPT_TOKENS, TOKENS_A_STEP, REPLY_TOKENS, USUAL_STEPS = 250, 100, 80, 10
+SYSTEM_PROMPT_TOKENS = 250
+TOKENS_A_STEP = 100
+REPLY_TOKENS = 80
+USUAL_STEPS = 10
 # Bytes kept for the backward pass, for each token, layer and unit of width, in bfloat16.
-KEPT_PLAIN, KEPT_RECOMPUTED = 80, 2
+KEPT_PLAIN = 80
+KEPT_RECOMPUTED = 2
 OVERHEAD_GIB = 2
 
 
@@ -41,7 +45,8 @@ def lines(config: TrainConfig, tasks: Mapping[str, int] | None, start_chars: int
     if "base_url" in config.agent:
         steps = config.rollout.max_steps or config.env.get("max_steps") or USUAL_STEPS
         first = SYSTEM_PROMPT_TOKENS + (start_chars // CHARS_PER_TOKEN or config.env.get("max_tokens", TOKENS_A_STEP))
-        read, written = total * steps * (first + TOKENS_A_STEP * (steps - 1) // 2), total * steps * REPLY_TOKENS
+        read = total * steps * (first + TOKENS_A_STEP * (steps - 1) // 2)
+        written = total * steps * REPLY_TOKENS
         cost = (read * config.agent.get("input_price", 0) + written * config.agent.get("output_price", 0)) / 1e6
         priced = f", costing {cost:,.0f}" if cost else ""
         yield f"API tokens: about {read:,} in and {written:,} out{priced}, if every episode takes {steps} steps"
@@ -66,7 +71,10 @@ def _shape(name: str) -> Shape | None:
 
 def _memory(config: TrainConfig, shape: Shape, ranks: int) -> float:
     """The larger of playing, when the weights are whole, and updating."""
-    lora, options, algo, prompt = config.guide.lora, config.distributed, config.algo, config.guide.prompt
+    lora = config.guide.lora
+    options = config.distributed
+    algo = config.algo
+    prompt = config.guide.prompt
     trained = 24 * lora.rank * shape.width * shape.layers if lora.enabled else shape.weights
     weights = 4 * trained + 2 * shape.weights * lora.enabled
     optimiser = 12 * trained if options.strategy == "ddp" else (4 if options.offload else 16) * trained / ranks

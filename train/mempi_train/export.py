@@ -8,10 +8,10 @@ from huggingface_hub import HfApi
 from peft import PeftModel
 
 from mempi.errors import MempiError, require
-from mempi.files import atomic
 from mempi.guide.guide import Guide
 from mempi.guide.storage import SETTINGS, check_replaceable
-from mempi.pretrained import DTYPES
+from mempi.models.loading import DTYPES
+from mempi.utils.files import atomic
 from mempi_configs.schema import ExportConfig
 from mempi_train.card import write_card
 from mempi_train.reinforce.checkpoints import STATE, Checkpoints, verify
@@ -29,7 +29,8 @@ WEIGHTS = ("adapter_config.json", "adapter_model.safetensors", "config.json", "m
 
 
 def export(config: ExportConfig) -> None:
-    source, target = _source(Path(config.checkpoint)), Path(config.output_dir)
+    source = _source(Path(config.checkpoint))
+    target = Path(config.output_dir)
     apart = not (source.resolve().is_relative_to(target.resolve()) or target.resolve().is_relative_to(source.resolve()))
     require(apart, "output_dir and checkpoint must not lie within each other")
     require(not (target / STATE).exists(), f"{target} is a checkpoint; choose another output_dir")

@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from mempi.bank.bank import Bank
-from mempi.files import write_tensors
 from mempi.fitting.examples import WARMUP_SHARE, examples_of
 from mempi.guide.guide import Guide
 from mempi.guide.scoring import Branches
-from mempi.progress import Progress
+from mempi.utils.files import write_tensors
+from mempi.utils.progress import Progress
 from mempi_configs.schema import TrainConfig
 from mempi_eval.tracking import MetricsLog
 from mempi_train.engine.crew import Crew
@@ -42,10 +42,12 @@ def imitation(engine: Engine, branches: Branches, weight: float, sums: dict[str,
 
 def fine_tune(guide: Guide, bank: Bank, config: TrainConfig, crew: Crew, saved: Path, metrics: MetricsLog) -> Engine:
     """Goes on from the state in the file `saved`, if there is one, and keeps it up to date."""
-    settings, examples = config.distill, examples_of(guide, bank)
+    settings = config.distill
+    examples = examples_of(guide, bank)
     engine = crew.engine(guide, MAX_GRAD_NORM, config.algo.micro_batch_tokens)
     per_epoch = math.ceil(len(examples) / settings.batch_size)
-    steps, done = math.ceil(settings.epochs * per_epoch), _restore(engine, saved)
+    steps = math.ceil(settings.epochs * per_epoch)
+    done = _restore(engine, saved)
     warmup = min(math.ceil(steps * WARMUP_SHARE), steps - 1)  # the first step of a warm-up has rate 0
     metrics.rewind(["distill"], done)
 
@@ -63,13 +65,15 @@ def fine_tune(guide: Guide, bank: Bank, config: TrainConfig, crew: Crew, saved: 
     progress = Progress("fine-tuning", steps - done)
     with Interruptions(crew.team, save) as interruptions:
         while done < steps:
-            chosen, sums = interruptions.together(partial(batch, done)), dict[str, float]()
+            chosen = interruptions.together(partial(batch, done))
+            sums = dict[str, float]()
             branches = [(examples[index][0], hint) for index in chosen for hint in examples[index][1]]
             engine.backward(imitation(engine, branches, 1.0, sums))
             engine.step(
                 settings.learning_rate * (done / warmup if done < warmup else (steps - done) / (steps - warmup))
             )
-            done, loss = done + 1, engine.total(sums)["imitation_loss"]
+            done = done + 1
+            loss = engine.total(sums)["imitation_loss"]
             metrics.log("distill", done, {"epoch": done / per_epoch, "loss": loss})
             progress.advance(note=f"loss {loss:.3f}")
             if done % config.checkpoints.distill_every == 0 or done == steps:

@@ -27,10 +27,12 @@ class Interruptions:
     """Work in `together` changes no weight, so it is dropped at once. Any other work is finished first."""
 
     def __init__(self, team: Team, save: Callable[[], None]) -> None:
-        self._team, self._save = team, save
+        self._team = team
+        self._save = save
         self._previous: dict[int, Any] = {}
         self._caught: list[int] = []
-        self._droppable, self._nudged = False, -1
+        self._droppable = False
+        self._nudged = -1
 
     def __enter__(self) -> "Interruptions":
         if threading.current_thread() is threading.main_thread():
@@ -48,7 +50,8 @@ class Interruptions:
     def together(self, work: Callable[[], T], inside: Callable[[], AbstractContextManager[None]] = nullcontext) -> T:
         """All ranks call this. Where a signal's own handler lets the run go on, the work is done again."""
         while True:
-            done, cap = [], None
+            done = []
+            cap = None
             with inside():
                 try:
                     try:
@@ -74,7 +77,8 @@ class Interruptions:
     @contextmanager
     def shielded(self) -> Iterator[None]:
         """For a piece of the work in `together` that must not be left half done."""
-        droppable, self._droppable = self._droppable, False
+        droppable = self._droppable
+        self._droppable = False
         yield
         self._droppable = droppable
         if droppable and self._caught:

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mempi.agents.spending import Meter
 from mempi.bank.bank import Bank, Hinter, load_bank, save_bank
 from mempi.bank.corrupting import corrupt
 from mempi.errors import require, require_extra
-from mempi.files import copy, read_json
 from mempi.guide.guide import Guide
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
+from mempi.utils.files import copy, read_json
+from mempi.utils.spending import Meter
 from mempi_configs.plugins import build
 from mempi_configs.schema import TrainConfig
 from mempi_eval.assembly import open_bank, open_runner
@@ -45,7 +45,8 @@ def train(config: TrainConfig) -> None:
 
 
 def _lead(config: TrainConfig, team: Team) -> None:
-    meter, splits = Meter(**asdict(config.spending)), ["train", "validation", config.split]
+    meter = Meter(**asdict(config.spending))
+    splits = ["train", "validation", config.split]
     with timekeeping(), open_runner(config, splits, meter, team.players) as runner:
         playing.lead(team, runner, splits, meter)
         check_training(config)
@@ -110,7 +111,8 @@ def _reinforce(
     config: TrainConfig, runner: Runner, folder: Path, rehearse: bool, metrics: MetricsLog, crew: Crew
 ) -> Path:
     crew.release()
-    guide, bank = _starting_guide(config, folder), load_bank(folder / BANK) if rehearse else []
+    guide = _starting_guide(config, folder)
+    bank = load_bank(folder / BANK) if rehearse else []
     checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
     return reinforce(Stage(guide, runner, bank, config.algo, config.seed, checkpoints, crew, config.sampler), metrics)
 
@@ -137,7 +139,8 @@ class _Run:
         self.crew.disband()
 
     def adopt(self, bank: Bank) -> None:
-        path, bank = self.folder / BANK, corrupt(bank, self.config.corrupt_bank, self.config.seed)
+        path = self.folder / BANK
+        bank = corrupt(bank, self.config.corrupt_bank, self.config.seed)
         require(
             not path.exists() or load_bank(path) == bank,
             f"{self.config.bank or self.config.logs} has changed since the run in {self.folder} began; "
@@ -158,7 +161,8 @@ class _Run:
             log.info("the guide is already trained")
             return
         self._make_distilled()
-        config, folder = self.config, self.folder
+        config = self.config
+        folder = self.folder
         if not config.algo.steps:
             _starting_guide(config, folder).save_pretrained(folder / "guide")
             return
@@ -172,7 +176,8 @@ class _Run:
         Checkpoints.export(best, folder / "guide")
 
     def _make_distilled(self) -> None:
-        config, distilled = self.config, self.folder / "distilled"
+        config = self.config
+        distilled = self.folder / "distilled"
         if distilled.exists():
             return
         if config.guide.checkpoint:

@@ -8,16 +8,16 @@ from typing import Any
 
 from mempi.agents.checks import IdleAgent
 from mempi.agents.endpoint import Endpoint, EndpointError
-from mempi.agents.spending import Meter
 from mempi.bank.bank import load_bank
 from mempi.bank.logs import read_logs
 from mempi.errors import MempiError, require, require_extra
 from mempi.guide.backbone import check_backbone
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import read_settings
-from mempi.pretrained import load_tokenizer, pick_device, pick_dtype
-from mempi.rollout.runner import Runner
+from mempi.models.loading import load_tokenizer, pick_device, pick_dtype
+from mempi.rollout.scheduler import Runner
 from mempi.types import SPLITS
+from mempi.utils.spending import Meter
 from mempi_configs.plugins import bind, build
 from mempi_configs.schema import TrainConfig
 from mempi_eval.comparison import Comparison

@@ -18,7 +18,8 @@ def serve(config: ServeConfig) -> None:
     from mempi.serving.app import LOCAL_NAMES, make_app
     from mempi.serving.proxy import Proxy
 
-    key, options = os.environ.get(config.api_key_env, "").strip(), config.proxy
+    key = os.environ.get(config.api_key_env, "").strip()
+    options = config.proxy
     require(
         key or config.host in LOCAL_NAMES,
         f"host={config.host} is open to others, so set a key in ${config.api_key_env}",

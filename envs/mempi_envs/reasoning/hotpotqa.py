@@ -18,7 +18,8 @@ _IN_PROSE = re.compile(r"\banswer is\b:?[\s*]*(.+)", re.IGNORECASE)
 
 
 class HotpotQa(ProblemSuite[str]):
-    name, family = "hotpotqa", "question"
+    name = "hotpotqa"
+    family = "question"
 
     def __init__(self, data_dir: str, passages: str = "all") -> None:
         require(passages in PASSAGES, f"env.passages must be one of {', '.join(PASSAGES)}, not {passages!r}")
@@ -36,7 +37,8 @@ def normalise(answer: str) -> str:
 
 
 def f1(answer: str, gold: str) -> float:
-    said, wanted = normalise(answer), normalise(gold)
+    said = normalise(answer)
+    wanted = normalise(gold)
     if said != wanted and {said, wanted} & {"yes", "no", "noanswer"}:
         return 0.0
     shared = (Counter(said.split()) & Counter(wanted.split())).total()
@@ -51,11 +53,10 @@ def _pairs(value: Any, second: str) -> list[tuple[str, Any]]:
 
 
 def _problem(passages: str, record: Record) -> Problem[str]:
-    goal, gold = text(record["question"]), text("" if record["answer"] is None else str(record["answer"]))
-    context, facts = (
-        dict(_pairs(record["context"], "sentences")),
-        _pairs(record.get("supporting_facts") or [], "sent_id"),
-    )
+    goal = text(record["question"])
+    gold = text("" if record["answer"] is None else str(record["answer"]))
+    context = dict(_pairs(record["context"], "sentences"))
+    facts = _pairs(record.get("supporting_facts") or [], "sent_id")
     titles = {"all": list(context), "supporting": [title for title, _ in facts], "none": []}[passages]
     shown = [f"{title}: {''.join(sentences)}" for title, sentences in context.items() if title in titles]
     reasons = [sentence.strip() for title, place in facts for sentence in context.get(title, [])[place : place + 1]]

@@ -30,7 +30,8 @@ class Function:
 
 
 class HumanEval(ProblemSuite[Function]):
-    name, family = "humaneval", "code"
+    name = "humaneval"
+    family = "code"
 
     def __init__(self, data_dir: str, sandbox: Sandbox | None = None) -> None:
         self._sandbox = sandbox or Bubblewrap()
@@ -60,7 +61,8 @@ class HumanEval(ProblemSuite[Function]):
 
     def _problem_in(self, prompt: str, code: str, test: str, shown: list[tuple[str, str]]) -> str:
         """Empty if all passes. Only the marker proves that, since the code may exit by itself."""
-        marker, job = secrets.token_hex(8), json.dumps([prompt, code, test, shown])
+        marker = secrets.token_hex(8)
+        job = json.dumps([prompt, code, test, shown])
         if len(job) > MAX_SCRIPT_BYTES:
             return "The code is too long."
         with closing(self._sandbox.start()) as shell:
@@ -72,7 +74,8 @@ class HumanEval(ProblemSuite[Function]):
 
 def examples(function: Function) -> list[tuple[str, str]]:
     """The calls in the docstring that state a literal result, in any of the ways that HumanEval writes them."""
-    docstring, found = function.prompt.rpartition(f"def {function.name}")[2].partition("\n")[2], []
+    docstring = function.prompt.rpartition(f"def {function.name}")[2].partition("\n")[2]
+    found = []
     for call, result in re.findall(rf"\b({re.escape(function.name)}\(.{{0,500}}?\)){_GIVES}", docstring):
         result = result.strip().rstrip(".")
         result = {"true": "True", "false": "False"}.get(result, result)
@@ -83,7 +86,8 @@ def examples(function: Function) -> list[tuple[str, str]]:
 
 
 def _problem(record: Record) -> Problem[Function]:
-    goal, name = text(record["prompt"]), text(record["entry_point"])
+    goal = text(record["prompt"])
+    name = text(record["entry_point"])
     if not name.isidentifier():
         raise ValueError(f"{name!r} is not a function's name")
     function = Function(record["prompt"], name, text(record["test"]), str(record.get("canonical_solution") or ""))

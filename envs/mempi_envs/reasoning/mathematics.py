@@ -41,7 +41,8 @@ def last_boxed(written: str) -> str | None:
     opening = list(re.finditer(r"\\(?:boxed|fbox)\s*(?:(\{)|([^\s$]+))", written))
     if not opening:
         return None
-    last, depth = opening[-1], 1
+    last = opening[-1]
+    depth = 1
     if last[2]:
         return last[2]
     for brace in re.finditer(r"\\.|[{}]", written[last.end() :], re.DOTALL):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from mempi.seeding import derive_seed, digest
-from mempi.text import encodable
+from mempi.utils.seeding import derive_seed, digest
+from mempi.utils.text import encodable
 from mempi_envs.base import VALIDATION_PERCENT, Scene, SplitSuite, TextEnv, hash_splits
 from mempi_envs.task_files import Record, load_tasks
 
@@ -44,7 +44,8 @@ class ProblemSuite(SplitSuite, Generic[Gold]):
             return convert(record)
 
         self.problems: dict[str, Problem[Gold]] = {}
-        training, held_out = list[str](), list[str]()
+        training = list[str]()
+        held_out = list[str]()
         for place, problem in load_tasks(data_dir, field, what, read, MAX_FILE_BYTES).items():
             if self.problems.get(problem.id, problem).goal != problem.goal:  # each file numbers its own
                 problem = replace(problem, id=place)
@@ -74,7 +75,8 @@ class ProblemSuite(SplitSuite, Generic[Gold]):
 
 class ProblemEnv(TextEnv):
     def __init__(self, suite: ProblemSuite) -> None:
-        self._suite, self.family = suite, suite.family
+        self._suite = suite
+        self.family = suite.family
         super().__init__(suite.task_ids("all"), max_steps=1)
 
     def begin(self, task_id: str) -> tuple[str, Scene]:

@@ -28,7 +28,8 @@ def verdict(job: str, marker: str) -> str:
     try:
         load(prompt, code, scope)
         for call, stated in examples:
-            got, wanted = eval(call, scope), eval(stated)
+            got = eval(call, scope)
+            wanted = eval(stated)
             if got != wanted and not (isinstance(got, float) and math.isclose(got, wanted, rel_tol=1e-6)):
                 return f"{call} gives {got!r}, not {wanted!r}."
         exec(test, scope)
@@ -38,7 +39,8 @@ def verdict(job: str, marker: str) -> str:
 
 
 if __name__ == "__main__":
-    arguments, sys.argv[1:] = sys.argv[1:], []
+    arguments = sys.argv[1:]
+    sys.argv[1:] = []
     report = os.dup(1)
     os.dup2(2, 1)  # what the code prints is dropped
     os.write(report, verdict(*arguments)[:300].encode(errors="replace"))

@@ -35,7 +35,9 @@ class AgentbenchDb(SqlSuite):
 
 
 def _os_task(record: Record, path: Path) -> ShellTask:
-    goal, evaluation, create = text(record["description"]), record["evaluation"], record.get("create")
+    goal = text(record["description"])
+    evaluation = record["evaluation"]
+    create = record.get("create")
     init = create.get("init") if isinstance(create, dict) else None  # AgentBench's loader ignores a list here too
     try:
         setup = tuple(_script(each, path) for each in _listed(init))
@@ -102,7 +104,8 @@ def _db_task(record: Record, _: Path) -> SqlTask:
     # AgentBench ignores the declared types, and its hashes are of text columns.
     columns = [(column["name"], "TEXT") for column in described["columns"]]
     table = Table(record["table"]["table_name"], columns, [[str(cell) for cell in row] for row in described["rows"]])
-    goal, labels = text(record["description"]), _listed(record["label"])
+    goal = text(record["description"])
+    labels = _listed(record["label"])
     if text(_listed(record["type"])[0]).upper() not in ("INSERT", "UPDATE", "DELETE"):
         return SqlTask(goal, table, (record.get("sql") or {}).get("query", ""), partial(same_values, expected=labels))
     found = re.search(r"[0-9a-f]{32}", record["answer_md5"].lower())

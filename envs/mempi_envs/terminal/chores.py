@@ -17,7 +17,10 @@ SERVICES = (
     "video", "weather", "wiki", "login",
 )  # fmt: skip
 FOLDERS = ("/opt", "/srv", "/mnt", "/home")
-LEVELS, SETTINGS, KEYS, LEFTOVERS = ("ERROR", "WARN", "INFO"), ("port", "limit"), ("api", "ssh"), ("tmp", "old")
+LEVELS = ("ERROR", "WARN", "INFO")
+SETTINGS = ("port", "limit")
+KEYS = ("api", "ssh")
+LEFTOVERS = ("tmp", "old")
 
 
 class Chores(ShellSuite):

@@ -11,7 +11,8 @@ from typing import Any
 from mempi.errors import BrokenTaskError
 from mempi_envs.terminal.mariadb import Server
 
-MAX_ROWS, MAX_OUTPUT_CHARS = 1000, 8000
+MAX_ROWS = 1000
+MAX_OUTPUT_CHARS = 8000
 GRANTS = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, CREATE VIEW, CREATE TEMPORARY TABLES"
 CONNECTION_LOST = (2006, 2013)
 # Both benchmarks took their hashes with GROUP_CONCAT, which MySQL cuts at this many bytes.
@@ -27,8 +28,11 @@ class Table:
 
 class Database:
     def __init__(self, server: Server, table: Table, seconds: float) -> None:
-        self._server, self._table, self._seconds = server, table, seconds
-        self._name, self._password = f"mempi{secrets.token_hex(8)}", secrets.token_hex(16)
+        self._server = server
+        self._table = table
+        self._seconds = seconds
+        self._name = f"mempi{secrets.token_hex(8)}"
+        self._password = secrets.token_hex(16)
         self._admin = server.connect()
         self._agent: Any = None
         try:
@@ -52,7 +56,8 @@ class Database:
             changed = cursor.execute(statement.encode(errors="replace"))
             if cursor.description is None:
                 return f"OK, rows changed: {changed}", False
-            rows, size = list[tuple[Any, ...]](), 0
+            rows = list[tuple[Any, ...]]()
+            size = 0
             while len(rows) < MAX_ROWS and size < MAX_OUTPUT_CHARS and (row := cursor.fetchone()) is not None:
                 rows.append(tuple(map(_plain, row)))
                 size += len(repr(rows[-1]))
@@ -120,7 +125,8 @@ class Database:
     def _fill(self) -> None:
         import pymysql
 
-        table, cursor = self._table, self._agent.cursor()
+        table = self._table
+        cursor = self._agent.cursor()
         columns = ", ".join(f"{_quote(name)} {kind}" for name, kind in table.columns)
         values = ", ".join(f"({', '.join(map(self._agent.escape, row))})" for row in table.rows)
         try:

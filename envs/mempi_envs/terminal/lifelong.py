@@ -51,10 +51,12 @@ def _script(item: Any) -> Script:
 
 
 def _db_task(record: Record, _: Path) -> SqlTask:
-    described, answer = nested(record["table_info"]), nested(record["answer_info"])
+    described = nested(record["table_info"])
+    answer = nested(record["answer_info"])
     columns = [(column["name"], column["type"]) for column in nested(described["column_info_list"])]
     table = Table(described["name"], columns, [list(row) for row in nested(described["row_list"])])
-    goal, statement = text(record["instruction"]), text(answer["sql"])
+    goal = text(record["instruction"])
+    statement = text(answer["sql"])
     if answer.get("md5"):
         return SqlTask(goal, table, statement, table_hash=text(answer["md5"]).lower())
     return SqlTask(goal, table, statement, partial(same_rows, expected=[list(row) for row in nested(answer["direct"])]))

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from mempi.errors import MempiError, first_line, require, require_extra
-from mempi.rollout.keeper import KeptProcess
+from mempi.utils.supervisor import SupervisedProcess
 
 START_SECONDS = 60
 SEARCH_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin", "/usr/libexec"])
@@ -26,8 +26,9 @@ class Server:
 
     def __init__(self, url: str | None = None, password_env: str = "MYSQL_PWD") -> None:
         require_extra("terminal", "pymysql")
-        self._url, self._password_env = url, password_env
-        self._kept: KeptProcess | None = None
+        self._url = url
+        self._password_env = password_env
+        self._kept: SupervisedProcess | None = None
         self._address: dict[str, Any] = {}
         if url:
             try:
@@ -66,7 +67,7 @@ class Server:
         server, installer = (shutil.which(name, path=SEARCH_PATH) for name in ("mariadbd", "mariadb-install-db"))
         if not (server and installer):
             raise MempiError("database tasks need MariaDB: install mariadb-server, or give env.server.url")
-        # The keeper's folder is open to this user alone, and the server listens on no port.
+        # The supervisor's folder is open to this user alone, and the server listens on no port.
         script = """installer=$1 server=$2; shift 2; cd "$TMPDIR" &&
             "$installer" --no-defaults --datadir="$PWD/data" --skip-test-db \
                 --auth-root-authentication-method=normal "$@" &&
@@ -74,7 +75,7 @@ class Server:
         settings = [*SETTINGS, *(["--user=root"] if os.geteuid() == 0 else [])]
         with tempfile.TemporaryFile() as said:
             command = ["sh", "-c", script, "sh", installer, server, *settings]
-            self._kept = kept = KeptProcess(command, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
+            self._kept = kept = SupervisedProcess(command, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
             self._address = {"unix_socket": str(Path(kept.folder, "socket"))}
             deadline = time.monotonic() + START_SECONDS
             while kept.process.poll() is None and time.monotonic() < deadline:

@@ -70,8 +70,11 @@ class Shell:
 
     def __init__(self, process: "subprocess.Popen[bytes]", limits: Sandbox, setup: str = "") -> None:
         assert process.stdin and process.stdout and process.stderr
-        self._process, self._limits = process, limits
-        self._input, self._checks, self._commands = process.stdin, process.stdout, process.stderr
+        self._process = process
+        self._limits = limits
+        self._input = process.stdin
+        self._checks = process.stdout
+        self._commands = process.stderr
         try:
             self._exchange(f"set -e\n{setup}\nset +e; exec 3>&1 4>&2 2>/dev/null", checking=False, seconds=60)
         except BaseException:
@@ -105,8 +108,10 @@ class Shell:
         with suppress(BrokenPipeError):
             self._input.write((line + ending).encode(errors="replace"))
             self._input.flush()
-        pipe, deadline = self._checks if checking else self._commands, time.monotonic() + seconds
-        room, received = 4 * max(self._limits.output_chars + 1, MAX_SCRIPT_BYTES), bytearray()
+        pipe = self._checks if checking else self._commands
+        deadline = time.monotonic() + seconds
+        room = 4 * max(self._limits.output_chars + 1, MAX_SCRIPT_BYTES)
+        received = bytearray()
         while (place := received.find(marker)) < 0 or len(received) < place + len(marker) + 3:
             del received[room + 64 : -64]  # a flood is read and dropped
             left = deadline - time.monotonic()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from mempi.agents.checks import REPORT_RESULT
 from mempi.errors import BrokenTaskError
-from mempi.seeding import digest
+from mempi.utils.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits, require_steps
 from mempi_envs.terminal.answers import NO_OUTPUT, READERS, final_answer
 from mempi_envs.terminal.bubblewrap import Bubblewrap
@@ -80,7 +80,9 @@ class ShellSuite(SplitSuite):
 
     def __init__(self, tasks: Mapping[str, ShellTask], sandbox: Sandbox | None, max_steps: int) -> None:
         require_steps(max_steps)
-        self.tasks, self.sandbox, self.max_steps = tasks, sandbox or Bubblewrap(), max_steps
+        self.tasks = tasks
+        self.sandbox = sandbox or Bubblewrap()
+        self.max_steps = max_steps
         super().__init__(hash_splits(tasks))
 
     def check(self) -> None:
@@ -103,7 +105,8 @@ class ShellEnv(TextEnv):
     family = "terminal"
 
     def __init__(self, suite: ShellSuite) -> None:
-        self._suite, self._task = suite, ShellTask("")
+        self._suite = suite
+        self._task = ShellTask("")
         self._shell: Shell | None = None
         super().__init__(suite.task_ids("all"), suite.max_steps)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from mempi.agents.checks import REPORT_RESULT
 from mempi.errors import require
-from mempi.seeding import digest
+from mempi.utils.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits
 from mempi_envs.terminal.answers import final_answer
 from mempi_envs.terminal.database import Database, Table
@@ -31,7 +31,10 @@ class SqlSuite(SplitSuite):
 
     def __init__(self, tasks: Mapping[str, SqlTask], server: Server | None, max_steps: int, seconds: float) -> None:
         require(min(max_steps, seconds) > 0, "env.max_steps and env.statement_seconds must be above 0")
-        self.tasks, self.server, self.max_steps, self.seconds = tasks, server or Server(), max_steps, seconds
+        self.tasks = tasks
+        self.server = server or Server()
+        self.max_steps = max_steps
+        self.seconds = seconds
         super().__init__(hash_splits(tasks))
 
     def check(self) -> None:
@@ -55,13 +58,15 @@ class SqlEnv(TextEnv):
     family = "database"
 
     def __init__(self, suite: SqlSuite) -> None:
-        self._suite, self._server = suite, suite.server.another()
+        self._suite = suite
+        self._server = suite.server.another()
         self._database: Database | None = None
         super().__init__(suite.task_ids("all"), suite.max_steps)
 
     def begin(self, task_id: str) -> tuple[str, Scene]:
         self._drop()
-        self._task, self._last_error = self._suite.tasks[task_id], ""
+        self._task = self._suite.tasks[task_id]
+        self._last_error = ""
         table = self._task.table
         self._database = Database(self._server, table, self._suite.seconds)
         columns = ", ".join(f"`{name}`" for name, _ in table.columns)

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from mempi.errors import require, require_extra
-from mempi.files import read_json
-from mempi.progress import Progress
-from mempi.seeding import digest
+from mempi.utils.files import read_json
+from mempi.utils.progress import Progress
+from mempi.utils.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, require_steps
 
 log = logging.getLogger(__name__)
 
-GAME, RELEASE = "game.tw-pddl", "json_2.1.1"
+GAME = "game.tw-pddl"
+RELEASE = "json_2.1.1"
 FOLDERS = ("train", "valid_train", "valid_seen", "valid_unseen")
 VALIDATION_SHARE = 0.15
 MAX_GAME_BYTES = 16 * 2**20
@@ -30,13 +31,15 @@ class Alfworld(SplitSuite):
         require_steps(max_steps)
         given = Path(data_dir).expanduser()
         require(given.is_dir(), f"env.data_dir={data_dir} is not a folder")
-        self.root, self.max_steps = given / RELEASE if (given / RELEASE).is_dir() else given, max_steps
+        self.root = given / RELEASE if (given / RELEASE).is_dir() else given
+        self.max_steps = max_steps
         require(
             any((self.root / folder).is_dir() for folder in FOLDERS),
             f"env.data_dir={data_dir} holds no ALFWorld games; expected {RELEASE}/<split>/<task>/<trial>/{GAME}",
         )
         require_extra("alfworld", "alfworld", "textworld", "fast_downward")
-        train, validation = self._games("train"), self._games("valid_seen")
+        train = self._games("train")
+        validation = self._games("valid_seen")
         if not train and (train := self._games("valid_train")):
             log.warning("%s has no train/ games, so valid_train/ stands in for them", self.root)
         if not validation:
@@ -75,7 +78,8 @@ class Alfworld(SplitSuite):
     def _games(self, folder: str) -> list[str]:
         """Skips what ALFWorld's own loader skips."""
         found = [path.parent.relative_to(self.root).as_posix() for path in (self.root / folder).glob(f"*/*/{GAME}")]
-        games, progress = [], Progress(f"reading {folder}", len(found))
+        games = []
+        progress = Progress(f"reading {folder}", len(found))
         for task_id in sorted(found):
             if "movable" not in task_id and "Sliced" not in task_id and self.read(task_id).get("solvable"):
                 games.append(task_id)

@@ -9,7 +9,8 @@ from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_envs.text.errands_world import ITEMS
 
 COLOURS = ("red", "blue", "green", "white", "black", "pink", "grey")
-MAX_COMBINATIONS, MAX_ACTIONS = 100_000, 256
+MAX_COMBINATIONS = 100_000
+MAX_ACTIONS = 256
 VALIDATION_SHARE = 0.2
 
 
@@ -37,10 +38,13 @@ class Compose(SplitSuite):
         rng = random.Random(seed)
         names = rng.sample(ITEMS, concepts)
         self.values = {name: place % values for place, name in enumerate(names)}
-        self.colours, self.rule, self.seen_share = COLOURS[:values], rule, seen / total
+        self.colours = COLOURS[:values]
+        self.rule = rule
+        self.seen_share = seen / total
         # Training takes from one end and the tests from the other, so a larger n leaves the unseen tasks alone.
         order = ["+".join(rng.sample(each, facts)) for each in rng.sample(list(combinations(names, facts)), total)]
-        trained, unseen = order[:seen], order[seen:][::-1]
+        trained = order[:seen]
+        unseen = order[seen:][::-1]
         aside = max(round(min(len(unseen), asked / (1 - VALIDATION_SHARE)) * VALIDATION_SHARE), 1)
         test = [f"unseen/{each}" for each in unseen[aside:][:asked]] + [
             f"seen/{each}" for each in trained[: asked // 2]
@@ -68,18 +72,21 @@ class ComposeEnv(TextEnv):
     shows_outcome = True
 
     def __init__(self, suite: Compose) -> None:
-        self._suite, self._task_id = suite, ""
+        self._suite = suite
+        self._task_id = ""
         super().__init__(suite.task_ids("all"), max_steps=1)
 
     def begin(self, task_id: str) -> tuple[str, Scene]:
-        self._task_id, names = task_id, _names(task_id)
+        self._task_id = task_id
+        names = _names(task_id)
         answers = product(self._suite.colours, repeat=len(names) if self._suite.rule == "parts" else 1)
         return f"Combine the {' and the '.join(names)}.", Scene(
             "Name the colours.", [_say(list(each)) for each in answers]
         )
 
     def perform(self, action: str) -> Scene:
-        suite, names = self._suite, _names(self._task_id)
+        suite = self._suite
+        names = _names(self._task_id)
         if [action.strip().lower()] != suite.solution(self._task_id):
             return Scene("That is wrong.", lost=True)
         facts = " and ".join(f"the {name} is {suite.colours[suite.values[name]]}" for name in names)

@@ -21,14 +21,16 @@ class Drift(Errands):
 
     def __init__(self, seed: int = 0, size: int = 8, places: int = 3, moved: float = 0.5) -> None:
         require(0 < moved <= 1, f"env.moved must be above 0 and at most 1, not {moved}")
-        rng, world = random.Random(seed), generate(seed, size, places, 2)
+        rng = random.Random(seed)
+        world = generate(seed, size, places, 2)
         usual = {leg.target: leg for each in world.values() if each.kind == "experience" for leg in each.legs}
         changed = {name: move(rng, usual[name]) for name in rng.sample(sorted(usual), round(moved * len(usual)))}
 
         def errand(old: Errand, legs: dict, split: str) -> Errand:
             return replace(old, split=split, kind="experience", legs=tuple(legs.get(x.target, x) for x in old.legs))
 
-        self.depth, self.hall = 2, "You are in the hall."
+        self.depth = 2
+        self.hall = "You are in the hall."
         self.errands = {f"0 before/{name}": errand(old, usual, old.split) for name, old in world.items()}
         for place, name in enumerate(rng.sample(sorted(world), len(world))):
             self.errands[f"{1 + place * PERIODS // len(world)} after/{name}"] = errand(

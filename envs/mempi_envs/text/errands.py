@@ -14,7 +14,8 @@ class Errands(SplitSuite):
 
     def __init__(self, seed: int = 0, size: int = 20, places: int = 4, depth: int = 2, house: str = "") -> None:
         """Naming the `house` lets an agent tell several worlds apart."""
-        self.depth, self.hall = depth, f"You are in the hall{f' of the {house} house' if house else ''}."
+        self.depth = depth
+        self.hall = f"You are in the hall{f' of the {house} house' if house else ''}."
         self.errands = generate(seed, size, places, depth)
         super().__init__({split: [i for i, e in self.errands.items() if e.split == split] for split in SPLITS[:3]})
 

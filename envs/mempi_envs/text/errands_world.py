@@ -21,7 +21,8 @@ ROOMS = ("studio", "kitchen", "garden", "library", "office", "bedroom", "lounge"
 
 # Five tasks in a row hold the 60/20/20 mix exactly.
 KINDS = ("experience", "explained", "experience", "misleading", "experience")
-VALIDATION_SHARE, TEST_SHARE = 0.15, 0.4
+VALIDATION_SHARE = 0.15
+TEST_SHARE = 0.4
 MAX_DEPTH = 4
 
 
@@ -60,7 +61,8 @@ def generate(seed: int, size: int, places: int, depth: int) -> dict[str, Errand]
 
     # A round pairs every item with another person, so each split meets every item and person equally often.
     rounds = rng.sample(range(size), size)
-    validation, test = max(round(size * VALIDATION_SHARE), 1), round(size * TEST_SHARE)
+    validation = max(round(size * VALIDATION_SHARE), 1)
+    test = round(size * TEST_SHARE)
     by_split = rounds[validation + test :], rounds[:validation], rounds[validation : validation + test]
     errands = {}
     for split, shifts in zip(SPLITS, by_split, strict=False):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mempi.errors import MempiError, first_line, require, require_extra
-from mempi.files import read_json
-from mempi.seeding import derive_seed, digest
-from mempi.stages import make_once
+from mempi.runtime.stage_cache import make_once
+from mempi.utils.files import read_json
+from mempi.utils.seeding import derive_seed, digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, numbered_splits, require_count
 
 GAME = "game.z8"
@@ -30,7 +30,8 @@ class GeneratedGames(SplitSuite, ABC):
         self, splits: Mapping[str, Sequence[str]], max_steps: int, seed: int, shape: object, cache_dir: str
     ) -> None:
         require_extra("textworld", "textworld")
-        self.max_steps, self._seed = max_steps, seed
+        self.max_steps = max_steps
+        self._seed = seed
         self._folder = Path(cache_dir).resolve() / digest(version("textworld"), seed, shape)[:12]
         super().__init__(splits)
 
@@ -54,7 +55,8 @@ class GeneratedGames(SplitSuite, ABC):
 
         for attempt in range(GENERATION_TRIES):
             options = textworld.GameOptions()
-            options.seeds, options.path = derive_seed(self._seed, task_id, attempt), str(path)
+            options.seeds = derive_seed(self._seed, task_id, attempt)
+            options.path = str(path)
             try:
                 self.make_game(task_id, options)
             except QuestGenerationError as error:

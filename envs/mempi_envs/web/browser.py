@@ -32,7 +32,9 @@ def find_browser(given: str | None = None) -> str | None:
 
 class SharedBrowser:
     def __init__(self, program: str | None, screenshots: bool, slow_mo: float = 0) -> None:
-        self._program, self._screenshots, self._slow_mo = find_browser(program), screenshots, slow_mo
+        self._program = find_browser(program)
+        self._screenshots = screenshots
+        self._slow_mo = slow_mo
         self._browser: Any = None
 
     @contextmanager

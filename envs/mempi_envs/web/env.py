@@ -60,7 +60,8 @@ class WebEnv(TextEnv):
     def __init__(self, suite: WebSuite) -> None:
         from browsergym.core.action.highlevel import HighLevelActionSet
 
-        self._suite, self._options = suite, suite.options
+        self._suite = suite
+        self._options = suite.options
         self._browser = SharedBrowser(suite.options.browser, suite.options.screenshot, suite.slow_mo)
         self._to_code = HighLevelActionSet(multiaction=False, strict=True).to_python_code
         self._gym: Any = None
@@ -74,7 +75,8 @@ class WebEnv(TextEnv):
         if self._touched:
             self._suite.restore()
             self._touched = False
-        self._task_id, (task, seed) = task_id, self._suite.task(task_id)
+        self._task_id = task_id
+        (task, seed) = self._suite.task(task_id)
         self._gym = BrowserEnv(task, action_mapping=self._to_code, pre_observation_delay=self._options.settle_seconds)
         with self._browser.in_use():
             self._seen, _ = self._gym.reset(seed=seed)
@@ -107,7 +109,8 @@ class WebEnv(TextEnv):
         self._browser.close()
 
     def _leave(self) -> None:
-        gym, self._gym = self._gym, None
+        gym = self._gym
+        self._gym = None
         if gym is not None:
             gym.close()
 

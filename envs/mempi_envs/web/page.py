@@ -11,7 +11,9 @@ WRAPPERS = {"generic", "none", "paragraph", "LabelText", "MenuListPopup", "Secti
 TYPED_INTO = {"textbox", "searchbox", "spinbutton"}
 CLICKED = {"button", "link", "checkbox", "radio", "tab", "menuitem", "option", "switch", "treeitem"}
 STATES = ("checked", "selected", "expanded", "disabled", "focused", "required")
-MAX_NAME_CHARS, MAX_DEPTH, MAX_CANDIDATES = 300, 12, 40
+MAX_NAME_CHARS = 300
+MAX_DEPTH = 12
+MAX_CANDIDATES = 40
 CUT = "[parts of the page are left out]"
 
 
@@ -42,17 +44,20 @@ class Node:
 
 def read_tree(tree: Mapping[str, Any], properties: Mapping[str, Any]) -> list[Node]:
     """`properties` holds BrowserGym's visibility and clickability, by bid."""
-    by_id, seen = {raw["nodeId"]: raw for raw in tree["nodes"]}, set()
+    by_id = {raw["nodeId"]: raw for raw in tree["nodes"]}
+    seen = set()
     nodes: list[Node] = []
     stack = [(raw, Node(-1, "", ""), False) for raw in tree["nodes"][:1]]
     while stack:
         raw, parent, in_select = stack.pop()
-        role, bid = raw["role"]["value"], raw.get("browsergym_id")
+        role = raw["role"]["value"]
+        bid = raw.get("browsergym_id")
         if role in NOISE or raw["nodeId"] in seen:
             continue
         seen.add(raw["nodeId"])
         children = [by_id[child] for child in raw.get("childIds", ()) if child in by_id]
-        known, name = properties.get(bid, {}), _name(raw)
+        known = properties.get(bid, {})
+        name = _name(raw)
         clickable = bool(known.get("clickable")) and role != "LabelText"
         if clickable and not name:
             name = " ".join(_name(child) for child in children if child["role"]["value"] == "StaticText")
@@ -77,7 +82,8 @@ def prune(nodes: Sequence[Node], max_tokens: int) -> list[Node]:
     costs = [estimate_tokens(node.line) + 1 for node in nodes]
     if sum(costs) <= max_tokens:
         return list(nodes)
-    left, kept = max_tokens - estimate_tokens(CUT), set()
+    left = max_tokens - estimate_tokens(CUT)
+    kept = set()
     for index in sorted(range(len(nodes)), key=lambda i: (not nodes[i].visible, not nodes[i].interactive)):
         if costs[index] <= left:
             left -= costs[index]
@@ -91,7 +97,8 @@ def render(kept: Sequence[Node], whole: bool) -> str:
 
 def candidates(nodes: Sequence[Node], goal: str) -> dict[str, str]:
     """Actions in plain words, for agents that can only rank, each with the BrowserGym call that it stands for."""
-    offered, counts = {}, Counter[str]()
+    offered = {}
+    counts = Counter[str]()
     for words, call in _actions(nodes, list(dict.fromkeys(re.findall(r'"([^"\n]+)"', goal)))):
         counts[words] += 1
         offered[words if counts[words] == 1 else f"{words} {counts[words]}"] = call

@@ -9,13 +9,14 @@ from importlib.resources import files
 from typing import Any
 
 from mempi.errors import MempiError, first_line, require
-from mempi.seeding import digest
 from mempi.types import LanguageModel
+from mempi.utils.seeding import digest
 from mempi_envs.web.env import WebOptions, WebSuite
 from mempi_envs.web.hosted import ResetHook, outage
 
 SITES = ("shopping", "shopping_admin", "reddit", "gitlab", "wikipedia", "map", "homepage")
-TEST_TASKS, VALIDATION_TASKS = 165, 65
+TEST_TASKS = 165
+VALIDATION_TASKS = 65
 VERDICTS = ("correct", "same", "different")
 NO_ANSWER = "whatever"  # what BrowserGym has graded after every step until the agent answers
 
@@ -42,8 +43,10 @@ class Webarena(WebSuite):
     ) -> None:
         require(split_by in ("task", "template"), f"env.split_by must be task or template, not {split_by!r}")
         require(set(sites) <= set(SITES), f"env.sites must be among {', '.join(SITES)}, not {sites}")
-        self._judge, self._hook = judge, ResetHook(reset_command)
-        self._shared, self._workers = allow_shared_state, workers
+        self._judge = judge
+        self._hook = ResetHook(reset_command)
+        self._shared = allow_shared_state
+        self._workers = workers
         listed = {f"webarena.{task['task_id']}": task for task in _read_tasks()}
         self._tasks = {
             task_id: task

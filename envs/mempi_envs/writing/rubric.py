@@ -8,8 +8,8 @@ from pathlib import Path
 
 from mempi.bank.tables import read_records
 from mempi.errors import require
-from mempi.seeding import digest
 from mempi.types import SPLITS, LanguageModel
+from mempi.utils.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits, split_of_number
 from mempi_envs.task_files import Record, files_in, parquet_records
 from mempi_envs.writing import house_style, judges
@@ -36,7 +36,9 @@ class Rubric(SplitSuite):
         self, data_dir: str | None = None, judge: LanguageModel | None = None, pass_score: float = 0.75
     ) -> None:
         require(0 < pass_score <= 1, f"env.pass_score must be above 0 and at most 1, not {pass_score}")
-        self.judge, self.pass_score, self.deterministic = judge, pass_score, judge is None
+        self.judge = judge
+        self.pass_score = pass_score
+        self.deterministic = judge is None
         if not data_dir:
             self.briefs = {f"{row['task']}/{number}": Brief(**row) for number, row in house_style.rows()}
             super().__init__(
@@ -87,13 +89,16 @@ class RubricEnv(TextEnv):
         return self._brief.prompt, Scene("Reply with the text alone.")
 
     def perform(self, action: str) -> Scene:
-        brief, judge, text = self._brief, self._suite.judge, action[:MAX_CHARS]
+        brief = self._brief
+        judge = self._suite.judge
+        text = action[:MAX_CHARS]
         listed = judges.criteria(brief.rubric)
         if judge and not listed:
             verdict = judges.by_model(judge, brief.prompt, brief.rubric, text)
         else:
             verdict = judges.by_criteria(listed or [], text)
-        won, critique = verdict.score >= self._suite.pass_score, verdict.critique or None
+        won = verdict.score >= self._suite.pass_score
+        critique = verdict.critique or None
         return Scene("It is handed in.", reward=verdict.score, won=won, lost=not won, feedback=critique)
 
 

@@ -53,7 +53,8 @@ def _own_environment() -> Iterator[None]:
 def _team(config: RunConfig, place: Placement, follow: Job) -> Iterator[Team]:
     import torch
 
-    options, children = config.distributed, dict[int, "subprocess.Popen[bytes]"]()
+    options = config.distributed
+    children = dict[int, "subprocess.Popen[bytes]"]()
     if torch.cuda.is_available():
         torch.cuda.set_device(place.local_rank % torch.cuda.device_count())
     threads = torch.get_num_threads()

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from mempi.errors import require
-from mempi.seeding import derive_seed
+from mempi.utils.seeding import derive_seed
 from mempi_configs.schema import DistributedConfig
 
 LOOPBACK = "127.0.0.1"
@@ -35,13 +35,18 @@ def find_placement(options: DistributedConfig) -> Placement:
             borrowed_store=f"mempi-{restarts}" if given.get("TORCHELASTIC_USE_AGENT_STORE") == "True" else None,
         )
     each = options.num_processes or _gpus()
-    launchers, number, on_node = options.num_nodes, options.node_rank, 0
-    address, port = options.main_address, options.main_port
+    launchers = options.num_nodes
+    number = options.node_rank
+    on_node = 0
+    address = options.main_address
+    port = options.main_port
     if given.get("SUBMITIT_EXECUTOR"):
         from submitit import JobEnvironment
 
         job = JobEnvironment()
-        launchers, number, on_node = job.num_tasks, job.global_rank, job.local_rank
+        launchers = job.num_tasks
+        number = job.global_rank
+        on_node = job.local_rank
         address = address or (job.hostnames[0] if job.num_nodes > 1 else LOOPBACK)
         port = port or 20_000 + derive_seed(job.job_id) % 10_000  # below the ports that the kernel hands out
     require(launchers == 1 or (address and port), "several nodes need distributed.main_address and main_port")

@@ -7,11 +7,11 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-from mempi.agents.spending import Meter
-from mempi.rollout.episode import Request
+from mempi.rollout.gym.live_episode import Request
 from mempi.rollout.records import episode_of
-from mempi.rollout.runner import Ending, Runner
+from mempi.rollout.scheduler import Ending, Runner
 from mempi.types import Episode, Step
+from mempi.utils.spending import Meter
 from mempi_configs.schema import RunConfig
 from mempi_eval.assembly import open_runner
 from mempi_eval.command import LOGGERS
@@ -21,7 +21,8 @@ from mempi_eval.ranks.team import Team
 def lead(team: Team, runner: Runner, splits: Sequence[str], meter: Meter) -> None:
     """Has the others open the suite, now that its tasks are screened."""
     if team.size > 1:
-        team.meter, runner.deal = meter, partial(_deal, team)
+        team.meter = meter
+        runner.deal = partial(_deal, team)
         team.order("open", splits=list(splits))
 
 

@@ -17,15 +17,16 @@ from subprocess import Popen
 from threading import Event, Thread
 from typing import Any, TypeVar
 
-from mempi.agents.spending import Meter
 from mempi.errors import MempiError
-from mempi.timing import timed
+from mempi.utils.spending import Meter
+from mempi.utils.timing import timed
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-BEAT_SECONDS, GRACE_SECONDS = 0.5, 15.0
+BEAT_SECONDS = 0.5
+GRACE_SECONDS = 15.0
 PIECE_BYTES = 4 * 2**20  # the store takes no more than 8 MiB at once
 
 
@@ -33,13 +34,17 @@ class Team:
     """Without a store, one process on its own. Only the first `players` ranks play episodes."""
 
     def __init__(self, store: Any = None, rank: int = 0, size: int = 1, local_rank: int = 0, players: int = 0) -> None:
-        self.store, self.rank, self.size, self.local_rank = store, rank, size, local_rank
+        self.store = store
+        self.rank = rank
+        self.size = size
+        self.local_rank = local_rank
         self.players = min(players or size, size)
         self.failure: str | None = None
         self.meetings = 0  # calls of `gather`, which all ranks count alike
         self.meter: Meter | None = None
         self.on_beat: Callable[[Any], None] = lambda store: None
-        self._counts, self._leaving = Counter[str](), Event()
+        self._counts = Counter[str]()
+        self._leaving = Event()
 
     @property
     def leads(self) -> bool:
@@ -49,7 +54,8 @@ class Team:
         return list(items[self.rank :: self.players]) if self.rank < self.players else []
 
     def send(self, rank: int, message: object) -> None:
-        packed, key = zlib.compress(json.dumps(message).encode(), 1), self._key(self.rank, rank)
+        packed = zlib.compress(json.dumps(message).encode(), 1)
+        key = self._key(self.rank, rank)
         pieces = [packed[start : start + PIECE_BYTES] for start in range(0, len(packed), PIECE_BYTES)]
         for number, piece in enumerate(pieces):
             self.store.set(f"{key}/{number}", piece)

@@ -13,7 +13,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from mempi.rollout.trials import Trial
+from mempi.rollout.attempts import Trial
 from mempi_eval.results import Row
 
 Lines = dict[str, tuple[Sequence[float], Sequence[float]]]
@@ -60,7 +60,8 @@ def _graded(rows: Sequence[Row]) -> str:
 def _cost(rows: Sequence[Row]) -> Iterator[Plan]:
     for suite in dict.fromkeys(row.get("suite") for row in rows if not row.get("varied")):
         part = [row for row in rows if row.get("suite") == suite]
-        y, where = _graded(part), f" ({suite})" if suite else ""
+        y = _graded(part)
+        where = f" ({suite})" if suite else ""
         costs = [(row.get("agent_tokens") or row["hint_tokens"]) + row.get("memory_tokens", 0) for row in part]
         points: Lines = {row["memory"]: ([cost], [row[y]]) for row, cost in zip(part, costs, strict=True)}
         yield f"{y.capitalize()} against token cost{where}", points, "tokens a task, agent and memory", y
@@ -87,11 +88,13 @@ def _difficulty(trials: Mapping[str, Sequence[Trial]]) -> Iterator[Plan]:
 def _streams(rows: Sequence[Row]) -> Iterator[Plan]:
     if not any(row.get("mode") == "online" for row in rows):
         return
-    streams, y = {row["memory"]: row["stream"] for row in rows if "stream" in row}, _graded(rows)
+    streams = {row["memory"]: row["stream"] for row in rows if "stream" in row}
+    y = _graded(rows)
     y = "first_success" if y == "success" and any(row["attempt_budget"] > 1 for row in rows) else y
     curves: Lines = {}
     for name, stream in streams.items():
-        window, values = max(len(stream[y]) // 6, 1), stream[y]
+        window = max(len(stream[y]) // 6, 1)
+        values = stream[y]
         ends = range(1, len(values) + 1)
         curves[name] = ends, [fmean(values[max(end - window, 0) : end]) for end in ends]
     yield "Learning curve over the stream", curves, "tasks played", f"recent {y}"
@@ -115,7 +118,8 @@ def _sweeps(rows: Sequence[Row]) -> Iterator[Plan]:
     for key, y in product(dict.fromkeys(keys), SWEPT):
         points = defaultdict(list)
         for row, its in zip(rows, figures, strict=True):
-            x, varied = row.get("varied", {}).get(key), row.get("varied", {})
+            x = row.get("varied", {}).get(key)
+            varied = row.get("varied", {})
             rest = "".join(f", {name}={value}" for name, value in varied.items() if name != key)
             for name, figure in {row["memory"]: y, BOUND: f"{y}_bound"}.items():
                 if type(x) in (int, float) and figure in its:
@@ -135,7 +139,8 @@ def _training(metrics: Sequence[Row]) -> Iterator[Plan]:
 
 def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
     figure = Figure(figsize=(7.5, max(3.4, 0.24 * len(lines))), layout="constrained")
-    axes, drawn = figure.add_subplot(), list[Any]()
+    axes = figure.add_subplot()
+    drawn = list[Any]()
     for place, (name, (xs, ys)) in enumerate(lines.items()):
         colour = COLOURS[(names.index(name) if name in names else place) % len(COLOURS)]  # a memory keeps its colour
         drawn += axes.plot(

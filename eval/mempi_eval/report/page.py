@@ -7,13 +7,15 @@ from typing import Any
 
 import jinja2
 
-from mempi.rollout.trials import Trial
-from mempi.text import clipped, encodable
+from mempi.rollout.attempts import Trial
+from mempi.utils.text import clipped, encodable
 from mempi_eval import tables
 from mempi_eval.report.charts import charts
 from mempi_eval.results import Row
 
-MAX_TASKS, MAX_STEPS, MAX_CHARS = 300, 30, 600
+MAX_TASKS = 300
+MAX_STEPS = 30
+MAX_CHARS = 600
 
 
 def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metrics: Sequence[Row]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mempi.files import write_text
+from mempi.utils.files import write_text
 from mempi_eval import tables
 from mempi_eval.episodes import EPISODES, read_trials
 from mempi_eval.report.page import page
@@ -15,7 +15,8 @@ REPORT = "report.html"
 
 
 def publish(results: Mapping[str, Any], folder: Path, tracker: Tracker, metrics: Path | None = None) -> None:
-    rows, notes = results["results"], results["notes"]
+    rows = results["results"]
+    notes = results["notes"]
     tables.print_table(results)
     trials = read_trials(folder) if (folder / EPISODES).exists() and "merged" not in results else {}
     write_text(folder / "table.md", tables.as_markdown(rows, notes))

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mempi.files import write_text
 from mempi.memory.search import Bm25Index
-from mempi.text import encodable
+from mempi.utils.files import write_text
+from mempi.utils.text import encodable
 
-MAX_FILE_CHARS, MAX_FILES, FOUND = 4000, 10_000, 5
+MAX_FILE_CHARS = 4000
+MAX_FILES = 10_000
+FOUND = 5
 _NAME = re.compile(r"(\w[\w.-]{0,79}/){0,3}\w[\w.-]{0,79}", re.ASCII)
 
 TOOLS = {
@@ -45,7 +47,8 @@ def schemas(names: tuple[str, ...]) -> list[dict[str, Any]]:
 class LessonFiles:
     def __init__(self, root: Path, max_listed: int) -> None:
         root.mkdir(parents=True, exist_ok=True)
-        self.root, self.max_listed = root.resolve(), max_listed
+        self.root = root.resolve()
+        self.max_listed = max_listed
         self._index: tuple[list[str], Bm25Index] | None = None
 
     def call(self, name: str, arguments: Mapping[str, Any] | None, allowed: tuple[str, ...] = tuple(TOOLS)) -> str:

@@ -9,15 +9,16 @@ from typing import Any
 
 from mempi.bank.bank import Bank
 from mempi.errors import require
-from mempi.files import write_text
-from mempi.memory.baseline import Baseline, worth
+from mempi.memory.baseline import Baseline, episode_reward
 from mempi.memory.lessons.files import MAX_FILE_CHARS, MAX_FILES, LessonFiles
-from mempi.memory.lessons.keepers import CallingKeeper, ChoosingKeeper, name_for
+from mempi.memory.lessons.managers import RankingManager, ToolCallingManager, name_for
 from mempi.memory.writing import needed, told
-from mempi.rollout.practice import Practice
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Episode, Guidance, LanguageModel
+from mempi.utils.files import write_text
 
-FOLDER, MAX_TASK_CHARS = "lessons", 2000
+FOLDER = "lessons"
+MAX_TASK_CHARS = 2000
 
 
 class MemoryTool(Baseline):
@@ -37,15 +38,16 @@ class MemoryTool(Baseline):
         calling = getattr(needed(llm), "calls_tools", False)
         require(calling or hasattr(llm, "score"), "it needs a model that calls tools or scores replies")
         self._home = tempfile.TemporaryDirectory()
-        self.files, self.needs_bank = LessonFiles(Path(self._home.name), max_listed), from_bank
-        self._keeper = (CallingKeeper if calling else ChoosingKeeper)(
+        self.files = LessonFiles(Path(self._home.name), max_listed)
+        self.needs_bank = from_bank
+        self._manager = (ToolCallingManager if calling else RankingManager)(
             llm, self.files, self.tally, max_calls, max_tokens
         )
         self._prune_after = prune_after
         self._read: dict[str, list[str]] = {}
         self._scores: dict[str, list[float]] = {}  # for each file: of the task before it, then of those that read it
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         hints = defaultdict(list)
         for entry in bank:
             hints[name_for(entry.task, 12)].append(entry.hint)
@@ -55,17 +57,18 @@ class MemoryTool(Baseline):
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         given = []
         for context in contexts:
-            read = self._read[context.task.id] = list(dict.fromkeys(self._keeper.recall(_task(context.task.goal))))
+            read = self._read[context.task.id] = list(dict.fromkeys(self._manager.recall(_task(context.task.goal))))
             given.append(Guidance("\n".join(map(self.files.read_file, read)).strip() or None))
         return given
 
     def observe(self, episode: Episode) -> None:
-        score, read = worth(episode), self._read.pop(episode.task.id, [])
+        score = episode_reward(episode)
+        read = self._read.pop(episode.task.id, [])
         for name in read:
             self._scores.setdefault(name, [0.0]).append(score)
         if episode.feedback or not (episode.success and read):
             report = episode.feedback if episode.task.family == "writing" and episode.feedback else told(episode)
-            for name in self._keeper.revise(_task(episode.task.goal), report):
+            for name in self._manager.revise(_task(episode.task.goal), report):
                 self._scores.setdefault(name, [score])
         for name in read if self._prune_after else ():
             before, *after = self._scores.get(name, [0.0])

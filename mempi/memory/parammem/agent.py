@@ -9,7 +9,7 @@ from mempi.memory.parammem.module import ParamMem
 from mempi.memory.reflexion import Reflexion
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, joined, quoted
-from mempi.rollout.practice import Practice
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Episode, Guidance
 
 
@@ -27,7 +27,8 @@ class ParamAgent(Reflexion):
         self.limit("similar", lambda value: value >= 0, "at least 0")
         if any(self.choices["similar"]):
             embedder(embedding_model)
-        self.module, self.solved = module, Store(embedding_model, by_hint=False)
+        self.module = module
+        self.solved = Store(embedding_model, by_hint=False)
         module.tally = self.tally
 
     @property
@@ -43,7 +44,7 @@ class ParamAgent(Reflexion):
             f"could use only {1 - written.count(None) / len(written):.0%} of the agent's reflections" if poor else None
         )
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         self.module.fit(bank, play.with_one_attempt())
         self.solved.fill(bank if any(self.choices["similar"]) else [])
         self.search(play)

@@ -24,13 +24,16 @@ from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
 from mempi.memory.writing import needed, reflect
-from mempi.rollout.practice import Practice
-from mempi.seeding import derive_seed, digest
-from mempi.stages import shared_stage
+from mempi.rollout.training_rollouts import TrainingRollouts
+from mempi.runtime.stage_cache import shared_stage
 from mempi.types import Context, Episode, Guidance, LanguageModel
+from mempi.utils.seeding import derive_seed, digest
 
 ADAPTERS = ("lora", "prefix")
-DIVERSITY_SAMPLES, BATCH_SIZE, REPLAY_RATIO, REFLECTION_TOKENS = 10, 8, 1, 64
+DIVERSITY_SAMPLES = 10
+BATCH_SIZE = 8
+REPLAY_RATIO = 1
+REFLECTION_TOKENS = 64
 UPDATE_RATE_SHARE = 1 / 3  # of the first fit's learning rate
 
 
@@ -77,21 +80,31 @@ class ParamMem(Baseline):
             self.limit(name, lambda value: value >= 0, "at least 0")
         check_backbone(model)
         self._llm = needed(llm) if any(self.choices["teaching_rounds"]) else None
-        self._model, self._prefix, self._lora = model, prefix_length if adapter == "prefix" else 0, Lora(rank, alpha)
+        self._model = model
+        self._prefix = prefix_length if adapter == "prefix" else 0
+        self._lora = Lora(rank, alpha)
         self._prompt = PromptFormat(max_prompt_tokens=max_prompt_tokens, max_hint_tokens=max_tokens)
-        self._epochs, self._update_epochs, self._update_every = epochs, update_epochs, update_every
-        self._limit, self._samples, self._diversity_tasks = examples, teaching_samples, diversity_tasks
-        self.later_temperature, self._place, self._seed = later_temperature, (device, dtype), seed
+        self._epochs = epochs
+        self._update_epochs = update_epochs
+        self._update_every = update_every
+        self._limit = examples
+        self._samples = teaching_samples
+        self._diversity_tasks = diversity_tasks
+        self.later_temperature = later_temperature
+        self._place = (device, dtype)
+        self._seed = seed
         self._embed = embedder(embedding_model) if diversity_tasks else None
         self._scratch = ExitStack()
         self._stage_dir = stage_dir or self._scratch.enter_context(tempfile.TemporaryDirectory())
-        self.examples, self._folder, self._unwritten = Store(embedding_model), Path(), list[Entry]()
+        self.examples = Store(embedding_model)
+        self._folder = Path()
+        self._unwritten = list[Entry]()
 
     @cached_property
     def guide(self) -> Guide:
         return (PrefixGuide if self._prefix else Guide).from_pretrained(self._folder, *self._place)
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         examples = sorted(bank, key=lambda entry: digest(self._seed, entry.task, entry.hint))[: self._limit]
         shape = self._model, self._prefix, self._lora, self._prompt, self._epochs, self._update_epochs, self._samples
         key = digest("parammem", shape, id(self._llm), self._stage_dir, self._seed, examples)
@@ -186,7 +199,7 @@ class ParamMem(Baseline):
             return PrefixGuide.start(self._model, self._prompt, self._prefix, True, *self._place)
         return Guide.create(self._model, self._prompt, self._lora, *self._place)
 
-    def _useful_reflections(self, play: Practice, number: int) -> list[Entry]:
+    def _useful_reflections(self, play: TrainingRollouts, number: int) -> list[Entry]:
         """For training tasks that still fail: the agent's reflection or one of the module's samples, if it works."""
         contexts = play.contexts("train")
         played = play.hinted(list(zip(contexts, self.sample(contexts, 0.0, 0), strict=True)))

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import ADAPTER, read_settings
-from mempi.pretrained import load_model, loading, pick_device, pick_dtype, stable_name
+from mempi.models.loading import load_model, loading, pick_device, pick_dtype, stable_name
 
 PROJECTION_WIDTH = 256
 
@@ -45,8 +45,10 @@ class PrefixGuide(Guide):
         return guide
 
     def _run(self, model: Callable[..., Any] | None = None, **inputs: Any) -> Any:
-        ids, length = inputs["input_ids"], self.backbone.active_peft_config.num_virtual_tokens
-        mask, places = inputs.get("attention_mask"), inputs.get("position_ids")
+        ids = inputs["input_ids"]
+        length = self.backbone.active_peft_config.num_virtual_tokens
+        mask = inputs.get("attention_mask")
+        places = inputs.get("position_ids")
         if mask is not None:
             inputs["attention_mask"] = torch.nn.functional.pad(mask, (length, 0), value=int(mask.dim() == 2))
         if places is not None:

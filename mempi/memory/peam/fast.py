@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from mempi.files import write_tensors
 from mempi.fitting.preference import Choice, totals, train_choices
 from mempi.guide.backbone import Lora, check_backbone
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.peam.mining import Lesson, situation
-from mempi.pretrained import loading
-from mempi.seeding import pick
+from mempi.models.loading import loading
 from mempi.types import Action, Turn
+from mempi.utils.files import write_tensors
+from mempi.utils.seeding import pick
 
 ADAPTERS = "adapters.safetensors"
 
@@ -29,7 +29,10 @@ class FastModule:
         self, model: str, rank: int, max_prompt_tokens: int, max_tokens: int, place: tuple[str, str], seed: int
     ) -> None:
         check_backbone(model)
-        self._model, self._lora, self._place, self._seed = model, Lora(rank, rank), place, seed
+        self._model = model
+        self._lora = Lora(rank, rank)
+        self._place = place
+        self._seed = seed
         self._prompt = PromptFormat("Task: {task}\n{observation}\n>", False, max_prompt_tokens, max_tokens)
         self.adapters: dict[str, dict[str, torch.Tensor]] = {}
         self._in_use: str | None = None
@@ -38,7 +41,8 @@ class FastModule:
     def guide(self) -> Guide:
         torch.manual_seed(self._seed)
         guide = Guide.create(self._model, self._prompt, self._lora, *self._place)
-        self._blank, self._in_use = _copy(guide), None
+        self._blank = _copy(guide)
+        self._in_use = None
         return guide
 
     def teach(self, name: str, lessons: Sequence[Lesson], beta: float, weight: float, **settings: Any) -> None:
@@ -49,12 +53,14 @@ class FastModule:
         ]
         self._in_use = None  # until it is whole
         train_choices(guide, choices, beta, weight, seed=self._seed, **settings)
-        self.adapters[name], self._in_use = _copy(guide), name
+        self.adapters[name] = _copy(guide)
+        self._in_use = name
 
     @torch.no_grad()
     def act(self, name: str, turns: Sequence[Turn]) -> list[tuple[Action, float]]:
         """Each action with its probability: among the admissible ones, or for each token where none are listed."""
-        guide, found = self._using(name), []
+        guide = self._using(name)
+        found = []
         prompts = [guide.encode(turn.task.goal, situation(turn.start, turn.history)) for turn in turns]
         listed = [turn.observation.actions for turn in turns]
         branches = [(p, self._ids(option)) for p, options in zip(prompts, listed, strict=True) for option in options]
@@ -62,11 +68,13 @@ class FastModule:
         for turn, prompt, its_scores in zip(turns, prompts, scores, strict=True):
             if options := turn.observation.actions:
                 place = pick(its_scores.tolist(), turn.temperature, turn.seed)
-                text, chance = options[place], float(its_scores.softmax(0)[place])
+                text = options[place]
+                probability = float(its_scores.softmax(0)[place])
             else:
                 (sample,) = guide.write(guide.prefill([prompt]), [0], turn.temperature, turn.seed)
-                text, chance = sample.text, math.exp(sum(sample.log_probs) / len(sample.ids)) * (not sample.cut_off)
-            found.append((Action(text, len(prompt) + len(self._ids(text))), chance))
+                text = sample.text
+                probability = math.exp(sum(sample.log_probs) / len(sample.ids)) * (not sample.cut_off)
+            found.append((Action(text, len(prompt) + len(self._ids(text))), probability))
         return found
 
     def save(self, folder: Path) -> list[str]:
@@ -78,7 +86,8 @@ class FastModule:
 
     def load(self, folder: Path, names: Sequence[str]) -> None:
         with loading(str(folder)):
-            tensors, shapes = load_file(folder / ADAPTERS), self.guide.trainable_weights()
+            tensors = load_file(folder / ADAPTERS)
+            shapes = self.guide.trainable_weights()
             self.adapters = {
                 n: {k: tensors[f"{i}/{k}"].view_as(w) for k, w in shapes.items()} for i, n in enumerate(names)
             }

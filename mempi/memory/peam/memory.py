@@ -11,19 +11,20 @@ from typing import Any
 from mempi.bank.bank import Bank
 from mempi.errors import require
 from mempi.memory.baseline import Baseline, success_rate
-from mempi.memory.peam import timing
+from mempi.memory.peam import trigger
 from mempi.memory.peam.fast import FastModule
 from mempi.memory.peam.mining import mine
 from mempi.memory.peam.router import Router
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import is_about, key_of
-from mempi.rollout.practice import Practice
 from mempi.rollout.records import episode_of
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Agent, Context, Episode, Guidance, Turn
 
 log = logging.getLogger(__name__)
 
-BATCH_SIZE, SHARED = 8, "shared"
+BATCH_SIZE = 8
+SHARED = "shared"
 
 
 class Peam(Baseline):
@@ -52,7 +53,10 @@ class Peam(Baseline):
         self.limit("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1")
         require(min(rank, beta, learning_rate, epochs) > 0 and dpo_weight >= 0, "its training options are too low")
         self.fast = FastModule(model, rank, max_prompt_tokens, max_tokens, (device, dtype), seed)
-        self._isolated, self._loss, self._epochs, self._rate = isolated, (beta, dpo_weight), epochs, learning_rate
+        self._isolated = isolated
+        self._loss = (beta, dpo_weight)
+        self._epochs = epochs
+        self._rate = learning_rate
         self._embed = embedder(embedding_model)
         self._kind: Callable[[str], str] = lambda _: ""
         self.episodes: dict[str, list[Episode]] = defaultdict(list)
@@ -63,13 +67,16 @@ class Peam(Baseline):
         self._steps = self._fast_steps = 0
         self._retrying = False
 
-    def attach(self, play: Practice) -> None:
-        self._kind, self._steps, self._fast_steps = play.kind, 0, 0
+    def attach(self, play: TrainingRollouts) -> None:
+        self._kind = play.kind
+        self._steps = 0
+        self._fast_steps = 0
 
-    def fit(self, bank: Bank, play: Practice) -> None:
+    def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """One category after another. The agent alone gives the failures, and with the bank's hints the corrections."""
         self.attach(play)
-        contexts, held_out = play.contexts("train"), play.contexts("validation")
+        contexts = play.contexts("train")
+        held_out = play.contexts("validation")
         for category in sorted({self._kind(context.task.id) for context in contexts}):
             own = [context for context in contexts if self._kind(context.task.id) == category]
             tries = [(c, hint) for c in own for hint in [None, *(entry.hint for entry in bank if is_about(entry, c))]]
@@ -81,7 +88,8 @@ class Peam(Baseline):
         self.search(play)
 
     def consolidate(self, category: str) -> None:
-        self._router, self._failed[category] = None, []
+        self._router = None
+        self._failed[category] = []
         if lessons := list(mine(self.episodes[category])):
             log.info(
                 "consolidating %r: %d steps, %d with a mistake",
@@ -99,11 +107,12 @@ class Peam(Baseline):
             self.episodes[self._kind(attempts[-1].task.id)] += attempts[:-1]
 
     def observe(self, episode: Episode) -> None:
-        category, self._router = self._kind(episode.task.id), None
+        category = self._kind(episode.task.id)
+        self._router = None
         self.episodes[category].append(episode)
         self._failed[category].append(not episode.success)
         candidates = {name: self._candidate(name) for name, episodes in self.episodes.items() if episodes}
-        if timing.due(category, self._failed[category], candidates, category not in self.taught):
+        if trigger.due(category, self._failed[category], candidates, category not in self.taught):
             self.consolidate(category)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
@@ -115,22 +124,21 @@ class Peam(Baseline):
         return self
 
     def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
-        routes, least = (
-            self.router.route([key_of(turn.task.goal, turn.start) for turn in turns]),
-            self.chosen["min_confidence"],
-        )
+        routes = self.router.route([key_of(turn.task.goal, turn.start) for turn in turns])
+        least = self.chosen["min_confidence"]
         actions: dict[int, str | Exception] = {}
         # A second attempt goes to the slow agent, which is where corrections come from.
         for category in () if self._retrying else self.taught:
             rows = [i for i, (name, sure) in enumerate(routes) if name == category and sure >= least]
-            for row, (action, chance) in zip(
+            for row, (action, probability) in zip(
                 rows, self.fast.act(self._adapter(category), [turns[i] for i in rows]) if rows else (), strict=True
             ):
-                if routes[row][1] * chance >= least:
+                if routes[row][1] * probability >= least:
                     actions[row] = action
                 else:
                     self.tally.tokens += action.tokens
-        self._steps, self._fast_steps = self._steps + len(turns), self._fast_steps + len(actions)
+        self._steps = self._steps + len(turns)
+        self._fast_steps = self._fast_steps + len(actions)
         slow = [row for row in range(len(turns)) if row not in actions]
         actions.update(zip(slow, self._slow.act([turns[row] for row in slow]) if slow else (), strict=True))
         return [actions[row] for row in range(len(turns))]
@@ -159,7 +167,8 @@ class Peam(Baseline):
         self.episodes = defaultdict(
             list, {name: list(map(episode_of, each)) for name, each in state["episodes"].items()}
         )
-        self.taught, self.probes = {name: set(tasks) for name, tasks in state["taught"].items()}, state["probes"]
+        self.taught = {name: set(tasks) for name, tasks in state["taught"].items()}
+        self.probes = state["probes"]
         require(all(self._adapter(name) in self.fast.adapters for name in self.taught), f"{folder} has other adapters")
         self._router = None
 
@@ -172,10 +181,10 @@ class Peam(Baseline):
     def _adapter(self, category: str) -> str:
         return f"of {category}" if self._isolated else SHARED
 
-    def _candidate(self, category: str) -> timing.Candidate:
+    def _candidate(self, category: str) -> trigger.Candidate:
         episodes = self.episodes[category]
         solved = {episode.task.id for episode in episodes if episode.success}
-        return timing.Candidate(
+        return trigger.Candidate(
             cost=fmean(episode.tokens or len(episode.steps) for episode in episodes),
             stability=len(solved) / len({episode.task.id for episode in episodes}),
             redundancy=len(solved & self.taught.get(category, set())) / max(len(solved), 1),

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from mempi.types import Episode, Step
 
-RECENT_STEPS, MAX_ACTION_CHARS = 2, 200
+RECENT_STEPS = 2
+MAX_ACTION_CHARS = 200
 
 
 class Lesson(NamedTuple):

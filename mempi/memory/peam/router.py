@@ -9,15 +9,18 @@ from mempi.guide.head import LinearHead
 from mempi.memory.search import Embedder
 from mempi.objective.linear_fit import fit_logistic
 
-PENALTY, MIN_SIMILARITY = 10.0, 0.45
+PENALTY = 10.0
+MIN_SIMILARITY = 0.45
 
 
 class Router:
     """A logistic model for each category against the rest. A task that is like none met before has no category."""
 
     def __init__(self, embed: Embedder, known: Sequence[tuple[str, str]]) -> None:
-        self._embed, self._names = embed, sorted({name for _, name in known})
-        self._vectors, self._labels = embed([text for text, _ in known]), np.array([name for _, name in known])
+        self._embed = embed
+        self._names = sorted({name for _, name in known})
+        self._vectors = embed([text for text, _ in known])
+        self._labels = np.array([name for _, name in known])
         self._heads = [self._fit(name) for name in self._names] if len(self._names) > 1 else []
 
     def route(self, texts: Sequence[str]) -> list[tuple[str, float]]:
@@ -25,14 +28,14 @@ class Router:
         if not self._names:
             return [("", 0.0)] * len(texts)
         vectors = self._embed(texts)
-        chances = torch.ones(len(texts), 1)
+        probabilities = torch.ones(len(texts), 1)
         if self._heads:
-            chances = torch.stack([head(torch.tensor(vectors)).detach().sigmoid() for head in self._heads], 1)
-            chances /= chances.sum(1, keepdim=True).clamp(min=1)
+            probabilities = torch.stack([head(torch.tensor(vectors)).detach().sigmoid() for head in self._heads], 1)
+            probabilities /= probabilities.sum(1, keepdim=True).clamp(min=1)
         familiar = (vectors @ self._vectors.T).max(1) >= MIN_SIMILARITY
         return [
             (self._names[int(row.argmax())], float(row.max() * ok))
-            for row, ok in zip(chances, familiar.tolist(), strict=True)
+            for row, ok in zip(probabilities, familiar.tolist(), strict=True)
         ]
 
     def likeness(self, category: str, others: Sequence[str]) -> float:
@@ -42,5 +45,6 @@ class Router:
         return max((float(unit[category] @ unit[other]) for other in others if other != category), default=0.0)
 
     def _fit(self, name: str) -> LinearHead:
-        features, its = torch.tensor(self._vectors), torch.tensor(self._labels == name)
+        features = torch.tensor(self._vectors)
+        its = torch.tensor(self._labels == name)
         return LinearHead(features.shape[1]).fit(features, lambda x: fit_logistic(x, its, torch.ones(len(x)), PENALTY))

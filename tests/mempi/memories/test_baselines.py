@@ -27,9 +27,9 @@ from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.memory.reflexion import Reflexion
 from mempi.memory.retrieval import Retrieval
 from mempi.memory.writing import usable
-from mempi.rollout.practice import Practice
-from mempi.rollout.runner import Runner
-from mempi.rollout.trials import Budget
+from mempi.rollout.attempts import Budget
+from mempi.rollout.scheduler import Runner
+from mempi.rollout.training_rollouts import TrainingRollouts
 
 WORDS = {"embedding_model": "tiny"}
 PASSWORDS = [Entry(f"{number} locked", "", "x", f"{number} locked") for number in range(8)]
@@ -44,7 +44,7 @@ def hints(memory, *goals):
 
 
 def practice(attempts=1, agent=None):
-    return Practice(Runner(Doors(), agent or Parrot()), Budget(attempts))
+    return TrainingRollouts(Runner(Doors(), agent or Parrot()), Budget(attempts))
 
 
 def fitted(memory, bank=PASSWORDS, **how):

@@ -10,8 +10,8 @@ from mempi.bank.bank import Entry
 from mempi.fitting.sft import fine_tune
 from mempi.memory.consolidating import Consolidating
 from mempi.memory.guided import GuideMemory
-from mempi.rollout.practice import Practice
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
+from mempi.rollout.training_rollouts import TrainingRollouts
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def _a_guide_that_is_out_of_date():
 def make(**options):
     settings = {"every": 2, "hold_out": 0, "epochs": 40, "learning_rate": 1e-2, "embedding_model": "tiny", **options}
     memory = Consolidating(GuideMemory("guide"), **settings)
-    memory.attach(Practice(Runner(Doors(), Parrot())))
+    memory.attach(TrainingRollouts(Runner(Doors(), Parrot())))
     return memory
 
 

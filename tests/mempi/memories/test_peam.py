@@ -10,11 +10,11 @@ from helpers import Doors, Parrot, tiny_guide
 from mempi import Action, Context, Episode, Observation, Step, Task, Turn
 from mempi.bank.bank import Entry
 from mempi.fitting.preference import Choice, preference_loss, totals, train_choices
-from mempi.memory.peam import timing
+from mempi.memory.peam import trigger
 from mempi.memory.peam.memory import Peam
 from mempi.memory.peam.mining import mine
-from mempi.rollout.practice import Practice
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
+from mempi.rollout.training_rollouts import TrainingRollouts
 
 GOALS = {"tea": "brew the green tea {}", "car": "park a small car {}", "dog": "walk our old dog {}"}
 
@@ -89,7 +89,7 @@ def test_the_fast_module_is_sampled_and_only_a_retry_goes_to_the_slow_agent():
 
 
 def test_the_fast_module_acts_where_the_agent_needed_a_hint():
-    play, memory = Practice(Runner(Doors(), Parrot())), peam(epochs=20, min_confidence=0.3)
+    play, memory = TrainingRollouts(Runner(Doors(), Parrot())), peam(epochs=20, min_confidence=0.3)
     memory.fit([Entry(f"{n} locked", "", "x", f"{n} locked") for n in range(8)], play)
     locked = play(memory, "validation")[0]
     assert locked.success and not locked.hints and memory.probes["locked"] == [1, 1]
@@ -97,11 +97,11 @@ def test_the_fast_module_acts_where_the_agent_needed_a_hint():
 
 def test_the_z_test_and_the_worthiness():
     calm = [False] * 18 + [True] * 2
-    assert timing.failures_rose(calm + [True] * 4 + [False] * 6) and not timing.failures_rose(
+    assert trigger.failures_rose(calm + [True] * 4 + [False] * 6) and not trigger.failures_rose(
         calm + [True] * 3 + [False] * 7
     )
-    assert not timing.failures_rose([True] * 30)
-    found = timing.worthiness({"a": timing.Candidate(10, 1, 0, 0), "b": timing.Candidate(5, 0.5, 1, 1)})
+    assert not trigger.failures_rose([True] * 30)
+    found = trigger.worthiness({"a": trigger.Candidate(10, 1, 0, 0), "b": trigger.Candidate(5, 0.5, 1, 1)})
     assert found == pytest.approx({"a": 0.7, "b": 0.05})
 
 

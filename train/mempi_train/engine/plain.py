@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi.guide.scoring import TREE_TOKENS, Branches
-from mempi.tokens import fill_batches
+from mempi.models.gradient_checkpointing import enable_gradient_checkpointing
+from mempi.models.tokens import fill_batches
 from mempi_configs.schema import DistributedConfig
 from mempi_eval.ranks.team import Team
-from mempi_train.engine.recomputing import recompute_layers
 
 Part = Callable[[], Tensor]  # a share of the loss that takes one forward pass
 MOMENTS = ("step", "exp_avg", "exp_avg_sq")
@@ -26,16 +26,19 @@ class Engine:
 
     def __init__(self, guide: Guide, team: Team, options: DistributedConfig, max_grad_norm: float, tokens: int) -> None:
         """`tokens` is the size of a pass."""
-        self.guide, self.team, self.options, self.max_grad_norm = guide, team, options, max_grad_norm
+        self.guide = guide
+        self.team = team
+        self.options = options
+        self.max_grad_norm = max_grad_norm
         self.weights = guide.trainable_weights()
         guide.passes([], 1)  # its first call runs the model, which later only all ranks together may
         # On a CPU, attention soon costs more than a longer sequence saves.
         self._tokens = min(tokens, TREE_TOKENS) if guide.backbone.device.type == "cpu" else tokens
         if options.gradient_checkpointing:
-            found = recompute_layers(guide.backbone, 0)
+            found = enable_gradient_checkpointing(guide.backbone, 0)
             require(found, "this model has no layers that distributed.gradient_checkpointing could recompute")
         elif options.recomputes_long_passes:
-            recompute_layers(guide.backbone, self._tokens)
+            enable_gradient_checkpointing(guide.backbone, self._tokens)
         self.accelerator, stepped = self._prepare()
         self.optimizer = torch.optim.Adam([{"params": stepped}, {"params": list(guide.head.parameters())}])
 

@@ -80,7 +80,8 @@ class ZeroEngine(Engine):
         self._zero.destroy()
 
     def _prepare(self) -> tuple[Any, list[nn.Parameter]]:
-        device, options = self.guide.backbone.device, self.options
+        device = self.guide.backbone.device
+        options = self.options
         os.environ.setdefault("DS_ACCELERATOR", device.type)
         import deepspeed
 

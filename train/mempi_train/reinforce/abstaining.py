@@ -15,7 +15,8 @@ class AbstainEstimates:
     """The abstain branch is played on a task's first visit and every `every`-th after it. 1 turns the estimate off."""
 
     def __init__(self, task_ids: Sequence[str], every: int) -> None:
-        self._every, self._row = every, {task_id: row for row, task_id in enumerate(task_ids)}
+        self._every = every
+        self._row = {task_id: row for row, task_id in enumerate(task_ids)}
         self.sums = torch.zeros(len(task_ids), 4, dtype=torch.float64)
 
     def known(self, task_ids: Sequence[str]) -> set[str]:
@@ -28,7 +29,8 @@ class AbstainEstimates:
         return list(map(self._estimated, groups)) if self._every > 1 else list(groups)
 
     def _estimated(self, group: Group) -> Group:
-        sums, silent = self.sums[self._row[group.context.task.id]], [b for b in group.branches if not b.sample]
+        sums = self.sums[self._row[group.context.task.id]]
+        silent = [b for b in group.branches if not b.sample]
         sums[VISITS] += 1
         for branch in silent:
             sums += sums.new_tensor([0, 1, branch.reward, branch.episode.success])

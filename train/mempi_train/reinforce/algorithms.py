@@ -40,7 +40,8 @@ class CoupledGrpo:
         for group in groups:
             found = self._advantage(group.rewards, group.spoke)
             for branch, decision, content in zip(group.branches, found.decision, found.content, strict=True):
-                branch.decision_advantage, branch.content_advantages = decision, [content] * len(branch.ids)
+                branch.decision_advantage = decision
+                branch.content_advantages = [content] * len(branch.ids)
         return list(groups)
 
     def learn(self, groups: Sequence[Group], step: int) -> None:

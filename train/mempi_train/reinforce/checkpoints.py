@@ -16,14 +16,15 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from mempi.errors import MempiError, require
-from mempi.files import NewerFormatError, atomic, checksum, read_json, write_json, write_tensors
 from mempi.guide.guide import Guide
 from mempi.guide.storage import read_settings
+from mempi.utils.files import NewerFormatError, atomic, checksum, read_json, write_json, write_tensors
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-STATE, TENSORS = "trainer.json", "trainer.safetensors"
+STATE = "trainer.json"
+TENSORS = "trainer.safetensors"
 
 
 @dataclass
@@ -36,7 +37,8 @@ class Position:
 
 class Checkpoints:
     def __init__(self, folder: Path, keep: int = 2) -> None:
-        self._folder, self._keep = folder, keep
+        self._folder = folder
+        self._keep = keep
 
     def path(self, step: int) -> Path:
         return self._folder / f"step-{step:06d}"
@@ -59,7 +61,8 @@ class Checkpoints:
         for folder in self.saved():
             if position := self._sound(folder):
                 if position.best_step != position.step and not self._sound(self.path(position.best_step)):
-                    position.best_step, position.best_reward = position.step, float("-inf")
+                    position.best_step = position.step
+                    position.best_reward = float("-inf")
                 return position
         return None
 

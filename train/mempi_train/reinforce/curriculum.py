@@ -17,8 +17,10 @@ class Curriculum:
 
     def __init__(self, shares: Sequence[tuple[float, Sequence[str]]], bank: Bank, focus: float) -> None:
         taught = {entry.task_id for entry in bank}
-        self._ids, self._focus = [task_id for _, task_ids in shares for task_id in task_ids], focus
-        self._shares, self._sizes = [share for share, _ in shares], [len(task_ids) for _, task_ids in shares]
+        self._ids = [task_id for _, task_ids in shares for task_id in task_ids]
+        self._focus = focus
+        self._shares = [share for share, _ in shares]
+        self._sizes = [len(task_ids) for _, task_ids in shares]
         self._index = {task_id: index for index, task_id in enumerate(self._ids)}
         self.failure_rates = torch.tensor([TAUGHT_FAILURE_RATE if each in taught else 1.0 for each in self._ids])
 

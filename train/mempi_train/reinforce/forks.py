@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from mempi.guide.guide import Guide
-from mempi.rollout.batch import Advise
-from mempi.rollout.runner import Runner
-from mempi.seeding import derive_seed
+from mempi.rollout.gym.loop import Advise
+from mempi.rollout.scheduler import Runner
 from mempi.types import Context, Guidance
+from mempi.utils.seeding import derive_seed
 
 # A guide that always ruins the first step would never see a later one, so the trunk takes either decision this often.
 TRUNK_FLOOR = 0.25
@@ -28,8 +28,8 @@ def fork_points(guide: Guide, runner: Runner, starts: Sequence[Context], seed: i
         given = []
         for context, guidance in zip(contexts, _advise(guide, 0.0, contexts), strict=True):
             asked[context.task.id].append(context)
-            chance = min(max(guidance.speak_probability or 0.0, TRUNK_FLOOR), 1 - TRUNK_FLOOR)
-            speaks = random.Random(derive_seed(seed, context.task.id, len(context.history))).random() < chance
+            probability = min(max(guidance.speak_probability or 0.0, TRUNK_FLOOR), 1 - TRUNK_FLOOR)
+            speaks = random.Random(derive_seed(seed, context.task.id, len(context.history))).random() < probability
             given.append(guidance if speaks else Guidance())
         return given
 

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
 from mempi.guide.sampling import Sample
+from mempi.models.tokens import encode_text, fill_batches
 from mempi.objective.advantages import silence_gain
 from mempi.objective.rewards import Reward
-from mempi.rollout.episode import Request
-from mempi.rollout.runner import Runner
-from mempi.seeding import derive_seed
-from mempi.tokens import encode_text, fill_batches
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
 from mempi.types import Context, Episode
+from mempi.utils.seeding import derive_seed
 from mempi_train.reinforce.forks import advice
 
 
@@ -77,15 +77,16 @@ def play_groups(
     encoded = list(zip(contexts, guide.encode_all([context.shown for context in contexts]), strict=True))
     for batch in fill_batches(encoded, lambda item: len(item[1]), PROMPT_BATCH_TOKENS):
         prefill = guide.prefill([prompt for _, prompt in batch])
-        chances, features = guide.speak_probabilities(prefill.features), prefill.features.cpu()
-        decisions = [(row, speaks) for row, chance in enumerate(chances) for speaks in decide(chance)]
+        probabilities = guide.speak_probabilities(prefill.features)
+        features = prefill.features.cpu()
+        decisions = [(row, speaks) for row, probability in enumerate(probabilities) for speaks in decide(probability)]
         decisions = [(row, speaks) for row, speaks in decisions if speaks or batch[row][0].task.id not in known]
         owners = [row for row, speaks in decisions if speaks]
         if write:
             samples = iter(write([batch[row][1] for row in owners], derive_seed(seed, len(groups))))
         else:
             samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(groups))))
-        fresh = [Group(*item, features[row].clone(), chances[row], []) for row, item in enumerate(batch)]
+        fresh = [Group(*item, features[row].clone(), probabilities[row], []) for row, item in enumerate(batch)]
         planned += [(fresh[row], next(samples) if speaks else None) for row, speaks in decisions]
         groups += fresh
 

@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from mempi.progress import Progress
-from mempi.seeding import derive_seed
-from mempi.timing import timed
+from mempi.utils.progress import Progress
+from mempi.utils.seeding import derive_seed
+from mempi.utils.timing import timed
 from mempi_eval.tracking import MetricsLog
 from mempi_train.reinforce.groups import waive_length
 from mempi_train.reinforce.metrics import describe
@@ -15,7 +15,9 @@ from mempi_train.reinforce.stage import Stage
 
 
 def train_step(stage: Stage, step: int) -> dict[str, Any]:
-    config, started, rng = stage.config, time.monotonic(), random.Random(derive_seed(stage.seed, "step", step))
+    config = stage.config
+    started = time.monotonic()
+    rng = random.Random(derive_seed(stage.seed, "step", step))
 
     tasks = stage.curriculum.draw(config.tasks_per_step, rng.getrandbits(32))
     groups = stage.play(tasks, step, rng)  # a silent branch and sampled hints for each task, with their rewards

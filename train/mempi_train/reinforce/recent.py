@@ -11,7 +11,9 @@ class RecentFit:
     """Its whole state is `rows`, from which the head follows: each row is step, target, features."""
 
     def __init__(self, head: LinearHead, window: int, penalty: float) -> None:
-        self.head, self._window, self._penalty = head, window, penalty
+        self.head = head
+        self._window = window
+        self._penalty = penalty
         self.rows = torch.zeros(0, 2 + len(head.weight))
 
     def add(self, step: int, features: list[Tensor], targets: list[float]) -> None:

@@ -16,9 +16,9 @@ from mempi.guide.guide import Guide
 from mempi.guide.sampling import Sample
 from mempi.objective.rewards import Reward
 from mempi.rollout.mixture import training_shares
-from mempi.rollout.runner import Runner
-from mempi.seeding import derive_seed
-from mempi.timing import timed
+from mempi.rollout.scheduler import Runner
+from mempi.utils.seeding import derive_seed
+from mempi.utils.timing import timed
 from mempi_configs.plugins import bind
 from mempi_configs.schema import AlgoConfig, SamplerConfig
 from mempi_train.engine.crew import Crew
@@ -50,19 +50,30 @@ class Stage:
         crew: Crew,
         sampler: SamplerConfig,
     ) -> None:
-        self.guide, self.runner, self.bank, self.config, self.seed = guide, runner, list(bank), config, seed
-        self.checkpoints, self.crew, self.team = checkpoints, crew, crew.team
+        self.guide = guide
+        self.runner = runner
+        self.bank = list(bank)
+        self.config = config
+        self.seed = seed
+        self.checkpoints = checkpoints
+        self.crew = crew
+        self.team = crew.team
         self.curriculum = Curriculum(training_shares(runner.suite), bank, config.focus)
         self.abstaining = AbstainEstimates(runner.suite.task_ids("train"), config.abstain_period)
         self.reward: Reward = bind("algo.reward", config.reward)
-        self.algorithm, self.updater = make_algorithm(config, guide.head), Updater(guide, config, crew)
-        self.engine, self.position = self.updater.engine, Position()
+        self.algorithm = make_algorithm(config, guide.head)
+        self.updater = Updater(guide, config, crew)
+        self.engine = self.updater.engine
+        self.position = Position()
         self.sampler = VllmSampler(self.engine, config, sampler) if sampler.engine == "vllm" else None
         self.interruptions = Interruptions(self.team, self.save)
 
     def play(self, tasks: Sequence[str], step: int, rng: random.Random) -> list[Group]:
-        guide, runner, state = self.guide, self.runner, rng.getstate()
-        write, known = self._write_with_vllm if self.sampler else None, self.abstaining.known(tasks)
+        guide = self.guide
+        runner = self.runner
+        state = rng.getstate()
+        write = self._write_with_vllm if self.sampler else None
+        known = self.abstaining.known(tasks)
 
         def share() -> list[Group]:
             rng.setstate(state)  # it may be played again
@@ -70,7 +81,8 @@ class Stage:
             contexts = runner.contexts(self.team.share(tasks))
             if runner.asking:
                 contexts = fork_points(guide, runner, contexts, own.getrandbits(32))
-            decide, seed = partial(self.algorithm.decide, rng=own), own.getrandbits(32)
+            decide = partial(self.algorithm.decide, rng=own)
+            seed = own.getrandbits(32)
             return play_groups(
                 guide, runner, contexts, decide, self.reward, self.config.temperature, seed, write, known
             )
@@ -80,7 +92,8 @@ class Stage:
         return self._everywhere(share)
 
     def rehearsal(self, rng: random.Random) -> list[tuple[list[int], list[int]]]:
-        guide, count = self.guide, min(self.config.tasks_per_step, len(self.bank)) * bool(self.config.imitation_weight)
+        guide = self.guide
+        count = min(self.config.tasks_per_step, len(self.bank)) * bool(self.config.imitation_weight)
         with self.engine.whole() if guide.vision else nullcontext():
             return [
                 (guide.encode(e.task, e.observation, e.screenshot), guide.prompt.encode_hint(guide.tokenizer, e.hint))
@@ -88,12 +101,15 @@ class Stage:
             ]
 
     def validate(self) -> dict[str, float]:
-        tasks, position = self.team.share(self.runner.suite.task_ids("validation")), self.position
+        tasks = self.team.share(self.runner.suite.task_ids("validation"))
+        position = self.position
         contexts = self.interruptions.together(lambda: self.runner.contexts(tasks))
         found = validate(self.guide, self.runner, contexts, self.reward, self._everywhere)
-        self.guide.threshold, position.validated_step = found.threshold, position.step
+        self.guide.threshold = found.threshold
+        position.validated_step = position.step
         if position.step == 0 or found.reward >= position.best_reward:
-            position.best_step, position.best_reward = position.step, found.reward
+            position.best_step = position.step
+            position.best_reward = found.reward
         log.info("step %d: validation success %.2f, speak rate %.2f", position.step, found.success, found.speak_rate)
         return asdict(found)
 

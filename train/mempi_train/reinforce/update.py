@@ -23,7 +23,8 @@ MAX_SAMPLER_WEIGHT = 3.0
 
 class Updater:
     def __init__(self, guide: Guide, config: AlgoConfig, crew: Crew | None = None) -> None:
-        self.guide, self.config = guide, config
+        self.guide = guide
+        self.config = config
         # The KL reference is the guide as it is now. Switching adapters off would give the base model instead.
         weights = guide.trainable_weights() if config.kl_weight else {}
         self._reference = {name: weight.detach().clone() for name, weight in weights.items()}
@@ -31,7 +32,9 @@ class Updater:
 
     def update(self, groups: Sequence[Group], imitate: Branches = (), rate_share: float = 1.0) -> dict[str, float]:
         """`imitate` adds a supervised loss on those hints. Metrics are means over the passes."""
-        config, totals, references = self.config, dict[str, float](), dict[int, Tensor]()
+        config = self.config
+        totals = dict[str, float]()
+        references = dict[int, Tensor]()
         for _ in range(config.passes if groups or imitate else 0):
             metrics = self.backward(groups, imitate, references)
             norm = self.engine.step(config.learning_rate * rate_share, config.decision_learning_rate * rate_share)
@@ -43,7 +46,9 @@ class Updater:
         self, groups: Sequence[Group], imitate: Branches = (), references: dict[int, Tensor] | None = None
     ) -> dict[str, float]:
         """Adds the batch's gradient. Each loss is divided by a count over the whole batch, however that is cut up."""
-        config, engine, sums = self.config, self.engine, dict[str, float]()
+        config = self.config
+        engine = self.engine
+        sums = dict[str, float]()
         everything = [(group, branch) for group in groups for branch in group.branches]
         # One row always runs: without a gradient, Adam would skip the step that a zero gradient takes.
         played = [each for each in everything if self._teaches(each[1])] or everything[-1:]
@@ -91,7 +96,7 @@ class Updater:
             content = content + config.kl_weight * measured["kl"]
         if config.entropy_weight:
             failed = tensor([float(not b.episode.success) for _, b in played for _ in b.ids])
-            content = content - config.entropy_weight * failed * scores.rivalry
+            content = content - config.entropy_weight * failed * scores.top_k_entropy
         if config.fits_decision:
             return content.sum(), content.new_zeros(()), measured
 

@@ -8,7 +8,7 @@ from typing import Any
 from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi.objective.rewards import Reward
-from mempi.rollout.runner import Runner
+from mempi.rollout.scheduler import Runner
 from mempi.types import Context
 from mempi_train.reinforce.forks import advice
 from mempi_train.reinforce.groups import Group, count_tokens, play_groups

@@ -22,7 +22,8 @@ class VllmSampler:
         from mempi.fitting.trl_internals import vllm_generation
 
         self._guide = guide = engine.guide
-        self._temperature, limits = algo.temperature, guide.prompt
+        self._temperature = algo.temperature
+        limits = guide.prompt
         self._vllm = vllm_generation.VLLMGeneration(
             guide.backbone,
             engine.accelerator,
@@ -55,7 +56,8 @@ class VllmSampler:
         states = [each.clone() for each in scores.states.cpu().split(list(map(len, hints)))]
         samples = []
         for ids, theirs, behind in zip(hints, drawn, states, strict=True):
-            ours, text = tuple(islice(log_probs, len(ids))), tokenizer.decode(ids, skip_special_tokens=True).strip()
+            ours = tuple(islice(log_probs, len(ids)))
+            text = tokenizer.decode(ids, skip_special_tokens=True).strip()
             known = tuple(own if top[0] is None else top[0] for own, top in zip(ours, theirs, strict=True))
             samples.append(Sample(tuple(ids), ours, text, ids[-1] != tokenizer.eos_token_id, behind, known))
         return samples

@@ -1,0 +1,68 @@
+"""A causal model's keys and values for recent prompts. An episode's next prompt mostly repeats its last one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from mempi.models.tokens import is_plain
+from mempi.utils.lru_cache import LruCache
+
+Ids = Sequence[int]
+
+
+class PrefixCache:
+    """For batches that are padded on the left. The oldest prompts are forgotten once it holds `mib` MiB."""
+
+    def __init__(self, mib: float = 0) -> None:
+        # By the prompt's ids: keys, values, keys, … of each layer.
+        self._kept: LruCache[bytes, list[Tensor]] = LruCache(
+            mib * 2**20, lambda kept: sum(each.nbytes for each in kept)
+        )
+
+    def recall(self, prompts: Sequence[Ids]) -> Any:
+        """A cache for as many of the batch's first columns as are known in every row, or None."""
+        found = [self._nearest(prompt) for prompt in prompts]
+        width = max(map(len, prompts))
+        columns = width - max(1, *(len(prompt) - known for prompt, (known, _) in zip(prompts, found, strict=True)))
+        if not columns:
+            return None
+        rows = [
+            [_placed(tensor, width - len(prompt), columns) for tensor in self._kept[key]]
+            for prompt, (_, key) in zip(prompts, found, strict=True)
+        ]
+        joined = [torch.stack(each) for each in zip(*rows, strict=True)]
+        for known, key in found:
+            if 2 * known > len(_ids(key)):  # the new prompt takes its place
+                self._kept.pop(key, None)
+        return DynamicCache(list(zip(joined[::2], joined[1::2], strict=True)))
+
+    def keep(self, prompts: Sequence[Ids], cache: Any, following: int) -> None:
+        """`cache` holds the prompts, and `following` tokens after them."""
+        width = max(map(len, prompts))
+        if not (self._kept.maxsize and is_plain(cache, width + following)):
+            return
+        tensors = [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
+        for row, prompt in enumerate(prompts):
+            key = np.array(prompt, dtype=np.int32).tobytes()
+            self._kept[key] = [tensor[row, :, width - len(prompt) : width].clone() for tensor in tensors]
+
+    def _nearest(self, prompt: Ids) -> tuple[int, bytes]:
+        """The kept prompt that starts most like this one, and for how many tokens."""
+        wanted = np.array(prompt)
+
+        def shared(kept: np.ndarray) -> int:
+            return int(np.cumprod(kept[: len(wanted)] == wanted[: len(kept)]).sum())
+
+        return max(((shared(_ids(key)), key) for key in self._kept), default=(0, b""))
+
+
+def _ids(key: bytes) -> np.ndarray:
+    return np.frombuffer(key, dtype=np.int32)
+
+
+def _placed(tensor: Tensor, padding: int, columns: int) -> Tensor:
+    return torch.nn.functional.pad(tensor, (0, 0, padding, 0))[:, :columns]

@@ -1,0 +1,1 @@
+"""Hugging Face models: loading them, their tokens, and faster forms of their layers."""

@@ -1,0 +1,63 @@
+"""Cheaper forms of a model's layers. They hold the same weights under the same names, and give the same numbers."""
+
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
+
+from mempi.models.cpu.matmul import faster_matmul
+
+
+def fuse_layers(model: nn.Module) -> None:
+    fused = {nn.Linear: FusedLinear, lora.Linear: FusedLora, NewGELUActivation: FusedGelu}
+    for layer in model.modules():
+        layer.__class__ = fused.get(type(layer), type(layer))
+
+
+class FusedLinear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        if not (product := faster_matmul(input, self.weight)):
+            return super().forward(input)
+        result = product(input.reshape(-1, input.shape[-1]), self.weight).view(*input.shape[:-1], -1)
+        return result if self.bias is None else result + self.bias
+
+
+class FusedLora(lora.Linear):
+    """The adapter is merged into the layer's product. Merging it into the weights would take a copy of the model, and
+    bfloat16 would round most of it away."""
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        name = None if args or kwargs else self._plain_adapter(x)
+        if name is None:
+            return super().forward(x, *args, **kwargs)
+        base = self.get_base_layer()
+        down = self.lora_A[name].weight
+        up = self.lora_B[name].weight
+        rows = x.reshape(-1, x.shape[-1])
+        # The large product comes last: a layer that is recomputed stops short of its last one.
+        result = nn.functional.linear(nn.functional.linear(rows, down) * self.scaling[name], up, base.bias)
+        if product := faster_matmul(rows, base.weight):
+            result.add_(product(rows, base.weight))
+        else:  # autocast passes over an operation in place
+            result.addmm_(rows.to(result.dtype), base.weight.T.to(result.dtype))
+        return result.view(*x.shape[:-1], len(up))
+
+    def _plain_adapter(self, x: Tensor) -> str | None:
+        """The one active adapter, unless PEFT has more to do than add it."""
+        names = self.active_adapters
+        base = self.base_layer
+        if len(names) != 1 or names[0] not in self.lora_A or self.disable_adapters or self.merged or self.lora_variant:
+            return None
+        # ZeRO-3 fetches a layer's weights in a hook, so the inner layers must then be called.
+        if type(base) is not FusedLinear or base._forward_pre_hooks or self.lora_bias[names[0]]:
+            return None
+        dropping = self.training and not isinstance(self.lora_dropout[names[0]], nn.Identity)
+        uncast = x.dtype != torch.float32 and not torch.is_autocast_enabled(x.device.type)
+        return None if dropping or uncast else names[0]
+
+
+class FusedGelu(NewGELUActivation):
+    def forward(self, input: Tensor) -> Tensor:
+        return nn.functional.gelu(input, approximate="tanh")

@@ -1,0 +1,39 @@
+"""Gradient checkpointing. The model's own switch works only in training mode, which would also turn dropout on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from mempi.models.cpu.allocator import return_freed_memory
+
+
+def enable_gradient_checkpointing(backbone: nn.Module, above_tokens: float) -> bool:
+    """A longer pass keeps only each layer's input, and runs the layer again for its gradient. False: no such layers."""
+    layers = [module for module in backbone.modules() if isinstance(module, GradientCheckpointingLayer)]
+    for layer in layers:
+        plain = layer.forward.plain if isinstance(layer.forward, _CheckpointedForward) else layer.forward
+        layer.forward = _CheckpointedForward(plain, above_tokens, outer=layer in (layers[0], layers[-1]))
+    return bool(layers)
+
+
+@dataclass
+class _CheckpointedForward:
+    plain: Callable[..., Any]
+    above_tokens: float
+    outer: bool  # the first layer or the last
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        hidden: Tensor = arguments[0] if arguments else options["hidden_states"]
+        if not torch.is_grad_enabled() or hidden.shape[:-1].numel() <= self.above_tokens:
+            return self.plain(*arguments, **options)
+        # ZeRO-3 frees a weight between the passes, so its shape is not checked.
+        output = checkpoint(partial(self.plain, **options), *arguments, use_reentrant=False, determinism_check="none")
+        if self.outer and hidden.is_cpu:
+            return_freed_memory()  # the graph's small nodes keep the dropped activations' space from being used again
+        return output

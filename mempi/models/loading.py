@@ -1,0 +1,94 @@
+"""Loading Hugging Face models, on the best device at hand."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForSeq2SeqLM,
+    AutoProcessor,
+    AutoTokenizer,
+)
+
+from mempi.errors import MempiError, first_line, require
+from mempi.models.tiny import TINY, tiny_model, tiny_tokenizer
+from mempi.utils.timing import timed
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, present in available.items() if present)
+    usable = [kind for kind, present in available.items() if present]
+    require(name.split(":")[0] in usable, f"device {name!r} is not available; use auto, {', '.join(usable)}")
+    return torch.device(name, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
+
+
+def pick_dtype(name: str, device: torch.device) -> torch.dtype:
+    if name == "auto":
+        # Most CPUs emulate bfloat16, several times slower than float32.
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float32
+    require(name in DTYPES, f"dtype must be auto, {' or '.join(DTYPES)}, not {name!r}")
+    return DTYPES[name]
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Hub, file and format libraries each raise their own errors for a model that is not there or not whole."""
+    try:
+        yield
+    except MempiError:
+        raise
+    except Exception as error:
+        raise MempiError(
+            f"cannot load the model {name!r}; give a Hugging Face model id or a folder with safetensors weights "
+            f"({first_line(error)})"
+        ) from error
+
+
+def stable_name(name: str) -> str:
+    """An adapter names its base model, and must find it again from any working folder."""
+    return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+def is_seq2seq(name: str) -> bool:
+    """Reads the config alone, so it also serves to find a wrong name before any work is done."""
+    if name == TINY:
+        return False
+    with loading(name):
+        return bool(AutoConfig.from_pretrained(name, trust_remote_code=False).is_encoder_decoder)
+
+
+def load_tokenizer(name: str) -> Any:
+    with loading(name):
+        tokenizer = tiny_tokenizer() if name == TINY else AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    require(tokenizer.eos_token is not None, f"the tokenizer of {name!r} has no end-of-text token")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def load_processor(name: str) -> Any:
+    require(name != TINY, "the tiny model cannot see screenshots")
+    with loading(name):
+        return AutoProcessor.from_pretrained(name, trust_remote_code=False)
+
+
+@timed("loading models")
+def load_model(name: str, device: torch.device, dtype: torch.dtype, vision: bool = False) -> Any:
+    if name == TINY:
+        return tiny_model().to(device, dtype).eval()
+    loader = (
+        AutoModelForImageTextToText if vision else AutoModelForSeq2SeqLM if is_seq2seq(name) else AutoModelForCausalLM
+    )
+    with loading(name):
+        model = loader.from_pretrained(name, dtype=dtype, use_safetensors=True, trust_remote_code=False)
+    return model.to(device).eval()

@@ -1,0 +1,173 @@
+"""A suite whose environments live in worker processes, under this interpreter or another."""
+
+import json
+import logging
+import os
+import selectors
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, partial
+from importlib.util import find_spec
+from threading import Lock
+from typing import Any
+
+from mempi.errors import MempiError, require
+from mempi.rollout.gym import env_worker
+from mempi.utils.supervisor import SupervisedProcess
+
+log = logging.getLogger(__name__)
+
+# Browsers and planners leak, so a worker is replaced after this many episodes.
+EPISODES_PER_WORKER = 200
+OPEN_SECONDS = 600.0
+CLOSE_SECONDS = 10.0
+
+
+class WorkerError(Exception):
+    """A worker raised, died or hung."""
+
+
+class Worker:
+    def __init__(self, python: str | None) -> None:
+        specs = [find_spec(name) for name in ("mempi", "mempi_envs")]
+        setup = json.dumps([{spec.name: spec.origin for spec in specs if spec}, [] if python else sys.path])
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._busy = Lock()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        stderr = None if os.environ.get("HYDRA_FULL_ERROR") else self._log
+        self._supervisor = SupervisedProcess(
+            [python or sys.executable, env_worker.__file__, setup], stderr=stderr, **pipes
+        )
+
+    def call(self, timeout: float, *message: object) -> Any:
+        process = self._supervisor.process
+        assert process.stdin
+        with self._busy:
+            with suppress(BrokenPipeError):  # its death shows, with the cause, in the reading
+                process.stdin.write(env_worker.encode(message))
+                process.stdin.flush()
+            status, value = env_worker.decode(self._read_line(timeout))
+        if status == "value":
+            return value
+        raise (MempiError if status == "refusal" else WorkerError)(value)
+
+    def stop(self) -> None:
+        """Lets an idle worker tidy up first. Stopping a busy one ends the call that waits on it."""
+        if not self._busy.locked():
+            with suppress(Exception):
+                self.call(CLOSE_SECONDS, "close")
+        self._supervisor.stop()
+        with self._busy:
+            for file in (self._supervisor.process.stdin, self._supervisor.process.stdout, self._log):
+                with suppress(OSError):
+                    file and file.close()
+
+    def _read_line(self, timeout: float) -> bytes:
+        output = self._supervisor.process.stdout
+        line = bytearray()
+        deadline = time.monotonic() + timeout
+        assert output
+        with selectors.DefaultSelector() as selector:
+            selector.register(output, selectors.EVENT_READ)
+            while not line.endswith(b"\n"):
+                if not selector.select(max(deadline - time.monotonic(), 0)):
+                    self._supervisor.stop()
+                    raise WorkerError(f"no answer in {timeout:g} s (env.timeout)")
+                if not (chunk := os.read(output.fileno(), 2**20)):
+                    raise WorkerError(f"the worker died{self._last_words()}")
+                line += chunk
+        return bytes(line)
+
+    def _last_words(self) -> str:
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 500, 0))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return f"; it last said: {lines[-1]}" if lines else ""
+
+
+class RemoteSuite:
+    """`spec` is the suite's `_target_` and options. `timeout` bounds each reset and each step."""
+
+    name: str
+    deterministic: bool
+
+    def __init__(self, spec: Mapping[str, Any], workers: int, python: str | None = None, timeout: float = 120) -> None:
+        self.spec = spec
+        self.workers = workers
+        self.timeout = timeout
+        self.python = shutil.which(os.path.expanduser(python)) if python else None  # noqa: PTH111
+        require(self.python or not python, f"env.python={python} is not a program")
+        self._clerk: Worker | None = None  # answers questions about the tasks, and plays none
+        try:
+            found = self._open()
+        except WorkerError as error:
+            raise MempiError(f"cannot open {spec['_target_']} under {python or sys.executable}: {error}") from error
+        for warning in found["warnings"]:
+            log.warning("%s", warning)
+        vars(self).update(found["flags"])
+        for method in found["methods"]:
+            setattr(self, method, cache(partial(self._ask, method)))
+        self._task_ids = cache(partial(self._ask, "task_ids"))
+
+    def task_ids(self, split: str) -> list[str]:
+        return list(self._task_ids(split))
+
+    def make_env(self) -> Any:
+        return RemoteEnv(self)
+
+    def close(self) -> None:
+        if self._clerk:
+            self._clerk.stop()
+            self._clerk = None
+
+    def _open(self) -> Any:
+        self._clerk = Worker(self.python)
+        try:
+            return self._clerk.call(OPEN_SECONDS, "open", self.spec)
+        except BaseException:
+            self.close()
+            raise
+
+    def _ask(self, method: str, *arguments: str) -> Any:
+        for _ in range(2):
+            try:
+                if not self._clerk:
+                    self._open()
+                assert self._clerk
+                return self._clerk.call(OPEN_SECONDS, "ask", method, *arguments)
+            except WorkerError as error:
+                self.close()
+                cause = error
+        raise MempiError(f"{self.name}: {method}({', '.join(arguments)}) failed: {cause}")
+
+
+class RemoteEnv:
+    def __init__(self, suite: RemoteSuite) -> None:
+        self._suite = suite
+        self._worker = Worker(suite.python)
+        self._episodes = 0
+        self._closed = False
+        self._swapping = Lock()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        with self._swapping:
+            if self._episodes == EPISODES_PER_WORKER and not self._closed:
+                self._worker.stop()
+                self._worker = Worker(self._suite.python)
+                self._episodes = 0
+        if not self._episodes:
+            self._worker.call(OPEN_SECONDS, "open", self._suite.spec)
+        self._episodes += 1
+        return self._worker.call(self._suite.timeout, "reset", seed, options)
+
+    def step(self, action: str) -> Any:
+        return self._worker.call(self._suite.timeout, "step", action)
+
+    def close(self) -> None:
+        with self._swapping:
+            self._closed = True
+            self._worker.stop()

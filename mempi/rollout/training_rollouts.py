@@ -1,0 +1,64 @@
+"""What a memory may play while it is fitted: training and validation tasks, never test tasks."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+from mempi.errors import require
+from mempi.rollout.attempts import ONE_ATTEMPT, Budget, play_trials
+from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.scheduler import Runner
+from mempi.types import Context, Episode, Memory
+
+OPEN_SPLITS = ("train", "validation")
+
+
+class TrainingRollouts:
+    """The `play` of `fit(bank, play)`."""
+
+    def __init__(
+        self, runner: Runner, budget: Budget = ONE_ATTEMPT, label: str = "fitting", shared: dict[str, Any] | None = None
+    ) -> None:
+        self._runner = runner
+        self._budget = budget
+        self._label = label
+        self._asked = list[int]()
+        self.shared = {} if shared is None else shared  # work that a comparison's memories have in common
+        self.finished: set[str] = set()  # tasks of a stream that have been scored, and so may be played again
+
+    @property
+    def episodes(self) -> int:
+        return sum(self._asked)
+
+    def __call__(self, memory: Memory, split: str) -> list[Episode]:
+        """The attempt that counts for each of the split's tasks, under the budget that the memory is tested with."""
+        return self.on(memory, self.contexts(split))
+
+    def on(self, memory: Memory, contexts: Sequence[Context]) -> list[Episode]:
+        self._check(contexts)
+        trials = play_trials(self._runner, memory, contexts, self._budget, self._label)
+        self._asked.append(sum(len(trial.attempts) for trial in trials))
+        return [trial.episode for trial in trials]
+
+    def with_one_attempt(self) -> "TrainingRollouts":
+        once = copy(self)
+        once._budget = ONE_ATTEMPT
+        return once
+
+    def contexts(self, split: str) -> list[Context]:
+        require(split in OPEN_SPLITS, f"a memory may be fitted on train or validation tasks, not on {split}")
+        return self._runner.contexts(self._runner.suite.task_ids(split))
+
+    def hinted(self, pairs: Sequence[tuple[Context, str | None]]) -> list[Episode]:
+        """An episode for each task with its hint."""
+        self._check([context for context, _ in pairs])
+        self._asked.append(len(pairs))
+        return self._runner.play([Request(context.task.id, hint or None) for context, hint in pairs], self._label)
+
+    def kind(self, task_id: str) -> str:
+        return str(getattr(self._runner.suite, "kind", lambda _: "")(task_id))
+
+    def _check(self, contexts: Sequence[Context]) -> None:
+        allowed = {task_id for split in OPEN_SPLITS for task_id in self._runner.suite.task_ids(split)} | self.finished
+        for context in contexts:
+            require(context.task.id in allowed, f"{context.task.id} is not a train or validation task")

@@ -1,0 +1,1 @@
+"""What training and evaluation share: ranks, the run folder, metrics and signals."""

@@ -1,0 +1,32 @@
+"""Work that runs can share: a stage's folder is named by a hash of everything that shapes it."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+import mempi
+from mempi.utils.files import atomic
+from mempi.utils.seeding import digest
+
+log = logging.getLogger(__name__)
+
+
+def shared_stage(root: str, name: str, inputs: object, make: Callable[[Path], None]) -> Path:
+    folder = Path(root) / f"{name}-{digest(mempi.__version__, inputs)[:12]}"
+    if not make_once(folder, make):
+        log.info("%s: reusing %s", name, folder)
+    return folder
+
+
+def make_once(folder: Path, make: Callable[[Path], None]) -> bool:
+    """Has `make` fill the folder, unless it is there, and says whether it did. Of two at once, the second waits."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if folder.exists():
+            return False
+        with atomic(folder) as draft:
+            draft.mkdir(exist_ok=True)
+            make(draft)
+    return True

@@ -1,0 +1,39 @@
+"""Screenshots: PNG bytes wherever they travel."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from mempi.errors import MempiError, first_line, require
+
+MAX_BYTES = 32 * 2**20
+MAX_PIXELS = 50_000_000
+FORMATS = ("PNG", "JPEG", "WEBP")
+
+Screenshot = bytes | str | Path | Image.Image
+
+
+def image_bytes(screenshot: Screenshot) -> bytes:
+    if isinstance(screenshot, bytes):
+        return screenshot
+    if isinstance(screenshot, Image.Image):
+        file = io.BytesIO()
+        screenshot.convert("RGB").save(file, "PNG")
+        return file.getvalue()
+    path = Path(screenshot)
+    require(path.is_file(), f"there is no screenshot {path}")
+    require(path.stat().st_size <= MAX_BYTES, f"{path} is over the limit of {MAX_BYTES // 2**20} MiB")
+    return path.read_bytes()
+
+
+def open_image(data: bytes, longest_side: int) -> Any:
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        require(image.width * image.height <= MAX_PIXELS, f"a screenshot may have at most {MAX_PIXELS:,} pixels")
+        shown = image.convert("RGB")
+    except (Image.DecompressionBombError, OSError, SyntaxError, ValueError) as error:
+        raise MempiError(f"a screenshot must be a whole PNG, JPEG or WebP file ({first_line(error)})") from error
+    shown.thumbnail((longest_side, longest_side))
+    return shown

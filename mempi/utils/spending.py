@@ -1,0 +1,69 @@
+"""Counts what a run spends at endpoints, and stops it at its cap."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from threading import Lock
+
+from mempi.errors import SpendingCapError
+from mempi.utils.files import read_json, write_json
+
+FORMAT = 1
+COUNTS = ("requests", "input_tokens", "output_tokens", "cost")
+
+
+class Meter:
+    """One for a run, shared by its agents and its hinter."""
+
+    def __init__(self, max_cost: float | None = None, max_tokens: int | None = None) -> None:
+        self.max_cost = max_cost
+        self.max_tokens = max_tokens
+        self._spent = Counter[str]()
+        self._elsewhere: dict[str, float] = dict.fromkeys(COUNTS, 0)
+        self._lock = Lock()
+        self._path: Path | None = None
+
+    @property
+    def spent(self) -> dict[str, float]:
+        return {name: self._spent[name] + self._elsewhere[name] for name in COUNTS}
+
+    @property
+    def own(self) -> dict[str, float]:
+        return {name: self._spent[name] for name in COUNTS}
+
+    def hear(self, others: Sequence[Mapping[str, float]]) -> None:
+        """What the other ranks have spent, which counts towards the cap too."""
+        with self._lock:
+            totals = {name: sum(other[name] for other in others) for name in COUNTS}
+            if totals["requests"] > self._elsewhere["requests"]:
+                self._elsewhere = totals
+                self._write()
+
+    def keep_in(self, path: Path) -> None:
+        """Goes on from the count in that file, so that the cap holds across restarts."""
+        self._path = path
+        if path.exists():
+            earlier = read_json(path, FORMAT)
+            self._spent.update({name: earlier.get(name, 0) for name in COUNTS})
+
+    def permit(self) -> None:
+        spent = self.spent
+        tokens = spent["input_tokens"] + spent["output_tokens"]
+        for name, used, cap in (
+            ("max_cost", spent["cost"], self.max_cost),
+            ("max_tokens", tokens, self.max_tokens),
+        ):
+            if cap is not None and used >= cap:
+                raise SpendingCapError(
+                    f"stopped at the spending cap, with {used:.7g} of spending.{name}={cap:.7g} spent. "
+                    "Finished work is saved: raise the cap, and the same command goes on"
+                )
+
+    def add(self, input_tokens: int, output_tokens: int, cost: float) -> None:
+        with self._lock:
+            self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))
+            self._write()
+
+    def _write(self) -> None:
+        if self._path:
+            write_json(self._path, {"format": FORMAT, **self.spent})
