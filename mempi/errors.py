@@ -1,6 +1,13 @@
 """Errors that a user can act on. The commands print them as one message, without a traceback."""
 
+import sysconfig
+import traceback
+from collections.abc import Mapping
 from importlib.util import find_spec
+from types import CodeType
+from typing import Any
+
+PACKAGES = ("mempi", "mempi_configs", "mempi_envs", "mempi_eval", "mempi_train")
 
 
 class MempiError(Exception):
@@ -11,7 +18,11 @@ class SpendingCapError(MempiError):
     """The run has spent what it may. It stops between two pieces of work, and can go on with a higher cap."""
 
 
-class MissingExtraError(MempiError):
+class UnavailableError(MempiError):
+    """A part cannot be used in this set-up. `memories=[all]` leaves such a memory out, with a note."""
+
+
+class MissingExtraError(UnavailableError):
     """An optional dependency is not installed."""
 
 
@@ -20,11 +31,13 @@ class BrokenTaskError(Exception):
 
 
 def require(condition: object, message: str) -> None:
+    """Raises a MempiError with the message unless the condition holds."""
     if not condition:
         raise MempiError(message)
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Names the command that installs the extra, unless all its modules are there."""
     for module in modules:
         if not _installed(module):
             raise MissingExtraError(
@@ -40,4 +53,29 @@ def _installed(module: str) -> bool:
 
 
 def first_line(error: BaseException) -> str:
+    """The start of an error's message, or its type if it has none."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def is_users_code(code: CodeType, module_globals: Mapping[str, Any]) -> bool:
+    """False for mempi's own code, for an installed library's, and for what either of them generates."""
+    if str(module_globals.get("__package__")).split(".")[0] in PACKAGES:
+        return False
+    if code.co_filename.startswith("<"):
+        return module_globals.get("__name__") == "__main__"  # typed in, or given with -c
+    return not code.co_filename.startswith(tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))))
+
+
+def user_location(error: BaseException) -> str | None:
+    """The file and line of the innermost frame that is neither mempi's nor an installed library's."""
+    # The first frame is the one that caught the error.
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))[1:]):
+        if is_users_code(frame.f_code, frame.f_globals):
+            return f"{frame.f_code.co_filename}, line {line}"
+    return None
+
+
+def describe(error: BaseException) -> str:
+    """An error in one line: its type, its message and, if it passed through a user's code, their file and line."""
+    location = user_location(error)
+    return f"{type(error).__name__}: {first_line(error)}" + (f" ({location})" if location else "")

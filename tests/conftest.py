@@ -13,6 +13,7 @@ import pytest
 from endpoints import FakeEndpoint
 from hypothesis import settings
 
+from mempi.runtime.process import LOGGERS
 from mempi.utils.supervisor import SupervisedProcess
 from mempi_envs.terminal.mariadb import SEARCH_PATH
 from mempi_envs.web.browser import find_browser
@@ -121,6 +122,6 @@ def _ctrl_c_is_heard():
 def _scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
-    for name in ("mempi", "mempi_envs", "mempi_eval", "mempi_train"):  # a command's handlers hold a closed stream
+    for name in LOGGERS:  # a command's handlers hold a closed stream
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True

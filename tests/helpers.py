@@ -4,28 +4,24 @@ import json
 from pathlib import Path
 
 import torch
-from hydra import compose, initialize_config_module
 
 from mempi import Reply
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
-from mempi_configs.schema import register
+from mempi_configs.compose import load_config
 from mempi_envs.base import Scene, SplitSuite, TextEnv
-from mempi_eval.cli import compare
-from mempi_eval.command import checked
+from mempi_eval import evaluate
 
 DOORS = ("env=custom", "env._target_=helpers.Doors", "env.workers=0", "agent=custom", "agent._target_=helpers.Parrot")
 
 
 def config(*overrides, name="train"):
-    register()
-    with initialize_config_module("mempi_configs", version_base="1.3"):
-        return checked(compose(name, list(overrides)))
+    return load_config(name, overrides)
 
 
 def evaluated(*overrides):
-    compare(config("output_dir=out", "tokenizer=tiny", *overrides, name="eval"))
+    evaluate(config=config("output_dir=out", "tokenizer=tiny", *overrides, name="eval"))
     return json.loads(Path("out/results.json").read_text())
 
 

@@ -2,20 +2,19 @@
 
 import random
 import sys
-from dataclasses import replace
 from functools import partial
 
 import torch
 from helpers import Doors, Parrot, config, shake, tiny_guide
 from safetensors.torch import save_file
 
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.runtime.distributed.launch import run_on_ranks
 from mempi_configs.schema import DistributedConfig
-from mempi_eval.ranks.launch import run_on_ranks
-from mempi_train.engine.crew import Crew
-from mempi_train.reinforce.algorithms import make_algorithm
-from mempi_train.reinforce.groups import play_groups
-from mempi_train.reinforce.update import Updater
+from mempi_train.algorithms.base import make_algorithm
+from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.rl.groups import play_groups
+from mempi_train.rl.update import Updater
 
 POLICY = ("algo.decision=policy", "algo.detach_decision=false")
 # The clip switches a token's gradient off. bfloat16 moves a ratio by some 0.02, enough to cross it, so that even one
@@ -42,11 +41,11 @@ SETTINGS = ("algo.kl_weight=0.1", "algo.group_size=3", "algo.micro_batch_tokens=
 STEPS = [("0 locked", "1 open", "2 locked"), ("3 locked",), ("4 open", "5 locked")]
 
 
-def trained(case, team=None, **update_shape):
+def trained(case, world=None, **update_shape):
     options, overrides, shape = CASES[case]
     algo = config(*SETTINGS, *overrides).algo
-    crew = Crew(team, DistributedConfig(**options)) if team else None
-    sampler, runner = shake(tiny_guide(**shape)), Runner(Doors(), Parrot())
+    process_group = ProcessGroup(world, DistributedConfig(**options)) if world else None
+    sampler, scheduler = shake(tiny_guide(**shape)), gym_scheduler(Doors(), Parrot())
     algorithm = make_algorithm(algo, sampler.head)
     decide = partial(algorithm.decide, rng=random.Random(0))
 
@@ -57,33 +56,35 @@ def trained(case, team=None, **update_shape):
             else 0.1 + ("skipping" in case and "open" in episode.task.id)
         )
 
-    batches = [algorithm.credit(play_groups(sampler, runner, runner.contexts(t), decide, reward, 1, 0)) for t in STEPS]
-    updater = Updater(shake(tiny_guide(**shape | update_shape)), algo, crew)
+    batches = [
+        algorithm.advantages(play_groups(sampler, scheduler, scheduler.contexts(t), decide, reward, 1, 0))
+        for t in STEPS
+    ]
+    updater = Updater(shake(tiny_guide(**shape | update_shape)), algo, process_group)
     norms = [updater.update(batches[0], [([5, 6], [7, 8])])["grad_norm"], updater.update(batches[1])["grad_norm"]]
     state = {name: tensor.clone() for name, tensor in updater.engine.state().items()}
-    if crew:
-        state = crew.pooled([state])[0]
-        updater = Updater(shake(tiny_guide(**shape | update_shape)), algo, crew)
+    if process_group:
+        state = process_group.all_gather([state])[0]
+        updater = Updater(shake(tiny_guide(**shape | update_shape)), algo, process_group)
         updater.engine.load(state)
     norms.append(updater.update(batches[2])["grad_norm"])
-    with updater.engine.whole():
+    with updater.engine.gathered_weights():
         found = {name: weight.detach().clone() for name, weight in updater.guide.named_parameters()}
-    state = crew.pooled([updater.engine.state()])[0] if crew else updater.engine.state()
+    state = process_group.all_gather([updater.engine.state()])[0] if process_group else updater.engine.state()
     backbone = range(len(updater.guide.trainable_weights()))
     momentum = torch.cat([state[f"optimizer/{index}/exp_avg"].flatten() for index in backbone])
     return {**found, "norms": torch.tensor(norms), "momentum": momentum}
 
 
-def work(_, team):
+def work(world):
     for case in CASES:
-        save_file(trained(case, team), f"{case}.{team.rank}")
-    if not team.leads:
-        list(team.orders())
+        save_file(trained(case, world), f"{case}.{world.rank}")
+    if not world.is_main:
+        list(world.jobs())
 
 
 if __name__ == "__main__":
     import ranked
 
-    settings = config("distributed=ddp")
-    run_on_ranks(replace(settings, distributed=DistributedConfig(num_processes=2)), ranked.work, ranked.work)
+    run_on_ranks(DistributedConfig(num_processes=2), ranked.work, ranked.work)
     sys.exit()

@@ -17,9 +17,9 @@ from helpers import config
 
 from mempi import Guide
 from mempi_configs.plugins import bind
-from mempi_eval.cli import compare
+from mempi_eval.pipeline import run_evaluation
 from mempi_train.export import export
-from mempi_train.pipeline import train
+from mempi_train.pipeline import run_training
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,12 +61,12 @@ def test_a_command(words, monkeypatch):
     options = [re.sub(r"^seed=(\d+),.*", r"seed=\1", each) for each in options]
     settings = config(*options, name=name)
     if name in ("train", "eval"):
-        bind("agent", settings.agent)
+        bind(*(("agent", settings.agent) if settings.agent else ("env", settings.env)))
     if name == "serve" or any(map(OUTSIDE.search, options)):
         return
     given = {each.split("=")[0] for each in options}
     tiny = [each for each in TINY[name] if not ({"agent", "experiment"} & given & {each.split("=")[0]})]
-    {"train": train, "eval": compare, "export": export}[name](config(*options, *tiny, name=name))
+    {"train": run_training, "eval": run_evaluation, "export": export}[name](config(*options, *tiny, name=name))
     assert len([*Path().glob("**/results.json"), *Path().glob("my-guide/guide.json")]) == 3
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import config, evaluated, read_jsonl
 
-from mempi_train.pipeline import train
+from mempi_train.pipeline import run_training
 
 BIN, EXAMPLES = Path(sys.executable).parent, Path(__file__).parents[1] / "examples"
 
@@ -47,7 +47,9 @@ def test_every_stage_runs_on_a_mix_of_the_three_families():
         "algo.steps=1",
     ]
     mix += ["collect.source=null", "env.collect_source=reference", "mix.shell.collect_source=reference"]
-    train(config("experiment=smoke", *mix, *small, "algo.group_size=2", "memories=[none,mempi]", "output_dir=run"))
+    run_training(
+        config("experiment=smoke", *mix, *small, "algo.group_size=2", "memories=[none,mempi]", "output_dir=run")
+    )
     parts = {"errands", "shell", "web"}
     assert {entry["task_id"].split(":")[0] for entry in read_jsonl("run/bank.jsonl")} == parts
     assert set(json.loads(Path("run/results.json").read_text())["results"][1]["by_kind"]) == parts

@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 from surface import RELEASED, surface
 
 from mempi.utils.imports import locate
-from mempi_eval.run_folder import folder_for
-from mempi_train.pipeline import train
+from mempi_configs.run_names import folder_for
+from mempi_train.pipeline import run_training
 
 STORED = Path(__file__).parent / "stored"
 SECOND_RUN = ["experiment=smoke", "guide.lora.rank=1", "max_tasks.test=2", "output_dir=old"]
@@ -55,7 +55,7 @@ def test_a_command_of_the_second_release_names_the_same_folder(options, name):
 def test_the_second_releases_memories_give_the_hints_that_they_gave():
     need_module("mem0")
     shutil.copytree(STORED / "run-2", "old", ignore=shutil.ignore_patterns("memories", "learned"))
-    train(config(*SECOND_RUN, ONLINE, f"compare.fitted={STORED / 'run-2'}"))
+    run_training(config(*SECOND_RUN, ONLINE, f"compare.fitted={STORED / 'run-2'}"))
     before, after = (
         [(each["memory"], each["task"]["id"], each["attempt"], each["hint"]) for each in read_jsonl(path)]
         for path in (STORED / "run-2/episodes.jsonl", "old/episodes.jsonl")
@@ -69,7 +69,9 @@ def test_the_second_releases_memories_give_the_hints_that_they_gave():
 
 def test_what_the_second_release_learned_online_opens():
     shutil.copytree(STORED / "run-2", "old", ignore=shutil.ignore_patterns("memories", "learned"))
-    train(config(*SECOND_RUN, "memories=[consolidating,memory_tool]", f"compare.fitted={STORED / 'run-2/learned'}"))
+    run_training(
+        config(*SECOND_RUN, "memories=[consolidating,memory_tool]", f"compare.fitted={STORED / 'run-2/learned'}")
+    )
     for name in ("consolidating", "memory_tool"):
         assert state(Path("old/memories", name)) == state(STORED / "run-2/learned" / name)
 
@@ -79,7 +81,7 @@ def test_the_second_releases_checkpoint_goes_on():
     shutil.rmtree("old/guide")
     options = Path("old/config.yaml")
     options.write_text(options.read_text().replace("\n  steps: 2\n", "\n  steps: 3\n"))
-    train(config(*SECOND_RUN, "memories=[]", "algo.steps=3"))
+    run_training(config(*SECOND_RUN, "memories=[]", "algo.steps=3"))
     before, after = (read_jsonl(Path(run, "metrics.jsonl")) for run in (STORED / "run-2", "old"))
     assert after[: len(before)] == before
     assert [(row["stage"], row["step"]) for row in after[len(before) :]] == [("reinforce", 3), ("validation", 3)]
@@ -88,13 +90,13 @@ def test_the_second_releases_checkpoint_goes_on():
 
 def test_the_third_releases_run_opens_and_resumes_to_the_weights_that_it_reached():
     shutil.copytree(STORED / "run-3", "old")
-    train(config(*THIRD_RUN))
+    run_training(config(*THIRD_RUN))
     assert Path("old/results.json").read_text() == (STORED / "run-3/results.json").read_text()
 
     for name in ("guide", "memories", "checkpoints/step-000004"):
         shutil.rmtree(Path("old", name))
     Path("old/results.json").unlink()
-    train(config(*THIRD_RUN))
+    run_training(config(*THIRD_RUN))
     last = "checkpoints/step-000004/trainer.safetensors"
     torch.testing.assert_close(load_file(f"old/{last}"), load_file(STORED / "run-3" / last), atol=2e-3, rtol=1e-2)
     assert read_jsonl("old/episodes.jsonl") == read_jsonl(STORED / "run-3/episodes.jsonl")

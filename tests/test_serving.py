@@ -14,8 +14,8 @@ from endpoints import FakeEndpoint, refused
 from helpers import config, shake, tiny_guide
 
 from mempi import MempiError
-from mempi.bank.bank import Entry
-from mempi.fitting.sft import fine_tune
+from mempi.finetuning.sft import fine_tune
+from mempi.types import Entry
 from mempi_train.serve import serve
 
 KEY = {"Authorization": "Bearer letmein"}

@@ -8,16 +8,18 @@ from unittest.mock import patch
 from helpers import Doors, Parrot, config
 
 from mempi.guide.guide import Guide
-from mempi.rollout.scheduler import Runner
-from mempi_train.reinforce.algorithms import make_algorithm
-from mempi_train.reinforce.groups import play_groups
-from mempi_train.reinforce.update import Updater
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi_train.algorithms.base import Algorithm, make_algorithm
+from mempi_train.rl.groups import play_groups
 
 
 @contextmanager
 def without_short_cuts():
     """Every branch runs, as a sequence of its own."""
-    with patch.object(Guide, "_tree_limit", property(lambda _: 0)), patch.object(Updater, "_teaches", lambda *_: True):
+    with (
+        patch.object(Guide, "_tree_limit", property(lambda _: 0)),
+        patch.object(Algorithm, "has_gradient", lambda *_: True),
+    ):
         yield
 
 
@@ -30,9 +32,11 @@ def arbitrary_reward(episode, length_share):
 
 
 def play(guide, algo, reward=arbitrary_reward, decide=None, tasks=("0 locked", "1 open", "2 locked")):
-    runner, algorithm = Runner(Doors(), Parrot()), make_algorithm(algo, guide.head)
+    scheduler, algorithm = gym_scheduler(Doors(), Parrot()), make_algorithm(algo, guide.head)
     decide = decide or partial(algorithm.decide, rng=random.Random(0))
-    return algorithm.credit(play_groups(guide, runner, runner.contexts(tasks), decide, reward, algo.temperature, 0))
+    return algorithm.advantages(
+        play_groups(guide, scheduler, scheduler.contexts(tasks), decide, reward, algo.temperature, 0)
+    )
 
 
 def gradient(updater, groups):

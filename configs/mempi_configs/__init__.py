@@ -1,1 +1,1 @@
-"""The Hydra tree, and the dataclasses that check it."""
+"""The Hydra tree, the dataclasses that hold its defaults, and the code that builds objects from it."""

@@ -1,3 +1,4 @@
+# The options and their defaults are in schema/evaluation.py.
 defaults:
   - eval_schema
   - common
@@ -13,11 +14,6 @@ defaults:
   - experiment: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
-
-memories: [none] # or [all]
-merge: [] # run folders, or patterns for them, to put in one table instead of playing
-run: null # a training run's folder, which supplies the bank and the guides
-tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct # counts every memory's hint tokens
 
 hydra:
   help:

@@ -1,3 +1,4 @@
+# The options and their defaults are in schema/training.py and schema/evaluation.py.
 defaults:
   - train_schema
   - common
@@ -18,35 +19,6 @@ defaults:
   - ablation: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
-
-memories: [none, retrieval, distilled, mempi_forced, mempi]
-tokenizer: ${guide.model} # counts every memory's hint tokens
-eval_agent: null # the agent of the final comparison, if another: agent@eval_agent=openai
-logs: null # a file or folder of existing logs to build the bank from, instead of playing
-stop_after: null # bank or distill
-dry_run: false # check the set-up and estimate the cost, without loading weights
-
-checkpoints:
-  keep: 2 # the newest of Stage 2; the best is kept as well
-  distill_every: 50 # steps between two saves in Stage 1
-
-sampler:
-  engine: guide # or vllm, on a GPU
-  gpu_memory_share: 0.3 # for vLLM
-
-collect:
-  # explore; reference: the tasks' own solutions; auto: those, where the suite has any; null: each env's collect_source
-  source: null
-  tries: 8 # the first is the agent's best guess; a solved task gets no more
-  temperature: 1.0 # of the later tries
-  success_reward: 1.0 # in logs, a reward of at least this is a success
-  unlabelled: success # or failure: the outcome of a logged episode that states none
-
-distill: # Stage 1
-  enabled: true
-  epochs: 6
-  learning_rate: 1.5e-3
-  batch_size: 8 # prompts, each with all its hints
 
 hydra:
   help:

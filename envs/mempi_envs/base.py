@@ -2,7 +2,7 @@
 
 import string
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,10 @@ import gymnasium
 from gymnasium import spaces
 
 from mempi.errors import require
+from mempi.rollout.suite import SplitSuite, hash_splits
 from mempi.types import SPLITS
-from mempi.utils.seeding import derive_seed
 
-TEST_PERCENT = 25
-VALIDATION_PERCENT = 15
+__all__ = ["Scene", "SplitSuite", "TextEnv", "hash_splits", "numbered_splits"]  # what a new environment starts from
 
 
 class AnyText(spaces.Text):
@@ -37,16 +36,6 @@ class Png(AnyText):
         return b""
 
 
-def hash_splits(task_ids: Iterable[str]) -> dict[str, list[str]]:
-    """A task's split follows from its id alone, so adding tasks moves none."""
-    splits: dict[str, list[str]] = {"train": [], "validation": [], "test": []}
-    for task_id in task_ids:
-        place = derive_seed(task_id) % 100
-        held_out = "test" if place < TEST_PERCENT else "validation"
-        splits[held_out if place < TEST_PERCENT + VALIDATION_PERCENT else "train"].append(task_id)
-    return splits
-
-
 def split_of_number(number: int) -> str:
     """Of every twenty generated tasks five are for test and three for validation, and the first four cover all."""
     return "test" if number % 4 == 3 else "validation" if number % 20 in (2, 9, 16) else "train"
@@ -64,19 +53,6 @@ def require_count(option: str, count: int) -> None:
 def numbered_splits(prefixes: Iterable[str], count: int) -> dict[str, list[str]]:
     numbered = [(f"{prefix}{number}", split_of_number(number)) for prefix in prefixes for number in range(count)]
     return {split: [task_id for task_id, its in numbered if its == split] for split in SPLITS[:3]}
-
-
-class SplitSuite:
-    """A suite whose task ids are known up front."""
-
-    deterministic = True
-
-    def __init__(self, splits: Mapping[str, Sequence[str]]) -> None:
-        self._splits = {**splits, "all": [task_id for ids in splits.values() for task_id in ids]}
-
-    def task_ids(self, split: str) -> list[str]:
-        require(split in SPLITS, f"unknown split {split!r}; use one of {', '.join(SPLITS)}")
-        return list(self._splits[split])
 
 
 @dataclass(frozen=True)

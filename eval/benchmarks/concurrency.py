@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection
 
 from workloads import settings
 
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Request
 from mempi_configs.plugins import build
 from mempi_envs.text.errands import Errands
 
@@ -48,10 +48,10 @@ def episodes_a_second(port: int, at_once: int) -> float:
     suite = Errands()
     agent = build("agent", settings("agent=openai", "agent.model=m", address, f"agent.concurrency={at_once}").agent)
     requests = list(map(Request, suite.task_ids("all")[: at_once * ROUNDS]))
-    with closing(Runner(suite, agent, batch_size=at_once)) as runner:
-        runner.play(requests[:1])
+    with closing(gym_scheduler(suite, agent, batch_size=at_once)) as scheduler:
+        scheduler.play(requests[:1])
         started = time.perf_counter()
-        episodes = runner.play(requests)
+        episodes = scheduler.play(requests)
         seconds = time.perf_counter() - started
     assert {(episode.outcome, len(episode.steps)) for episode in episodes} == {("failure", 4)}
     return len(episodes) / seconds

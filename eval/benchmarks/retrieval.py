@@ -12,9 +12,9 @@ import time
 import numpy as np
 
 from mempi import Context, Task
-from mempi.bank.bank import Entry
 from mempi.memory.retrieval import Retrieval
 from mempi.memory.search import EMBEDDING_MODEL, embedder
+from mempi.types import Entry
 
 QUERIES = 200
 VOCABULARY = 20_000

@@ -17,7 +17,7 @@ from pathlib import Path
 from workloads import peak_bytes, settings
 
 from mempi.utils.files import write_jsonl
-from mempi_train.pipeline import train
+from mempi_train.pipeline import run_training
 
 TINY = ("guide=tiny", "agent=custom", "agent._target_=workloads.Echo", "env=custom", "env.workers=0", "output_dir=run")
 WORLD = (*TINY, "env._target_=workloads.numbered", "distill.epochs=1", "guide.prompt.max_hint_tokens=8")
@@ -43,7 +43,7 @@ def measure(options: Callable[[int], list[str]], count: int) -> tuple[float, flo
     with tempfile.TemporaryDirectory() as folder, chdir(folder), redirect_stdout(StringIO()):
         config = settings(*WORLD, *options(count))
         started = time.perf_counter()
-        train(config)
+        run_training(config)
         return time.perf_counter() - started, peak_bytes() / 2**20
 
 

@@ -31,12 +31,12 @@ from mempi.guide.prompt import PromptFormat
 from mempi.models.cpu.allocator import keep_freed_memory
 from mempi.models.cpu.matmul import faster_matmul
 from mempi.models.loading import load_model, load_tokenizer, pick_device, pick_dtype
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
 from mempi_configs.schema import DistributedConfig
-from mempi_train.engine.crew import Crew
-from mempi_train.reinforce.algorithms import make_algorithm
-from mempi_train.reinforce.groups import play_groups
-from mempi_train.reinforce.update import Updater
+from mempi_train.algorithms.base import make_algorithm
+from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.rl.groups import play_groups
+from mempi_train.rl.update import Updater
 
 SHAPE = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads")
 LEARNING_RATE = 1e-5
@@ -88,16 +88,18 @@ def mempi_steps(options: argparse.Namespace, turns: Turns) -> None:
     guide.tokenizer.add_special_tokens({"eos_token": NEVER_SAMPLED})
     suite = OneStep(prompts_for(options))
     memory = DistributedConfig(gradient_checkpointing=options.recompute, recompute_long_passes=not options.keep)
-    updater = Updater(guide, algo, Crew(options=memory))
-    runner = Runner(suite, Echo())
+    updater = Updater(guide, algo, ProcessGroup(options=memory))
+    scheduler = gym_scheduler(suite, Echo())
     algorithm = make_algorithm(algo, guide.head)
     decide = partial(algorithm.decide, rng=random.Random(0))
     for step, task in enumerate(suite.goals):
         rewards = iter([0.0, *rewards_for(options)])
         turns.begin()
-        groups = play_groups(guide, runner, runner.contexts([task]), decide, lambda *_, r=rewards: next(r), 1.0, step)
-        updater.update(algorithm.credit(groups))
-        algorithm.learn(groups, step)
+        groups = play_groups(
+            guide, scheduler, scheduler.contexts([task]), decide, lambda *_, r=rewards: next(r), 1.0, step
+        )
+        updater.update(algorithm.advantages(groups))
+        algorithm.after_update(groups, step)
         turns.end()
         hints = groups[0].branches[1:]
         check_lengths(options, groups[0].prompt, [branch.ids for branch in hints])

@@ -5,18 +5,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from hydra import compose, initialize_config_module
-
 from mempi.types import Turn
-from mempi_configs.schema import register
+from mempi_configs.compose import load_config
 from mempi_envs.base import Scene, SplitSuite, TextEnv, numbered_splits
-from mempi_eval.command import checked
 
 
 def settings(*overrides: str) -> Any:
-    register()
-    with initialize_config_module("mempi_configs", version_base="1.3"):
-        return checked(compose("train", list(overrides)))
+    return load_config("train", overrides)
 
 
 def peak_bytes() -> int:

@@ -1,15 +1,19 @@
 """`mempi-eval`."""
 
+from importlib import import_module
+
+from mempi.runtime.process import importing_libraries
+from mempi_configs.command import run_command
 from mempi_configs.schema import EvalConfig
-from mempi_eval.command import importing_libraries, run_command
+from mempi_eval.api import evaluate
 
 
-def compare(config: EvalConfig) -> None:
+def _evaluate(config: EvalConfig) -> None:
     with importing_libraries():
-        from mempi_eval import job  # slow to import, so only once the config has been checked
-
-    (job.merge if config.merge else job.compare)(config)
+        import_module("mempi_eval.pipeline")
+    evaluate(config=config)
 
 
 def main() -> None:
-    run_command("eval", compare)
+    """Compares the memories that the command line names."""
+    run_command("eval", _evaluate)

@@ -1,98 +1,114 @@
-"""A comparison as both commands make it: from the config to the memories, their results and the report."""
+"""Plays the same tasks with each memory. Interrupted, it goes on from the memories and episodes that it has."""
 
-import logging
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.bank import Bank
-from mempi.errors import MempiError, MissingExtraError, require
-from mempi.rollout.scheduler import Runner
-from mempi.types import Memory
+from mempi.memory.base import BaseMemory
+from mempi.rollout.scheduler import Scheduler
+from mempi.rollout.subset import left_out
+from mempi.runtime.run_folder import RESULTS
+from mempi.types import Bank
+from mempi.utils.files import read_json, write_json
+from mempi.utils.hooks import provides, with_defaults
+from mempi.utils.seeding import digest
 from mempi.utils.spending import Meter
-from mempi_configs.plugins import build
-from mempi_configs.schema import ALL, EvalConfig, RunConfig
-from mempi_eval.evaluate import evaluate
-from mempi_eval.identity import identity
-from mempi_eval.run_folder import CONFIG, read_config
-from mempi_eval.sitting import FITTED, LEARNED
+from mempi_configs.schema import CompareConfig
+from mempi_eval.episodes import write_trials
+from mempi_eval.evaluator import FITTED, Evaluator, MemoryResult, can_be_loaded, needs_bank
+from mempi_eval.memories import MemorySet
+from mempi_eval.notes import notes_on
+from mempi_eval.results import FORMAT, add_suite_measures, summarise
 
-log = logging.getLogger(__name__)
-
-
-class Comparison:
-    """Builds the memories at once, so that a wrong option is found before any work is done."""
-
-    def __init__(self, config: RunConfig, names: list[str], run: Path | None, agent: Any, meter: Meter) -> None:
-        self._config = config
-        self._meter = meter
-        self.memories: dict[str, Memory] = {}
-        self._notes: list[str] = []
-        llm = build("llm", config.llm, meter=meter) if config.llm else getattr(agent, "language_model", None)
-        offered = {"run": run, "seed": config.seed, "llm": llm, "meter": meter, "stage_dir": config.stage_dir}
-        for name in names:
-            try:
-                self.memories[name] = build(f"memory.{name}", config.memory[name], **offered)
-            except MempiError as error:
-                said = str(error) if f"memory.{name}" in str(error) else f"memory.{name}: {error}"
-                if not (isinstance(error, MissingExtraError) and ALL in config.memories):
-                    raise MempiError(said) from error
-                log.warning("leaving out %s", said)
-                self._notes.append(f"Left out {said}")
-                continue
-            require(hasattr(self.memories[name], "advise"), f"memory.{name} is not a memory: it has no advise method")
-        self._notes += _origins(config, run)
-        for name in set(config.compare.online) & set(self.memories):
-            require(hasattr(self.memories[name], "observe"), f"{name} does not learn, so it cannot be online")
-
-    def run(
-        self,
-        runner: Runner,
-        bank: Callable[[], Bank],
-        folder: Path,
-        then: Callable[[dict[str, Any]], None] = lambda _: None,
-    ) -> dict[str, Any]:
-        config = self._config
-        shared = {**asdict(config), "memories": None, "compare": {**asdict(config.compare), "baselines": None}}
-
-        def shaped_by(name: str) -> object:
-            return identity({**shared, "memory": {"its": config.memory[name]}})
-
-        rules = config.compare
-        tokenizer = config.tokenizer
-        return evaluate(
-            runner,
-            self.memories,
-            config.split,
-            bank,
-            tokenizer,
-            folder,
-            self._meter,
-            rules,
-            shaped_by,
-            self._notes,
-            then,
-        )
+UNFINISHED = ".unfinished"
 
 
-def _origins(config: RunConfig, run: Path | None) -> Iterator[str]:
-    """What a reader should know of where the bank and the loaded memories come from."""
-    evaluating = isinstance(config, EvalConfig)
-    if config.corrupt_bank:
-        spared = " for the baselines; the guides were not trained on them" if evaluating else ""
-        yield f"{config.corrupt_bank:.0%} of the bank's hints were swapped for wrong ones{spared}."
-    if evaluating and run and (run / CONFIG).exists() and (share := read_config(run / CONFIG).get("corrupt_bank")):
-        yield f"The run was trained with {share:.0%} of its bank's hints swapped for wrong ones."
-    if not config.compare.fitted:
-        return
-    given = Path(config.compare.fitted)
-    record = (given.parent if given.name in (FITTED, LEARNED) else given) / CONFIG
-    worlds = [
-        identity({key: each.get(key) for key in ("env", "mix")})
-        for each in (asdict(config), read_config(record) if record.exists() else {})
-    ]
-    if given.name == LEARNED:
-        yield "These memories were loaded as an earlier stream left them, and may know its tasks."
-    if worlds[0] != worlds[1]:
-        yield "These memories were fitted in another environment, and nothing checks that they never met these tasks."
+def compare(
+    scheduler: Scheduler,
+    compared: MemorySet,
+    split: str,
+    bank: Callable[[], Bank],
+    tokenizer: str,
+    folder: Path,
+    meter: Meter | None = None,
+    rules: CompareConfig | None = None,
+) -> dict[str, Any]:
+    """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it.
+
+    A memory's unfinished work is used again while its settings, its bank and its guide are the same.
+    """
+    meter = meter or Meter()
+    suite = scheduler.suite
+    evaluator = Evaluator(scheduler, rules or CompareConfig(), split, folder)
+    memories = {name: with_defaults(memory, BaseMemory) for name, memory in compared.memories.items()}
+    drafts = {}
+    bank_digest = cache(lambda: digest(list(map(asdict, bank()))))
+    for name, memory in memories.items():  # first, so that a missing bank or guide is found at once
+        lessons = bank_digest() if needs_bank(memory) and not evaluator.stored(name, memory) else None
+        key = digest(name, compared.settings.get(name), lessons, memory.fingerprint())
+        drafts[name] = folder / UNFINISHED / key[:16]
+    played = {name: _result(evaluator, name, memory, bank, meter, drafts[name]) for name, memory in memories.items()}
+    write_trials(folder, {name: result.trials for name, result in played.items()})
+
+    kind_of = suite.kind if provides(suite, "kind") else None
+    count_tokens = partial(_count_tokens, tokenizer)
+    rows = summarise(played, len(suite.task_ids(split)), count_tokens, kind_of, evaluator.rules.baselines)
+    add_suite_measures(rows, suite)
+    unfit = left_out(suite, split)
+    notes = notes_on(rows, split, len(unfit), evaluator.rules.oracle)
+    results = {
+        "format": FORMAT,
+        "env": suite.name,
+        "split": split,
+        "seed": scheduler.seed,
+        "results": rows,
+        "left_out": unfit,
+        "usage": meter.spent,
+        "notes": [*notes, *filter(None, [suite.note]), *compared.notes],
+    }
+    write_json(folder / RESULTS, results)
+    return results
+
+
+def discard_drafts(folder: Path) -> None:
+    """Drops the unfinished work that `compare` keeps, once its results have been dealt with."""
+    shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
+
+
+def _result(
+    evaluator: Evaluator, name: str, memory: BaseMemory, bank: Callable[[], Bank], meter: Meter, draft: Path
+) -> MemoryResult:
+    played = draft.with_suffix(".played")
+    fitted = draft.with_suffix(".fitted")
+    saved = evaluator.folder / FITTED / name
+    if played.exists():
+        return MemoryResult.of(read_json(played, FORMAT))
+    with evaluator.scheduler.journaled(draft.with_suffix(".episodes")):
+        # Another run with other settings may have saved over it since.
+        if fitted.exists() and saved.exists() and read_json(fitted)["saved"] == saved.stat().st_mtime_ns:
+            evaluator.load(name, memory, saved)
+            costs = read_json(fitted)["costs"]
+        else:
+            costs = evaluator.fit(name, memory, bank)
+            if saved.exists() and can_be_loaded(memory):
+                write_json(fitted, {"costs": costs, "saved": saved.stat().st_mtime_ns})
+        before = meter.spent
+        result = evaluator.play(name, memory)
+        result.facts |= costs | {"usage": {count: total - before[count] for count, total in meter.spent.items()}}
+        write_json(played, {"format": FORMAT, **result.record()})
+    memory.close()
+    return result
+
+
+def _count_tokens(tokenizer: str, text: str) -> int:
+    return len(_tokenizer(tokenizer)(text, add_special_tokens=False, verbose=False).input_ids)
+
+
+@cache
+def _tokenizer(name: str) -> Any:
+    from mempi.models.loading import load_tokenizer  # loads torch, which checking an environment does not need
+
+    return load_tokenizer(name)

@@ -3,12 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from mempi.errors import MempiError
 from mempi.rollout.attempts import Trial
-from mempi.rollout.records import episode_of
+from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.types import Episode
 from mempi.utils.files import check_format, write_jsonl
 
@@ -19,7 +18,7 @@ EPISODES = "episodes.jsonl"
 def write_trials(folder: Path, trials: Mapping[str, Sequence[Trial]]) -> None:
     lines = (
         {"format": FORMAT, "memory": name, "attempt": number, "counted": number == trial.counted}
-        | {key: value for key, value in asdict(episode).items() if key != "seconds"}  # equal runs, equal files
+        | {key: value for key, value in episode_record(episode).items() if key != "seconds"}  # equal runs, equal files
         for name, its_trials in trials.items()
         for trial in its_trials
         for number, episode in enumerate(trial.attempts)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from mempi.errors import MempiError, first_line, require
+from mempi.runtime.identity import ADDED, identity
+from mempi.runtime.run_folder import CONFIG, RESULTS, read_config
 from mempi.utils.files import read_json, write_json
 from mempi_eval import intervals
 from mempi_eval.episodes import read_trials
-from mempi_eval.identity import ADDED, identity
-from mempi_eval.results import FORMAT, RESULTS, Row, add_intervals, correct, mean
-from mempi_eval.run_folder import CONFIG, read_config
+from mempi_eval.results import FORMAT, Row, add_intervals, correct, mean
 
 # These say what was played or where it came from, and do not set one section apart from another.
 NOT_SETTINGS = ("seed", "memories", "run", "bank", "merge", "compare.baselines", "compare.fitted", "tokenizer")

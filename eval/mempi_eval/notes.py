@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mempi_eval.results import MOSTLY, RESULTS
+from mempi.runtime.run_folder import RESULTS
+from mempi_eval.results import MOSTLY
 
 SPLIT_NOTES = {
     "train": "These are the training tasks: the bank and the guide have seen them.",

@@ -8,23 +8,24 @@ import numpy as np
 
 from mempi.errors import require
 from mempi.rollout.attempts import Trial
+from mempi.rollout.suite import BaseSuite
 from mempi_eval import intervals
-from mempi_eval.sitting import Sitting
+from mempi_eval.evaluator import MemoryResult
 
 FORMAT = 1
-RESULTS = "results.json"
 MOSTLY = 0.5
 
 Row = dict[str, Any]
 
 
 def mean(values: Iterable[float]) -> float | None:
+    """None where there are no values."""
     listed = list(values)
     return fmean(listed) if listed else None
 
 
 def summarise(
-    sittings: Mapping[str, Sitting],
+    played: Mapping[str, MemoryResult],
     task_count: int,
     count_tokens: Callable[[str], int],
     kind_of: Callable[[str], str] | None,
@@ -32,8 +33,8 @@ def summarise(
 ) -> list[Row]:
     """A row for each memory, over the tasks that ended without a fault for all of them."""
     sound = {
-        name: {trial.episode.task.id: trial for trial in sitting.trials if not trial.episode.fault}
-        for name, sitting in sittings.items()
+        name: {trial.episode.task.id: trial for trial in result.trials if not trial.episode.fault}
+        for name, result in played.items()
     }
     paired = set.intersection(*map(set, sound.values()))
     require(paired, "no task was played without a fault by every memory")
@@ -49,8 +50,8 @@ def summarise(
         }
 
     rows = []
-    for name, sitting in sittings.items():
-        costed = zip(sitting.trials, sitting.memory_tokens, strict=True)
+    for name, result in played.items():
+        costed = zip(result.trials, result.memory_tokens, strict=True)
         kept, own_tokens = zip(*(pair for pair in costed if pair[0].episode.task.id in paired), strict=True)
         episodes = [episode for trial in kept for episode in trial.attempts]
         agent_tokens = [sum(episode.tokens for episode in trial.attempts) for trial in kept]
@@ -61,7 +62,7 @@ def summarise(
             "memory_tokens": mean(own_tokens),
             "episode_seconds": sum(episode.seconds for episode in episodes) / len(kept),
             "inadmissible_share": mean(not step.admissible for episode in episodes for step in episode.steps),
-            **sitting.facts,
+            **result.facts,
             "stream": {
                 "success": [int(trial.episode.success) for trial in kept],
                 "first_success": [int(trial.attempts[0].success) for trial in kept],
@@ -73,21 +74,18 @@ def summarise(
             kinds = sorted({kind_of(task_id) for task_id in paired})
             row["by_kind"] = {k: measure([t for t in kept if kind_of(t.episode.task.id) == k]) for k in kinds}
         rows.append(row)
-    outcomes = {name: np.array([[sound[name][i].episode.success] for i in sorted(paired)], float) for name in sittings}
+    outcomes = {name: np.array([[sound[name][i].episode.success] for i in sorted(paired)], float) for name in played}
     add_intervals(rows, outcomes, baselines)
     correct(rows)
     return rows
 
 
-def add_composition(rows: Sequence[Row], seen_share: float) -> None:
-    """Accuracy on unseen combinations and on all, with the most that a pure look-up could get with this agent."""
-    split = {row["memory"]: row for row in rows if {"seen", "unseen"} <= set(row.get("by_kind", ()))}
-    for row in split.values():
-        seen, unseen = (row["by_kind"][kind]["success"] for kind in ("seen", "unseen"))
-        row["measures"] |= {"unseen": unseen, "overall": seen_share * seen + (1 - seen_share) * unseen}
-    if bare := split.get("none"):
-        alone = bare["measures"]["unseen"]
-        bare["measures"] |= {"unseen_bound": alone, "overall_bound": seen_share + (1 - seen_share) * alone}
+def add_suite_measures(rows: Sequence[Row], suite: BaseSuite) -> None:
+    """Adds the figures that the suite itself derives from each memory's success by kind."""
+    success = {row["memory"]: {kind: cell["success"] for kind, cell in row.get("by_kind", {}).items()} for row in rows}
+    figures = suite.measure(success)
+    for row in rows:
+        row["measures"] |= figures.get(row["memory"], {})
 
 
 def add_intervals(rows: Sequence[Row], outcomes: Mapping[str, np.ndarray], baselines: Sequence[str]) -> None:
@@ -109,6 +107,7 @@ def add_intervals(rows: Sequence[Row], outcomes: Mapping[str, np.ndarray], basel
 
 
 def correct(rows: Sequence[Row]) -> None:
+    """Adds Holm's correction for all the tests in the table."""
     tests = [row["versus"] for row in rows if row["versus"]]
     for test, adjusted in zip(tests, intervals.holm([test["p"] for test in tests]), strict=True):
         test["p_holm"] = adjusted

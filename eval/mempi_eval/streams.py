@@ -8,8 +8,9 @@ from typing import Any
 
 from mempi.errors import require
 from mempi.rollout.attempts import Budget, play_trials
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.scheduler import Scheduler
 from mempi.types import Context, Memory
+from mempi.utils.hooks import provides
 from mempi.utils.seeding import digest
 
 Block = tuple[str, list[Context]]
@@ -18,10 +19,12 @@ Block = tuple[str, list[Context]]
 def blocks_of(suite: Any, starts: Sequence[Context], order: str, seed: int) -> list[Block]:
     if order == "given":
         return [("", list(starts))]
-    require(order != "blocks" or hasattr(suite, "kind"), f"compare.order=blocks needs kinds, and {suite.name} has none")
+    require(
+        order != "blocks" or provides(suite, "kind"), f"compare.order=blocks needs kinds, and {suite.name} has none"
+    )
     kinds: dict[str, list[Context]] = defaultdict(list)
     for start in sorted(starts, key=lambda start: digest(seed, start.task.id)):
-        kinds[suite.kind(start.task.id) if hasattr(suite, "kind") else ""].append(start)
+        kinds[suite.kind(start.task.id)].append(start)
     blocks = sorted(kinds.items())
     if order == "blocks":
         return blocks
@@ -31,8 +34,8 @@ def blocks_of(suite: Any, starts: Sequence[Context], order: str, seed: int) -> l
 class Probes:
     """After each block, validation tasks of the kinds met so far are played, and nothing is learned from them."""
 
-    def __init__(self, runner: Runner, count: int, budget: Budget) -> None:
-        self._runner = runner
+    def __init__(self, scheduler: Scheduler, count: int, budget: Budget) -> None:
+        self._scheduler = scheduler
         self._count = count
         self._budget = budget
         self.scores: dict[str, list[float]] = {}
@@ -40,11 +43,11 @@ class Probes:
     def after(self, kind: str, memory: Memory, name: str) -> None:
         if not self._count:
             return
-        suite: Any = self._runner.suite
+        suite: Any = self._scheduler.suite
         self.scores[kind] = []
         for met, scores in self.scores.items():
             ids = [each for each in suite.task_ids("validation") if suite.kind(each) == met][: self._count]
-            trials = play_trials(self._runner, memory, self._runner.contexts(ids), self._budget, f"{name}, probe")
+            trials = play_trials(self._scheduler, memory, self._scheduler.contexts(ids), self._budget, f"{name}, probe")
             if outcomes := [trial.episode.success for trial in trials if not trial.episode.fault]:
                 scores.append(fmean(outcomes))
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from hydra.experimental.callback import Callback
 
-from mempi_eval.command import prepare_process, reporting_errors
+from mempi.runtime.process import own_process
+from mempi_configs.command import reporting_errors
 
 
 class MergeSweep(Callback):
@@ -16,11 +17,11 @@ class MergeSweep(Callback):
         self._folder = Path(folder)
 
     def on_multirun_end(self, config: Any, **_: Any) -> None:
+        from mempi.runtime.metrics import Tracker
         from mempi_eval.merging import find_runs, merge_runs
         from mempi_eval.report.publish import publish
-        from mempi_eval.tracking import Tracker
 
-        prepare_process()
+        own_process()
         with reporting_errors():
             target = self._folder / "merged"
             runs = find_runs([f"{glob.escape(str(self._folder))}/*"], target)

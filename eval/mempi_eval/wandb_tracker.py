@@ -11,11 +11,11 @@ from typing import Any
 
 from mempi.errors import first_line, require, require_extra
 from mempi.rollout.attempts import Trial
+from mempi.runtime.identity import without_secrets
+from mempi.runtime.metrics import Tracker
 from mempi.utils.files import write_text
 from mempi.utils.seeding import digest
-from mempi_eval.identity import without_secrets
 from mempi_eval.tables import flat
-from mempi_eval.tracking import Tracker
 
 log = logging.getLogger(__name__)
 

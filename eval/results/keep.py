@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from mempi.runtime.run_folder import RESULTS
 from mempi.utils.files import read_json, write_text
 from mempi_eval.episodes import read_trials
-from mempi_eval.results import FORMAT, RESULTS
+from mempi_eval.results import FORMAT
 
 FIGURES = ("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "forgetting", "measures")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from mempi.errors import require
 from mempi.types import Turn
+from mempi.utils.hooks import provides
 
 IDLE_ACTION = "wait"
 REPORT_RESULT = "answer: {result}"  # in a solution, answers with what the step before it showed
@@ -27,7 +28,7 @@ class ReferenceAgent:
     deterministic = True
 
     def __init__(self, suite: Any) -> None:
-        require(hasattr(suite, "solution"), f"{suite.name} has no reference solutions")
+        require(provides(suite, "solution"), f"{suite.name} has no reference solutions")
         self._solution = cache(suite.solution)
 
     def act(self, turns: Sequence[Turn]) -> list[str]:

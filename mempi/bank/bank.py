@@ -2,18 +2,20 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from mempi.bank.tables import read_records
 from mempi.errors import MempiError, require
-from mempi.types import Episode
+from mempi.types import Bank, Entry, Episode, Hint, Hinter
 from mempi.utils.files import atomic, check_format, write_jsonl
 from mempi.utils.images import image_bytes
 from mempi.utils.seeding import digest
 from mempi.utils.text import encodable
+
+__all__ = ["Bank", "Entry", "Hint", "Hinter"]  # they are defined in mempi.types, and can be imported from here too
 
 FORMAT = 1
 MAX_FIELD_CHARS = 100_000
@@ -24,39 +26,17 @@ TASK_NAMES = ("task", "goal", "question", "instruction", "task_name", "name")
 HINT_NAMES = ("hint", "hints", "lesson", "reflection", "memory")
 
 
-@dataclass(frozen=True)
-class Entry:
-    task: str
-    observation: str
-    hint: str
-    task_id: str = ""
-    trajectories: tuple[str, ...] = ()
-    hinter: str = ""
-    screenshot: bytes | None = field(default=None, repr=False)
-
-
-Bank = Sequence[Entry]
-
-
-@dataclass(frozen=True)
-class Hint:
-    text: str
-    sources: tuple[Episode, ...]
-
-
-class Hinter(Protocol):
-    def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
-        """The hints for each task, from that task's episodes."""
-
-
 def trajectory_id(episode: Episode) -> str:
-    return digest(episode.task.id, [step.action for step in episode.steps])[:12]
+    """The same for two episodes of a task that took the same actions."""
+    actions = [step.action for step in episode.steps]
+    without_messages = not actions and episode.task.family != "log"
+    return digest(episode.task.id, [episode.score, episode.feedback] if without_messages else actions)[:12]
 
 
 def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
     by_task: dict[str, dict[str, Episode]] = defaultdict(dict)
     for episode in episodes:
-        if episode.steps and not episode.fault:
+        if not episode.fault and (episode.steps or episode.feedback or episode.task.family != "log"):
             by_task[episode.task.id].setdefault(trajectory_id(episode), episode)
     tries = [list(distinct.values()) for distinct in by_task.values()]
     bank = []

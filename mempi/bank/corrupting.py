@@ -3,8 +3,8 @@
 import random
 from dataclasses import replace
 
-from mempi.bank.bank import Bank
 from mempi.errors import require
+from mempi.types import Bank
 from mempi.utils.seeding import derive_seed
 
 CORRUPTED = "corrupted"

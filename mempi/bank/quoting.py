@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from mempi.bank.bank import Hint
 from mempi.errors import require
-from mempi.types import Episode, Step
+from mempi.types import Episode, Hint, Step
 
 MAX_ACTION_CHARS = 160
 # An answer belongs to one task, and would mislead on the next.
@@ -17,7 +16,7 @@ _CALL = re.compile(r"[\w.-]+\(")
 def decisive_steps(episode: Episode, limit: int) -> list[Step]:
     """The last steps that earned reward. Where only the final one did, the steps that led up to it count too."""
     steps = [step for step in episode.steps if step.admissible and not step.error and not _ENDING.match(step.action)]
-    if episode.task.family == "log":
+    if episode.messages or episode.task.family == "log":
         steps = [step for step in steps if _CALL.match(step.action)] or steps  # in a chat, the calls did the work
     rewarded = [step for step in steps if step.reward > 0]
     sparse = episode.success and len(rewarded) <= 1
@@ -40,7 +39,8 @@ class QuotingHinter:
         if not steps:
             return []
         actions = ", then ".join(" ".join(step.action.split())[:MAX_ACTION_CHARS] for step in steps)
-        if best.task.family != "text":  # pages and command output are not sentences, and case matters in a command
+        # Pages and the output of commands and tools are not sentences, and case matters in a command.
+        if best.messages or best.task.family != "text":
             return [Hint(actions, (best,))]
         seen = " ".join(_first_sentence(step.result) for step in steps[-2:])
         return [Hint(f"{actions[0].upper()}{actions[1:]}.", (best,)), Hint(seen.strip(), (best,))]

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from mempi.bank.bank import Hint
 from mempi.errors import require
-from mempi.types import Episode, LanguageModel
+from mempi.types import Episode, Hint, LanguageModel
 from mempi.utils.progress import Progress
 from mempi.utils.templates import check_template, fill
 
@@ -79,7 +78,10 @@ class LlmHinter:
         return [[Hint(two_sentences(next(replies)), sources) for _, sources in plan] for plan in plans]
 
     def _plan(self, episodes: Sequence[Episode]) -> Iterator[tuple[str, tuple[Episode, ...]]]:
-        ranked = sorted(episodes, key=lambda episode: episode.merit, reverse=True)
+        readable = [episode for episode in episodes if episode.steps or episode.feedback]
+        ranked = sorted(readable, key=lambda episode: episode.merit, reverse=True)
+        if not ranked:
+            return
         failures = [episode for episode in ranked if not episode.success]
         if "single" in self.modes:
             yield "single", (ranked[0],)

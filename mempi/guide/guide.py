@@ -16,7 +16,7 @@ from mempi.guide.backbone import Lora, load_backbone
 from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
-from mempi.guide.scoring import Branches, Scores, passes, score, score_once, tree_limit
+from mempi.guide.scoring import Branches, Scores, micro_batches, score, score_once, tree_limit
 from mempi.guide.vision import Vision
 from mempi.models.cpu.attention import attend_in_blocks
 from mempi.models.fused_layers import fuse_layers
@@ -140,13 +140,13 @@ class Guide(nn.Module):
         """`model` stands in for the backbone: a trainer's wrapper around it, or the KL reference."""
         return score(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
 
-    def passes(self, branches: Branches, tokens: int) -> list[slice]:
-        return passes(branches, tokens, self._tree_limit)
+    def micro_batches(self, branches: Branches, tokens: int) -> list[slice]:
+        return micro_batches(branches, tokens, self._tree_limit)
 
     def score_once(
         self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None
     ) -> Scores:
-        """`score`, for one of `passes`."""
+        """`score`, for one of `micro_batches`."""
         return score_once(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
 
     def trainable_weights(self) -> dict[str, nn.Parameter]:

@@ -45,7 +45,8 @@ class PromptFormat:
         prompt = ids(shorten(observation, lambda shown: len(ids(shown)) <= self.max_prompt_tokens))
         require(
             len(prompt) <= self.max_prompt_tokens,
-            f"the task {task[:40]!r} needs {len(prompt)} tokens; max_prompt_tokens is {self.max_prompt_tokens}",
+            f"the task {task[:40]!r} needs {len(prompt)} tokens; max_prompt_tokens is {self.max_prompt_tokens}. "
+            "Raise guide.prompt.max_prompt_tokens, or move the detail into the observation, which can be shortened",
         )
         return prompt
 

@@ -34,11 +34,11 @@ class Scores(NamedTuple):
 
 def score(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float) -> Scores:
     """`like` gives the device and the precision; `limit` is the model's `tree_limit`."""
-    cuts = passes(branches, TREE_TOKENS, limit)
+    cuts = micro_batches(branches, TREE_TOKENS, limit)
     return _join([score_once(forward, branches[cut], temperature, like, limit) for cut in cuts])
 
 
-def passes(branches: Branches, budget: float, limit: float) -> list[slice]:
+def micro_batches(branches: Branches, budget: float, limit: float) -> list[slice]:
     """Runs of branches that each take one forward pass. A prompt's branches stay together wherever they can."""
     families = [list(same) for _, same in groupby(branches, key=lambda branch: branch[0])]
     sizes = []
@@ -51,7 +51,7 @@ def passes(branches: Branches, budget: float, limit: float) -> list[slice]:
 def score_once(
     forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float
 ) -> Scores:
-    """For one of `passes`."""
+    """For one of `micro_batches`."""
     plain = len(branches) == 1 and tree_tokens(branches) > limit
     return (score_plain if plain else score_tree)(forward, branches, temperature, like)
 

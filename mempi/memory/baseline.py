@@ -3,35 +3,21 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mempi.bank.bank import Bank
 from mempi.errors import MempiError, first_line, require
+from mempi.memory.base import BaseMemory, Tally
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Context, Episode, Guidance
+from mempi.types import Bank, Context, Episode, Guidance
 from mempi.utils.files import atomic, read_json, write_json
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 STATE = "memory.json"
-
-
-@dataclass
-class Tally:
-    """Of the memory's own model: the tokens that it read and wrote, its outputs, and those that were of no use."""
-
-    tokens: int = 0
-    outputs: int = 0
-    unusable: int = 0
-
-    def add(self, tokens: int, usable: bool = True) -> None:
-        self.tokens += tokens
-        self.outputs += 1
-        self.unusable += not usable
 
 
 def listed(value: Any) -> list[Any]:
@@ -47,8 +33,11 @@ def success_rate(episodes: Sequence[Episode]) -> float:
     return fmean([episode.success for episode in episodes if not episode.fault] or [0.0])
 
 
-class Baseline:
+class Baseline(BaseMemory):
     """An option that is given as a list is chosen on the validation split, one option after another."""
+
+    tally: Tally
+    _refuses_near_misses = False
 
     def __init__(self, **options: Any) -> None:
         self.choices: dict[str, list[Any]] = {}
@@ -56,14 +45,14 @@ class Baseline:
         self.offer(**options)
         self.tried: list[dict[str, Any]] = []
         self.tally = Tally()
-        self.practising = False
+        self.holds_back_own_entries = False
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:  # type: ignore[override]
         return dict(self.chosen)
 
     @property
-    def retry_temperature(self) -> float:
+    def retry_temperature(self) -> float:  # type: ignore[override]
         return float(self.chosen.get("retry_temperature", 0.0))
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
@@ -102,13 +91,13 @@ class Baseline:
         prepare()
 
     @contextmanager
-    def practice(self) -> Iterator[None]:
+    def holding_back_own_entries(self) -> Iterator[None]:
         """On a training task, what came from that very task is held back: no test task has such an entry."""
-        self.practising = True
+        self.holds_back_own_entries = True
         try:
             yield
         finally:
-            self.practising = False
+            self.holds_back_own_entries = False
 
     def save(self, folder: Path) -> None:
         with atomic(Path(folder)) as draft:

@@ -8,16 +8,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.bank import Bank, Entry, read_table, save_bank
+from mempi.bank.bank import read_table, save_bank
 from mempi.errors import MempiError, require
-from mempi.fitting.sft import fine_tune
+from mempi.finetuning.sft import fine_tune
 from mempi.guide.guide import Guide
 from mempi.memory.baseline import Baseline, success_rate
 from mempi.memory.guided import GuideMemory
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
+from mempi.rollout.episode_json import task_record
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Context, Episode, Guidance, Task
+from mempi.types import Bank, Context, Entry, Episode, Guidance, Task
 from mempi.utils.files import copy
 from mempi.utils.seeding import derive_seed
 
@@ -171,7 +172,7 @@ class Consolidating(Baseline):
         save_bank(folder / REPLAY, self._bank)
         for number, source in self._folders.items():
             copy(source, folder / f"version-{number}")
-        held_out = [[asdict(context.task), context.observation] for context in self._held_out]
+        held_out = [[task_record(context.task), context.observation] for context in self._held_out]
         history = {"current": self.current, "versions": list(map(asdict, self.versions))}
         return {**history, "held_out": held_out, "applied": self._on_load}
 

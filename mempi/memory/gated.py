@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from mempi.bank.bank import Bank
 from mempi.guide.head import LinearHead
 from mempi.memory.baseline import episode_reward
 from mempi.memory.retrieval import Retrieval
@@ -14,7 +13,7 @@ from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import query_of
 from mempi.objective.linear_fit import fit_logistic
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Context, Guidance
+from mempi.types import Bank, Context, Guidance
 
 
 class GatedRetrieval(Retrieval):
@@ -41,7 +40,7 @@ class GatedRetrieval(Retrieval):
 
         def fit_gate() -> None:
             if (key := (self.chosen["method"], self.k)) not in lessons:
-                with self.practice():
+                with self.holding_back_own_entries():
                     hints, features = self._candidates(contexts)
                 pairs = zip(bare, play.hinted(list(zip(contexts, hints, strict=True))), strict=True)
                 gains = [

@@ -7,7 +7,7 @@ from pathlib import Path
 from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
 from mempi.guide.storage import fingerprint, read_settings
-from mempi.memory.baseline import Tally
+from mempi.memory.base import BaseMemory, Tally
 from mempi.memory.writing import usable
 from mempi.models.tokens import encode_text
 from mempi.types import Context, Guidance
@@ -20,11 +20,14 @@ def tally_hints(tally: Tally, guide: Guide, contexts: Sequence[Context], hints: 
         tally.add(tokens, hint is None or usable(hint))
 
 
-class GuideMemory:
+class GuideMemory(BaseMemory):
     """The guide at `path`, or else the one in the folder `stage` of a training `run`.
 
     On a later attempt it always speaks, and samples its hint at `later_temperature`.
     """
+
+    tally: Tally
+    _refuses_near_misses = False
 
     def __init__(
         self,

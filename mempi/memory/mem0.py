@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from mempi.agents.endpoint import Endpoint
-from mempi.bank.bank import Bank
 from mempi.bank.reflecting import trace
 from mempi.errors import MempiError, require, require_extra
-from mempi.memory.baseline import Baseline, Tally
+from mempi.memory.base import Tally
+from mempi.memory.baseline import Baseline
 from mempi.memory.search import EMBEDDING_MODEL, Embedder, embedder
 from mempi.memory.store import joined, key_of, query_of, quoted
 from mempi.memory.writing import ask, needed
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Context, Episode, Guidance, LanguageModel, Messages
+from mempi.types import Bank, Context, Episode, Guidance, LanguageModel, Messages
 from mempi.utils.progress import Progress
 
 OWNER = "mempi"
@@ -50,7 +50,7 @@ class Mem0(Baseline):
         self._embed = embedder(embedding_model)
 
     @property
-    def caveat(self) -> str | None:
+    def caveat(self) -> str | None:  # type: ignore[override]
         return None if self.chosen["infer"] else "stored its hints as they are, without Mem0's fact extraction"
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:

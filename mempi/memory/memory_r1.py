@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from mempi.bank.bank import Bank, Entry
 from mempi.errors import require
-from mempi.fitting.grpo import Chooser, Question
+from mempi.finetuning.choice_grpo import Chooser, Question
 from mempi.guide.backbone import Lora, check_backbone
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
@@ -20,7 +19,7 @@ from mempi.memory.baseline import Baseline, episode_reward
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Match, Store, is_about, query_of, quoted
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Context, Episode, Guidance, Task
+from mempi.types import Bank, Context, Entry, Episode, Guidance, Task
 
 OPERATIONS = "AUDN"  # add, update, delete, no-op
 ROLES = ("selector", "manager")

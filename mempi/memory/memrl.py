@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mempi.bank.bank import Bank, Entry
 from mempi.errors import require
 from mempi.memory.baseline import Baseline, episode_reward
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Match, Store, joined, quoted
 from mempi.memory.writing import needed, reflect
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Context, Episode, Guidance, LanguageModel
+from mempi.types import Bank, Context, Entry, Episode, Guidance, LanguageModel
 from mempi.utils.seeding import derive_seed
 
 TASKS_AT_ONCE = 16
@@ -59,7 +58,7 @@ class MemRL(Baseline):
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         self._add(bank)
         contexts = play.contexts("train")
-        with self.practice():
+        with self.holding_back_own_entries():
             for epoch in range(self._epochs):
                 random.Random(derive_seed(self._seed, epoch)).shuffle(contexts)
                 for start in range(0, len(contexts), TASKS_AT_ONCE):
@@ -71,7 +70,9 @@ class MemRL(Baseline):
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         self._write_back()
         given = []
-        for context, ranked in zip(contexts, self.store.ranked(contexts, "embedding", self.practising), strict=True):
+        for context, ranked in zip(
+            contexts, self.store.ranked(contexts, "embedding", self.holds_back_own_entries), strict=True
+        ):
             near = takewhile(lambda match: match.score > self.chosen["min_similarity"], ranked)
             kept = self._best(list(islice(near, self.chosen["candidates"])))
             earlier = self._used.get(context.task.id, set()) if context.history or context.attempt else set()

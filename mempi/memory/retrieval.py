@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.bank import Bank
 from mempi.memory.baseline import Baseline, listed
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import METHODS, Store, joined
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Context, Guidance
+from mempi.types import Bank, Context, Guidance
 
 
 class Retrieval(Baseline):
@@ -28,7 +27,7 @@ class Retrieval(Baseline):
         return int(self.chosen["k"])
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:  # type: ignore[override]
         by_k = {tried["k"]: tried["success"] for tried in self.tried if tried["method"] == self.chosen["method"]}
         return {**super().settings, "validation_success": by_k}
 
@@ -37,7 +36,7 @@ class Retrieval(Baseline):
         self.search(play)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        nearest = self.store.nearest(contexts, self.chosen["method"], self.k, self.practising)
+        nearest = self.store.nearest(contexts, self.chosen["method"], self.k, self.holds_back_own_entries)
         return [Guidance(joined(match.entry.hint for match in found)) for found in nearest]
 
     def write_state(self, folder: Path) -> Any:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mempi.bank.bank import Entry, build_bank, read_table, save_bank
+from mempi.bank.bank import build_bank, read_table, save_bank
 from mempi.bank.quoting import QuotingHinter
 from mempi.memory.search import Bm25Index, EmbeddingIndex
-from mempi.types import Context, Episode
+from mempi.types import Context, Entry, Episode
 
 METHODS = ("bm25", "embedding")
 ENTRIES = "entries.jsonl"

@@ -6,8 +6,8 @@ from typing import Any
 
 from mempi.agents.endpoint import EndpointError
 from mempi.bank.reflecting import MAX_RESULT_CHARS, trace, two_sentences
-from mempi.errors import MempiError
-from mempi.memory.baseline import Tally
+from mempi.errors import MempiError, UnavailableError
+from mempi.memory.base import Tally
 from mempi.memory.search import words
 from mempi.types import Episode, LanguageModel, Messages, Reply
 from mempi.utils.templates import fill
@@ -24,7 +24,9 @@ MAX_TRACE_CHARS = 9000
 
 def needed(llm: LanguageModel | None) -> LanguageModel:
     if llm is None:
-        raise MempiError("it needs a language model, and the agent has none to lend; give llm=local or llm=openai")
+        raise UnavailableError(
+            "it needs a language model, and the agent has none to lend; give llm=local or llm=openai"
+        )
     return llm
 
 

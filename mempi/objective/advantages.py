@@ -1,21 +1,11 @@
-"""From a group's rewards to the advantages of its decisions and hints."""
+"""From a group's rewards to the advantages of its decisions and hints. The Δ gate is in `decoupled`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from statistics import fmean, pstdev
 
+from mempi.types import Advantages
+
 EPSILON = 1e-4
-
-
-@dataclass(frozen=True)
-class Advantages:
-    """One entry for each branch. A branch that abstained has no content, and its entry is not read."""
-
-    decision: Sequence[float]
-    content: Sequence[float]
-
-
-GroupAdvantage = Callable[[Sequence[float], Sequence[bool]], Advantages]
 
 
 def silence_gain(rewards: Sequence[float], spoke: Sequence[bool]) -> float | None:
@@ -32,10 +22,13 @@ def decoupled(rewards: Sequence[float], spoke: Sequence[bool], gate: bool = True
         raise ValueError("a decoupled group needs a branch that abstains and one that speaks")
     spoken_value = fmean(reward for reward, speaks in zip(rewards, spoke, strict=True) if speaks)
     unit = _unit(rewards, scale)
-    taught = delta < 0 or not gate
+    gate_is_open = delta < 0 or not gate  # the Δ gate: hints are trained only where speaking paid
     return Advantages(
         [(-delta if speaks else delta) / unit for speaks in spoke],
-        [(r - spoken_value) / unit if speaks and taught else 0.0 for r, speaks in zip(rewards, spoke, strict=True)],
+        [
+            (r - spoken_value) / unit if speaks and gate_is_open else 0.0
+            for r, speaks in zip(rewards, spoke, strict=True)
+        ],
     )
 
 

@@ -1,10 +1,6 @@
 """What a branch earns."""
 
-from collections.abc import Callable
-
 from mempi.types import Episode
-
-Reward = Callable[[Episode, float], float]
 
 
 def outcome_minus_length(

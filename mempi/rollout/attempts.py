@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mempi.errors import require
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
-from mempi.types import Context, Episode, Guidance, Memory
+from mempi.rollout.scheduler import Scheduler
+from mempi.types import Context, Episode, Guidance, Memory, Request
+from mempi.utils.hooks import provides
 from mempi.utils.seeding import derive_seed
 
 
 @dataclass(frozen=True)
 class Budget:
+    """How often a task may be attempted."""
+
     attempts: int = 1
     tokens: int | None = None  # no attempt begins once the agent has spent this many on the task
     confidence: float = 0.65  # where the environment gives no signal, attempts end at this much agreement
@@ -25,16 +27,19 @@ ONE_ATTEMPT = Budget()
 
 @dataclass(frozen=True)
 class Trial:
+    """A task's attempts, and which of them counts."""
+
     attempts: tuple[Episode, ...]
     counted: int = 0
 
     @property
     def episode(self) -> Episode:
+        """The attempt that counts."""
         return self.attempts[self.counted]
 
 
 def play_trials(
-    runner: Runner,
+    scheduler: Scheduler,
     memory: Memory,
     starts: Sequence[Context],
     budget: Budget = ONE_ATTEMPT,
@@ -42,11 +47,15 @@ def play_trials(
     temperature: float = 0.0,
     seed: int = 0,
 ) -> list[Trial]:
-    """Later attempts are played at the memory's `retry_temperature`, if that is the higher."""
-    agent = memory.wrap(runner.agent) if hasattr(memory, "wrap") else None
+    """Attempts each task with the memory's hints. Later attempts use its `retry_temperature`, if higher."""
+    contexts: dict[str, Context] = {}  # of the attempt under way
+    advise = partial(_advise, memory, contexts)
+    wrap = memory.wrap if provides(memory, "wrap") else None  # type: ignore[attr-defined]
+    rollout = scheduler.rollout.with_memory(advise, wrap)
     played: dict[str, list[Episode]] = {start.task.id: [] for start in starts}
     for attempt in range(budget.attempts):
-        contexts = {
+        contexts.clear()
+        contexts |= {
             task_id: replace(start, attempt=attempt, earlier=tuple(_seen(each, budget) for each in played[task_id]))
             for start in starts
             if not _over(played[task_id := start.task.id], budget)
@@ -54,14 +63,13 @@ def play_trials(
         if not contexts:
             break
         its_temperature = max(temperature, getattr(memory, "retry_temperature", 0.0) if attempt else 0.0)
-        its_seed = derive_seed(runner.seed, seed, attempt) if its_temperature else 0
-        advise = partial(_advise, memory, contexts)
+        its_seed = derive_seed(scheduler.seed, seed, attempt) if its_temperature else 0
         hints = [guidance.text or None for guidance in advise(list(contexts.values()))]
         requests = [
             Request(task_id, hint, (), its_temperature, its_seed) for task_id, hint in zip(contexts, hints, strict=True)
         ]
         its_label = f"{label}, attempt {attempt + 1}" if attempt else label
-        for task_id, episode in zip(contexts, runner.play(requests, its_label, agent, advise), strict=True):
+        for task_id, episode in zip(contexts, scheduler.play(requests, its_label, rollout), strict=True):
             played[task_id].append(episode)
     return [Trial(tuple(each), _counted([_seen(e, budget) for e in each])) for each in played.values()]
 

@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from mempi.errors import require
+from mempi.rollout.suite import BaseSuite
+from mempi.utils.hooks import provides
 
 
-class Mixture:
+class Mixture(BaseSuite):
+    """`weights` are the parts' shares of Stage 2's tasks."""
+
     def __init__(self, parts: Mapping[str, Any], weights: Mapping[str, float]) -> None:
         self.parts = parts
         self.weights = weights
@@ -24,7 +28,7 @@ class Mixture:
 
     def solution(self, task_id: str) -> list[str]:
         part, inner_id = route(self, task_id)
-        require(hasattr(part, "solution"), f"{part.name} has no reference solutions")
+        require(provides(part, "solution"), f"{part.name} has no reference solutions")
         return list(part.solution(inner_id))
 
 

@@ -6,20 +6,23 @@ from typing import Any
 
 from mempi.errors import require
 from mempi.rollout.attempts import ONE_ATTEMPT, Budget, play_trials
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
-from mempi.types import Context, Episode, Memory
+from mempi.rollout.scheduler import Scheduler
+from mempi.types import Context, Episode, Memory, Request
 
 OPEN_SPLITS = ("train", "validation")
 
 
 class TrainingRollouts:
-    """The `play` of `fit(bank, play)`."""
+    """The `play` of a memory's `fit(bank, play)`. It counts the episodes, and refuses test tasks."""
 
     def __init__(
-        self, runner: Runner, budget: Budget = ONE_ATTEMPT, label: str = "fitting", shared: dict[str, Any] | None = None
+        self,
+        scheduler: Scheduler,
+        budget: Budget = ONE_ATTEMPT,
+        label: str = "fitting",
+        shared: dict[str, Any] | None = None,
     ) -> None:
-        self._runner = runner
+        self._scheduler = scheduler
         self._budget = budget
         self._label = label
         self._asked = list[int]()
@@ -28,6 +31,7 @@ class TrainingRollouts:
 
     @property
     def episodes(self) -> int:
+        """How many have been asked for."""
         return sum(self._asked)
 
     def __call__(self, memory: Memory, split: str) -> list[Episode]:
@@ -35,30 +39,36 @@ class TrainingRollouts:
         return self.on(memory, self.contexts(split))
 
     def on(self, memory: Memory, contexts: Sequence[Context]) -> list[Episode]:
+        """The same, for some of the tasks."""
         self._check(contexts)
-        trials = play_trials(self._runner, memory, contexts, self._budget, self._label)
+        trials = play_trials(self._scheduler, memory, contexts, self._budget, self._label)
         self._asked.append(sum(len(trial.attempts) for trial in trials))
         return [trial.episode for trial in trials]
 
     def with_one_attempt(self) -> "TrainingRollouts":
+        """For fitting a part of the memory that never tries again. It shares this one's count."""
         once = copy(self)
         once._budget = ONE_ATTEMPT
         return once
 
     def contexts(self, split: str) -> list[Context]:
+        """How each task of `train` or `validation` starts."""
         require(split in OPEN_SPLITS, f"a memory may be fitted on train or validation tasks, not on {split}")
-        return self._runner.contexts(self._runner.suite.task_ids(split))
+        return self._scheduler.contexts(self._scheduler.suite.task_ids(split))
 
     def hinted(self, pairs: Sequence[tuple[Context, str | None]]) -> list[Episode]:
         """An episode for each task with its hint."""
         self._check([context for context, _ in pairs])
         self._asked.append(len(pairs))
-        return self._runner.play([Request(context.task.id, hint or None) for context, hint in pairs], self._label)
+        return self._scheduler.play([Request(context.task.id, hint or None) for context, hint in pairs], self._label)
 
     def kind(self, task_id: str) -> str:
-        return str(getattr(self._runner.suite, "kind", lambda _: "")(task_id))
+        """The task's category; empty if the suite has none."""
+        return self._scheduler.suite.kind(task_id)
 
     def _check(self, contexts: Sequence[Context]) -> None:
-        allowed = {task_id for split in OPEN_SPLITS for task_id in self._runner.suite.task_ids(split)} | self.finished
+        allowed = {
+            task_id for split in OPEN_SPLITS for task_id in self._scheduler.suite.task_ids(split)
+        } | self.finished
         for context in contexts:
             require(context.task.id in allowed, f"{context.task.id} is not a train or validation task")

@@ -2,7 +2,7 @@
 
 Run as a program, this file is the supervisor: a small process between the two. It adopts the command's orphans, and
 waits for the command to end or for a pipe from its owner to close, which even SIGKILL brings about. Then it kills all
-its descendants and removes their temporary folder.
+its descendants, removes their temporary folder, and exits with the command's status.
 """
 
 import ctypes
@@ -47,14 +47,16 @@ class SupervisedProcess:
             shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _supervise(lifeline: int, folder: str, command: Sequence[str]) -> None:
+def _supervise(lifeline: int, folder: str, command: Sequence[str]) -> int:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         child = subprocess.Popen(command, env={**os.environ, "TMPDIR": folder})
-        while not select.select([lifeline], [], [], POLL_SECONDS)[0] and child.pid not in _reap():
-            pass
+        while not select.select([lifeline], [], [], POLL_SECONDS)[0]:
+            if (status := _reap().get(child.pid)) is not None:
+                return status if status >= 0 else 128 - status  # as a shell reports a signal
+        return 0
     finally:
         while descendants := psutil.Process().children(recursive=True):
             for process in descendants:
@@ -64,13 +66,14 @@ def _supervise(lifeline: int, folder: str, command: Sequence[str]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _reap() -> list[int]:
-    ended = []
+def _reap() -> dict[int, int]:
+    """The exit status of each child that has ended."""
+    ended = {}
     with suppress(ChildProcessError):
-        while pid := os.waitpid(-1, os.WNOHANG)[0]:
-            ended.append(pid)
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            ended[found[0]] = os.waitstatus_to_exitcode(found[1])
     return ended
 
 
 if __name__ == "__main__":
-    _supervise(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    sys.exit(_supervise(int(sys.argv[1]), sys.argv[2], sys.argv[3:]))

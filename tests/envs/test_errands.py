@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mempi.agents.checks import IdleAgent, ReferenceAgent
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Request
 from mempi_envs.text.errands import Errands
 
 worlds = st.builds(Errands, st.integers(0, 99), st.integers(4, 12), st.integers(2, 8), st.integers(2, 4))
@@ -28,8 +28,10 @@ def test_the_default_splits_hold_the_mix(split, count):
 @given(worlds)
 def test_the_reference_solves_everything_and_idling_nothing(suite):
     requests = [Request(task_id) for task_id in suite.task_ids("test")]
-    assert all(e.success and e.score == pytest.approx(1) for e in Runner(suite, ReferenceAgent(suite)).play(requests))
-    assert {episode.outcome for episode in Runner(suite, IdleAgent()).play(requests)} == {"failure"}
+    assert all(
+        e.success and e.score == pytest.approx(1) for e in gym_scheduler(suite, ReferenceAgent(suite)).play(requests)
+    )
+    assert {episode.outcome for episode in gym_scheduler(suite, IdleAgent()).play(requests)} == {"failure"}
 
 
 @given(worlds)

@@ -8,8 +8,8 @@ from gymnasium.utils.env_checker import check_env
 
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent, ReferenceAgent
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Request
 from mempi_envs.text.alfworld import Alfworld
 from mempi_envs.text.challenges import Challenge
 from mempi_envs.text.textworld import Textworld
@@ -17,7 +17,8 @@ from mempi_envs.text.textworld import Textworld
 
 def outcomes(suite, agent, tasks):
     return {
-        episode.outcome for episode in Runner(suite, agent, batch_size=1, max_steps=20).play(list(map(Request, tasks)))
+        episode.outcome
+        for episode in gym_scheduler(suite, agent, batch_size=1, max_steps=20).play(list(map(Request, tasks)))
     }
 
 

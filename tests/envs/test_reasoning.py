@@ -15,7 +15,7 @@ from mempi_envs.reasoning.hotpotqa import HotpotQa, f1
 from mempi_envs.reasoning.humaneval import HumanEval, examples
 from mempi_envs.reasoning.mathematics import Math, last_boxed
 from mempi_envs.terminal.bubblewrap import Bubblewrap
-from mempi_train.pipeline import train
+from mempi_train.pipeline import run_training
 
 SUITES = [
     ("math", "gsm8k", 300),
@@ -63,7 +63,9 @@ def test_the_reference_solves_all_and_idling_none(env, folder, count, data):
 def test_gymnasium_and_training(name, folder, data):
     check_env(gymnasium.make(f"mempi/{name}-v0", data_dir=str(data / folder)).unwrapped)
     where = f"env={name.lower()}", f"env.data_dir={data / folder}", "agent.max_action_tokens=4"
-    train(config("experiment=smoke", *where, "output_dir=run", "memories=[mempi]", "algo.steps=1", "distill.epochs=1"))
+    run_training(
+        config("experiment=smoke", *where, "output_dir=run", "memories=[mempi]", "algo.steps=1", "distill.epochs=1")
+    )
     assert Path("run/guide/guide.json").exists()
 
 

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mempi import Guidance, MempiError
-from mempi.bank.bank import Entry
 from mempi.bank.corrupting import corrupt
+from mempi.types import Entry
 from mempi_envs.text.compose import Compose
 from mempi_envs.text.drift import Drift
 from mempi_envs.writing import judges

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent, ReferenceAgent
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Request
 from mempi_envs.terminal import mariadb as mariadb_module
 from mempi_envs.terminal.agentbench import AgentbenchDb, AgentbenchOs
 from mempi_envs.terminal.answers import READERS, same_rows, same_values
@@ -46,9 +46,9 @@ def md5(text):
 
 
 SHARING = os_record(
-    "groupadd team; mkdir /x",
-    "[ $(stat -c %G /x) = team ] && id -nG jo | grep -q team",
-    "useradd -G team jo; chgrp team /x",
+    "groupadd world; mkdir /x",
+    "[ $(stat -c %G /x) = world ] && id -nG jo | grep -q world",
+    "useradd -G world jo; chgrp world /x",
 )
 DB_RECORDS = [
     db_record("SELECT * FROM stock ORDER BY item", direct=[["ink", None], ["pen's", 1.5]]),
@@ -69,10 +69,10 @@ def save(records, form):
 
 def outcomes(suite, tasks=None):
     """Of the reference agent, an idle one and a wrong one."""
-    with closing(Runner(suite, WRONG, batch_size=1, retries=0)) as runner:
+    with closing(gym_scheduler(suite, WRONG, batch_size=1, retries=0)) as scheduler:
         requests = list(map(Request, tasks or suite.task_ids("all")))
         return [
-            {e.outcome for e in runner.play(requests, agent=each)}
+            {e.outcome for e in scheduler.play(requests, agent=each)}
             for each in (ReferenceAgent(suite), IdleAgent(), WRONG)
         ]
 
@@ -114,8 +114,11 @@ def test_agentbench_scripts_are_read_from_their_folder_alone():
     ]
     Path("data/1").mkdir(parents=True)
     Path("data/1/t.json").write_text(json.dumps(records))
-    with closing(Runner(AgentbenchOs("."), IdleAgent("answer: 2048"))) as runner:
-        assert [e.outcome for e in runner.play([Request("data/1/t/0"), Request("data/1/t/1")])] == ["success", "fault"]
+    with closing(gym_scheduler(AgentbenchOs("."), IdleAgent("answer: 2048"))) as scheduler:
+        assert [e.outcome for e in scheduler.play([Request("data/1/t/0"), Request("data/1/t/1")])] == [
+            "success",
+            "fault",
+        ]
 
 
 @pytest.mark.usefixtures("sandbox")

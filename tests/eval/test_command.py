@@ -3,7 +3,7 @@ import sys
 
 TWO_JOBS = """
 import gc, sys, weakref
-from mempi_eval.command import importing_libraries
+from mempi.runtime.process import importing_libraries
 
 class Model:
     pass

@@ -9,8 +9,8 @@ from helpers import DOORS, Parrot, config, evaluated, read_jsonl
 
 from mempi import Guidance, MempiError
 from mempi.memory.baseline import Baseline
-from mempi_eval.cli import compare
-from mempi_train.pipeline import train
+from mempi_eval import evaluate
+from mempi_train.pipeline import run_training
 
 STORED = Path(__file__).parents[1] / "stored"
 HOSTILE = '=1+1 </script><img src=x onerror="window.hit=1"> $a_b$ | \\input{x}'
@@ -53,7 +53,7 @@ def by_name(results):
 
 def test_smoke_compares_every_memory():
     settings = config("experiment=smoke", "output_dir=run")
-    train(settings)
+    run_training(settings)
     results = json.loads(Path("run/results.json").read_text())
     left_out = [name for name in settings.memory if any(f"memory.{name}:" in note for note in results["notes"])]
     assert set(by_name(results)) == set(settings.memory) - set(left_out) and set(left_out) <= {"mem0"}
@@ -123,7 +123,7 @@ def test_a_fitted_memory_serves_another_agent():
 
 
 def run(folder, *overrides):
-    compare(config(f"output_dir={folder}", "tokenizer=tiny", *overrides, name="eval"))
+    evaluate(config=config(f"output_dir={folder}", "tokenizer=tiny", *overrides, name="eval"))
 
 
 def test_seeds_memories_and_suites_merge():
@@ -165,7 +165,7 @@ def test_a_run_of_the_first_release_opens_merges_and_goes_on():
     merged = by_name(evaluated("merge=[old]"))
     assert {name: row["success"] for name, row in merged.items()} == {n: row["success"] for n, row in before.items()}
     shutil.rmtree("old/guide")
-    train(config("experiment=smoke", "guide.lora.rank=2", "output_dir=old", "memories=[distilled,mempi]"))
+    run_training(config("experiment=smoke", "guide.lora.rank=2", "output_dir=old", "memories=[distilled,mempi]"))
     after = by_name(json.loads(Path("old/results.json").read_text()))
     assert all(after[name][key] == before[name][key] for name in after for key in ("success", "hint_tokens"))
 

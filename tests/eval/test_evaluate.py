@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -6,10 +7,12 @@ from helpers import Doors, Parrot, config, evaluated, tiny_guide
 
 from mempi import Guidance, MempiError
 from mempi.memory.none import NoMemory
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.runtime.run_folder import record_run
+from mempi_configs.run_names import folder_for
 from mempi_envs.text.errands import Errands
-from mempi_eval.evaluate import evaluate
-from mempi_eval.run_folder import folder_for, record_run
+from mempi_eval.comparison import compare
+from mempi_eval.memories import MemorySet
 
 
 class Password:
@@ -18,8 +21,8 @@ class Password:
 
 
 def rows(memories, agent=None, split="test"):
-    runner = Runner(Doors(), agent or Parrot(), batch_size=1)
-    return evaluate(runner, memories, split, list, "tiny", Path("out"))["results"]
+    scheduler = gym_scheduler(Doors(), agent or Parrot(), batch_size=1)
+    return compare(scheduler, MemorySet(memories), split, list, "tiny", Path("out"))["results"]
 
 
 def run(*overrides):
@@ -95,7 +98,7 @@ def test_what_names_a_run():
 
 
 def test_a_secret_in_the_config_is_not_written():
-    record_run(Path("out"), config("+agent.api_key=swordfish", "+env.options.hf_token=swordfish", name="eval"))
+    record_run(Path("out"), asdict(config("+agent.api_key=swordfish", "+env.options.hf_token=swordfish", name="eval")))
     assert "swordfish" not in Path("out/config.yaml").read_text()
 
 

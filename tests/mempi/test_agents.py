@@ -11,8 +11,8 @@ from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_action
 from mempi.models.tokens import encode_text
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Request
 from mempi_envs.text.errands import Errands
 
 ACTIONS = ("go to desk 1", "go to desk 12", "look")
@@ -62,7 +62,7 @@ def test_a_real_agent_follows_a_hint_and_is_misled_by_one(flan):
         hints = [
             " ".join(f"You find {leg.target} in the {place(leg)}." for leg in suite.errands[t].legs) for t in tasks
         ]
-        return sum(episode.success for episode in Runner(suite, flan).play(list(map(Request, tasks, hints))))
+        return sum(episode.success for episode in gym_scheduler(suite, flan).play(list(map(Request, tasks, hints))))
 
     assert successes(lambda leg: leg.place) == 4
     assert successes(lambda leg: next(place for place in leg.choices if place != leg.place)) == 0

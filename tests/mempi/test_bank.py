@@ -11,12 +11,12 @@ from mempi import Episode, MempiError, Step, Task
 from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
 from mempi.bank import tables
-from mempi.bank.bank import Entry, build_bank, load_bank, save_bank, trajectory_id
-from mempi.bank.collect import explore
+from mempi.bank.bank import build_bank, load_bank, save_bank, trajectory_id
+from mempi.bank.exploration import explore
 from mempi.bank.quoting import QuotingHinter
 from mempi.bank.reflecting import LlmHinter
-from mempi.rollout.scheduler import Runner
-from mempi.types import Reply
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Entry, Reply
 from mempi_envs.text.errands import Errands
 
 TASK = Task("t", "Bring the key to Omar.")
@@ -82,11 +82,11 @@ def test_the_llm_hinter_on_a_real_chat_model():
 
 def test_exploring_solves_more_and_leaves_solved_tasks_alone():
     suite = Errands(size=6, places=2)
-    runner, tasks = Runner(suite, LocalAgent("tiny")), suite.task_ids("train")
-    episodes = explore(runner, tasks, tries=6, temperature=100.0, seed=0)
+    scheduler, tasks = gym_scheduler(suite, LocalAgent("tiny")), suite.task_ids("train")
+    episodes = explore(scheduler, tasks, tries=6, temperature=100.0, seed=0)
     solved = [episode.task.id for episode in episodes if episode.success]
     assert len(set(solved)) == len(solved) > sum(episode.success for episode in episodes[: len(tasks)])
-    assert explore(runner, tasks, tries=6, temperature=100.0, seed=0) == episodes
+    assert explore(scheduler, tasks, tries=6, temperature=100.0, seed=0) == episodes
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from mempi.agents.endpoint import Endpoint, EndpointError
 from mempi.agents.parsing import parse_reply
 from mempi.agents.react import ReactAgent
 from mempi.errors import SpendingCapError
-from mempi_train.pipeline import train
+from mempi_train.pipeline import run_training
 
 TURN = Turn(Task("t", "Find the lamp."), "A room.", (), Observation("A room.", ("look", "go north")))
 
@@ -198,13 +198,13 @@ def test_the_cap_stops_each_stage_and_a_higher_one_goes_on_without_paying_twice(
         "algo.validate_every=4",
         "algo.save_every=9",
     ]
-    train(config(*options, "output_dir=whole", "stage_dir=a"))
+    run_training(config(*options, "output_dir=whole", "stage_dir=a"))
     needed = len(endpoint.requests)
     for cap in (3, 19, 33, needed - 3):  # in collection, in Stage 2, in validation or later, and in the comparison
         with pytest.raises(SpendingCapError, match="raise the cap"):
-            train(config(*options, "output_dir=cut", "stage_dir=b", f"spending.max_cost={cap}"))
+            run_training(config(*options, "output_dir=cut", "stage_dir=b", f"spending.max_cost={cap}"))
         assert json.loads(Path("cut/usage.json").read_text())["cost"] == cap == len(endpoint.requests) - needed
-    train(config(*options, "output_dir=cut", "stage_dir=b", "spending.max_cost=999"))
+    run_training(config(*options, "output_dir=cut", "stage_dir=b", "spending.max_cost=999"))
     assert len(endpoint.requests) - 2 * needed < 12  # at most the step or the validation that was under way
     assert read_jsonl("cut/episodes.jsonl") == read_jsonl("whole/episodes.jsonl")
     assert not list(Path().glob("*/.episodes-*"))
@@ -219,7 +219,7 @@ def test_the_hinter_and_the_final_agent_may_be_endpoints(endpoint):
     endpoint.answer = wander
     where = [f"{part}.base_url={endpoint.url}" for part in ("hinter.model", "eval_agent")]
     names = ["hinter=openai", "hinter.model.model=teacher", "agent@eval_agent=openai", "eval_agent.model=strong"]
-    train(config("experiment=smoke", *names, *where, "output_dir=run", "memories=[none]"))
+    run_training(config("experiment=smoke", *names, *where, "output_dir=run", "memories=[none]"))
     assert {entry["hint"] for entry in read_jsonl("run/bank.jsonl")} == {"Try the attic."}
     (row,) = json.loads(Path("run/results.json").read_text())["results"]
     played = sum(len(episode["steps"]) for episode in read_jsonl("run/episodes.jsonl"))

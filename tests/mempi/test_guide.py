@@ -8,12 +8,12 @@ import transformers
 from helpers import shake, tiny_guide
 
 from mempi import Guide, MempiError
-from mempi.bank.bank import Entry
-from mempi.fitting.sft import fine_tune
+from mempi.finetuning.sft import fine_tune
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.scoring import score_plain
 from mempi.models.tiny import tiny_tokenizer
+from mempi.types import Entry
 
 INPUTS = [("a", ""), ("a longer task", " and what is seen"), ("third", "?")]
 SMALL = {"vocab_size": 257, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "eos_token_id": 0}

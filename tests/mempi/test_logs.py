@@ -12,7 +12,7 @@ from mempi.bank.logs import read_logs
 from mempi.bank.quoting import QuotingHinter
 from mempi.bank.transcripts import read_transcripts
 from mempi_envs.text.errands import Errands
-from mempi_train.pipeline import train
+from mempi_train.pipeline import run_training
 
 CALLS = [{"id": name, "function": {"name": name, "arguments": '{"n": 1}'}} for name in ("find", "book")]
 CHAT = [
@@ -125,7 +125,7 @@ def test_transcripts_read_back(episodes, gap):
 
 
 def test_a_folder_of_logs_becomes_a_bank(data):
-    train(config("experiment=smoke", f"logs={data / 'trajectories'}", "stop_after=bank", "output_dir=run"))
+    run_training(config("experiment=smoke", f"logs={data / 'trajectories'}", "stop_after=bank", "output_dir=run"))
     assert {entry.hinter for entry in load_bank(Path("run/bank.jsonl"))} == {"", "log", "QuotingHinter"}
     assert not Path("run/distilled").exists()
 
@@ -135,10 +135,10 @@ def test_training_from_logs_and_refusing_those_of_test_tasks():
     for split in ("train", "test"):
         goal = suite.errands[sorted(suite.task_ids(split))[0]].goal
         Path(f"{split}.txt").write_text(f"Task: {goal}\nAction 1: go up\nObservation 1: Found.\nSTATUS: OK\n")
-    train(config("experiment=smoke", "logs=train.txt", "output_dir=run", "memories=[retrieval]"))
+    run_training(config("experiment=smoke", "logs=train.txt", "output_dir=run", "memories=[retrieval]"))
     assert {row["hint"] for row in read_jsonl("run/episodes.jsonl")} == {"go up"}
     with pytest.raises(MempiError, match="hints for test tasks"):
-        train(config("experiment=smoke", "logs=test.txt", "max_tasks.test=null"))
+        run_training(config("experiment=smoke", "logs=test.txt", "max_tasks.test=null"))
 
 
 @pytest.mark.parametrize(("stated", "success"), [(True, True), ("Passes", True), ("failed", False), (1, False)])

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mempi import Context, Episode, Task
-from mempi.bank.bank import Entry
 from mempi.memory.retrieval import Retrieval
 from mempi.memory.store import _best_first
+from mempi.types import Entry
 
 BANK = [
     Entry("Boil an egg.", "", "Use the pot."),

@@ -11,8 +11,8 @@ from mempi import Observation, Step, Task, Turn
 from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
 from mempi.rollout.gym import step_cache
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Request
 from mempi_envs.base import Scene
 from mempi_envs.text.errands import Errands, ErrandsEnv
 
@@ -39,29 +39,36 @@ def remembering_errands():
 def test_remembered_steps_give_the_same_episodes(room, monkeypatch):
     monkeypatch.setattr(step_cache, "CACHE_BYTES", room * 1.5 * step_cache.ANSWER_BYTES)
     suite, requests = remembering_errands()
-    expected, runner = Runner(Errands(), Follower()).play(requests), Runner(suite, Follower(), batch_size=1)
-    assert runner.play(requests) == expected
+    expected, scheduler = (
+        gym_scheduler(Errands(), Follower()).play(requests),
+        gym_scheduler(suite, Follower(), batch_size=1),
+    )
+    assert scheduler.play(requests) == expected
     woken, begin = [], ErrandsEnv.begin
     monkeypatch.setattr(ErrandsEnv, "begin", lambda *arguments: woken.append(1) or begin(*arguments))
-    assert runner.play(requests) == expected
+    assert scheduler.play(requests) == expected
     assert len(woken) == (len(requests) if room <= 1 else 0)
 
 
 def test_a_suite_that_changes_its_answers_is_played_afresh():
     suite, requests = remembering_errands()
-    runner = Runner(suite, Follower())
-    runner.play(requests[:1])
+    scheduler = gym_scheduler(suite, Follower())
+    scheduler.play(requests[:1])
     suite.hall = "You are elsewhere."
-    (episode,) = runner.play(requests[1:2])
+    (episode,) = scheduler.play(requests[1:2])
     assert (episode.observation, episode.success) == ("You are elsewhere.", True)
 
 
 def test_nothing_is_remembered_after_a_step_that_went_wrong(monkeypatch):
     suite, (request, *_) = remembering_errands()
-    runner, perform, failures = Runner(suite, Follower()), ErrandsEnv.perform, [Scene("Timed out.", error=True)]
+    scheduler, perform, failures = (
+        gym_scheduler(suite, Follower()),
+        ErrandsEnv.perform,
+        [Scene("Timed out.", error=True)],
+    )
     monkeypatch.setattr(ErrandsEnv, "perform", lambda *arguments: failures.pop() if failures else perform(*arguments))
     first_step = replace(request, hint=request.hint.split(",")[0])
-    assert [runner.play([each])[0].success for each in (request, first_step, request)] == [False, False, True]
+    assert [scheduler.play([each])[0].success for each in (request, first_step, request)] == [False, False, True]
 
 
 def test_the_agent_acts_while_a_slower_environment_is_still_at_work(monkeypatch):
@@ -82,7 +89,7 @@ def test_the_agent_acts_while_a_slower_environment_is_still_at_work(monkeypatch)
     suite = Doors()
     suite.workers = 2
     requests = [Request("0 locked", "x"), Request("1 open"), Request("2 open")]
-    assert all(episode.success for episode in Runner(suite, Signalling(), retries=0).play(requests))
+    assert all(episode.success for episode in gym_scheduler(suite, Signalling(), retries=0).play(requests))
 
 
 @pytest.mark.parametrize("mib", [512, 0.07])

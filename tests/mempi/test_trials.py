@@ -3,7 +3,7 @@ from helpers import Doors, Parrot
 
 from mempi import Action, Guidance, MempiError
 from mempi.rollout.attempts import Budget, play_trials
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi_envs.base import Scene, TextEnv
 
@@ -34,8 +34,8 @@ class Says:
 
 
 def trial(suite, memory, agent=None, **budget):
-    runner = Runner(suite, agent or Parrot())
-    return play_trials(runner, memory, runner.contexts(["9 locked"]), Budget(**{"attempts": 5, **budget}))[0]
+    scheduler = gym_scheduler(suite, agent or Parrot())
+    return play_trials(scheduler, memory, scheduler.contexts(["9 locked"]), Budget(**{"attempts": 5, **budget}))[0]
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,6 @@ def test_a_memory_may_act_for_the_agent():
 
 
 def test_a_test_task_cannot_be_practised():
-    runner = Runner(Doors(), Parrot())
+    scheduler = gym_scheduler(Doors(), Parrot())
     with pytest.raises(MempiError, match="9 locked is not a train or validation task"):
-        TrainingRollouts(runner).hinted([(runner.contexts(["9 locked"])[0], "x")])
+        TrainingRollouts(scheduler).hinted([(scheduler.contexts(["9 locked"])[0], "x")])

@@ -11,12 +11,13 @@ from helpers import shake
 from PIL import Image
 
 from mempi import Guide, MempiError
-from mempi.bank.bank import Entry, load_bank, save_bank
-from mempi.fitting.sft import fine_tune
+from mempi.bank.bank import load_bank, save_bank
+from mempi.finetuning.sft import fine_tune
 from mempi.guide import vision
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.models.tiny import tiny_tokenizer
+from mempi.types import Entry
 from mempi.utils.images import image_bytes
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

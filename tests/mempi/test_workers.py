@@ -13,9 +13,9 @@ from unruly import Unruly
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent
 from mempi.rollout.gym import remote_suite
-from mempi.rollout.gym.live_episode import Request
+from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.gym.remote_suite import RemoteSuite
-from mempi.rollout.scheduler import Runner
+from mempi.types import Request
 
 SPEC = {"_target_": "unruly.Unruly"}
 
@@ -23,9 +23,9 @@ SPEC = {"_target_": "unruly.Unruly"}
 def play(tasks, workers=2, timeout=60, retries=0, agent=None):
     with (
         closing(RemoteSuite(SPEC, workers, timeout=timeout)) as suite,
-        closing(Runner(suite, agent or IdleAgent(), retries=retries)) as runner,
+        closing(gym_scheduler(suite, agent or IdleAgent(), retries=retries)) as scheduler,
     ):
-        return runner.play(list(map(Request, tasks)))
+        return scheduler.play(list(map(Request, tasks)))
 
 
 def wait_for(condition):

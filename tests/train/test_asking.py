@@ -7,10 +7,10 @@ import pytest
 from helpers import Parrot, config
 
 from mempi import Guidance, Guide
-from mempi.rollout.gym.live_episode import Request
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Request
 from mempi_envs.base import Scene, SplitSuite, TextEnv
-from mempi_train.pipeline import train
+from mempi_train.pipeline import run_training
 
 
 class Corridor(SplitSuite):
@@ -52,20 +52,21 @@ def test_when_the_memory_is_asked_and_silence_keeps_the_last_hint(rule, asked_af
         asked.append(len(contexts[0].history))
         return [Guidance("y" if len(asked) == 1 else None)]
 
-    (episode,) = Runner(Corridor(), Parrot(), **rule).play([Request("0")], advise=advise)
+    scheduler = gym_scheduler(Corridor(), Parrot(), **rule)
+    (episode,) = scheduler.play([Request("0")], rollout=scheduler.rollout.with_memory(advise))
     assert (asked, [step.hint for step in episode.steps]) == (asked_after, hints)
     assert episode.hints == ["y"] * bool(rule)
 
 
 def test_branches_replay_the_prefix_without_the_agent(monkeypatch):
-    runner = Runner(Corridor(), agent := Parrot(), retries=0)
-    prefix = runner.play([Request("0")])[0].steps[:1]
+    scheduler = gym_scheduler(Corridor(), agent := Parrot(), retries=0)
+    prefix = scheduler.play([Request("0")])[0].steps[:1]
     agent.turns.clear()
-    helped, silent = runner.play([Request("0", "x", prefix), Request("0", None, prefix)])
+    helped, silent = scheduler.play([Request("0", "x", prefix), Request("0", None, prefix)])
     assert helped.steps[:1] == silent.steps[:1] == prefix and (helped.success, silent.success) == (True, False)
     assert all(turn.history for turn in agent.turns)
     monkeypatch.setattr(CorridorEnv, "perform", lambda *_: Scene("changed"))
-    assert runner.play([Request("0", "z", prefix)])[0].fault
+    assert scheduler.play([Request("0", "z", prefix)])[0].fault
 
 
 def test_the_guide_learns_to_wait_for_the_moment():
@@ -81,7 +82,7 @@ def test_the_guide_learns_to_wait_for_the_moment():
     options += ["guide=tiny", 'guide.prompt.template="{task}{observation}"', "guide.prompt.max_hint_tokens=3"]
     options += ["bank=hints.csv", "distill.epochs=20", "distill.learning_rate=5e-3", "algo.learning_rate=1e-3"]
     options += ["algo.imitation_weight=0"]
-    train(
+    run_training(
         config(
             *options,
             "algo.entropy_weight=0.02",

@@ -5,7 +5,7 @@ import pytest
 from helpers import config
 
 from mempi import MempiError
-from mempi_train import estimates
+from mempi_train import cost_estimates
 from mempi_train.preflight import dry_run
 
 PAPER = ["paper_alfworld", "paper_lifelong", "paper_one_gpu", "paper_webarena", "paper_workarena"]
@@ -54,4 +54,4 @@ def test_a_refused_key_is_named(endpoint, capsys):
 
 
 def test_the_weights_are_counted_from_the_config():
-    assert estimates._shape("HuggingFaceTB/SmolLM2-135M-Instruct") == (134_515_008, 30, 576, 49152)
+    assert cost_estimates._shape("HuggingFaceTB/SmolLM2-135M-Instruct") == (134_515_008, 30, 576, 49152)

@@ -11,10 +11,10 @@ from helpers import Doors, config, read_jsonl
 from safetensors.torch import load_file
 
 from mempi import Guide
-from mempi_train import pipeline
-from mempi_train.pipeline import train
-from mempi_train.reinforce import stage
-from mempi_train.reinforce.validation import Validation
+from mempi_train.pipeline import run_training
+from mempi_train.rl import experience
+from mempi_train.rl.trainer import RlTrainer
+from mempi_train.rl.validation import Validation
 
 DOORS = [
     *("~env", "+env={_target_:helpers.Doors}", "~agent", "+agent={_target_:helpers.Parrot}"),
@@ -41,7 +41,7 @@ def _mostly_wrong_bank():
     ids=" ".join,
 )
 def test_both_heads_learn(algo):
-    train(config(*DOORS, *algo, "algo.steps=30", "algo.decision_learning_rate=2e-2", "output_dir=run"))
+    run_training(config(*DOORS, *algo, "algo.steps=30", "algo.decision_learning_rate=2e-2", "output_dir=run"))
     before, after = (Guide.from_pretrained(f"run/{name}") for name in ("distilled", "guide"))
     assert (before.advise("9 locked").text, before.advise("9 open").speak_probability) == ("y", 0.5)
     locked, unlocked = after.advise("9 locked"), after.advise("9 open")
@@ -52,9 +52,9 @@ def test_both_heads_learn(algo):
 
 
 def test_a_new_process_gives_the_trainers_own_decisions_and_hints(monkeypatch):
-    trained, reinforce = [], pipeline.reinforce
-    monkeypatch.setattr(pipeline, "reinforce", lambda run, log: trained.append(run.guide) or reinforce(run, log))
-    train(config(*DOORS, "algo.steps=10", "algo.validate_every=10", "output_dir=run", "memories=[]"))
+    trained, reinforce = [], RlTrainer.train
+    monkeypatch.setattr(RlTrainer, "train", lambda run, log: trained.append(run.guide) or reinforce(run, log))
+    run_training(config(*DOORS, "algo.steps=10", "algo.validate_every=10", "output_dir=run", "memories=[]"))
     tasks = Doors().task_ids("all")
     expected = [trained[0].advise(task) for task in tasks]
     assert {each.text is None for each in expected} == {True, False}
@@ -65,8 +65,8 @@ def test_a_new_process_gives_the_trainers_own_decisions_and_hints(monkeypatch):
 KILLED_AT_STEP_FIVE = """
 import os, signal, sys
 from helpers import config
-from mempi_eval.tracking import MetricsLog
-from mempi_train.pipeline import train
+from mempi.runtime.metrics import MetricsLog
+from mempi_train.pipeline import run_training
 
 def log(self, stage, step, values, working=MetricsLog.log):
     working(self, stage, step, values)
@@ -74,7 +74,7 @@ def log(self, stage, step, values, working=MetricsLog.log):
         os.kill(os.getpid(), signal.SIGKILL)
 
 MetricsLog.log = log
-train(config(*sys.argv[1:]))
+run_training(config(*sys.argv[1:]))
 """
 
 
@@ -82,11 +82,11 @@ train(config(*sys.argv[1:]))
 def test_killed_and_resumed_equals_uninterrupted(algo, monkeypatch):
     options = [*DOORS, algo, "algo.steps=7", "algo.save_every=3", "algo.validate_every=2", "memories=[]"]
     options += ["algo.kl_weight=0.05", "algo.tasks_per_step=6"]
-    train(config(*options, "output_dir=whole"))
+    run_training(config(*options, "output_dir=whole"))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     killed = subprocess.run([sys.executable, "-c", KILLED_AT_STEP_FIVE, *options, "output_dir=cut"], check=False)
     assert killed.returncode == -signal.SIGKILL
-    train(config(*options, "output_dir=cut"))
+    run_training(config(*options, "output_dir=cut"))
 
     def outcome(run):
         tensors = load_file(f"{run}/checkpoints/step-000007/trainer.safetensors")
@@ -103,7 +103,9 @@ def test_the_best_checkpoint_is_exported_not_the_last(monkeypatch):
     scripted = iter(
         [Validation(0.5, 0.1, 0, 0, 0, 0), Validation(0.7, 0.9, 0, 0, 0, 0), Validation(0.2, 0.4, 0, 0, 0, 0)]
     )
-    monkeypatch.setattr(stage, "validate", lambda *_: next(scripted))
-    train(config(*DOORS, "algo.steps=4", "algo.validate_every=2", "algo.save_every=1", "output_dir=run", "memories=[]"))
+    monkeypatch.setattr(experience, "validate", lambda *_: next(scripted))
+    run_training(
+        config(*DOORS, "algo.steps=4", "algo.validate_every=2", "algo.save_every=1", "output_dir=run", "memories=[]")
+    )
     assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == [f"step-00000{n}" for n in (2, 3, 4)]
     assert Guide.from_pretrained("run/guide").threshold == 0.7

@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -7,14 +8,15 @@ from helpers import config, read_jsonl, shake, tiny_guide
 
 from mempi import Guide, MempiError
 from mempi.bank.bank import load_bank
+from mempi.runtime.run_folder import record_run
 from mempi_envs.text.errands import Errands, ErrandsEnv
-from mempi_eval.run_folder import record_run
-from mempi_train import collect, distill, pipeline
+from mempi_train import pipeline, training_run
+from mempi_train.stages import collect, distill
 
 
 def smoke(*overrides, folder="run"):
     few = "memories=[none,retrieval,distilled,mempi]"
-    pipeline.train(config("experiment=smoke", f"output_dir={folder}", few, *overrides))
+    pipeline.run_training(config("experiment=smoke", f"output_dir={folder}", few, *overrides))
     return Path(folder)
 
 
@@ -54,11 +56,11 @@ def test_training_never_opens_a_test_task(monkeypatch):
 
 def test_finished_stages_are_not_done_again(monkeypatch):
     smoke()
-    forbid(monkeypatch, (collect, "build_bank"), (distill, "fine_tune"))
+    forbid(monkeypatch, (collect, "build_bank"), (distill, "bank_loop"))
     assert compared(smoke("algo=ppo", folder="other"))
-    forbid(monkeypatch, (pipeline, "reinforce"))
+    forbid(monkeypatch, (training_run, "reinforce"))
     assert compared(smoke("memories=[mempi]")) == ["mempi"]
-    forbid(monkeypatch, (pipeline.Comparison, "run"))
+    forbid(monkeypatch, (pipeline, "compare"))
     smoke("memories=[mempi]")
 
 
@@ -78,21 +80,21 @@ def test_a_folder_is_not_shared_or_reused_with_other_settings():
 
 
 def test_a_run_that_made_nothing_can_be_corrected():
-    record_run(Path("run"), config("seed=7"))
+    record_run(Path("run"), asdict(config("seed=7")))
     assert (smoke("stop_after=bank") / "bank.jsonl").exists()
 
 
 def test_starting_from_a_checkpoint(monkeypatch):
     mine = shake(tiny_guide())
     mine.save_pretrained("mine")
-    forbid(monkeypatch, (pipeline, "collect"), (pipeline, "distill"))
+    forbid(monkeypatch, (training_run, "collect"), (training_run, "distill"))
     smoke("guide.checkpoint=mine", "memories=[distilled,mempi]")
     assert Guide.from_pretrained("run/distilled").advise("a") == mine.advise("a")
     assert Guide.from_pretrained("run/guide").prompt == mine.prompt
 
 
 def test_starting_from_a_bank(monkeypatch):
-    forbid(monkeypatch, (pipeline, "collect"))
+    forbid(monkeypatch, (training_run, "collect"))
     Path("mine.csv").write_text("Task;Hint\nFetch it.;Look up.\n")
     smoke("bank=mine.csv")
     assert {row["hint"] for row in read_jsonl("run/episodes.jsonl") if row["memory"] == "retrieval"} == {"Look up."}

@@ -7,19 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from helpers import config, read_jsonl, tiny_guide
+from helpers import config, read_jsonl
 from safetensors.torch import load_file
 
 from mempi import MempiError
-from mempi.bank.bank import Entry
-from mempi.fitting import sft
-from mempi_eval.tracking import MetricsLog, NoMetrics
-from mempi_train.engine.crew import Crew
-from mempi_train.engine.plain import Engine
-from mempi_train.fine_tuning import fine_tune
-from mempi_train.pipeline import train
-from mempi_train.reinforce import checkpoints
+from mempi.finetuning.engine import Engine
+from mempi.runtime.metrics import MetricsLog
+from mempi_train.pipeline import run_training
+from mempi_train.rl import checkpoints, experience
 
 RUN = ["experiment=smoke", "memories=[]", "algo.steps=6", "algo.save_every=2", "algo.validate_every=3"]
 
@@ -29,7 +24,7 @@ import os, random, signal, sys, time
 from contextlib import suppress
 from pathlib import Path
 from helpers import config
-from mempi_train.pipeline import train
+from mempi_train.pipeline import run_training
 
 def steps_done():
     logs = list(Path().glob("cut/metrics.jsonl")) or list(Path().glob("cut-stages/.distilling-*/metrics.jsonl"))
@@ -40,7 +35,7 @@ def steps_done():
 def run(name, kill_at=None):
     settings = config(*sys.argv[1:], f"output_dir={name}", f"stage_dir={name}-stages")
     if not (child := os.fork()):
-        train(settings)
+        run_training(settings)
         os._exit(0)
     if kill_at:
         while steps_done() < kill_at and not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
@@ -56,7 +51,7 @@ print([run("cut", 1 + 5 * number + rng.randrange(3)) for number in range(10)] + 
 
 
 def smoke(folder, *overrides):
-    train(config(*RUN, f"output_dir={folder}", f"stage_dir={folder}-stages", *overrides))
+    run_training(config(*RUN, f"output_dir={folder}", f"stage_dir={folder}-stages", *overrides))
 
 
 def outcome(run, step=6):
@@ -87,15 +82,6 @@ def signal_during(monkeypatch, owner, method, call, number):
     monkeypatch.setattr(owner, method, interrupted)
 
 
-def test_stage_one_takes_the_steps_of_trls_trainer():
-    bank = [Entry(f"task {number % 5}", "", f"hint {number}") for number in range(8)]
-    ours, theirs = tiny_guide(), tiny_guide()
-    settings = config("distill={epochs:2.5,batch_size:2,learning_rate:1e-3}", "seed=3", "algo.micro_batch_tokens=20")
-    fine_tune(ours, bank, settings, Crew(), Path("state"), NoMetrics())
-    sft.fine_tune(theirs, bank, epochs=2.5, learning_rate=1e-3, batch_size=2, seed=3)
-    torch.testing.assert_close(ours.trainable_weights(), theirs.trainable_weights(), atol=2e-5, rtol=0)
-
-
 def test_killed_at_ten_random_moments(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
@@ -118,9 +104,7 @@ def test_ctrl_c_in_an_update_finishes_it_and_saves(call, saved, uninterrupted, m
 def test_a_schedulers_own_handler_runs_after_the_save(uninterrupted, monkeypatch):
     seen = []
     before = signal.signal(signal.SIGUSR2, lambda *_: seen.append(max(Path("cut/checkpoints").iterdir()).name))
-    from mempi_train.reinforce import stage
-
-    signal_during(monkeypatch, stage, "play_groups", 2, signal.SIGUSR2)
+    signal_during(monkeypatch, experience, "play_groups", 2, signal.SIGUSR2)
     try:
         smoke("cut")
     finally:

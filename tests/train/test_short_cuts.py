@@ -10,14 +10,14 @@ from safetensors.torch import load_file
 from updates import gradient, play, settings, without_short_cuts
 
 from mempi.objective.rewards import outcome_minus_length
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
 from mempi_configs.schema import DistributedConfig
-from mempi_train.engine.crew import Crew
-from mempi_train.pipeline import train
-from mempi_train.reinforce.abstaining import AbstainEstimates
-from mempi_train.reinforce.groups import play_groups
-from mempi_train.reinforce.metrics import describe
-from mempi_train.reinforce.update import Updater
+from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.pipeline import run_training
+from mempi_train.rl.abstain_estimates import AbstainEstimates
+from mempi_train.rl.groups import play_groups
+from mempi_train.rl.metrics import group_metrics
+from mempi_train.rl.update import Updater
 
 
 def gated_on_open_doors(episode, _):
@@ -37,8 +37,8 @@ def gated_on_open_doors(episode, _):
 )
 def test_the_fast_update_is_the_plain_one(options, recompute):
     algo, guide = settings("algo.temperature=0.15", *options), tiny_guide()
-    plain_guide, crew = tiny_guide(), Crew(options=DistributedConfig(gradient_checkpointing=recompute))
-    fast, plain = Updater(guide, algo, crew), Updater(plain_guide, algo)
+    plain_guide, process_group = tiny_guide(), ProcessGroup(options=DistributedConfig(gradient_checkpointing=recompute))
+    fast, plain = Updater(guide, algo, process_group), Updater(plain_guide, algo)
     groups = play(shake(guide), algo, gated_on_open_doors)
     shake(plain_guide)
     hints = [(group.context, branch.ids) for group in groups for branch in group.branches]
@@ -56,7 +56,7 @@ def test_only_a_pass_that_cannot_be_cut_to_size_is_recomputed(tokens, allowed, r
     algo, guide, calls = settings("algo.kl_weight=0", f"algo.micro_batch_tokens={tokens}"), shake(tiny_guide()), []
     groups = play(guide, algo, tasks=["0 locked"])
     expected = gradient(Updater(shake(tiny_guide()), settings("algo.kl_weight=0")), groups)
-    updater = Updater(guide, algo, Crew(options=DistributedConfig(recompute_long_passes=allowed)))
+    updater = Updater(guide, algo, ProcessGroup(options=DistributedConfig(recompute_long_passes=allowed)))
     guide.backbone.get_decoder().layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
     torch.testing.assert_close(gradient(updater, groups), expected)
     assert len(calls) == runs
@@ -82,7 +82,9 @@ def test_no_task_and_hint_is_played_twice_and_the_run_is_the_same(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(Parrot, "act", lambda self, new: turns.extend(new) or act(self, new))
             options = ["guide=tiny", "distill.enabled=false", "algo.imitation_weight=0", "algo.temperature=0.3"]
-            train(config(*DOORS, *options, "algo.steps=4", "guide.prompt.max_hint_tokens=2", "memories=[]", folder))
+            run_training(
+                config(*DOORS, *options, "algo.steps=4", "guide.prompt.max_hint_tokens=2", "memories=[]", folder)
+            )
         weights = load_file(f"{folder.split('=')[1]}/checkpoints/step-000004/trainer.safetensors")
         return max(Counter((turn.task.id, turn.hint) for turn in turns).values()), weights
 
@@ -94,13 +96,13 @@ def test_no_task_and_hint_is_played_twice_and_the_run_is_the_same(monkeypatch):
 
 
 def test_the_abstain_branch_is_estimated_between_its_plays():
-    guide, runner, estimates = tiny_guide(), Runner(Doors(), Parrot()), AbstainEstimates(["0 open"], every=3)
-    playing = partial(play_groups, guide, runner, runner.contexts(["0 open"]), lambda _: [False, True])
+    guide, scheduler, estimates = tiny_guide(), gym_scheduler(Doors(), Parrot()), AbstainEstimates(["0 open"], every=3)
+    playing = partial(play_groups, guide, scheduler, scheduler.contexts(["0 open"]), lambda _: [False, True])
     found = []
     for luck in (1.0, 9.0, 9.0, 0.0, 9.0):
-        groups = playing(lambda *_, luck=luck: luck, 1.0, 0, known=estimates.known(["0 open"]))
+        groups = playing(lambda *_, luck=luck: luck, 1.0, 0, skip_abstain=estimates.skippable(["0 open"]))
         (group,) = estimates.apply(groups)
-        found.append((group.rewards[0], describe([group])["success_abstain"]))
+        found.append((group.rewards[0], group_metrics([group])["success_abstain"]))
     assert found == [(1.0, 1.0), (1.0, None), (1.0, None), (0.5, 1.0), (0.5, None)]
     groups = playing(outcome_minus_length, 1.0, 0)
     assert AbstainEstimates(["0 open"], 1).apply(groups) == groups
@@ -108,6 +110,6 @@ def test_the_abstain_branch_is_estimated_between_its_plays():
 
 def test_estimating_the_abstain_branch_saves_episodes():
     options = [*DOORS, "guide=tiny", "distill.enabled=false", "algo.imitation_weight=0", "memories=[]"]
-    train(config(*options, "algo={steps:2,tasks_per_step:16,group_size:3,abstain_every:2}", "output_dir=run"))
+    run_training(config(*options, "algo={steps:2,tasks_per_step:16,group_size:3,abstain_every:2}", "output_dir=run"))
     first, second = (row["episodes_wanted"] for row in read_jsonl("run/metrics.jsonl") if row["stage"] == "reinforce")
     assert second - first == 16 * 2

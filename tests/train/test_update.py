@@ -9,16 +9,16 @@ from helpers import Doors, Parrot, shake, tiny_guide
 from trl import GRPOConfig, GRPOTrainer
 from updates import arbitrary_reward, gradient, play, settings
 
-from mempi.bank.bank import Entry
 from mempi.models.tokens import pad
 from mempi.objective.rewards import outcome_minus_length
-from mempi.rollout.scheduler import Runner
-from mempi_train.reinforce.algorithms import make_algorithm
-from mempi_train.reinforce.curriculum import Curriculum
-from mempi_train.reinforce.groups import play_groups, waive_length
-from mempi_train.reinforce.metrics import describe
-from mempi_train.reinforce.update import Updater
-from mempi_train.reinforce.validation import validate
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.types import Entry
+from mempi_train.algorithms.base import make_algorithm
+from mempi_train.rl.curriculum import Curriculum
+from mempi_train.rl.groups import play_groups, waive_length
+from mempi_train.rl.metrics import group_metrics
+from mempi_train.rl.update import Updater
+from mempi_train.rl.validation import validate
 
 CPU = torch.device("cpu")
 
@@ -105,7 +105,7 @@ def test_the_loss_sees_the_sampled_ids_not_the_decoded_text():
     samples = [branch.sample for group in groups for branch in group.branches if branch.sample]
     assert any(guide.tokenizer(each.text).input_ids != list(each.ids[: each.length]) for each in samples)
     assert Updater(guide, algo).backward(groups)["log_prob_gap"] < 1e-5
-    assert describe(groups)["cut_off_share"] > 0.5
+    assert group_metrics(groups)["cut_off_share"] > 0.5
 
 
 @pytest.mark.parametrize("size", [1, 3])
@@ -114,7 +114,7 @@ def test_equal_rewards_give_a_zero_gradient_and_are_counted(size):
     algo = settings("algo=grpo_coupled", f"algo.group_size={size}", "algo.advantage.scale=true")
     groups = play(guide, algo, reward=lambda *_: 1.0)
     assert all(grad.abs().max() < 1e-7 for grad in gradient(Updater(guide, algo), groups).values())
-    assert describe(groups)["equal_reward_share"] == 1
+    assert group_metrics(groups)["equal_reward_share"] == 1
 
 
 def test_a_step_in_which_nothing_speaks_trains_the_decision_alone():
@@ -149,7 +149,7 @@ def test_ppo_gates_on_the_critic_and_keeps_trying_both_decisions():
     for speak_value, taught in ((0.8, True), (0.1, False)):
         for name, value in (("abstain", 0.2), ("speak", speak_value), ("token", speak_value)):
             ppo.fits[name].head.bias.data.fill_(value)
-        (failed,) = ppo.credit(groups)[0].branches
+        (failed,) = ppo.advantages(groups)[0].branches
         assert failed.decision_advantage == pytest.approx(-(0.2 + speak_value) / 2)
         assert failed.content_advantages[-1] == pytest.approx(-0.8 if taught else 0)
 
@@ -161,18 +161,18 @@ def test_a_fault_is_left_out_and_never_a_reward():
                 raise TimeoutError
             return super().act(turns)
 
-    guide, runner = tiny_guide(), Runner(Doors(), Fragile(), batch_size=1)
-    contexts = runner.contexts(["0 locked", "1 locked"])
-    groups = play_groups(guide, runner, contexts, lambda _: [False, True], outcome_minus_length, 1.0, 0)
+    guide, scheduler = tiny_guide(), gym_scheduler(Doors(), Fragile(), batch_size=1)
+    contexts = scheduler.contexts(["0 locked", "1 locked"])
+    groups = play_groups(guide, scheduler, contexts, lambda _: [False, True], outcome_minus_length, 1.0, 0)
     assert [group.spoke for group in groups] == [[True], [False, True]]
-    assert make_algorithm(settings(), guide.head).credit(groups) == groups[1:]
+    assert make_algorithm(settings(), guide.head).advantages(groups) == groups[1:]
 
 
 def test_validation_moves_the_threshold_only_for_a_gain():
-    guide, runner = tiny_guide(), Runner(Doors(), Parrot())
-    found = validate(guide, runner, runner.contexts(["8 open"]), outcome_minus_length)
+    guide, scheduler = tiny_guide(), gym_scheduler(Doors(), Parrot())
+    found = validate(guide, scheduler, scheduler.contexts(["8 open"]), outcome_minus_length)
     assert (found.threshold, found.success, found.success_speak, found.speak_rate) == (0.6, 1, 0, 0)
-    assert validate(guide, runner, runner.contexts(["8 locked"]), lambda *_: 0.0).threshold == 0.5
+    assert validate(guide, scheduler, scheduler.contexts(["8 locked"]), lambda *_: 0.0).threshold == 0.5
 
 
 def test_the_curriculum_favours_tasks_that_fail():

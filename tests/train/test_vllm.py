@@ -9,19 +9,19 @@ import pytest
 import torch
 from helpers import config, read_jsonl
 
-from mempi.fitting.trl_internals import vllm_generation
 from mempi.models.tiny import tiny_model
 from mempi_train import preflight
-from mempi_train.engine.crew import Crew
-from mempi_train.pipeline import train
-from mempi_train.reinforce.vllm import VllmSampler
+from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.engines.trl_internals import vllm_generation
+from mempi_train.pipeline import run_training
+from mempi_train.rl.vllm_sampler import VllmSampler
 
 
 class Engine:
     def __init__(self, error=0.0, **_):
         self.model, self.error, self.generator = tiny_model(), error, torch.Generator().manual_seed(0)
-        runner = SimpleNamespace(model_runner=SimpleNamespace(model=self))
-        self.llm_engine = SimpleNamespace(model_executor=SimpleNamespace(driver_worker=runner))
+        worker = SimpleNamespace(model_runner=SimpleNamespace(model=self))
+        self.llm_engine = SimpleNamespace(model_executor=SimpleNamespace(driver_worker=worker))
 
     def load_weights(self, named):
         for name, weight in named:
@@ -52,7 +52,7 @@ def steps(monkeypatch):
     def run(name, *overrides, error=0.0):
         monkeypatch.setattr(vllm_generation, "LLM", partial(Engine, error), raising=False)
         options = "sampler.engine=vllm", "memories=[]", "guide.prompt.max_hint_tokens=4", "algo.learning_rate=1e-2"
-        train(config("experiment=smoke", f"output_dir={name}", *options, *overrides))
+        run_training(config("experiment=smoke", f"output_dir={name}", *options, *overrides))
         return [row for row in read_jsonl(f"{name}/metrics.jsonl") if row["stage"] == "reinforce"]
 
     return run
@@ -71,7 +71,7 @@ def test_a_started_vllm_is_cleaned_up_before_the_baselines_train(started, monkey
     )
     monkeypatch.setitem(sys.modules, "vllm.distributed.parallel_state", state)
     monkeypatch.setattr("os.environ", {**os.environ, "LOCAL_RANK": "0"})
-    Crew().disband()
+    ProcessGroup().close()
     assert bool(cleaned) == started == ("LOCAL_RANK" not in os.environ)
 
 

@@ -1,18 +1,17 @@
 """`mempi-train`, `mempi-export` and `mempi-serve`. Each loads torch only once its config has been checked."""
 
+from importlib import import_module
+
+from mempi.runtime.process import importing_libraries
+from mempi_configs.command import run_command
 from mempi_configs.schema import ExportConfig, ServeConfig, TrainConfig
-from mempi_eval.command import importing_libraries, run_command
+from mempi_train.api import train
 
 
 def _train(config: TrainConfig) -> None:
-    if config.dry_run:
-        from mempi_train.preflight import dry_run
-
-        return dry_run(config)
     with importing_libraries():
-        from mempi_train.pipeline import train
-
-    train(config)
+        import_module("mempi_train.pipeline")
+    train(config=config)
 
 
 def _export(config: ExportConfig) -> None:
@@ -30,12 +29,15 @@ def _serve(config: ServeConfig) -> None:
 
 
 def main() -> None:
+    """`mempi-train`"""
     run_command("train", _train)
 
 
 def export_main() -> None:
+    """`mempi-export`"""
     run_command("export", _export)
 
 
 def serve_main() -> None:
+    """`mempi-serve`"""
     run_command("serve", _serve)

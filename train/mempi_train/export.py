@@ -13,8 +13,8 @@ from mempi.guide.storage import SETTINGS, check_replaceable
 from mempi.models.loading import DTYPES
 from mempi.utils.files import atomic
 from mempi_configs.schema import ExportConfig
-from mempi_train.card import write_card
-from mempi_train.reinforce.checkpoints import STATE, Checkpoints, verify
+from mempi_train.model_card import write_card
+from mempi_train.rl.checkpoints import STATE, Checkpoints, verify
 
 log = logging.getLogger(__name__)
 

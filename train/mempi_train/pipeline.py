@@ -1,188 +1,145 @@
-"""A training run: collect, distil, reinforce, export, compare. Whatever its folder already holds is not done again."""
+"""A training run from start to finish, on rank 0 and on the other ranks: collect, distil, reinforce, compare."""
 
 import logging
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
-from mempi.bank.bank import Bank, Hinter, load_bank, save_bank
-from mempi.bank.corrupting import corrupt
+from mempi.bank.bank import load_bank
+from mempi.bank.leaks import open_bank
 from mempi.errors import require, require_extra
-from mempi.guide.guide import Guide
-from mempi.rollout.scheduler import Runner
-from mempi.utils.files import copy, read_json
+from mempi.rollout.scheduler import Scheduler
+from mempi.runtime.distributed.launch import run_on_ranks
+from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
+from mempi.runtime.distributed.world import World
+from mempi.runtime.metrics import METRICS, NoMetrics, log_artifacts
+from mempi.runtime.run_folder import BANK, FORMAT, RESULTS, USAGE, claim, pin_sources, record_run
+from mempi.runtime.time_report import report_time, timekeeping
+from mempi.utils.files import read_json
 from mempi.utils.spending import Meter
-from mempi_configs.plugins import build
+from mempi_configs.builders.rollouts import open_scheduler, with_agent
+from mempi_configs.plugins import build, build_callable
+from mempi_configs.run_names import folder_for
 from mempi_configs.schema import TrainConfig
-from mempi_eval.assembly import open_bank, open_runner
-from mempi_eval.comparison import Comparison
-from mempi_eval.ranks import playing
-from mempi_eval.ranks.launch import run_on_ranks
-from mempi_eval.ranks.team import Team
+from mempi_configs.sources import sources_of
+from mempi_eval.comparison import compare, discard_drafts
+from mempi_eval.memories import MemorySet, build_memories
 from mempi_eval.report.publish import publish
-from mempi_eval.results import FORMAT, RESULTS
-from mempi_eval.run_folder import BANK, USAGE, claim, folder_for, record_run
-from mempi_eval.time_report import report_time, timekeeping
-from mempi_eval.tracking import METRICS, MetricsLog, NoMetrics, Tracker, log_artifacts
-from mempi_train.card import write_card
-from mempi_train.collect import TRAJECTORIES, collect, import_logs
-from mempi_train.distill import distill, new_guide, train_guide
-from mempi_train.engine.crew import Crew
-from mempi_train.preflight import check_training
-from mempi_train.reinforce.checkpoints import Checkpoints
-from mempi_train.reinforce.loop import reinforce
-from mempi_train.reinforce.stage import Stage
+from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.model_card import write_card
+from mempi_train.preflight import check_goals_fit, check_training
+from mempi_train.stages.collect import import_logs
+from mempi_train.stages.distill import train_guide
+from mempi_train.stages.reinforce import reinforce
+from mempi_train.training_run import TrainingRun
 
 log = logging.getLogger(__name__)
 
+# These may change in a finished run's folder, and only the comparison is made again.
 COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "compare", "llm", "memory_models")
 
 
-def train(config: TrainConfig) -> None:
+def run_training(config: TrainConfig) -> Path:
+    """Does whatever the run's folder does not already hold, and returns that folder."""
     if config.distributed.strategy != "ddp":
         require_extra("deepspeed", "deepspeed")
-    run_on_ranks(config, _lead, _follow)
+    return Path(run_on_ranks(config.distributed, partial(_main, config), partial(_worker, config)))
 
 
-def _lead(config: TrainConfig, team: Team) -> None:
+def _main(config: TrainConfig, world: World) -> str:
     meter = Meter(**asdict(config.spending))
-    splits = ["train", "validation", config.split]
-    with timekeeping(), open_runner(config, splits, meter, team.players) as runner:
-        playing.lead(team, runner, splits, meter)
+    with timekeeping(), open_scheduler(config, _splits(config), meter, world.rollout_ranks) as scheduler:
+        world.meter = meter
+        world.dispatch("open")  # only now, so that the tasks are screened once
+
+        # Everything is built and checked before any episode is paid for.
         check_training(config)
+        check_goals_fit(config, scheduler)
+        sources = sources_of(config, scheduler.suite)
+        folder = folder_for(config, scheduler.suite.name, {k: v for k, v in sources.items() if _shapes_training(k)})
         hinter = build("hinter", config.hinter, meter=meter)
-        final_agent = config.eval_agent and build("eval_agent", config.eval_agent, suite=runner.suite, meter=meter)
-        own_bank = open_bank(Path(config.bank), runner) if config.bank else None
-        folder = folder_for(config, runner.suite.name)
+        require(hasattr(hinter, "write"), f"{config.hinter['_target_']} is not a hinter: it has no write method")
+        callbacks = [build_callable(f"callbacks.{name}", node) for name, node in config.callbacks.items()]
+        final_agent = "eval_agent" if config.eval_agent else "agent"
+        final_scheduler = across_ranks(_schedulers(config, scheduler, meter)[final_agent], world, final_agent)
+        own_bank = open_bank(Path(config.bank), scheduler) if config.bank else None
         has_stage_one = config.distill.enabled or config.guide.checkpoint
         names = [name for name in config.compared if name != "distilled" or has_stage_one]
-        comparison = Comparison(config, names, folder, final_agent or runner.agent, meter)
+        memories = build_memories(config, names, folder, final_scheduler.rollout, meter, sources)
         tracker = build("logger", config.logger)
 
-        with claim(folder, config, COMPARISON_KEYS) as changed, tracker.tracking(folder, asdict(config), "train"):
+        options = asdict(config)
+        with claim(folder, options, COMPARISON_KEYS) as changed, tracker.tracking(folder, options, "train"):
             log.info("run folder: %s", folder)
+            pinned = pin_sources(folder, {k: v for k, v in sources.items() if _shapes_training(k)}, config.keep_work)
             meter.keep_in(folder / USAGE)
-            run = _Run(config, runner, hinter, folder, tracker, Crew(team, config.distributed))
+            process_group = ProcessGroup(world, config.distributed)
+            run = TrainingRun(config, folder, scheduler, hinter, pinned, process_group, tracker, callbacks)
             if own_bank or config.logs:
-                run.adopt(own_bank or open_bank(import_logs(config, hinter) / BANK, runner))
-            if changed:
+                run.adopt_bank(own_bank or open_bank(import_logs(config, hinter, pinned) / BANK, scheduler))
+            if changed or not all(map(_shapes_training, sources)):  # a memory passed from Python may have any state
                 (folder / RESULTS).unlink(missing_ok=True)
-            record_run(folder, config)
+            record_run(folder, options)
             if config.stop_after:
-                return print(run.make_first_stages())
+                print(_first_stages(run))
+                return str(folder)
             run.make_guide()
-            run.disband()
+            run.end_training()
             if names:
-                if not (folder / RESULTS).exists():
-                    if final_agent:
-                        team.order("use_eval_agent")
-                        runner.use_agent(final_agent)
-                    comparison.run(runner, lambda: run.bank, folder)
-                publish(read_json(folder / RESULTS, FORMAT), folder, tracker, folder / METRICS)
+                _compare(run, final_scheduler, memories, meter)
             write_card(folder / "guide", folder / "guide")
             log_artifacts(tracker, folder / BANK, folder / "guide")
             report_time(folder, tracker)
     print(f"guide: {folder / 'guide'}")
+    return str(folder)
 
 
-def _follow(config: TrainConfig, team: Team) -> None:
-    crew = Crew(team, config.distributed)
-
-    def stage_one(_: Runner, bank: str, scratch: str) -> None:
-        train_guide(config, load_bank(Path(bank)), crew, Path(scratch), NoMetrics())
-
-    def stage_two(runner: Runner, folder: str, rehearse: bool) -> None:
-        _reinforce(config, runner, Path(folder), rehearse, NoMetrics(), crew)
-
-    def use_eval_agent(runner: Runner) -> None:
-        runner.use_agent(build("eval_agent", config.eval_agent, suite=runner.suite, meter=team.meter))
-
-    jobs = {"distill": stage_one, "reinforce": stage_two, "use_eval_agent": use_eval_agent}
-    playing.follow(config, team, {**jobs, "disband": lambda _: crew.disband()})  # type: ignore[dict-item]
-
-
-def _starting_guide(config: TrainConfig, folder: Path) -> Guide:
-    if (folder / "distilled").exists():
-        return Guide.from_pretrained(folder / "distilled", config.guide.device, config.guide.dtype)
-    return new_guide(config)
+def _worker(config: TrainConfig, world: World) -> None:
+    jobs = world.jobs()
+    next(jobs)  # "open"
+    world.meter = meter = Meter(**asdict(config.spending))
+    process_group = ProcessGroup(world, config.distributed)
+    with open_scheduler(config, _splits(config), meter, world.rollout_ranks) as scheduler:
+        schedulers = _schedulers(config, scheduler, meter)
+        for name, job in jobs:
+            match name:
+                case "play":
+                    play_shard(world, schedulers[job["agent"]].rollout, job["requests"])
+                case "distill":
+                    train_guide(config, load_bank(Path(job["bank"])), process_group, Path(job["scratch"]), NoMetrics())
+                case "reinforce":
+                    reinforce(config, scheduler, Path(job["folder"]), job["use_bank"], NoMetrics(), process_group)
+                case "end_training":
+                    process_group.close()
 
 
-def _reinforce(
-    config: TrainConfig, runner: Runner, folder: Path, rehearse: bool, metrics: MetricsLog, crew: Crew
-) -> Path:
-    crew.release()
-    guide = _starting_guide(config, folder)
-    bank = load_bank(folder / BANK) if rehearse else []
-    checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
-    return reinforce(Stage(guide, runner, bank, config.algo, config.seed, checkpoints, crew, config.sampler), metrics)
+def _splits(config: TrainConfig) -> list[str]:
+    return ["train", "validation", config.split]
 
 
-@dataclass
-class _Run:
-    config: TrainConfig
-    runner: Runner
-    hinter: Hinter
-    folder: Path
-    tracker: Tracker
-    crew: Crew
+def _shapes_training(key: str) -> bool:
+    return key.split(".")[0] not in COMPARISON_KEYS
 
-    def make_first_stages(self) -> str:
-        if self.config.stop_after == "bank":
-            return f"bank of {len(self.bank)} hints: {self.folder / BANK}"
-        require(self.config.distill.enabled, "stop_after=distill needs distill.enabled=true")
-        self._make_distilled()
-        self.disband()
-        return f"Stage 1 guide: {self.folder / 'distilled'}"
 
-    def disband(self) -> None:
-        self.crew.team.order("disband")
-        self.crew.disband()
+def _schedulers(config: TrainConfig, scheduler: Scheduler, meter: Meter) -> dict[str, Scheduler]:
+    """By the config key of their agent."""
+    final = {"eval_agent": with_agent(config, scheduler, "eval_agent", meter)} if config.eval_agent else {}
+    return {"agent": scheduler, **final}
 
-    def adopt(self, bank: Bank) -> None:
-        path = self.folder / BANK
-        bank = corrupt(bank, self.config.corrupt_bank, self.config.seed)
-        require(
-            not path.exists() or load_bank(path) == bank,
-            f"{self.config.bank or self.config.logs} has changed since the run in {self.folder} began; "
-            "choose another output_dir",
-        )
-        save_bank(path, bank)
 
-    @cached_property
-    def bank(self) -> Bank:
-        if not (self.folder / BANK).exists():
-            stage = collect(self.config, self.runner, self.hinter)
-            copy(stage / TRAJECTORIES, self.folder / TRAJECTORIES)
-            self.adopt(load_bank(stage / BANK))
-        return open_bank(self.folder / BANK, self.runner)
+def _first_stages(run: TrainingRun) -> str:
+    if run.config.stop_after == "bank":
+        return f"bank of {len(run.bank)} hints: {run.folder / BANK}"
+    require(run.config.distill.enabled, "stop_after=distill needs distill.enabled=true")
+    run.make_distilled()
+    run.end_training()
+    return f"Stage 1 guide: {run.folder / 'distilled'}"
 
-    def make_guide(self) -> None:
-        if (self.folder / "guide").exists():
-            log.info("the guide is already trained")
-            return
-        self._make_distilled()
-        config = self.config
-        folder = self.folder
-        if not config.algo.steps:
-            _starting_guide(config, folder).save_pretrained(folder / "guide")
-            return
-        # A user's checkpoint comes with no bank unless they give one, and none is collected just to rehearse it.
-        wanted = not config.guide.checkpoint and (config.distill.enabled or config.algo.imitation_weight)
-        rehearse = bool((wanted or config.bank or config.logs) and self.bank)
-        log.info("Stage 2: %d steps", config.algo.steps)
-        self.crew.team.order("reinforce", folder=str(folder.absolute()), rehearse=rehearse)
-        best = _reinforce(config, self.runner, folder, rehearse, MetricsLog(folder / METRICS, self.tracker), self.crew)
-        log.info("exporting %s, the best on validation", best.name)
-        Checkpoints.export(best, folder / "guide")
 
-    def _make_distilled(self) -> None:
-        config = self.config
-        distilled = self.folder / "distilled"
-        if distilled.exists():
-            return
-        if config.guide.checkpoint:
-            Checkpoints.export(Path(config.guide.checkpoint), distilled)
-        elif config.distill.enabled:
-            stage = distill(config, self.bank, self.folder / BANK, self.crew, self.tracker)
-            copy(stage / METRICS, self.folder / METRICS)
-            copy(stage / "guide", distilled)
+def _compare(run: TrainingRun, scheduler: Scheduler, memories: MemorySet, meter: Meter) -> None:
+    config = run.config
+    folder = run.folder
+    if not (folder / RESULTS).exists():
+        compare(scheduler, memories, config.split, lambda: run.bank, config.tokenizer, folder, meter, config.compare)
+        discard_drafts(folder)
+    publish(read_json(folder / RESULTS, FORMAT), folder, run.tracker, folder / METRICS)

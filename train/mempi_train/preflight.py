@@ -1,7 +1,7 @@
 """Checks before a run, and `dry_run=true`, which makes them all, loads no weights and estimates the cost."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,19 @@ from mempi.guide.backbone import check_backbone
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import read_settings
 from mempi.models.loading import load_tokenizer, pick_device, pick_dtype
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.base import Rollout
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.rollout.scheduler import Scheduler
 from mempi.types import SPLITS
 from mempi.utils.spending import Meter
-from mempi_configs.plugins import bind, build
+from mempi_configs.builders.rollouts import is_own_loop, open_scheduler
+from mempi_configs.builders.suites import open_suite
+from mempi_configs.plugins import bind, build, build_callable, is_instance
 from mempi_configs.schema import TrainConfig
-from mempi_eval.comparison import Comparison
-from mempi_eval.suites import open_suite
-from mempi_train import estimates
-from mempi_train.reinforce.vllm import check_vllm
+from mempi_eval.memories import build_memories
+from mempi_train import cost_estimates
+from mempi_train.algorithms.base import new_algorithm
+from mempi_train.rl.vllm_sampler import check_vllm
 
 SAMPLED_TASKS = 3
 
@@ -31,8 +35,9 @@ SAMPLED_TASKS = 3
 def check_training(config: TrainConfig) -> None:
     """Finds now what would otherwise stop the run in a later stage."""
     pick_dtype(config.guide.dtype, pick_device(config.guide.device))
-    bind("algo.reward", config.algo.reward)
-    bind("algo.advantage", config.algo.advantage)
+    build_callable("algo.reward", config.algo.reward)
+    build_callable("algo.advantage", config.algo.advantage)
+    new_algorithm(config.algo)
     if config.sampler.engine == "vllm":
         check_vllm(config.guide.prompt.screenshot)
     if config.guide.checkpoint:
@@ -43,7 +48,18 @@ def check_training(config: TrainConfig) -> None:
     load_tokenizer(config.tokenizer)
 
 
+def check_goals_fit(config: TrainConfig, scheduler: Scheduler) -> None:
+    """Where tasks cost nothing to open, finds a goal that is too long for the guide before any episode is played."""
+    if scheduler.rollout.has_turns or config.guide.checkpoint or config.guide.prompt.screenshot:
+        return
+    prompt = PromptFormat(**asdict(config.guide.prompt))
+    tokenizer = load_tokenizer(config.guide.model)
+    for start in scheduler.contexts(scheduler.suite.task_ids("all")):
+        prompt.encode(tokenizer, start.task.goal, "")
+
+
 def dry_run(config: TrainConfig) -> None:
+    """Prints each check and the estimates, and raises if a check failed."""
     found: dict[str, Any] = {}
     failed = []
     for name, check in _checks(config, found):
@@ -52,18 +68,23 @@ def dry_run(config: TrainConfig) -> None:
         except (EndpointError, MempiError, OSError) as error:
             print(f"missing  {name}: {error}", flush=True)
             failed.append(name)
-    print("\n".join(estimates.lines(config, found.get("tasks"), found.get("start_chars", 0))))
+    print("\n".join(cost_estimates.lines(config, found.get("tasks"), found.get("start_chars", 0))))
     require(not failed, f"not ready: {', '.join(failed)}")
 
 
 def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, Callable[[], object]]]:
     def built(label: str, node: dict[str, Any]) -> None:
-        if "suite" in bind(label, node, suite=None).keywords:  # it can be built only with its suite
+        if (
+            not is_instance(node) and "suite" in bind(label, node, suite=None).keywords
+        ):  # it can be built only with its suite
             return
         found[label] = build(label, node, meter=Meter())
 
     def memories() -> str:
-        return ", ".join(Comparison(config, config.compared, Path(), found.get("agent"), Meter()).memories)
+        stand_in = Rollout()
+        stand_in.has_turns = not is_own_loop(config.env)
+        stand_in.language_model = getattr(found.get("agent"), "language_model", None)
+        return ", ".join(build_memories(config, config.compared, Path(), stand_in, Meter()).memories)
 
     yield "tasks and their environment", lambda: _open_tasks(config, found)
     yield "guide", lambda: check_training(config)
@@ -83,16 +104,30 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
 
 
 def _open_tasks(config: TrainConfig, found: dict[str, Any]) -> str:
-    unscreened = replace(
-        config, env={**config.env, "screen": False}, mix={k: {**v, "screen": False} for k, v in config.mix.items()}
-    )
-    with open_suite(unscreened, ["train", "validation", config.split], config.distributed.players or 1) as suite:
-        found["tasks"] = {split: len(suite.task_ids(split)) for split in SPLITS}
-        with closing(Runner(suite, IdleAgent(), retries=0)) as runner:
-            starts = runner.contexts(suite.task_ids("train")[:SAMPLED_TASKS])
+    with _without_agent(config) as scheduler:
+        found["tasks"] = {split: len(scheduler.suite.task_ids(split)) for split in SPLITS}
+        starts = scheduler.contexts(scheduler.suite.task_ids("train")[:SAMPLED_TASKS])
     require(starts, "no task could be started")
     found["start_chars"] = max(len(start.task.goal) + len(start.observation) for start in starts)
     return "{train} to train on, {validation} for validation, {test} for test".format(**found["tasks"])
+
+
+@contextmanager
+def _without_agent(config: TrainConfig) -> Iterator[Scheduler]:
+    """A scheduler that can open tasks, with no model loaded and no task screened."""
+    splits = ["train", "validation", config.split]
+    if is_own_loop(config.env):
+        with open_scheduler(config, splits, Meter()) as scheduler:
+            yield scheduler
+        return
+    unscreened = replace(
+        config, env={**config.env, "screen": False}, mix={k: {**v, "screen": False} for k, v in config.mix.items()}
+    )
+    with (
+        open_suite(unscreened, splits, config.distributed.players or 1) as suite,
+        closing(gym_scheduler(suite, IdleAgent(), retries=0)) as scheduler,
+    ):
+        yield scheduler
 
 
 def _endpoints(node: Any) -> Iterator[dict[str, Any]]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from mempi.rollout.suite import VALIDATION_PERCENT
 from mempi.utils.seeding import derive_seed, digest
 from mempi.utils.text import encodable
-from mempi_envs.base import VALIDATION_PERCENT, Scene, SplitSuite, TextEnv, hash_splits
+from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits
 from mempi_envs.task_files import Record, load_tasks
 
 MAX_FILE_BYTES = 2**30  # HotpotQA's training file has 540 MiB

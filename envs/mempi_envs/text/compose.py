@@ -5,6 +5,7 @@ import random
 from itertools import combinations, product
 
 from mempi.errors import require
+from mempi.rollout.suite import Figures
 from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_envs.text.errands_world import ITEMS
 
@@ -60,6 +61,18 @@ class Compose(SplitSuite):
 
     def kind(self, task_id: str) -> str:
         return "unseen" if task_id.startswith("unseen/") else "seen"
+
+    def measure(self, success_by_kind: Figures) -> Figures:
+        """Accuracy on unseen combinations and on all, with the most that a pure look-up could get with this agent."""
+        share = self.seen_share
+        figures = {
+            memory: {"unseen": by["unseen"], "overall": share * by["seen"] + (1 - share) * by["unseen"]}
+            for memory, by in success_by_kind.items()
+            if {"seen", "unseen"} <= set(by)
+        }
+        if bare := figures.get("none"):
+            bare |= {"unseen_bound": bare["unseen"], "overall_bound": share + (1 - share) * bare["unseen"]}
+        return figures
 
     def solution(self, task_id: str) -> list[str]:
         values = [self.values[name] for name in _names(task_id)]

@@ -20,8 +20,7 @@ Lines = dict[str, tuple[Sequence[float], Sequence[float]]]
 
 DIFFICULTY_BINS = 4
 LABEL_CHARS = 50  # a longer line would squeeze the axes out of the figure
-BOUND = "retrieval bound"
-SWEPT = {"success": "Success", "unseen": "Success on unseen combinations", "overall": "Success on all combinations"}
+BOUND = "bound"
 COLOURS = [matplotlib.colormaps["tab20"](place) for start in (0, 1) for place in range(start, 20, 2)]
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "mempi", "font.size": 9}
 TRAINING = {
@@ -115,7 +114,8 @@ def _sweeps(rows: Sequence[Row]) -> Iterator[Plan]:
     """Success against each number that merged runs differ in."""
     keys = [key for row in rows for key, value in row.get("varied", {}).items() if type(value) in (int, float)]
     figures = [{"success": row["success"], **row.get("measures", {})} for row in rows]
-    for key, y in product(dict.fromkeys(keys), SWEPT):
+    bounded = [name.removesuffix("_bound") for its in figures for name in its if name.endswith("_bound")]
+    for key, y in product(dict.fromkeys(keys), dict.fromkeys(["success", *bounded])):
         points = defaultdict(list)
         for row, its in zip(rows, figures, strict=True):
             x = row.get("varied", {}).get(key)
@@ -125,7 +125,7 @@ def _sweeps(rows: Sequence[Row]) -> Iterator[Plan]:
                 if type(x) in (int, float) and figure in its:
                     points[name + rest].append((x, its[figure]))
         lines: Lines = {n: ([x for x, _ in sorted(p)], [y for _, y in sorted(p)]) for n, p in points.items()}
-        yield f"{SWEPT[y]} against {key}", lines, key, "success"
+        yield f"Success{'' if y == 'success' else f' ({y})'} against {key}", lines, key, "success"
 
 
 def _training(metrics: Sequence[Row]) -> Iterator[Plan]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jinja2
 
+from mempi.bank.chats import message_text, tool_calls
 from mempi.rollout.attempts import Trial
 from mempi.utils.text import clipped, encodable
 from mempi_eval import tables
@@ -55,12 +56,21 @@ def _trial(trial: Trial | None) -> dict[str, Any] | None:
     attempts = [
         {
             "hints": list(map(_clip, episode.hints)),
-            "steps": [[_clip(step.action), _clip(step.result)] for step in episode.steps[:MAX_STEPS]],
+            "steps": [[_clip(step.action), _clip(step.result)] for step in episode.steps[:MAX_STEPS]]
+            if not episode.messages
+            else [],
+            "messages": list(map(_message, episode.messages[: 2 * MAX_STEPS])),
+            "tokens": episode.tokens,
             "ending": " ".join(filter(None, [episode.outcome, episode.feedback and f"({_clip(episode.feedback)})"])),
         }
         for episode in trial.attempts
     ]
     return {"outcome": trial.episode.outcome, "counted": trial.counted, "attempts": attempts}
+
+
+def _message(message: Mapping[str, Any]) -> list[str]:
+    said = [message_text(message.get("content")), *(call for _, call in tool_calls(message))]
+    return [_clip(str(message["role"])), _clip("\n".join(filter(None, said)))]
 
 
 _clip = partial(clipped, limit=MAX_CHARS)

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mempi.runtime.metrics import MetricsLog, Tracker
+from mempi.runtime.run_folder import RESULTS
 from mempi.utils.files import write_text
 from mempi_eval import tables
 from mempi_eval.episodes import EPISODES, read_trials
 from mempi_eval.report.page import page
-from mempi_eval.results import RESULTS
-from mempi_eval.tracking import MetricsLog, Tracker
 
 REPORT = "report.html"
 

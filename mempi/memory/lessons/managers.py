@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from mempi.memory.baseline import Tally
+from mempi.memory.base import Tally
 from mempi.memory.lessons.files import MAX_FILE_CHARS, READING, TOOLS, LessonFiles, ToolError, schemas
 from mempi.memory.search import words
 from mempi.memory.writing import ask, write_hints

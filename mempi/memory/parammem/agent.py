@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.bank import Bank
 from mempi.memory.parammem.module import ParamMem
 from mempi.memory.reflexion import Reflexion
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, joined, quoted
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Context, Episode, Guidance
+from mempi.types import Bank, Context, Episode, Guidance
 
 
 class ParamAgent(Reflexion):
@@ -32,11 +31,11 @@ class ParamAgent(Reflexion):
         module.tally = self.tally
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:  # type: ignore[override]
         return {**super().settings, "module": self.module.settings}
 
     @property
-    def caveat(self) -> str | None:
+    def caveat(self) -> str | None:  # type: ignore[override]
         """The module's sound samples would hide this in the share of unusable output."""
         written = [text for (template, _), text in self._written.items() if template == self.chosen["template"]]
         poor = written.count(None) > len(written) / 2

@@ -10,14 +10,14 @@ from typing import Any
 
 import torch
 
-from mempi.bank.bank import Bank, Entry
 from mempi.errors import require
-from mempi.fitting.sft import fine_tune
+from mempi.finetuning.sft import fine_tune
 from mempi.guide.backbone import Lora, check_backbone
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import fingerprint
-from mempi.memory.baseline import Baseline, Tally
+from mempi.memory.base import Tally
+from mempi.memory.baseline import Baseline
 from mempi.memory.guided import tally_hints
 from mempi.memory.parammem import diversity
 from mempi.memory.parammem.prefix import PrefixGuide
@@ -26,7 +26,7 @@ from mempi.memory.store import Store, quoted
 from mempi.memory.writing import needed, reflect
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.runtime.stage_cache import shared_stage
-from mempi.types import Context, Episode, Guidance, LanguageModel
+from mempi.types import Bank, Context, Entry, Episode, Guidance, LanguageModel
 from mempi.utils.seeding import derive_seed, digest
 
 ADAPTERS = ("lora", "prefix")

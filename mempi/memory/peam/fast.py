@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from mempi.fitting.preference import Choice, totals, train_choices
+from mempi.finetuning.preference import Choice, totals, train_choices
 from mempi.guide.backbone import Lora, check_backbone
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat

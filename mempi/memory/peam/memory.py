@@ -3,12 +3,10 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mempi.bank.bank import Bank
 from mempi.errors import require
 from mempi.memory.baseline import Baseline, success_rate
 from mempi.memory.peam import trigger
@@ -17,9 +15,9 @@ from mempi.memory.peam.mining import mine
 from mempi.memory.peam.router import Router
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import is_about, key_of
-from mempi.rollout.records import episode_of
+from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Agent, Context, Episode, Guidance, Turn
+from mempi.types import Agent, Bank, Context, Episode, Guidance, Turn
 
 log = logging.getLogger(__name__)
 
@@ -151,14 +149,14 @@ class Peam(Baseline):
         return self._router
 
     @property
-    def retry_temperature(self) -> float:
+    def retry_temperature(self) -> float:  # type: ignore[override]
         return 1.0
 
     def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, float]:
         return {"fast_share": self._fast_steps / max(self._steps, 1)}
 
     def write_state(self, folder: Path) -> Any:
-        episodes = {name: list(map(asdict, each)) for name, each in self.episodes.items()}
+        episodes = {name: list(map(episode_record, each)) for name, each in self.episodes.items()}
         taught = {name: sorted(tasks) for name, tasks in self.taught.items()}
         return {"adapters": self.fast.save(folder), "episodes": episodes, "taught": taught, "probes": self.probes}
 

@@ -14,8 +14,8 @@ from logging.handlers import BufferingHandler
 from typing import Any
 
 BYTES = "$bytes"
-FLAGS = ("name", "deterministic", "needs_screening", "seen_share", "is_stream", "note")
-METHODS = ("solution", "kind", "check", "fingerprint")
+FLAGS = ("name", "deterministic", "needs_screening", "is_stream", "note")
+METHODS = ("solution", "kind", "check", "fingerprint", "measure")
 
 
 def encode(message: object) -> bytes:
@@ -37,11 +37,13 @@ class Host:
         self._env: Any = None
 
     def open(self, spec: dict[str, Any]) -> dict[str, Any]:
+        from mempi.utils.hooks import provides
+
         heard = BufferingHandler(capacity=1000)
         logging.getLogger("mempi_envs").addHandler(heard)
         self._suite = suite = _build(spec)
         flags = {name: getattr(suite, name) for name in FLAGS if hasattr(suite, name)}
-        methods = [name for name in METHODS if hasattr(suite, name)]
+        methods = [name for name in METHODS if provides(suite, name)]
         return {"flags": flags, "methods": methods, "warnings": [record.getMessage() for record in heard.buffer]}
 
     def ask(self, method: str, *arguments: Any) -> Any:
@@ -70,7 +72,7 @@ def _build(node: Any) -> Any:
 
 
 def _serve(packages: dict[str, str], path: list[str]) -> None:
-    # Whatever the environment prints, or reads, must not touch the line to the runner.
+    # Whatever the environment prints, or reads, must not touch the line to the scheduler.
     calls = os.fdopen(os.dup(0), "rb")
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -81,7 +83,7 @@ def _serve(packages: dict[str, str], path: list[str]) -> None:
         assert spec and spec.loader
         sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
-    from mempi.errors import MempiError, first_line
+    from mempi.errors import MempiError, describe
 
     host = Host()
     for line in calls:
@@ -93,7 +95,7 @@ def _serve(packages: dict[str, str], path: list[str]) -> None:
         except Exception as error:
             if os.environ.get("HYDRA_FULL_ERROR"):
                 traceback.print_exc()
-            reply = encode(["crash", f"{type(error).__name__}: {first_line(error)}"])
+            reply = encode(["crash", describe(error)])
         replies.write(reply)
         replies.flush()
 

@@ -2,27 +2,20 @@
 
 import time
 from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Any
+from uuid import uuid4
 
-from mempi.errors import BrokenTaskError, first_line
-from mempi.types import Context, Episode, Observation, Outcome, Step, Task, Turn
+from mempi.errors import describe
+from mempi.types import Context, Episode, Observation, Outcome, Request, Step, Task, Turn
 from mempi.utils.seeding import derive_seed
-
-
-@dataclass(frozen=True)
-class Request:
-    """With a `prefix`, the episode replays those steps and gets its hint after them."""
-
-    task_id: str
-    hint: str | None = None
-    prefix: tuple[Step, ...] = ()
-    temperature: float = 0.0  # of the agent
-    seed: int = 0
 
 
 @dataclass
 class LiveEpisode:
+    """`begin` and `step` call the environment, and may run in another thread."""
+
     request: Request
     max_steps: int | None = None
     env: Any = None
@@ -30,6 +23,9 @@ class LiveEpisode:
     observation: Observation = field(default=Observation(""))
     steps: list[Step] = field(default_factory=list)
     seconds: float = 0.0
+    id: str = field(default_factory=lambda: uuid4().hex)
+    agent_had_turn: bool = False
+    pending: "Future[Episode | None]" = field(default_factory=Future)  # of the last call of `begin` or `step`
 
     def __post_init__(self) -> None:
         request = self.request
@@ -38,14 +34,16 @@ class LiveEpisode:
 
     @property
     def context(self) -> Context:
+        """What a memory would be shown now."""
         shown = self.observation
         return Context(self.task, shown.text, history=tuple(self.steps), screenshot=shown.screenshot)
 
     @property
     def turn(self) -> Turn:
+        """What the agent is shown now."""
         temperature = self.request.temperature
         seed = derive_seed(self.request.seed, self.task.id, len(self.steps)) if temperature else 0
-        return Turn(self.task, self.start, tuple(self.steps), self.observation, self.hint, temperature, seed)
+        return Turn(self.task, self.start, tuple(self.steps), self.observation, self.hint, temperature, seed, self.id)
 
     def begin(self, inner_id: str, seed: int, exact: bool) -> None:
         """`exact` demands that a replayed prefix shows what it showed the first time."""
@@ -59,9 +57,11 @@ class LiveEpisode:
             self.steps[-1] = replace(self.steps[-1], hint=step.hint, tokens=step.tokens)
 
     def step(self, action: str) -> Episode | None:
+        """Takes the action, and returns the episode if that ends it."""
         listed = self.observation.actions
         started = time.monotonic()
-        action, tokens = str.__str__(action), getattr(action, "tokens", 0)
+        tokens = getattr(action, "tokens", 0)
+        action = str.__str__(action)
         seen, reward, terminated, truncated, info = self.env.step(action)
         self.seconds += time.monotonic() - started
         admissible = bool(info.get("understood", action in listed if listed else action))
@@ -80,17 +80,13 @@ class LiveEpisode:
         )
 
     def fault(self, source: str, error: BaseException) -> Episode:
-        return self._end("fault", f"{source}: {type(error).__name__}: {first_line(error)}")
+        """The episode so far, ended by an error in `source`."""
+        return self._end("fault", f"{source}: {describe(error)}")
 
     def _end(self, outcome: Outcome, feedback: str | None) -> Episode:
         steps = tuple(self.steps)
         score = sum(step.reward for step in self.steps)
         return Episode(self.task, self.start, steps, outcome, score, self.request.hint, feedback, seconds=self.seconds)
-
-
-def broken_task(episode: Episode) -> str:
-    """Why the task cannot be played, if that is what the fault was. From a worker, an error comes as text."""
-    return (episode.feedback or "").partition(f"{BrokenTaskError.__name__}: ")[2] if episode.fault else ""
 
 
 def _observation(seen: Mapping[str, Any]) -> Observation:

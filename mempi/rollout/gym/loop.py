@@ -1,18 +1,25 @@
-"""Plays episodes side by side, so that the agent acts on a batch of turns."""
+"""The Gymnasium loop. It plays episodes side by side, so that the agent acts on a batch of turns."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from contextlib import closing
+from copy import copy
 from functools import partial
+from typing import Any
 
+from mempi.agents.base import BaseAgent
 from mempi.errors import MempiError
+from mempi.rollout.base import Advise, Opened, Played, Rollout, WrapAgent
 from mempi.rollout.gym.env_pool import EnvPool
-from mempi.rollout.gym.live_episode import LiveEpisode, Request
+from mempi.rollout.gym.live_episode import LiveEpisode
 from mempi.rollout.mixture import route
-from mempi.types import Agent, Context, Episode, Guidance, Suite
+from mempi.rollout.scheduler import Scheduler
+from mempi.rollout.suite import BaseSuite
+from mempi.types import Agent, Context, Episode, Request, Suite
+from mempi.utils.hooks import with_defaults
 from mempi.utils.seeding import derive_seed
 from mempi.utils.timing import timed
 
@@ -21,117 +28,182 @@ from mempi.utils.timing import timed
 PATIENCE_SHARE = 0.25
 PATIENCE_SECONDS = 1.0
 
-Advise = Callable[[Sequence[Context]], Sequence[Guidance]]
 
+class GymRollout(Rollout):
+    """A suite and an agent. An exception in either ends an episode as a fault.
 
-@dataclass(frozen=True)
-class Asking:
-    """When a memory is asked again during an episode."""
+    `batch_size` episodes are in play at once. A memory is asked again after every `ask_every` steps, and with
+    `ask_after_error` after an action that went wrong.
+    """
 
-    every: int | None = None
-    after_error: bool = False
+    has_turns = True
 
-    def __bool__(self) -> bool:
-        return bool(self.every or self.after_error)
-
-    def due(self, live: LiveEpisode) -> bool:
-        taken = len(live.steps)
-        periodic = self.every is not None and taken % self.every == 0
-        return taken > len(live.request.prefix) and (periodic or (self.after_error and live.steps[-1].error))
-
-
-class BatchPlayer:
-    """One try at each request. An exception in the environment or the agent ends an episode as a fault."""
-
-    def __init__(self, suite: Suite, seed: int, size: int, max_steps: int | None, asking: Asking) -> None:
-        self._suite = suite
+    def __init__(
+        self,
+        suite: Suite,
+        agent: Agent,
+        seed: int = 0,
+        batch_size: int = 32,
+        max_steps: int | None = None,
+        ask_every: int | None = None,
+        ask_after_error: bool = False,
+    ) -> None:
+        self.suite = with_defaults(suite, BaseSuite)
+        self.asks_during_episode = bool(ask_every or ask_after_error)
         self._seed = seed
-        self._size = size
+        self._batch_size = batch_size
         self._max_steps = max_steps
-        self._asking = asking
-        self.pool = EnvPool(suite, size)
-        self.starts: dict[str, Context] = {}
+        self._ask_every = ask_every
+        self._ask_after_error = ask_after_error
+        self._pool = EnvPool(self.suite, batch_size)
+        self._starts: dict[str, Context] = {}
+        self._advise: Advise | None = None
         self._acting_seconds = math.inf
+        self._use_agent(agent)
 
-    def play(
-        self, requests: Sequence[Request], agent: Agent | None, advise: Advise | None = None
-    ) -> Generator[tuple[int, Episode], None, None]:
-        """Episodes as they end, with their places. Without an agent, tasks are only opened, to fill `starts`."""
+    def with_agent(self, agent: Agent) -> "GymRollout":
+        """A rollout with another agent, on this one's environments."""
+        other = copy(self)
+        other._use_agent(agent)
+        return other
+
+    def with_memory(self, advise: Advise | None, wrap: WrapAgent | None = None) -> Rollout:
+        if not wrap and not (advise and self.asks_during_episode):
+            return self
+        other = copy(self)
+        other._advise = advise
+        other.deterministic = False
+        if wrap:
+            other._actor = wrap(self._agent)
+            if other._actor is not self._agent:
+                other._listeners = [with_defaults(other._actor, BaseAgent), *self._listeners]
+                other.resumable = False  # the memory may have changed since
+        return other
+
+    def open_tasks(self, task_ids: Sequence[str]) -> Opened:
+        new = [place for place, task_id in enumerate(task_ids) if task_id not in self._starts]
+        yield from [(place, self._starts[each]) for place, each in enumerate(task_ids) if each in self._starts]
+        with closing(self._run([Request(task_ids[place]) for place in new], only_open=True)) as opened:
+            for place, episode in opened:
+                yield new[place], episode if episode.fault else self._starts[episode.task.id]
+
+    def play(self, requests: Sequence[Request]) -> Played:
+        return self._run(requests, only_open=False)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _use_agent(self, agent: Agent) -> None:
+        hooks = with_defaults(agent, BaseAgent)
+        self._agent = agent
+        self._actor = agent  # the agent, or a memory that acts in its place
+        self._listeners = [hooks]
+        self.language_model = hooks.language_model
+        self.deterministic = hooks.deterministic and self.suite.deterministic
+
+    def _run(self, requests: Sequence[Request], only_open: bool) -> Played:
         waiting = deque(enumerate(requests))
-        running: dict[int, tuple[LiveEpisode, Future[Episode | None]]] = {}
+        running: dict[int, LiveEpisode] = {}
         sampled = any(request.temperature for request in requests)  # what a model samples depends on its batch
         try:
             while waiting or running:
-                for index, request in self._admit(waiting, self._size - len(running)):
-                    live = LiveEpisode(request, self._max_steps)
-                    running[index] = live, self._begin(live)
-                futures = [future for _, future in running.values()]
-                wait(futures, return_when=FIRST_COMPLETED)
-                wait(futures, min(math.inf if sampled else PATIENCE_SHARE * self._acting_seconds, PATIENCE_SECONDS))
+                for place, request in self._admit(waiting, self._batch_size - len(running)):
+                    running[place] = self._begin(request)
                 ready = {}
-                for index in [index for index, (_, future) in running.items() if future.done()]:
-                    live, future = running.pop(index)
-                    if ended := self._settle(live, future):
-                        yield index, ended
-                    elif agent is None:
-                        self.pool.take_back(live.task.id, live.env)
-                        yield index, Episode(live.task, live.start, (), "failure")
+                for place in self._wait(running, sampled):
+                    live = running[place]
+                    ended = self._settle(live)
+                    if not ended and only_open:
+                        self._pool.take_back(live.task.id, live.env)
+                        ended = Episode(live.task, live.start, (), "failure")
+                    if ended:
+                        yield place, self._finish(running.pop(place), ended)
                     else:
-                        ready[index] = live
-                actions = self._act(list(ready.values()), agent, advise) if agent and ready else []
-                for (index, live), action in zip(ready.items(), actions, strict=True):
+                        ready[place] = running[place] = running.pop(place)  # to the back of the queue
+                for (place, live), action in zip(ready.items(), self._act(list(ready.values())), strict=True):
                     if isinstance(action, BaseException):
-                        self.pool.take_back(live.task.id, live.env)
-                        yield index, live.fault("agent", action)
+                        self._pool.take_back(live.task.id, live.env)
+                        yield place, self._finish(running.pop(place), live.fault("agent", action))
                     else:
-                        running[index] = live, self.pool.submit(live.task.id, partial(live.step, action))
+                        live.pending = self._pool.submit(live.task.id, partial(live.step, action))
         finally:
-            self.pool.recall()
+            self._pool.recall()
+            for live in running.values():
+                self._finish(live, live.fault("run", InterruptedError("it was stopped")))
 
     def _admit(self, waiting: deque[tuple[int, Request]], room: int) -> Iterator[tuple[int, Request]]:
-        while room and waiting and self.pool.has_room(waiting[0][1].task_id):
+        while room and waiting and self._pool.has_room(waiting[0][1].task_id):
             room -= 1
             yield waiting.popleft()
 
-    def _begin(self, live: LiveEpisode) -> "Future[Episode | None]":
-        task_id = live.task.id
-        part, inner_id = route(self._suite, task_id)
+    def _begin(self, request: Request) -> LiveEpisode:
+        live = LiveEpisode(request, self._max_steps)
+        task_id = request.task_id
+        part, inner_id = route(self.suite, task_id)
         try:
-            live.env = self.pool.lend(task_id)
+            live.env = self._pool.lend(task_id)
         except Exception as error:
-            failed: Future[Episode | None] = Future()
-            failed.set_exception(error)
-            return failed
-        return self.pool.submit(
-            task_id, partial(live.begin, inner_id, derive_seed(self._seed, task_id), part.deterministic)
-        )
+            live.pending.set_exception(error)
+            return live
+        begin = partial(live.begin, inner_id, derive_seed(self._seed, task_id), part.deterministic)
+        live.pending = self._pool.submit(task_id, begin)
+        return live
 
-    def _settle(self, live: LiveEpisode, future: "Future[Episode | None]") -> Episode | None:
-        error = future.exception()
+    def _wait(self, running: dict[int, LiveEpisode], sampled: bool) -> list[int]:
+        """The episodes whose environment has answered."""
+        futures: list[Future[Any]] = [live.pending for live in running.values()]
+        wait(futures, return_when=FIRST_COMPLETED)
+        wait(futures, min(math.inf if sampled else PATIENCE_SHARE * self._acting_seconds, PATIENCE_SECONDS))
+        return [place for place, live in running.items() if live.pending.done()]
+
+    def _settle(self, live: LiveEpisode) -> Episode | None:
+        """The episode, if the environment's answer has ended it."""
+        error = live.pending.exception()
         if isinstance(error, MempiError):
             raise error
-        ended = live.fault("environment", error) if error else future.result()
+        ended = live.fault("environment", error) if error else live.pending.result()
         if ended and live.env is not None:
-            self.pool.take_back(live.task.id, live.env, broken=error is not None)
+            self._pool.take_back(live.task.id, live.env, broken=error is not None)
         if not ended and not live.steps:
-            self.starts.setdefault(live.task.id, live.context)
+            self._starts.setdefault(live.task.id, live.context)
         return ended
 
-    def _act(self, ready: Sequence[LiveEpisode], agent: Agent, advise: Advise | None) -> Sequence[str | Exception]:
-        if advise and (asking := [live for live in ready if self._asking.due(live)]):
-            for live, guidance in zip(asking, advise([live.context for live in asking]), strict=True):
+    def _finish(self, live: LiveEpisode, episode: Episode) -> Episode:
+        for listener in self._listeners if live.agent_had_turn else ():
+            listener.end_episode(live.id, episode)
+        return episode
+
+    def _hint_is_due(self, live: LiveEpisode) -> bool:
+        taken = len(live.steps)
+        periodic = self._ask_every is not None and taken % self._ask_every == 0
+        return taken > len(live.request.prefix) and (periodic or (self._ask_after_error and live.steps[-1].error))
+
+    def _act(self, ready: Sequence[LiveEpisode]) -> Sequence[str | Exception]:
+        if not ready:
+            return []
+        if self._advise and (asking := list(filter(self._hint_is_due, ready))):
+            for live, guidance in zip(asking, self._advise([live.context for live in asking]), strict=True):
                 live.hint = guidance.text or live.hint  # silence leaves the last hint standing
+        for live in ready:
+            live.agent_had_turn = True
         started = time.monotonic()
         try:
             with timed("the agent"):
-                actions = list(agent.act([live.turn for live in ready]))
+                actions = list(self._actor.act([live.turn for live in ready]))
         except MempiError:
             raise
         except Exception as error:
             return [error] * len(ready)
         if len(actions) != len(ready) or not all(isinstance(action, str | Exception) for action in actions):
-            raise MempiError(f"{type(agent).__name__}.act must return one string for each turn")
+            raise MempiError(f"{type(self._actor).__name__}.act must return one string for each turn")
         self._acting_seconds = time.monotonic() - started
         for live in ready:
             live.seconds += self._acting_seconds / len(ready)
         return actions
+
+
+def gym_scheduler(
+    suite: Suite, agent: Agent, seed: int = 0, retries: int = 2, max_fault_share: float = 0.2, **options: Any
+) -> Scheduler:
+    """A scheduler on a new `GymRollout`, which gets the other options."""
+    return Scheduler(GymRollout(suite, agent, seed, **options), seed, retries, max_fault_share)

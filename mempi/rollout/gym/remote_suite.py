@@ -18,6 +18,7 @@ from typing import Any
 
 from mempi.errors import MempiError, require
 from mempi.rollout.gym import env_worker
+from mempi.rollout.suite import BaseSuite
 from mempi.utils.supervisor import SupervisedProcess
 
 log = logging.getLogger(__name__)
@@ -89,11 +90,8 @@ class Worker:
         return f"; it last said: {lines[-1]}" if lines else ""
 
 
-class RemoteSuite:
+class RemoteSuite(BaseSuite):
     """`spec` is the suite's `_target_` and options. `timeout` bounds each reset and each step."""
-
-    name: str
-    deterministic: bool
 
     def __init__(self, spec: Mapping[str, Any], workers: int, python: str | None = None, timeout: float = 120) -> None:
         self.spec = spec
@@ -101,7 +99,7 @@ class RemoteSuite:
         self.timeout = timeout
         self.python = shutil.which(os.path.expanduser(python)) if python else None  # noqa: PTH111
         require(self.python or not python, f"env.python={python} is not a program")
-        self._clerk: Worker | None = None  # answers questions about the tasks, and plays none
+        self._task_worker: Worker | None = None  # answers questions about the tasks, and plays none
         try:
             found = self._open()
         except WorkerError as error:
@@ -110,7 +108,8 @@ class RemoteSuite:
             log.warning("%s", warning)
         vars(self).update(found["flags"])
         for method in found["methods"]:
-            setattr(self, method, cache(partial(self._ask, method)))
+            ask = partial(self._ask, method)
+            setattr(self, method, ask if method == "measure" else cache(ask))
         self._task_ids = cache(partial(self._ask, "task_ids"))
 
     def task_ids(self, split: str) -> list[str]:
@@ -120,29 +119,29 @@ class RemoteSuite:
         return RemoteEnv(self)
 
     def close(self) -> None:
-        if self._clerk:
-            self._clerk.stop()
-            self._clerk = None
+        if self._task_worker:
+            self._task_worker.stop()
+            self._task_worker = None
 
     def _open(self) -> Any:
-        self._clerk = Worker(self.python)
+        self._task_worker = Worker(self.python)
         try:
-            return self._clerk.call(OPEN_SECONDS, "open", self.spec)
+            return self._task_worker.call(OPEN_SECONDS, "open", self.spec)
         except BaseException:
             self.close()
             raise
 
-    def _ask(self, method: str, *arguments: str) -> Any:
+    def _ask(self, method: str, *arguments: Any) -> Any:
         for _ in range(2):
             try:
-                if not self._clerk:
+                if not self._task_worker:
                     self._open()
-                assert self._clerk
-                return self._clerk.call(OPEN_SECONDS, "ask", method, *arguments)
+                assert self._task_worker
+                return self._task_worker.call(OPEN_SECONDS, "ask", method, *arguments)
             except WorkerError as error:
                 self.close()
                 cause = error
-        raise MempiError(f"{self.name}: {method}({', '.join(arguments)}) failed: {cause}")
+        raise MempiError(f"{self.name}: {method}({', '.join(map(str, arguments))}) failed: {cause}")
 
 
 class RemoteEnv:

@@ -12,7 +12,6 @@ from conftest import need_module
 from helpers import Doors, Parrot, Scripted, shake, tiny_guide
 
 from mempi import Context, Episode, MempiError, Step, Task
-from mempi.bank.bank import Entry
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.controls import Prompted, RandomGate, Retry, Shuffled
 from mempi.memory.gated import GatedRetrieval
@@ -28,8 +27,9 @@ from mempi.memory.reflexion import Reflexion
 from mempi.memory.retrieval import Retrieval
 from mempi.memory.writing import usable
 from mempi.rollout.attempts import Budget
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
+from mempi.types import Entry
 
 WORDS = {"embedding_model": "tiny"}
 PASSWORDS = [Entry(f"{number} locked", "", "x", f"{number} locked") for number in range(8)]
@@ -44,7 +44,7 @@ def hints(memory, *goals):
 
 
 def practice(attempts=1, agent=None):
-    return TrainingRollouts(Runner(Doors(), agent or Parrot()), Budget(attempts))
+    return TrainingRollouts(gym_scheduler(Doors(), agent or Parrot()), Budget(attempts))
 
 
 def fitted(memory, bank=PASSWORDS, **how):

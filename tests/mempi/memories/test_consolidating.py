@@ -6,12 +6,12 @@ import torch
 from helpers import Doors, Parrot, tiny_guide
 
 from mempi import Context, Episode, Guide, MempiError, Step, Task
-from mempi.bank.bank import Entry
-from mempi.fitting.sft import fine_tune
+from mempi.finetuning.sft import fine_tune
 from mempi.memory.consolidating import Consolidating
 from mempi.memory.guided import GuideMemory
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
+from mempi.types import Entry
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def _a_guide_that_is_out_of_date():
 def make(**options):
     settings = {"every": 2, "hold_out": 0, "epochs": 40, "learning_rate": 1e-2, "embedding_model": "tiny", **options}
     memory = Consolidating(GuideMemory("guide"), **settings)
-    memory.attach(TrainingRollouts(Runner(Doors(), Parrot())))
+    memory.attach(TrainingRollouts(gym_scheduler(Doors(), Parrot())))
     return memory
 
 

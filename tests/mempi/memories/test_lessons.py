@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from mempi import Action, Context, Episode, Observation, Step, Task, Turn
 from mempi.agents.endpoint import Endpoint
-from mempi.bank.bank import Entry
 from mempi.memory.lessons.files import LessonFiles, ToolError
 from mempi.memory.lessons.memory import MemoryTool
 from mempi.memory.search import words
 from mempi.memory.self_critique import SelfCritique
+from mempi.types import Entry
 
 ADVERT, NOTICE = "Compose a product advert for a lamp", "Draft a lost property notice about a hat"
 

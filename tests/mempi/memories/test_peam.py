@@ -8,13 +8,13 @@ import torch
 from helpers import Doors, Parrot, tiny_guide
 
 from mempi import Action, Context, Episode, Observation, Step, Task, Turn
-from mempi.bank.bank import Entry
-from mempi.fitting.preference import Choice, preference_loss, totals, train_choices
+from mempi.finetuning.preference import Choice, preference_loss, totals, train_choices
 from mempi.memory.peam import trigger
 from mempi.memory.peam.memory import Peam
 from mempi.memory.peam.mining import mine
-from mempi.rollout.scheduler import Runner
+from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
+from mempi.types import Entry
 
 GOALS = {"tea": "brew the green tea {}", "car": "park a small car {}", "dog": "walk our old dog {}"}
 
@@ -44,7 +44,7 @@ def test_pairs_come_from_where_a_failure_left_the_path():
 
 def test_the_loss_is_cloning_plus_dpo():
     scores, before = torch.tensor([[-1.0, -3.0], [-2.0, 0.0]]), torch.tensor([0.5, 0.0])
-    found = preference_loss(scores, before, torch.tensor([True, False]), tokens=6, beta=0.1, weight=2.0)
+    found = preference_loss(scores, before, torch.tensor([True, False]), tokens=6, pairs=1, beta=0.1, weight=2.0)
     assert found.item() == pytest.approx(3 / 6 + 2 * math.log(1 + math.exp(-0.15)))
 
 
@@ -89,7 +89,7 @@ def test_the_fast_module_is_sampled_and_only_a_retry_goes_to_the_slow_agent():
 
 
 def test_the_fast_module_acts_where_the_agent_needed_a_hint():
-    play, memory = TrainingRollouts(Runner(Doors(), Parrot())), peam(epochs=20, min_confidence=0.3)
+    play, memory = TrainingRollouts(gym_scheduler(Doors(), Parrot())), peam(epochs=20, min_confidence=0.3)
     memory.fit([Entry(f"{n} locked", "", "x", f"{n} locked") for n in range(8)], play)
     locked = play(memory, "validation")[0]
     assert locked.success and not locked.hints and memory.probes["locked"] == [1, 1]

@@ -1,0 +1,1 @@
+"""From a config to the objects that play its episodes."""

@@ -1,0 +1,112 @@
+"""Turns `env` and `agent` into a scheduler: on the Gymnasium loop, or on a rollout that plays whole episodes."""
+
+import inspect
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from copy import copy
+from dataclasses import asdict
+from typing import Any, cast
+
+from mempi.errors import require
+from mempi.rollout.base import Rollout
+from mempi.rollout.gym.loop import GymRollout
+from mempi.rollout.scheduler import Scheduler
+from mempi.rollout.subset import Subset
+from mempi.rollout.suite import BaseSuite
+from mempi.types import Agent
+from mempi.utils.spending import Meter
+from mempi_configs.builders.suites import HOSTING, open_suite, require_tasks
+from mempi_configs.plugins import bind, build, is_instance, takes, target_of
+from mempi_configs.schema import Plugin, RunConfig
+
+MORE_TASKS = "; give more tasks, or say which split each belongs to"
+
+
+def is_own_loop(env: Plugin) -> bool:
+    """Whether `env` names a `Rollout`, and not a suite for the Gymnasium loop."""
+    if env.get("python") or str(env.get("_target_")).startswith("mempi_envs."):  # those need not be imported here
+        return False
+    target = target_of("env", env)
+    return issubclass(target if inspect.isclass(target) else type(target), Rollout)
+
+
+def check_own_loop(config: RunConfig, given: Collection[str]) -> None:
+    """Refuses the options that only the Gymnasium loop can honour. `given` has the keys that the user set."""
+    collect = getattr(config, "collect", None)
+    needs_turns = {
+        "agent": any(key.split(".")[0] == "agent" for key in given),
+        "eval_agent": getattr(config, "eval_agent", None),
+        "mix": config.mix,
+        "rollout.max_steps": config.rollout.max_steps and "rollout.max_steps" in given,
+        "rollout.ask_every": config.rollout.ask_every,
+        "rollout.ask_after_error": config.rollout.ask_after_error,
+        "collect.source=reference": collect and collect.source == "reference",
+    }
+    refused = [option for option, is_set in needs_turns.items() if is_set]
+    require(
+        not refused,
+        f"{', '.join(refused)}: this needs mempi to run the agent's turns, and your agent runs its own loop. "
+        "Leave it out, or use a Gymnasium environment",
+    )
+
+
+@contextmanager
+def open_scheduler(config: RunConfig, splits: Sequence[str], meter: Meter, ranks: int = 1) -> Iterator[Scheduler]:
+    """`splits` are those that will be played, and `ranks` says how many processes play them."""
+    opened = _own_loop(config, splits, meter) if is_own_loop(config.env) else _gym_loop(config, splits, meter, ranks)
+    with opened as rollout:
+        yield _scheduler(config, rollout)
+
+
+def with_agent(config: RunConfig, scheduler: Scheduler, label: str, meter: Meter) -> Scheduler:
+    """A scheduler on the same environments, for the agent under the config key `label`."""
+    assert isinstance(scheduler.rollout, GymRollout)
+    agent = _agent(label, getattr(config, label), scheduler.suite, meter)
+    return _scheduler(config, scheduler.rollout.with_agent(agent))
+
+
+def _scheduler(config: RunConfig, rollout: Rollout) -> Scheduler:
+    return Scheduler(rollout, config.seed, config.rollout.retries, config.rollout.max_fault_share)
+
+
+@contextmanager
+def _own_loop(config: RunConfig, splits: Sequence[str], meter: Meter) -> Iterator[Rollout]:
+    passed = is_instance(config.env)
+    target = target_of("env", config.env)
+    node = {
+        key: value for key, value in config.env.items() if key not in HOSTING or (not passed and takes(target, key))
+    }
+    whole = build("env", node, run_seed=config.seed, meter=meter)
+    try:
+        rollout = copy(whole)  # the caller's own object keeps all its tasks
+        rollout.suite = cast(BaseSuite, Subset(whole.suite, asdict(config.max_tasks)))
+        require_tasks(rollout.suite, splits, MORE_TASKS)
+        yield rollout
+    finally:
+        if not passed:
+            whole.close()
+
+
+@contextmanager
+def _gym_loop(config: RunConfig, splits: Sequence[str], meter: Meter, ranks: int) -> Iterator[Rollout]:
+    if not is_instance(config.agent):
+        bind("agent", config.agent, meter=meter)  # a mistyped option is found before any task is screened
+    options = config.rollout
+    with open_suite(config, splits, ranks, meter) as suite:
+        rollout = GymRollout(
+            suite,
+            _agent("agent", config.agent, suite, meter),
+            config.seed,
+            options.batch_size,
+            options.max_steps,
+            options.ask_every,
+            options.ask_after_error,
+        )
+        with closing(rollout):
+            yield rollout
+
+
+def _agent(label: str, node: Plugin, suite: Any, meter: Meter) -> Agent:
+    agent = build(label, node, suite=suite, meter=meter)
+    require(hasattr(agent, "act"), f"{node['_target_']} is not an agent: it has no act method")
+    return cast(Agent, agent)

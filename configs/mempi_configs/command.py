@@ -1,0 +1,56 @@
+"""What every command does around its job: check the config, set up the process, and report errors in one message."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import CompactHydraException
+from omegaconf import DictConfig
+
+from mempi.runtime.process import error_message, own_process
+from mempi_configs.checking import checked, given_keys
+from mempi_configs.schema import register
+
+
+def run_command(config_name: str, job: Callable[[Any], object]) -> None:
+    """Composes the config from the command line, and calls `job` with it, once for each run of a sweep."""
+    # DeepSpeed's launcher adds this option, which Hydra would refuse.
+    sys.argv[1:] = [each for each in sys.argv[1:] if not each.startswith(("--local_rank=", "--local-rank="))]
+    if "hydra/launcher=slurm" in sys.argv and {"-m", "--multirun"} & set(sys.argv) and not shutil.which("srun"):
+        sys.exit("error: hydra/launcher=slurm needs SLURM, and there is no srun on PATH")
+    register()
+    if {"-h", "--help"} & set(sys.argv):
+        # To list the groups, Hydra copies every schema some 150 times, which takes seconds. Nothing changes them.
+        store = ConfigStore.instance()
+        vars(store)["__deepcopy__"] = lambda _: store
+
+    @hydra.main(config_path="pkg://mempi_configs", config_name=config_name, version_base="1.3")
+    def main(raw: DictConfig) -> None:
+        own_process()  # here, as a launcher may run this function alone in another process
+        with reporting_errors():
+            job(checked(raw, given_keys(HydraConfig.get().overrides.task)))
+
+    main()
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Ends the program with one message and a non-zero status."""
+    try:
+        yield
+    except Exception as error:
+        message = error_message(error)
+        if message is None or os.environ.get("HYDRA_FULL_ERROR"):
+            raise
+        if os.environ.get("SUBMITIT_EXECUTOR"):  # an exit would leave the launcher without the cause
+            raise CompactHydraException(f"error: {message}") from None
+        sys.exit(f"error: {message}")
+    except KeyboardInterrupt:
+        print("stopped; the same command goes on from what is saved", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,28 @@
+"""The folder of a run that is given no `output_dir`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from mempi.runtime.identity import identity
+from mempi.utils.seeding import digest
+from mempi_configs.schema import RunConfig
+
+NOT_IN_FIRST_NAMES = ("compare", "corrupt_bank", "llm", "memory_models", "merge")
+FIRST_MEMORIES = ("none", "retrieval", "distilled", "mempi", "mempi_forced")
+
+
+def folder_for(config: RunConfig, name: str, sources: Mapping[str, str] | None = None) -> Path:
+    """`output_dir`, or else `name` with a hash of the options and of the user's `sources`."""
+    if config.output_dir:
+        return Path(config.output_dir)
+    now = {**asdict(config), "memory": {each: config.memory[each] for each in config.compared}}
+    now["sources"] = dict(sources or {})
+    # The first release had fewer options, and named a folder by all its memories. Such a run still goes on.
+    first = {key: value for key, value in now.items() if key not in NOT_IN_FIRST_NAMES}
+    first["memory"] = {
+        each: node for each, node in config.memory.items() if each in (*FIRST_MEMORIES, *config.memories)
+    }
+    named = identity(first), identity(now) | {"corrupt_bank": config.corrupt_bank}  # in every name since release 0.2
+    old, new = (Path(f"outputs/{name}-{digest(options)[:10]}") for options in named)
+    return old if old.is_dir() and not (config.corrupt_bank or getattr(config, "merge", None)) else new

@@ -1,0 +1,60 @@
+"""The typed configs: every option with its default, its meaning and its limits.
+
+The YAML files beside this package choose the plug-ins, and bundle values into experiments.
+"""
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING
+
+from mempi.runtime.distributed.options import DistributedConfig
+from mempi_configs.resolvers import register_resolvers
+from mempi_configs.schema.algo import AlgoConfig, CoupledConfig, GrpoConfig, PpoConfig
+from mempi_configs.schema.evaluation import ALL, CompareConfig, EvalConfig, MemoryModels, RunConfig
+from mempi_configs.schema.guide import GuideConfig, LoraConfig, PromptConfig
+from mempi_configs.schema.rollout import Hosting, Plugin, RolloutConfig, SpendingConfig, TaskLimits
+from mempi_configs.schema.tools import ExportConfig, ProxyConfig, ServeConfig
+from mempi_configs.schema.training import CheckpointsConfig, CollectConfig, DistillConfig, SamplerConfig, TrainConfig
+
+__all__ = [
+    "ALL",
+    "AlgoConfig",
+    "CheckpointsConfig",
+    "CollectConfig",
+    "CompareConfig",
+    "CoupledConfig",
+    "DistillConfig",
+    "DistributedConfig",
+    "EvalConfig",
+    "ExportConfig",
+    "GrpoConfig",
+    "GuideConfig",
+    "Hosting",
+    "LoraConfig",
+    "MemoryModels",
+    "Plugin",
+    "PpoConfig",
+    "PromptConfig",
+    "ProxyConfig",
+    "RolloutConfig",
+    "RunConfig",
+    "SamplerConfig",
+    "ServeConfig",
+    "SpendingConfig",
+    "TaskLimits",
+    "TrainConfig",
+    "register",
+]
+
+ALGORITHMS = {"grpo": GrpoConfig, "ppo": PpoConfig, "grpo_coupled": CoupledConfig}
+
+
+def register() -> None:
+    """Makes the dataclasses known to Hydra."""
+    register_resolvers()
+    store = ConfigStore.instance()
+    store.store("train_schema", TrainConfig(algo=MISSING))  # the algo group says which of them it is
+    store.store("eval_schema", EvalConfig)
+    store.store("export_schema", ExportConfig)
+    store.store("serve_schema", ServeConfig)
+    for name, node in {**ALGORITHMS, "guide": GuideConfig, "distributed": DistributedConfig}.items():
+        store.store(name, node, group="schema")

@@ -1,0 +1,68 @@
+"""How episodes are played: `rollout.*`, `spending.*`, `max_tasks.*` and the hosting keys of `env`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mempi.utils.checks import check_choice, check_range
+
+Plugin = dict[str, Any]  # `_target_` and its arguments
+COLLECT_SOURCES = ("explore", "reference", "auto")
+
+
+@dataclass
+class RolloutConfig:
+    """`rollout.*`"""
+
+    batch_size: int = 32  # episodes in play at once
+    max_steps: int | None = None  # a step limit on top of the environment's own
+    retries: int = 2  # of an episode that ends in a fault
+    max_fault_share: float = 0.2  # more faults than this stop the run
+    ask_every: int | None = None  # also ask the memory after every this many steps
+    ask_after_error: bool = False  # and after an action that went wrong
+
+    def __post_init__(self) -> None:
+        check_range(self, "rollout.", "batch_size max_steps ask_every", 1)
+        check_range(self, "rollout.", "retries", 0)
+        check_range(self, "rollout.", "max_fault_share", 0, 1)
+
+
+@dataclass
+class SpendingConfig:
+    """`spending.*`: caps for the whole run. Either stops it, and it can go on with a higher one."""
+
+    max_cost: float | None = None  # in the currency of the endpoints' prices
+    max_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "spending.", "max_cost max_tokens", 0, above=True)
+
+
+@dataclass
+class Hosting:
+    """The keys of an environment's config that say how it is run; the others are the suite's own."""
+
+    workers: int = 0
+    python: str | None = None
+    timeout: float = 120.0
+    weight: float = 1.0
+    screen: bool = True
+    remember_steps: bool = False
+    collect_source: str = "explore"
+    guide_tokens: int | None = None  # the default of guide.prompt.max_prompt_tokens, where tasks are long
+
+    def __post_init__(self) -> None:
+        check_choice("env.collect_source", self.collect_source, COLLECT_SOURCES)
+        check_range(self, "env.", "workers", 0, 1024)
+        check_range(self, "env.", "timeout weight", 0, above=True)
+
+
+@dataclass
+class TaskLimits:
+    """`max_tasks.*`: play a fixed sample of each split."""
+
+    train: int | None = None
+    validation: int | None = None
+    test: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range(self, "max_tasks.", "train validation test", 1)

@@ -1,0 +1,55 @@
+"""The options of `mempi-export` and `mempi-serve`."""
+
+from dataclasses import dataclass, field
+
+from mempi.utils.checks import check_choice, check_range
+
+
+@dataclass
+class ExportConfig:
+    """All the options of `mempi-export`."""
+
+    checkpoint: str  # a checkpoint, a guide, or a run's folder, which stands for its best
+    output_dir: str
+    merge: bool = False  # fold the adapter into the model, which then loads in plain transformers
+    dtype: str = "float32"  # of merged weights, or bfloat16
+    device: str = "cpu"
+    push_to: str | None = None  # a repository on the Hugging Face Hub, as owner/name
+    private: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("dtype", self.dtype, ("float32", "bfloat16"))
+
+
+@dataclass
+class ProxyConfig:
+    """`proxy.*`: adding hints to requests on their way to your agent's endpoint."""
+
+    upstream: str | None = None  # that endpoint, such as http://localhost:8000/v1; None: no proxy
+    upstream_key_env: str | None = None  # the variable with its key; None: the client's own, unless it is mempi's
+    task_pattern: str = r"(?s)\A(?:.*?\bTask:)?\s*(?P<task>[^\n]+)\s*(?P<observation>.*)"  # in the first user message
+    template: str = "Hint: {hint}\n\n{message}"  # takes that message's place
+    guide_timeout: float = 30.0  # seconds, after which the request goes on without a hint
+    upstream_timeout: float = 600.0
+
+    def __post_init__(self) -> None:
+        check_range(self, "proxy.", "guide_timeout upstream_timeout", 0, above=True)
+
+
+@dataclass
+class ServeConfig:
+    """All the options of `mempi-serve`."""
+
+    checkpoint: str  # a guide's folder, or a checkpoint
+    device: str = "auto"
+    dtype: str = "auto"
+    host: str = "127.0.0.1"  # any other needs a key
+    port: int = 8400
+    api_key_env: str = "MEMPI_API_KEY"  # if this variable is set, clients must send its value as their API key
+    max_request_mib: float = 16.0
+    max_batch: int = 256  # inputs in one request
+    proxy: ProxyConfig = field(default_factory=ProxyConfig)
+
+    def __post_init__(self) -> None:
+        check_range(self, "", "port", 0, 65535)
+        check_range(self, "", "max_request_mib max_batch", 0, above=True)

@@ -1,0 +1,99 @@
+"""The options that `mempi-train` has beyond those of `mempi-eval`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from omegaconf import II
+
+from mempi.errors import require
+from mempi.utils.checks import check_choice, check_range
+from mempi_configs.schema.algo import AlgoConfig, GrpoConfig
+from mempi_configs.schema.evaluation import RunConfig
+from mempi_configs.schema.guide import GuideConfig
+from mempi_configs.schema.rollout import COLLECT_SOURCES, Plugin
+
+
+@dataclass
+class CollectConfig:
+    """`collect.*`: where the bank's episodes come from."""
+
+    # explore; reference: the tasks' own solutions; auto: those, where the suite has any; None: env.collect_source
+    source: str | None = None
+    tries: int = 8  # the first is the agent's best guess; a solved task gets no more
+    temperature: float = 1.0  # of the later tries
+    success_reward: float = 1.0  # in logs, a reward of at least this is a success
+    unlabelled: str = "success"  # or failure: the outcome of a logged episode that states none
+
+    def __post_init__(self) -> None:
+        check_choice("collect.source", self.source or "auto", COLLECT_SOURCES)
+        check_choice("collect.unlabelled", self.unlabelled, ("success", "failure"))
+        check_range(self, "collect.", "tries temperature success_reward", 0, above=True)
+
+
+@dataclass
+class DistillConfig:
+    """`distill.*`: Stage 1."""
+
+    enabled: bool = True
+    epochs: float = 6.0
+    learning_rate: float = 1.5e-3
+    batch_size: int = 8  # prompts, each with all its hints
+
+    def __post_init__(self) -> None:
+        check_range(self, "distill.", "epochs learning_rate batch_size", 0, above=True)
+
+
+@dataclass
+class CheckpointsConfig:
+    """`checkpoints.*`"""
+
+    keep: int = 2  # the newest of Stage 2; the best is kept as well
+    distill_every: int = 50  # steps between two saves in Stage 1
+
+    def __post_init__(self) -> None:
+        check_range(self, "checkpoints.", "keep distill_every", 1)
+
+
+@dataclass
+class SamplerConfig:
+    """`sampler.*`: what writes Stage 2's hints."""
+
+    engine: str = "guide"  # or vllm, on a GPU
+    gpu_memory_share: float = 0.3  # for vLLM
+
+    def __post_init__(self) -> None:
+        check_choice("sampler.engine", self.engine, ("guide", "vllm"))
+        check_range(self, "sampler.", "gpu_memory_share", 0, 1, above=True)
+
+
+@dataclass
+class TrainConfig(RunConfig):
+    """All the options of `mempi-train` and `train`."""
+
+    memories: list[str] = field(default_factory=lambda: ["none", "retrieval", "distilled", "mempi_forced", "mempi"])
+    tokenizer: str = II("guide.model")
+    hinter: Plugin = field(default_factory=dict)
+    guide: GuideConfig = field(default_factory=GuideConfig)
+    distill: DistillConfig = field(default_factory=DistillConfig)
+    algo: AlgoConfig = field(default_factory=GrpoConfig)
+    collect: CollectConfig = field(default_factory=CollectConfig)
+    logs: str | None = None  # a file or folder of existing logs to build the bank from, instead of playing
+    eval_agent: Any = None  # the agent of the final comparison, if another: agent@eval_agent=openai
+    stop_after: str | None = None  # bank or distill
+    checkpoints: CheckpointsConfig = field(default_factory=CheckpointsConfig)
+    sampler: SamplerConfig = field(default_factory=SamplerConfig)
+    callbacks: dict[str, Any] = field(default_factory=dict)  # each hears of every step: +callbacks.name._target_=…
+    keep_work: bool = False  # go on with a run although your function, command or tasks have changed
+    dry_run: bool = False  # check the set-up and estimate the cost, without loading weights
+
+    def check(self) -> None:
+        super().check()
+        require(
+            not (self.bank and self.logs), "give bank= or logs=, not both; a folder of logs may hold tables of hints"
+        )
+        asks_later = self.rollout.ask_every or self.rollout.ask_after_error
+        require(
+            not asks_later or self.algo.abstain_period == 1,
+            "algo.abstain_every estimates a reward from a task's start, so the guide cannot be asked later",
+        )
+        check_choice("stop_after", self.stop_after or "bank", ("bank", "distill"))

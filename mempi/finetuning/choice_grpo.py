@@ -1,0 +1,122 @@
+"""A policy that picks one of a few lettered options, trained on outcome rewards by TRL's `GRPOTrainer`."""
+
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
+
+from mempi.errors import require
+from mempi.finetuning.trl_options import on_one_device, quiet_options, run_trainer
+from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
+from mempi.models.tokens import encode_text, length_batches
+from mempi.utils.progress import Progress
+
+
+class Question(NamedTuple):
+    text: str
+    options: str  # a character each
+
+
+Reward = Callable[[Sequence[tuple[int, str]]], Sequence[float | None]]  # of (question, option); None for a fault
+
+
+class Chooser:
+    """Its answer is one token, drawn among the options alone, so even a small model never gives an unusable one."""
+
+    def __init__(self, guide: Guide) -> None:
+        self.guide = guide
+
+    def encode(self, question: Question) -> list[int]:
+        return self.guide.encode("", question.text)
+
+    def choose(self, questions: Sequence[Question]) -> list[str]:
+        return [q.options[int(each.argmax())] for q, each in zip(questions, self.logits(questions), strict=True)]
+
+    def logits(self, questions: Sequence[Question]) -> list[torch.Tensor]:
+        prompts = list(map(self.encode, questions))
+        found = {}
+        progress = Progress("choosing", len(questions))
+        for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
+            for index, row in zip(batch, self.guide.prefill([prompts[i] for i in batch]).logits, strict=True):
+                found[index] = row[[self._token(option) for option in questions[index].options]].float().cpu()
+            progress.advance(len(batch))
+        return [found[index] for index in range(len(prompts))]
+
+    def train(
+        self,
+        questions: Sequence[Question],
+        reward: Reward,
+        *,
+        steps: int,
+        questions_per_step: int,
+        group_size: int,
+        learning_rate: float,
+        temperature: float,
+        seed: int,
+    ) -> None:
+        """A group's advantages sum to zero, so drawing among the options alone does not bias the gradient."""
+        generator = torch.Generator().manual_seed(seed)
+
+        def draw(prompts: list[str], _: Any) -> dict[str, Any]:
+            numbers = list(map(int, prompts))
+            distinct = list(dict.fromkeys(numbers))
+            logits = dict(zip(distinct, self.logits([questions[number] for number in distinct]), strict=True))
+            probabilities = [(logits[number] / temperature).softmax(-1) for number in numbers]
+            drawn = [int(torch.multinomial(each, 1, generator=generator)) for each in probabilities]
+            picked = [questions[number].options[place] for number, place in zip(numbers, drawn, strict=True)]
+            return {
+                "prompt_ids": [self.encode(questions[number]) for number in numbers],
+                "completion_ids": [[self._token(option)] for option in picked],
+                "logprobs": None,
+                "picked": picked,
+            }
+
+        def outcome(prompts: list[str], picked: list[str], **_: Any) -> Sequence[float | None]:
+            return reward(list(zip(map(int, prompts), picked, strict=True)))
+
+        rows = Dataset.from_dict({"prompt": [str(number) for number in range(len(questions))]})
+        with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*rollout_func")
+            config = GRPOConfig(
+                max_steps=steps,
+                per_device_train_batch_size=min(questions_per_step, len(questions)) * group_size,
+                num_generations=group_size,
+                max_completion_length=1,
+                learning_rate=learning_rate,
+                temperature=temperature,
+                beta=0.0,
+                **quiet_options(self.guide, scratch, seed),
+            )
+            trainer = _TreeTrainer(
+                self.guide.backbone,
+                outcome,
+                on_one_device(config),
+                rows,
+                processing_class=self.guide.tokenizer,
+                rollout_func=draw,
+            )
+            run_trainer(trainer, self.guide, "GRPO steps")
+
+    def _token(self, option: str) -> int:
+        ids = encode_text(self.guide.tokenizer, option)
+        require(ids, f"the tokenizer has no token for {option!r}")
+        return ids[-1]
+
+
+class _TreeTrainer(GRPOTrainer):
+    """Reads each prompt once for its whole group; the stock trainer reads it for every completion."""
+
+    guide: Guide
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor, None]:
+        rows = [ids[mask.bool()].tolist() for ids, mask in zip(input_ids, attention_mask, strict=True)]
+        order = sorted(range(len(rows)), key=rows.__getitem__)  # the trainer shuffles a group apart
+        scores = self.guide.score([(rows[i][:-1], rows[i][-1:]) for i in order], self.temperature, model)
+        back = torch.tensor(order).argsort()
+        return scores.log_probs[back, None], scores.entropy[back, None], None

@@ -1,1 +1,0 @@
-"""Thin helpers on TRL's trainers."""

@@ -1,0 +1,115 @@
+"""`env=command`: a program in any language plays each episode. It reads a JSON request, and prints a JSON result."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from threading import Event, Lock
+from typing import IO, Any
+
+from mempi.errors import MempiError, require
+from mempi.rollout.own_loop.background import DaemonThreads
+from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
+from mempi.types import Task
+from mempi.utils.supervisor import SupervisedProcess
+
+MAX_OUTPUT_BYTES = 64 * 2**20
+POLL_SECONDS = 0.1
+LAST_LINES = 4  # of standard error; in a Python traceback they reach back to the file and line
+
+
+class CommandError(Exception):
+    """The program failed, or printed no result."""
+
+
+class CommandRollout(OwnLoopRollout):
+    """`command` is a line or a list of words, run without a shell. Other options are `OwnLoopRollout`'s."""
+
+    forwards_to = OwnLoopRollout
+    option = "env.command"
+
+    def __init__(self, command: str | Sequence[Any], **options: Any) -> None:
+        super().__init__(**options)
+        self._words = command_words(command)
+        require(shutil.which(self._words[0]), f"env.command: {self._words[0]} is not a program")
+        self._threads = DaemonThreads()
+        self._alive: set[SupervisedProcess] = set()
+        self._starting = Lock()
+
+    def call(self, task: Task, hint: str | None, seed: int, temperature: float) -> "Future[Any]":
+        shown = {"id": task.id, "goal": task.goal, "observation": task.observation, "data": task.data}
+        try:
+            request = json.dumps({"task": shown, "hint": hint, "seed": seed, "temperature": temperature})
+        except (TypeError, ValueError) as error:
+            raise MempiError(f"the data of task {task.id} cannot be sent to a command as JSON: {error}") from error
+        abandoned = Event()
+        future = self._threads.submit(partial(self._run, request, abandoned))
+        future.add_done_callback(lambda _: abandoned.set())
+        return future
+
+    def close(self) -> None:
+        self._threads.close()
+        with self._starting:
+            for program in list(self._alive):
+                program.stop()
+
+    def _run(self, request: str, abandoned: Event) -> Any:
+        # Files, since a pipe would block a program that does not read its request, or that prints a lot.
+        try:
+            with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
+                stdin.write(f"{request}\n".encode())
+                stdin.seek(0)
+                if status := self._wait_for_exit(abandoned, stdin, out, errors):
+                    raise CommandError(f"exit status {status}; {_last_words(errors)}")
+                return _result(out)
+        except Exception as error:
+            return Raised(error)
+
+    def _wait_for_exit(self, abandoned: Event, stdin: IO[bytes], out: IO[bytes], errors: IO[bytes]) -> int:
+        with self._starting:
+            program = SupervisedProcess(self._words, stdin=stdin, stdout=out, stderr=errors)
+            self._alive.add(program)
+        try:
+            status = None
+            while status is None and not abandoned.is_set():
+                with suppress(subprocess.TimeoutExpired):
+                    status = program.process.wait(POLL_SECONDS)
+                if sum(os.fstat(file.fileno()).st_size for file in (out, errors)) > MAX_OUTPUT_BYTES:
+                    raise CommandError(f"it printed more than the limit of {MAX_OUTPUT_BYTES // 2**20} MiB")
+            return status or 0
+        finally:
+            program.stop()
+            self._alive.discard(program)
+
+
+def command_words(command: str | Sequence[Any]) -> list[str]:
+    """A line is split as a shell would split it."""
+    try:
+        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+    except ValueError as error:
+        raise MempiError(f"env.command: {error}") from error
+    require(words, "env.command is empty")
+    return words
+
+
+def _result(out: IO[bytes]) -> Any:
+    """The whole output, or else its last line, since agents log to standard output too."""
+    out.seek(0)
+    text = out.read().decode("utf-8-sig", errors="replace").strip()
+    last_line = text.rpartition("\n")[2]
+    for candidate in (text, last_line):
+        with suppress(RecursionError, ValueError):
+            return json.loads(candidate)
+    raise CommandError(f"its last line of output is not JSON: {last_line!r:.100}")
+
+
+def _last_words(errors: IO[bytes]) -> str:
+    errors.seek(max(errors.seek(0, os.SEEK_END) - 1000, 0))
+    lines = [line.strip() for line in errors.read().decode(errors="replace").splitlines() if line.strip(" ^~")]
+    return f"it last said: {' | '.join(lines[-LAST_LINES:])}" if lines else "it said nothing on standard error"

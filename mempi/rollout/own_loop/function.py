@@ -1,0 +1,79 @@
+"""`env=function`: a Python function plays each episode."""
+
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from mempi.errors import MempiError, require
+from mempi.rollout.own_loop.background import DaemonThreads, run_on_event_loop
+from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
+from mempi.types import RolloutFunction, Task
+from mempi.utils.imports import locate
+
+log = logging.getLogger(__name__)
+
+
+class FunctionRollout(OwnLoopRollout):
+    """`run` is a `RolloutFunction`, or its name as `module:function`. Other options are `OwnLoopRollout`'s.
+
+    An async function runs on an event loop of mempi's own, so the caller may have one too. A plain one runs in
+    threads, or with `concurrency=0` in the caller's thread.
+    """
+
+    forwards_to = OwnLoopRollout
+    option = "env.run"
+
+    def __init__(self, run: RolloutFunction | str, **options: Any) -> None:
+        super().__init__(**options)
+        self._run: Callable[..., Any] = locate("env.run", run) if isinstance(run, str) else run
+        require(callable(self._run), f"env.run must be a function, not {self._run!r:.60}")
+        signature = inspect.signature(self._run)
+        self._declared = {"seed", "temperature"} & set(signature.parameters)
+        try:
+            signature.bind("task", "hint", **dict.fromkeys(self._declared))
+        except TypeError as error:
+            raise MempiError(f"env.run must take (task, hint), and may take seed and temperature: {error}") from error
+        self._threads = DaemonThreads()
+        self._threaded = self.concurrency > 0 and not inspect.iscoroutinefunction(self._run)
+        if self._threaded and self.concurrency > 1:
+            log.info(
+                "your function is called from up to %d threads; if it is not thread-safe, give env.concurrency=0",
+                self.concurrency,
+            )
+
+    def call(self, task: Task, hint: str | None, seed: int, temperature: float) -> "Future[Any]":
+        offered = {"seed": seed, "temperature": temperature}
+        episode = partial(_guarded, partial(self._run, task, hint, **{name: offered[name] for name in self._declared}))
+        if self._threaded:
+            return run_on_event_loop(_finish(partial(self._threads.run, episode)))
+        returned = episode()
+        if inspect.isawaitable(returned):
+            return run_on_event_loop(_awaited(returned))
+        done: Future[Any] = Future()
+        done.set_result(returned)
+        return done
+
+    def close(self) -> None:
+        self._threads.close()
+
+
+def _guarded(episode: Callable[[], Any]) -> Any:
+    try:
+        return episode()
+    except BaseException as error:
+        return Raised(error)
+
+
+async def _finish(in_thread: Callable[[], Awaitable[Any]]) -> Any:
+    returned = await in_thread()
+    return await _awaited(returned) if inspect.isawaitable(returned) else returned  # as a lambda may return
+
+
+async def _awaited(episode: Awaitable[Any]) -> Any:
+    try:
+        return await episode
+    except BaseException as error:  # a cancellation too, after which nobody waits for the result
+        return Raised(error)

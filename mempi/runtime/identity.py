@@ -1,0 +1,48 @@
+"""Which options make a run what it is. Folders and shared stages are named by these, and by no others."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+# Where things are kept, how fast they go and when they stop change no result. These are the ends of dotted keys.
+INCIDENTAL = (
+    *("output_dir", "stage_dir", "stop_after", "spending.max_cost", "spending.max_tokens", "agent.cache"),
+    *("eval_agent.cache", "rollout.batch_size", "remember_steps", "prefix_cache_mib"),
+    *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
+    *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price", "token_price"),
+)
+INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run", "callbacks.", "keep_work")
+# What each newer option was for a run from before it existed. At that value it is no part of a run's identity.
+ADDED = {
+    "corrupt_bank": 0.0,
+    "algo.abstain_every": 1,
+    "agent.length_penalty": 0.0,
+    "eval_agent.length_penalty": 0.0,
+    "algo._target_": None,
+}
+VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
+SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
+
+
+def without_secrets(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config as it may be stored or sent."""
+
+    def kept(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return without_secrets(value)
+        if isinstance(value, str):
+            return "[hidden]" if SECRET.search(name) else str.__str__(value)  # YAML takes no subclass
+        return value
+
+    return {name: kept(str(name), value) for name, value in config.items()}
+
+
+def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The options that shape the results, by dotted key."""
+    flat = {}
+    for name, value in without_secrets(config).items():
+        flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
+    endings = tuple(f".{ending}" for ending in INCIDENTAL)
+    flat = {key: value for key, value in flat.items() if not key.startswith(INCIDENTAL_GROUPS)}
+    flat = {key: value for key, value in flat.items() if (key, value) not in ADDED.items()}
+    return {key: value for key, value in flat.items() if VERBATIM.search(key) or not f".{key}".endswith(endings)}

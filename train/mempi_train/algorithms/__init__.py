@@ -1,0 +1,1 @@
+"""The RL algorithms, one to a file. `base.py` is the interface."""

@@ -1,0 +1,57 @@
+"""`algo=ppo`: PPO, with linear critics in place of a group's comparison."""
+
+import random
+from collections.abc import Sequence
+
+import torch
+
+from mempi.errors import MempiError
+from mempi.guide.head import LinearHead
+from mempi_configs.schema import AlgoConfig, PpoConfig
+from mempi_train.algorithms.base import Algorithm
+from mempi_train.algorithms.window_fit import WindowFit
+from mempi_train.rl.groups import Group
+
+
+class Ppo(Algorithm):
+    """The critics value abstaining, speaking and each token of a hint. `algo.advantage` is a `TokenAdvantage`."""
+
+    config: PpoConfig
+
+    def setup(self, config: AlgoConfig, decision_head: LinearHead) -> None:
+        if not isinstance(config, PpoConfig):
+            raise MempiError(f"{type(self).__name__} builds on Ppo, so it needs algo=ppo")
+        super().setup(config, decision_head)
+        for name in ("abstain", "speak", "token"):
+            self.fits[name] = WindowFit(LinearHead(len(decision_head.weight)), config.fit_window, config.fit_penalty)
+
+    def decide(self, speak_probability: float, rng: random.Random) -> list[bool]:
+        floor = self.config.decision_floor
+        return super().decide(min(max(speak_probability, floor), 1 - floor), rng)
+
+    @torch.no_grad()
+    def advantages(self, groups: Sequence[Group]) -> list[Group]:
+        for group in groups:
+            abstain_value = self.fits["abstain"].head(group.features).item()
+            speak_value = self.fits["speak"].head(group.features).item()
+            expected = group.speak_probability * speak_value + (1 - group.speak_probability) * abstain_value
+            # The Δ gate uses the critic's Δ: the one observed reward would gate out every failed hint.
+            group.estimated_delta = abstain_value - speak_value
+            gate_is_open = group.estimated_delta < 0 or not self.config.gate
+            for branch in group.branches:
+                branch.decision_advantage = branch.reward - expected
+                if branch.sample:
+                    found = self.advantage(branch.reward, self.fits["token"].head(branch.sample.states).tolist())
+                    branch.content_advantages = found if gate_is_open else [0.0] * len(found)
+        return list(groups)
+
+    def after_update(self, groups: Sequence[Group], step: int) -> None:
+        played = [(group.features, branch.sample, branch.reward) for group in groups for branch in group.branches]
+        examples = {
+            "abstain": [(features, reward) for features, sample, reward in played if not sample],
+            "speak": [(features, reward) for features, sample, reward in played if sample],
+            "token": [(state, reward) for _, sample, reward in played if sample for state in sample.states],
+        }
+        for name, pairs in examples.items():
+            self.fits[name].add(step, [features for features, _ in pairs], [reward for _, reward in pairs])
+            self.fits[name].refit()

@@ -1,1 +1,0 @@
-"""Gradients and optimiser steps, for both stages, on one rank or many."""

@@ -1,1 +1,0 @@
-"""Stage 2: reinforcement learning on the agent's success."""

@@ -1,0 +1,1 @@
+"""Stage 2: reinforcement learning on the agent's success. Start with `trainer.py`."""

@@ -1,0 +1,135 @@
+"""A checkpoint is a guide folder plus the trainer's state. The newest few and the best are kept.
+
+Its tensors are whole, so any strategy and any number of ranks can go on from it. Randomness is a function of the seed
+and the step, so it needs no saving.
+"""
+
+import logging
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from torch import Tensor
+
+from mempi.errors import MempiError, require
+from mempi.guide.guide import Guide
+from mempi.guide.storage import read_settings
+from mempi.utils.files import NewerFormatError, atomic, checksum, read_json, write_json, write_tensors
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+STATE = "trainer.json"
+TENSORS = "trainer.safetensors"
+
+
+@dataclass
+class TrainerProgress:
+    """How far Stage 2 has come, and its best step on validation so far."""
+
+    step: int = 0
+    best_step: int = 0
+    best_reward: float = 0.0
+    validated_step: int = -1
+
+
+class Checkpoints:
+    """A run's `checkpoints` folder."""
+
+    def __init__(self, folder: Path, keep: int = 2) -> None:
+        self._folder = folder
+        self._keep = keep
+
+    def path(self, step: int) -> Path:
+        """Of that step's checkpoint."""
+        return self._folder / f"step-{step:06d}"
+
+    @staticmethod
+    def export(checkpoint: Path, target: Path) -> None:
+        """Copies the guide without the trainer's state."""
+        with atomic(target) as draft:
+            ignore = shutil.ignore_patterns(STATE, TENSORS, "README.md")
+            shutil.copytree(checkpoint, draft, ignore=ignore, copy_function=shutil.copyfile)
+
+    def latest(self) -> TrainerProgress | None:
+        """Of the newest sound checkpoint. Damaged ones are moved aside."""
+        for draft in self._folder.glob(".step-*"):  # of a run that was killed as it saved
+            name, *_, role = draft.name[1:].split(".")
+            if role == "old" and not (self._folder / name).exists():
+                draft.rename(self._folder / name)
+            else:
+                shutil.rmtree(draft)
+        for folder in self.saved():
+            if progress := self._sound(folder):
+                if progress.best_step != progress.step and not self._sound(self.path(progress.best_step)):
+                    progress.best_step = progress.step
+                    progress.best_reward = float("-inf")
+                return progress
+        return None
+
+    def saved(self) -> list[Path]:
+        """The newest first."""
+        return sorted(self._folder.glob("step-*"), reverse=True)
+
+    def save(
+        self, progress: TrainerProgress, guide: Guide, tensors: Mapping[str, Tensor], values: Mapping[str, Any]
+    ) -> None:
+        """`values` is the part of the algorithm's state that is not tensors. Older checkpoints are dropped."""
+        with atomic(self.path(progress.step)) as draft:
+            guide.save_pretrained(draft)
+            write_tensors(draft / TENSORS, tensors)
+            sums = {path.name: checksum(path, sync=True) for path in sorted(draft.iterdir()) if path.is_file()}
+            write_json(draft / STATE, {"format": FORMAT, **asdict(progress), "algorithm": values, "sha256": sums})
+        newest = self.saved()[: self._keep]
+        best = set(self.best(newest))
+        for folder in set(self.saved()) - {*newest, *best}:
+            shutil.rmtree(folder)
+
+    def best(self, folders: Sequence[Path]) -> Iterator[Path]:
+        """The best checkpoint as each of these records it, if it can be read."""
+        for folder in folders:
+            with suppress(MempiError):
+                yield self.path(read_progress(folder).best_step)
+
+    def load(self, step: int) -> tuple[dict[str, Tensor], dict[str, Any], float]:
+        """What `save` was given, and the guide's threshold."""
+        folder = self.path(step)
+        values = read_json(folder / STATE, FORMAT).get("algorithm", {})
+        return load_file(folder / TENSORS), values, read_settings(folder).threshold
+
+    def _sound(self, folder: Path) -> TrainerProgress | None:
+        try:
+            verify(folder)
+            return read_progress(folder)
+        except NewerFormatError:
+            raise
+        except MempiError as error:
+            log.warning("%s; going on without it", error)
+            if folder.exists():
+                aside = folder.with_name(f"damaged-{folder.name}")
+                shutil.rmtree(aside, ignore_errors=True)
+                folder.rename(aside)
+            return None
+
+
+def read_progress(folder: Path) -> TrainerProgress:
+    """What a checkpoint records."""
+    record = read_json(folder / STATE, FORMAT)
+    require(all(each.name in record for each in fields(TrainerProgress)), f"{folder / STATE} lacks a field")
+    return TrainerProgress(**{each.name: record[each.name] for each in fields(TrainerProgress)})
+
+
+def verify(folder: Path) -> None:
+    """Raises if a file of the checkpoint is damaged."""
+    try:
+        for name, expected in read_json(folder / STATE, FORMAT).get("sha256", {}).items():
+            require(checksum(folder / Path(name).name) == expected, f"{folder} is damaged: {name} has changed")
+        with safe_open(folder / TENSORS, "pt"):  # all that can be checked where there are no sums
+            pass
+    except (OSError, SafetensorError) as error:
+        raise MempiError(f"{folder} is damaged: {error}") from error

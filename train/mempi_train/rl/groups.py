@@ -1,0 +1,132 @@
+"""A step's experience: for each task, a group of branches that the agent has played from the same point."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
+from mempi.guide.sampling import Sample
+from mempi.models.tokens import encode_text, fill_batches
+from mempi.objective.advantages import silence_gain
+from mempi.rollout.scheduler import Scheduler
+from mempi.types import Context, Episode, Request, Reward
+from mempi.utils.seeding import derive_seed
+from mempi_train.rl.fork_points import advice
+
+
+@dataclass
+class Branch:
+    """One play of a group's task, with a sampled hint or with none."""
+
+    sample: Sample | None  # None: the guide abstained
+    episode: Episode
+    reward: float
+    decision_advantage: float = 0.0
+    content_advantages: Sequence[float] = ()  # one a token
+    played: bool = True  # False: an abstain branch whose reward is an estimate alone
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        """The hint's token ids; none where the guide abstained."""
+        return self.sample.ids if self.sample else ()
+
+
+@dataclass
+class Group:
+    """The branches of one task, which are compared with each other."""
+
+    context: Context
+    prompt: Sequence[int]  # token ids
+    features: Tensor  # [width]: the hidden state that the decision head reads
+    speak_probability: float
+    branches: list[Branch]
+    estimated_delta: float | None = None  # a critic's
+
+    @property
+    def rewards(self) -> list[float]:
+        """Of each branch."""
+        return [branch.reward for branch in self.branches]
+
+    @property
+    def spoke(self) -> list[bool]:
+        """Whether each branch has a hint."""
+        return [branch.sample is not None for branch in self.branches]
+
+    @property
+    def delta(self) -> float | None:
+        """Δ: what abstaining earned over speaking. None unless both were tried, or a critic estimates it."""
+        return silence_gain(self.rewards, self.spoke) if self.estimated_delta is None else self.estimated_delta
+
+    @property
+    def all_failed(self) -> bool:
+        """Whether no branch succeeded."""
+        return not any(branch.episode.success for branch in self.branches)
+
+
+def play_groups(
+    guide: Guide,
+    scheduler: Scheduler,
+    contexts: Sequence[Context],
+    decide: Callable[[float], list[bool]],
+    reward: Reward,
+    temperature: float,
+    seed: int,
+    write: Callable[[Sequence[Sequence[int]], int], list[Sample]] | None = None,
+    skip_abstain: Container[str] = (),
+) -> list[Group]:
+    """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out.
+
+    `write` samples a hint for each prompt in the guide's place. The tasks in `skip_abstain` play no abstain branch.
+    """
+    groups: list[Group] = []
+    planned: list[tuple[Group, Sample | None]] = []
+    encoded = list(zip(contexts, guide.encode_all([context.shown for context in contexts]), strict=True))
+    for batch in fill_batches(encoded, lambda item: len(item[1]), PROMPT_BATCH_TOKENS):
+        prefill = guide.prefill([prompt for _, prompt in batch])
+        probabilities = guide.speak_probabilities(prefill.features)
+        features = prefill.features.cpu()
+        decisions = [(row, speaks) for row, probability in enumerate(probabilities) for speaks in decide(probability)]
+        decisions = [(row, speaks) for row, speaks in decisions if speaks or batch[row][0].task.id not in skip_abstain]
+        owners = [row for row, speaks in decisions if speaks]
+        if write:
+            samples = iter(write([batch[row][1] for row in owners], derive_seed(seed, len(groups))))
+        else:
+            samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(groups))))
+        fresh = [Group(*item, features[row].clone(), probabilities[row], []) for row, item in enumerate(batch)]
+        planned += [(fresh[row], next(samples) if speaks else None) for row, speaks in decisions]
+        groups += fresh
+
+    requests = [
+        Request(group.context.task.id, (sample.text or None) if sample else None, group.context.history)
+        for group, sample in planned
+    ]
+    episodes = scheduler.play(requests, rollout=scheduler.rollout.with_memory(advice(guide)))
+    for (group, sample), episode in zip(planned, episodes, strict=True):
+        if not episode.fault:
+            # A hint that comes later costs as much as one now, or waiting would always pay.
+            tokens = count_tokens(guide, _later_hints(episode, group)) + (sample.length if sample else 0)
+            share = tokens / guide.prompt.max_hint_tokens
+            group.branches.append(Branch(sample, episode, reward(episode, share)))
+    return [group for group in groups if group.branches]
+
+
+def _later_hints(episode: Episode, group: Group) -> list[str]:
+    steps = episode.steps[len(group.context.history) :]
+    return replace(episode, steps=steps).hints[bool(steps[0].hint) :] if steps else []
+
+
+def count_tokens(guide: Guide, hints: Sequence[str]) -> int:
+    """Of all the hints together."""
+    return sum(len(encode_text(guide.tokenizer, hint)) for hint in hints)
+
+
+def waive_length(group: Group, reward: Reward) -> Group:
+    """Where every branch failed, the length term alone would teach silence and brevity on the hardest tasks."""
+    if not group.all_failed:
+        return group
+    waived = [
+        replace(each, reward=reward(each.episode, 0.0)) if each.sample or each.episode.hints else each
+        for each in group.branches
+    ]
+    return replace(group, branches=waived)

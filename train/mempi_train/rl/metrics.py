@@ -1,0 +1,38 @@
+"""What a step's groups say about training."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from mempi_eval.results import mean
+from mempi_train.rl.groups import Group
+
+SAMPLE_HINTS = 3
+
+
+def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
+    """A step's rewards, successes and hints, for metrics.jsonl."""
+    branches = [branch for group in groups for branch in group.branches if branch.played]
+    samples = [branch.sample for branch in branches if branch.sample]
+    return {
+        "reward": mean(branch.reward for branch in branches),
+        "success_abstain": mean(branch.episode.success for branch in branches if not branch.sample),
+        "success_speak": mean(branch.episode.success for branch in branches if branch.sample),
+        "delta": mean(_deltas(groups)),
+        "speaking_paid_share": mean(delta < 0 for delta in _deltas(groups)),
+        "speak_probability": mean(group.speak_probability for group in groups),
+        "speak_rate": mean(group.speak_probability >= 0.5 for group in groups),
+        "hint_tokens": mean(sample.length for sample in samples),
+        "cut_off_share": mean(sample.cut_off for sample in samples),
+        "all_failed_share": mean(group.all_failed for group in groups),
+        "equal_reward_share": mean(len(set(group.rewards)) == 1 for group in groups),
+        "inadmissible_share": mean(not step.admissible for branch in branches for step in branch.episode.steps),
+        "samples": [
+            {"task": group.context.task.goal, "hint": branch.episode.hint, "reward": branch.reward}
+            for group in groups[:SAMPLE_HINTS]
+            for branch in group.branches[-1:]
+        ],
+    }
+
+
+def _deltas(groups: Sequence[Group]) -> Iterable[float]:
+    return (delta for group in groups if (delta := group.delta) is not None)

@@ -1,0 +1,142 @@
+"""The RL trainer: Stage 2's loop. Every rank runs it."""
+
+import logging
+import random
+import time
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mempi.guide.guide import Guide
+from mempi.guide.scoring import Branches
+from mempi.rollout.mixture import training_shares
+from mempi.rollout.scheduler import Scheduler
+from mempi.runtime.metrics import MetricsLog
+from mempi.runtime.signals import Interruptions
+from mempi.types import Bank, Reward
+from mempi.utils.progress import Progress
+from mempi.utils.seeding import derive_seed
+from mempi.utils.timing import timed
+from mempi_configs.plugins import build_callable
+from mempi_configs.schema import AlgoConfig, SamplerConfig
+from mempi_train.algorithms.base import make_algorithm
+from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.rl.abstain_estimates import AbstainEstimates
+from mempi_train.rl.checkpoints import Checkpoints
+from mempi_train.rl.curriculum import Curriculum
+from mempi_train.rl.experience import ExperienceCollector
+from mempi_train.rl.groups import waive_length
+from mempi_train.rl.metrics import group_metrics
+from mempi_train.rl.state import TrainerState
+from mempi_train.rl.update import Updater
+from mempi_train.rl.vllm_sampler import VllmSampler
+
+log = logging.getLogger(__name__)
+
+CALIBRATION_TASKS = 32
+
+
+class RlTrainer:
+    """Trains the guide in place. `bank` is for SFT replay and for the curriculum, and may be empty."""
+
+    def __init__(
+        self,
+        guide: Guide,
+        scheduler: Scheduler,
+        bank: Bank,
+        config: AlgoConfig,
+        checkpoints: Checkpoints,
+        process_group: ProcessGroup,
+        sampler: SamplerConfig,
+    ) -> None:
+        self.guide = guide
+        self.scheduler = scheduler
+        self.bank = list(bank)
+        self.config = config
+        self.reward: Reward = build_callable("algo.reward", config.reward)
+        self.algorithm = make_algorithm(config, guide.head)
+        self.curriculum = Curriculum(training_shares(scheduler.suite), bank, config.focus)
+        self.abstain_estimates = AbstainEstimates(scheduler.suite.task_ids("train"), config.abstain_period)
+        self.updater = Updater(guide, config, process_group, self.algorithm)
+        self.engine = self.updater.engine
+        self.state = TrainerState(checkpoints, self.engine, self.algorithm, self.curriculum, self.abstain_estimates)
+        self.interruptions = Interruptions(process_group.world, self.state.save)
+        vllm = VllmSampler(self.engine, config, sampler) if sampler.engine == "vllm" else None
+        self.experience = ExperienceCollector(
+            self.engine, process_group, scheduler, self.reward, self.interruptions, vllm
+        )
+
+    def train(self, metrics: MetricsLog) -> Path:
+        """Goes on from the newest checkpoint if there is one, and returns the one that did best on validation."""
+        config = self.config
+        with self.interruptions:
+            self.state.restore()
+            progress = self.state.progress
+            if progress.validated_step < 0 and not self.guide.head.weight.any():
+                self._calibrate_decision_head()
+            metrics.rewind(("reinforce",), progress.step)
+            metrics.rewind(("validation",), progress.validated_step)
+            display = Progress("Stage 2 steps", config.steps - progress.step)
+            while True:
+                step = progress.step
+                if progress.validated_step != step and (step % config.validate_every == 0 or step == config.steps):
+                    metrics.log("validation", step, self.validate())
+                    self.state.save()
+                elif display.done and step % config.save_every == 0:
+                    self.state.save()
+                if step == config.steps:
+                    return self.state.checkpoints.path(progress.best_step)
+                record = self.step(step + 1)
+                metrics.log("reinforce", step + 1, record)
+                progress.step += 1
+                display.advance(note=f"success with a hint {record['success_speak'] or 0:.2f}")
+
+    def step(self, step: int) -> dict[str, Any]:
+        """Plays a batch of tasks, updates the guide, and returns the step's metrics."""
+        config = self.config
+        started = time.monotonic()
+        rng = random.Random(derive_seed(self.scheduler.seed, "step", step))
+
+        tasks = self.curriculum.draw(config.tasks_per_step, rng.getrandbits(32))
+        skip_abstain = self.abstain_estimates.skippable(tasks)
+        groups = self.experience.play(tasks, self.algorithm, skip_abstain, step, rng)
+        groups = self.abstain_estimates.apply(groups)
+        if config.waive_length_on_failure:
+            groups = [waive_length(group, self.reward) for group in groups]
+
+        with timed("Stage 2 updates"):
+            groups = self.algorithm.advantages(groups)  # Δ, the gate, and the advantages of decisions and hints
+            rate_share = 1 - (1 - config.final_rate_share) * (step - 1) / max(config.steps - 1, 1)
+            losses = self.updater.update(groups, self._replay_batch(rng), rate_share)  # the algorithm's loss
+            self.algorithm.after_update(groups, step)  # the fitted decision head, or the critic
+        self.curriculum.observe(groups)
+        counts = self.engine.sum_over_ranks(self.scheduler.metrics)
+        return {**group_metrics(groups), **losses, **counts, "seconds": time.monotonic() - started}
+
+    def validate(self) -> dict[str, float]:
+        """Sets the guide's threshold, and notes whether this is the best step so far."""
+        found = self.experience.validate()
+        self.guide.threshold = found.threshold
+        progress = self.state.progress
+        progress.validated_step = progress.step
+        if progress.step == 0 or found.reward >= progress.best_reward:
+            progress.best_step = progress.step
+            progress.best_reward = found.reward
+        log.info("step %d: validation success %.2f, speak rate %.2f", progress.step, found.success, found.speak_rate)
+        return asdict(found)
+
+    def _replay_batch(self, rng: random.Random) -> Branches:
+        """Bank hints, on which Stage 1's loss goes on."""
+        guide = self.guide
+        count = min(self.config.tasks_per_step, len(self.bank)) if self.config.imitation_weight else 0
+        with self.engine.gathered_weights() if guide.vision else nullcontext():
+            return [
+                (guide.encode(e.task, e.observation, e.screenshot), guide.prompt.encode_hint(guide.tokenizer, e.hint))
+                for e in rng.sample(self.bank, count)
+            ]
+
+    def _calibrate_decision_head(self) -> None:
+        # Raw hidden states are so large and so alike that a head on them saturates within a few steps.
+        tasks = self.curriculum.draw(CALIBRATION_TASKS, self.scheduler.seed)
+        self.guide.head.calibrate(self.experience.features(tasks))

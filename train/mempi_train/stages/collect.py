@@ -1,0 +1,115 @@
+"""Before Stage 1: turn trajectories, played now or read from logs, into a bank."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from mempi.agents.checks import ReferenceAgent
+from mempi.agents.endpoint import EndpointError
+from mempi.bank.bank import build_bank, save_bank, trajectory_id
+from mempi.bank.exploration import explore
+from mempi.bank.logs import read_logs
+from mempi.errors import MempiError, require
+from mempi.rollout.episode_json import episode_record
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.rollout.mixture import route
+from mempi.rollout.scheduler import Scheduler
+from mempi.runtime.identity import identity
+from mempi.runtime.run_folder import BANK, FORMAT
+from mempi.runtime.stage_cache import shared_stage
+from mempi.types import Bank, Episode, Hinter, Request
+from mempi.utils.files import write_jsonl
+from mempi.utils.hooks import provides
+from mempi.utils.seeding import digest
+from mempi_configs.schema import TrainConfig
+from mempi_train.stages.empty_bank import explain_empty_bank, hinter_cannot_read
+
+log = logging.getLogger(__name__)
+
+TRAJECTORIES = "trajectories.jsonl"
+SHAPED_BY = ("env", "mix", "agent", "hinter", "collect", "rollout", "seed")
+STAGE_TWO_ONLY = re.compile(r"(env|mix\.[^.]+)\.weight")
+
+
+def collect(config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: Mapping[str, str]) -> Path:
+    """Plays the training tasks. Returns the shared stage's folder, with the bank and the trajectories behind it."""
+    tasks = scheduler.suite.task_ids("train")
+    options = identity({key: asdict(config)[key] for key in SHAPED_BY})
+    options = {key: value for key, value in options.items() if not STAGE_TWO_ONLY.fullmatch(key)}
+    options |= {f"{key}.source": value for key, value in sources.items() if key.startswith(SHAPED_BY)}
+    screenshots = config.guide.prompt.screenshot
+    # After an empty bank, a run with another hinter or more tries finds the episodes that were paid for.
+    playing = {key: value for key, value in options.items() if not key.startswith(("hinter.", "collect.tries"))}
+    journal = Path(config.stage_dir, f".episodes-{digest(playing, tasks)[:12]}")
+
+    def make(folder: Path) -> None:
+        log.info("collecting trajectories on %d training tasks", len(tasks))
+        with scheduler.journaled(journal):
+            episodes = _play(config, scheduler, tasks, hinter)
+            bank = _hints(episodes, hinter)
+            if not bank:
+                raise MempiError(explain_empty_bank(episodes, hinter))
+        if screenshots:
+            starts = scheduler.contexts([entry.task_id for entry in bank])
+            shots = {start.task.id: start.screenshot for start in starts}
+            bank = [replace(entry, screenshot=shots.get(entry.task_id)) for entry in bank]
+        _save(folder, episodes, bank)
+
+    return shared_stage(config.stage_dir, "bank", [options, tasks, screenshots], make)
+
+
+def import_logs(config: TrainConfig, hinter: Hinter, sources: Mapping[str, str]) -> Path:
+    """The same, from the episodes in `config.logs`."""
+    found = read_logs(Path(config.logs or ""), config.collect.success_reward, config.collect.unlabelled)
+
+    def make(folder: Path) -> None:
+        bank = [*found.hints, *_hints(found.episodes, hinter)]
+        require(
+            bank,
+            f"no episode in {config.logs} succeeded, so there is nothing to quote; hinter=llm learns from failures",
+        )
+        _save(folder, found.episodes, bank)
+
+    content = {**asdict(found), "episodes": list(map(episode_record, found.episodes))}
+    writer = identity(config.hinter) | {key: value for key, value in sources.items() if key == "hinter"}
+    return shared_stage(config.stage_dir, "bank", [content, writer], make)
+
+
+def _play(config: TrainConfig, scheduler: Scheduler, tasks: Sequence[str], hinter: Hinter) -> list[Episode]:
+    options = config.collect
+    suite = scheduler.suite
+
+    def has_reference(task_id: str) -> bool:
+        part, _ = route(suite, task_id)
+        source = options.source or part.collect_source
+        return source == "reference" or (source == "auto" and provides(part, "solution"))
+
+    episodes = []
+    explored = [task_id for task_id in tasks if not has_reference(task_id)]
+    for one_try in explore(scheduler, explored, options.tries, options.temperature, config.seed):
+        episodes += one_try
+        if hinter_cannot_read(episodes, hinter):
+            break
+    if requests := [Request(task_id) for task_id in tasks if has_reference(task_id)]:
+        limits = asdict(replace(config.rollout, max_steps=None))  # the agent's step limit must not cut a solution
+        with closing(gym_scheduler(suite, ReferenceAgent(suite), config.seed, **limits)) as solver:
+            episodes += solver.play(requests, "playing solutions")
+    return episodes
+
+
+def _hints(episodes: Sequence[Episode], hinter: Hinter) -> Bank:
+    try:
+        return build_bank(episodes, hinter)
+    except EndpointError as error:
+        raise MempiError(f"the hinter's endpoint failed; the episodes are saved. {error}") from error
+
+
+def _save(folder: Path, episodes: Sequence[Episode], bank: Bank) -> None:
+    records = ({"format": FORMAT, "id": trajectory_id(each), **episode_record(each)} for each in episodes)
+    write_jsonl(folder / TRAJECTORIES, records)
+    save_bank(folder / BANK, bank)
+    solved = len({episode.task.id for episode in episodes if episode.success})
+    log.info("bank: %d hints from %d episodes; %d tasks solved", len(bank), len(episodes), solved)

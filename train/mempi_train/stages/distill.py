@@ -1,0 +1,133 @@
+"""Stage 1: distil the bank into a new guide, on any number of ranks. It can be resumed."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from mempi.finetuning.engine import Engine
+from mempi.finetuning.sft import bank_loop
+from mempi.guide.backbone import Lora
+from mempi.guide.guide import Guide
+from mempi.guide.prompt import PromptFormat
+from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
+from mempi.runtime.signals import Interruptions
+from mempi.runtime.stage_cache import shared_stage
+from mempi.types import Bank, StepCallback
+from mempi.utils.files import write_tensors
+from mempi.utils.progress import Progress
+from mempi.utils.seeding import digest
+from mempi.utils.timing import timed
+from mempi_configs.schema import GuideConfig, TrainConfig
+from mempi_train.engines.ddp import DdpEngine
+from mempi_train.engines.process_group import ProcessGroup
+
+log = logging.getLogger(__name__)
+
+MAX_GRAD_NORM = 1.0
+STATE = "state.safetensors"
+
+
+def new_guide(config: GuideConfig, seed: int) -> Guide:
+    """An untrained guide."""
+    lora = config.lora
+    adapter = Lora(lora.rank, lora.alpha, tuple(lora.modules)) if lora.enabled else None
+    torch.manual_seed(seed)
+    return Guide.create(config.model, PromptFormat(**asdict(config.prompt)), adapter, config.device, config.dtype)
+
+
+def distill(
+    config: TrainConfig,
+    bank: Bank,
+    bank_file: Path,
+    process_group: ProcessGroup,
+    tracker: Tracker,
+    callbacks: Sequence[StepCallback],
+) -> Path:
+    """Rank 0's part. Returns the shared stage's folder, with `guide/` and the stage's metrics."""
+    lessons = [(entry.task, entry.observation, entry.hint, digest(entry.screenshot)) for entry in bank]
+    inputs = [lessons, asdict(config.guide), asdict(config.distill), config.seed]
+    scratch = Path(config.stage_dir, f".distilling-{digest(inputs)[:12]}").absolute()
+    made = []
+
+    def make(folder: Path) -> None:
+        log.info("Stage 1: distilling %d hints", len(bank))
+        scratch.mkdir(exist_ok=True)
+        process_group.world.dispatch("distill", bank=str(bank_file.absolute()), scratch=str(scratch))
+        metrics = MetricsLog(scratch / METRICS, tracker, callbacks)
+        train_guide(config, bank, process_group, scratch, metrics, folder / "guide")
+        shutil.copyfile(scratch / METRICS, folder / METRICS)
+        made.append(folder)
+
+    stage = shared_stage(config.stage_dir, "distilled", inputs, make)
+    shutil.rmtree(scratch, ignore_errors=True)
+    for row in () if made else MetricsLog(stage / METRICS).read():
+        tracker.log("distill", row["step"], {"epoch": row["epoch"], "loss": row["loss"]})
+    return stage
+
+
+def train_guide(
+    config: TrainConfig,
+    bank: Bank,
+    process_group: ProcessGroup,
+    scratch: Path,
+    metrics: MetricsLog,
+    target: Path | None = None,
+) -> None:
+    """Every rank's part. It goes on from the state in `scratch`, and rank 0 saves the guide to `target`."""
+    guide = new_guide(config.guide, config.seed)
+    with timed("Stage 1"):
+        engine = process_group.make_engine(guide, MAX_GRAD_NORM, config.algo.micro_batch_tokens)
+        _run_resumably(config, bank, engine, scratch / STATE, metrics)
+    with engine.gathered_weights():
+        if target:
+            guide.save_pretrained(target)
+        engine.world.barrier()
+
+
+def _run_resumably(config: TrainConfig, bank: Bank, engine: DdpEngine, saved: Path, metrics: MetricsLog) -> None:
+    world = engine.world
+    options = config.distill
+    loop = bank_loop(
+        engine,
+        bank,
+        epochs=options.epochs,
+        learning_rate=options.learning_rate,
+        batch_size=options.batch_size,
+        seed=config.seed,
+    )
+    loop.done = _restore(engine, saved)
+    metrics.rewind(["distill"], loop.done)
+
+    def save() -> None:
+        state = engine.state()
+        if world.is_main:
+            write_tensors(saved, {**state, "step": torch.tensor(loop.done)})
+        world.barrier()
+
+    progress = Progress("fine-tuning", loop.steps - loop.done)
+    with Interruptions(world, save) as interruptions:
+        while loop.done < loop.steps:
+            interruptions.run_interruptible(lambda: None)  # a signal takes effect here, between two steps
+            record = loop.step()
+            metrics.log("distill", loop.done, record)
+            progress.advance(note=f"loss {record['loss']:.3f}")
+            if loop.done % config.checkpoints.distill_every == 0 or loop.done == loop.steps:
+                save()
+
+
+def _restore(engine: Engine, saved: Path) -> int:
+    try:
+        tensors = load_file(saved) if saved.exists() else {}
+    except SafetensorError:
+        log.warning("%s is damaged; Stage 1 starts again", saved)
+        return 0
+    if tensors:
+        engine.load(tensors)
+        log.info("resuming Stage 1 after step %d", tensors["step"])
+    return int(tensors.get("step", 0))

@@ -1,0 +1,45 @@
+"""Why collection gave no hints, and what the user can do about it."""
+
+from collections.abc import Sequence
+
+from mempi.bank.quoting import QuotingHinter
+from mempi.bank.reflecting import LlmHinter
+from mempi.types import Episode, Hinter
+
+OWN_HINTS = (
+    "bank=hints.csv gives hints of your own, in task and hint columns; logs= takes episodes of a stronger agent."
+)
+NO_BANK = (
+    "distill.enabled=false algo.imitation_weight=0 memories=[none,mempi] trains without a bank. That learns only if "
+    "the untrained guide's hints sometimes raise the score."
+)
+
+
+def hinter_cannot_read(episodes: Sequence[Episode], hinter: Hinter) -> bool:
+    """Whether the episodes say nothing that a built-in hinter could learn from, so that more tries are no use."""
+    sound = [episode for episode in episodes if not episode.fault]
+    readable = any(episode.steps or (episode.feedback and isinstance(hinter, LlmHinter)) for episode in sound)
+    return bool(sound) and not readable and type(hinter) in (QuotingHinter, LlmHinter)
+
+
+def explain_empty_bank(episodes: Sequence[Episode], hinter: Hinter) -> str:
+    """The cause, and the options."""
+    sound = [episode for episode in episodes if not episode.fault]
+    if not sound:
+        return f"all {len(episodes)} episodes were faults; the last: {episodes[-1].feedback}"
+    if hinter_cannot_read(episodes, hinter):
+        cause = "they came with no messages to learn from"
+        options = ["Return the agent's conversation, as RolloutResult(score, messages=...)."]
+    elif not any(episode.success for episode in sound):
+        cause = f"the agent never succeeded alone (its best score was {max(each.score for each in sound):g})"
+        options = [
+            "hinter=openai or hinter=llm has a model write hints from failures and from your scorer's feedback.",
+            "collect.tries or collect.temperature, raised, explores more; your own function must take temperature.",
+            "hinter.partial=true quotes episodes that earned part of the score, and env.success_score lowers the bar "
+            "for a function or a command.",
+        ]
+    else:
+        cause = f"{type(hinter).__name__} wrote nothing, although some succeeded"
+        options = ["hinter=openai or hinter=llm has a model write the hints."]
+    listed = "".join(f"\n  - {option}" for option in [*options, OWN_HINTS, NO_BANK])
+    return f"{len(sound)} episodes gave no hints: {cause}. The episodes are saved. Your options:{listed}"

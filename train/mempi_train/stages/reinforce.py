@@ -1,0 +1,37 @@
+"""Stage 2: train the guide on the agent's success."""
+
+from pathlib import Path
+
+from mempi.bank.bank import load_bank
+from mempi.guide.guide import Guide
+from mempi.rollout.scheduler import Scheduler
+from mempi.runtime.metrics import MetricsLog
+from mempi.runtime.run_folder import BANK
+from mempi_configs.schema import GuideConfig, TrainConfig
+from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.rl.checkpoints import Checkpoints
+from mempi_train.rl.trainer import RlTrainer
+from mempi_train.stages.distill import new_guide
+
+
+def starting_guide(config: GuideConfig, seed: int, folder: Path) -> Guide:
+    """The Stage 1 guide of the run in `folder`, or an untrained one if it has none."""
+    if (folder / "distilled").exists():
+        return Guide.from_pretrained(folder / "distilled", config.device, config.dtype)
+    return new_guide(config, seed)
+
+
+def reinforce(
+    config: TrainConfig,
+    scheduler: Scheduler,
+    folder: Path,
+    use_bank: bool,
+    metrics: MetricsLog,
+    process_group: ProcessGroup,
+) -> Path:
+    """Every rank's part. Returns the best checkpoint."""
+    process_group.free_engine()
+    guide = starting_guide(config.guide, config.seed, folder)
+    bank = load_bank(folder / BANK) if use_bank else []
+    checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
+    return RlTrainer(guide, scheduler, bank, config.algo, checkpoints, process_group, config.sampler).train(metrics)
