@@ -13,6 +13,8 @@ REPORT_RESULT = "answer: {result}"  # in a solution, answers with what the step 
 
 
 class IdleAgent:
+    """Repeats one action whatever it sees, and so should solve no task."""
+
     deterministic = True
 
     def __init__(self, action: str = IDLE_ACTION) -> None:

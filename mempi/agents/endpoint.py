@@ -46,11 +46,14 @@ class PromptRefusedError(EndpointError):
 
 
 class PromptTooLongError(PromptRefusedError):
-    pass
+    """The prompt is over the context window or another size limit, so a shorter one may succeed."""
 
 
 class Endpoint:
-    """Prices are for a million tokens. The key is read from the variable named `api_key_env`, and stored nowhere."""
+    """A `LanguageModel` over HTTP, with concurrent requests, rate limits, retries and a count of what is spent.
+
+    Prices are for a million tokens. The key is read from the variable named `api_key_env`, and stored nowhere.
+    """
 
     calls_tools = True
 
@@ -107,6 +110,7 @@ class Endpoint:
         seed: int = 0,
         tools: Tools = (),
     ) -> list[Reply]:
+        """A reply to each conversation, requested concurrently. A prompt that the server refuses gets an empty one."""
         ask = partial(self.reply, max_tokens=max_tokens, temperature=temperature, seed=seed, tools=tools)
         replies = self.each(ask, conversations)
         for reply in replies:
@@ -122,6 +126,10 @@ class Endpoint:
         return in_threads(job, items, self._concurrency, self._stop)
 
     def reply(self, messages: Messages, max_tokens: int, temperature: float, seed: int, tools: Tools = ()) -> Reply:
+        """One conversation's reply. It retries with exponential backoff, and drops options that the server rejects.
+
+        Raises `EndpointError` if this request fails for good, and `MempiError` if the run must stop, as for a bad key.
+        """
         import openai
 
         stop = self._stop

@@ -14,6 +14,13 @@ DONE_STEPS = 16
 
 
 class LocalAgent:
+    """A frozen local model as the agent.
+
+    In `rank` mode it picks among the admissible actions by log-likelihood. In `write` mode, or where none are listed,
+    it generates the action. In ranking, `ranking_heat` multiplies the turn's temperature, and each score is divided by
+    the action's length in tokens to the power `length_penalty`.
+    """
+
     deterministic = True
 
     def __init__(
@@ -62,7 +69,10 @@ class LocalAgent:
         return [actions[index] for index in range(len(turns))]
 
     def prompt(self, turn: Turn) -> Messages:
-        """Too long a prompt loses its oldest steps, then the end of the observation; never the task or the hint."""
+        """The turn as one user message.
+
+        Too long a prompt loses its oldest steps, then the end of the observation; never the task or the hint.
+        """
         seen = [turn.start, *(step.result for step in turn.history)]
         past = [f"{before}\n> {step.action}\n" for before, step in zip(seen, turn.history, strict=False)]
         past = past[max(len(past) - self.history_steps, 0) :]

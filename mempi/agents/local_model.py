@@ -18,11 +18,17 @@ from mempi.types import Messages, Reply
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest
 
-# Writing reads every weight for each token, so it pays to take larger batches than scoring does.
+# Generation reads every weight for each token, so it pays to take larger batches than scoring does.
 WRITING_BATCHES = 4
 
 
 class LocalModel:
+    """A `LanguageModel` that runs in this process, and can also score given replies.
+
+    `cache` is the path of a file that keeps scores and greedy replies between runs. `prefix_cache_mib` bounds the KV
+    cache of recent prompts.
+    """
+
     def __init__(
         self,
         name: str,
@@ -44,6 +50,7 @@ class LocalModel:
 
     @cached_property
     def model(self) -> Any:
+        """The frozen Hugging Face model, loaded on first use."""
         model = load_model(self.name, self.device, self.dtype).requires_grad_(False)
         fuse_layers(model)
         # Keep the model's stop tokens, and drop the sampling settings that it ships with.
@@ -56,6 +63,7 @@ class LocalModel:
         return model
 
     def encode(self, messages: Messages) -> list[int]:
+        """A conversation's token ids: by the chat template, or without one as the messages' texts joined."""
         if self.tokenizer.chat_template:
             return encode_chat(self.tokenizer, messages)
         text = "\n\n".join(message["content"] for message in messages)
@@ -64,6 +72,7 @@ class LocalModel:
     def complete(
         self, conversations: Sequence[Messages], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
     ) -> list[Reply]:
+        """A reply to each conversation. At temperature 0, replies are cached."""
         prompts = [self.encode(messages) for messages in conversations]
         if temperature:
             texts = self._generate(prompts, max_tokens, temperature, seed)
@@ -76,6 +85,7 @@ class LocalModel:
         return [Reply(text, self.count(messages, text)) for messages, text in zip(conversations, texts, strict=True)]
 
     def count(self, messages: Messages, reply: str) -> int:
+        """How many tokens the prompt and the reply have together."""
         return len(self.encode(messages)) + len(encode_text(self.tokenizer, reply))
 
     def score(self, conversations: Sequence[Messages], candidates: Sequence[Sequence[str]]) -> list[list[float]]:
@@ -117,6 +127,7 @@ class LocalModel:
         return [replies[index].strip() for index in range(len(prompts))]
 
     def _write(self, model: Any, prompts: Sequence[list[int]], **options: Any) -> Any:
+        """The generated token ids, with shape [prompts, tokens]."""
         ids, mask = pad(prompts, self.device, left=not self.seq2seq)
         if self.seq2seq:
             return model.generate(input_ids=ids, attention_mask=mask, **options)

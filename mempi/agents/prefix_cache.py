@@ -15,16 +15,19 @@ Ids = Sequence[int]
 
 
 class PrefixCache:
-    """For batches that are padded on the left. The oldest prompts are forgotten once it holds `mib` MiB."""
+    """A KV cache of prompts, for batches that are padded on the left. The oldest are evicted beyond `mib` MiB."""
 
     def __init__(self, mib: float = 0) -> None:
-        # By the prompt's ids: keys, values, keys, … of each layer.
+        # By the prompt's ids: keys, values, keys, … of each layer, each [heads, tokens, head width].
         self._kept: LruCache[bytes, list[Tensor]] = LruCache(
             mib * 2**20, lambda kept: sum(each.nbytes for each in kept)
         )
 
     def recall(self, prompts: Sequence[Ids]) -> Any:
-        """A cache for as many of the batch's first columns as are known in every row, or None."""
+        """A KV cache for as many of the batch's first columns as are known in every row, or None.
+
+        Its tensors have shape [prompts, heads, columns, head width].
+        """
         found = [self._nearest(prompt) for prompt in prompts]
         width = max(map(len, prompts))
         columns = width - max(1, *(len(prompt) - known for prompt, (known, _) in zip(prompts, found, strict=True)))
@@ -41,7 +44,7 @@ class PrefixCache:
         return DynamicCache(list(zip(joined[::2], joined[1::2], strict=True)))
 
     def keep(self, prompts: Sequence[Ids], cache: Any, following: int) -> None:
-        """`cache` holds the prompts, and `following` tokens after them."""
+        """Stores each prompt's keys and values from `cache`, which holds the prompts and `following` more tokens."""
         width = max(map(len, prompts))
         if not (self._kept.maxsize and is_plain(cache, width + following)):
             return
@@ -60,9 +63,10 @@ class PrefixCache:
         return max(((shared(_ids(key)), key) for key in self._kept), default=(0, b""))
 
 
-def _ids(key: bytes) -> np.ndarray:
+def _ids(key: bytes) -> np.ndarray:  # [tokens]
     return np.frombuffer(key, dtype=np.int32)
 
 
 def _placed(tensor: Tensor, padding: int, columns: int) -> Tensor:
+    """Pads [heads, tokens, head width] on the left, and cuts it to [heads, columns, head width]."""
     return torch.nn.functional.pad(tensor, (0, 0, padding, 0))[:, :columns]

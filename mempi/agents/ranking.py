@@ -21,6 +21,7 @@ CACHE_TOKENS = 4096
 def score_candidates(
     model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]], prefixes: PrefixCache
 ) -> list[list[float]]:
+    """For each prompt, the summed log-probability of each of its candidate replies. All are given as token ids."""
     flat = [(owner, ids) for owner, options in enumerate(candidates) for ids in options]
     # Every candidate keeps two tokens of its own: one to feed and one to predict.
     shared = min(min(_common_length(options), min(map(len, options)) - 2) for options in candidates)
@@ -46,7 +47,7 @@ def score_candidates(
             logits_to_keep=shared + 1,
         )
         prefixes.keep(prompts, first.cache, shared)
-    opening = first.logits[:, -shared - 1 :].float().log_softmax(-1)
+    opening = first.logits[:, -shared - 1 :].float().log_softmax(-1)  # [prompts, shared + 1, vocabulary]
     stem_scores = _pick(opening[:, :-1], stems).sum(-1)
 
     scores = [0.0] * len(flat)
@@ -69,6 +70,10 @@ def _common_length(options: Sequence[Ids]) -> int:
 
 
 def _continue(model: Any, first: Any, owners: Tensor, mask: Tensor, tokens: Tensor) -> Tensor:
+    """The logits [rows, tokens, vocabulary] for `tokens` [rows, tokens], continuing from the output `first`.
+
+    `owners` [rows] is each row's prompt in `first`, and `mask` [rows, width] is that prompt's attention mask.
+    """
     cache = _rows_of(first.cache, owners)
     if model.config.is_encoder_decoder:
         encoded = (first.encoder_last_hidden_state[owners],)
@@ -79,6 +84,7 @@ def _continue(model: Any, first: Any, owners: Tensor, mask: Tensor, tokens: Tens
 
 
 def _rows_of(cache: Any, rows: Tensor) -> Any:
+    """A copy of the KV cache with the batch rows that `rows` [rows] lists, which may repeat."""
     parts = (
         (cache.self_attention_cache, cache.cross_attention_cache) if type(cache) is EncoderDecoderCache else (cache,)
     )
@@ -90,4 +96,5 @@ def _rows_of(cache: Any, rows: Tensor) -> Any:
 
 
 def _pick(log_probs: Tensor, ids: Tensor) -> Tensor:
+    """From `log_probs` [rows, tokens, vocabulary], those of `ids` [rows, tokens], with shape [rows, tokens]."""
     return log_probs.gather(-1, ids.unsqueeze(-1)).squeeze(-1)

@@ -5,6 +5,8 @@ from threading import Event, Lock
 
 
 class RateLimiter:
+    """Keeps requests and tokens under their limits by spacing requests evenly. None means no limit."""
+
     def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
         self._request_seconds = 60 / requests_per_minute if requests_per_minute else 0.0
         self._token_seconds = 60 / tokens_per_minute if tokens_per_minute else 0.0
@@ -12,6 +14,7 @@ class RateLimiter:
         self._lock = Lock()
 
     def wait_turn(self, tokens: int, stop: Event) -> None:
+        """Blocks until a request of about `tokens` tokens may be sent, or until `stop` is set."""
         while not stop.is_set():
             with self._lock:
                 now = time.monotonic()

@@ -17,7 +17,7 @@ PAST_PAGE_CHARS = 200  # an earlier page's ids are stale, so only its first line
 
 
 class ReactAgent:
-    """Options that it does not take itself are its Endpoint's."""
+    """A ReAct agent on an OpenAI-compatible endpoint. Options that it does not take itself go to its `Endpoint`."""
 
     forwards_to = Endpoint
 
@@ -49,13 +49,15 @@ class ReactAgent:
 
     @property
     def language_model(self) -> Endpoint:
+        """The agent's endpoint, which is lent to memories that need a model."""
         return self.endpoint
 
     def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
+        """An action or an error for each turn. A prompt that is too long is sent again with less of the episode."""
         return self.endpoint.each(self._act, turns)
 
     def prompt(self, turn: Turn, budget: int) -> Messages:
-        """`budget` bounds the characters of observations and actions; the oldest steps go first."""
+        """The turn as a chat. `budget` bounds the characters of observations and actions; the oldest steps go first."""
         family = turn.task.family
         *earlier, _ = [turn.start, *(step.result for step in turn.history)]
         if family == "web":

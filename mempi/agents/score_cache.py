@@ -1,4 +1,4 @@
-"""Remembers a frozen model's scores and greedy replies, so that a prompt met again costs nothing."""
+"""Caches a frozen model's scores and greedy replies, so that a prompt met again costs nothing."""
 
 import json
 import sqlite3
@@ -9,7 +9,7 @@ from mempi.errors import MempiError
 
 
 class ScoreCache:
-    """In a file that runs can share, or, without a path, in a temporary database that spills to disk."""
+    """An SQLite cache: in a file that runs can share, or, without a path, in a temporary database."""
 
     def __init__(self, path: str | None) -> None:
         try:
@@ -21,9 +21,11 @@ class ScoreCache:
             raise MempiError(f"cannot use {path} as a score cache: {error}") from error
 
     def get(self, prompt: str) -> dict[str, float]:
+        """The scores stored under a prompt's key, by reply; empty if there are none."""
         row = self._db.execute("SELECT scores FROM scores_v1 WHERE prompt = ?", (prompt,)).fetchone()
         return json.loads(row[0]) if row else {}
 
     def put(self, prompt: str, scores: Mapping[str, float]) -> None:
+        """Stores the scores under a prompt's key, in place of any earlier ones."""
         with self._db:
             self._db.execute("INSERT OR REPLACE INTO scores_v1 VALUES (?, ?)", (prompt, json.dumps(scores)))

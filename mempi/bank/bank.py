@@ -27,13 +27,14 @@ HINT_NAMES = ("hint", "hints", "lesson", "reflection", "memory")
 
 
 def trajectory_id(episode: Episode) -> str:
-    """The same for two episodes of a task that took the same actions."""
+    """A short hash that is the same for two episodes of a task that took the same actions."""
     actions = [step.action for step in episode.steps]
     without_messages = not actions and episode.task.family != "log"
     return digest(episode.task.id, [episode.score, episode.feedback] if without_messages else actions)[:12]
 
 
 def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
+    """An entry for each distinct hint that the hinter writes for a task. Faults and duplicate episodes are skipped."""
     by_task: dict[str, dict[str, Episode]] = defaultdict(dict)
     for episode in episodes:
         if not episode.fault and (episode.steps or episode.feedback or episode.task.family != "log"):
@@ -49,7 +50,7 @@ def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
 
 
 def save_bank(path: Path, bank: Bank) -> None:
-    """Screenshots go in a folder beside the file, named by their content."""
+    """Writes the bank as JSON Lines. Screenshots go in a folder beside the file, named by their content."""
     records = []
     for entry in bank:
         name = entry.screenshot and f"{SCREENSHOTS}/{hashlib.sha256(entry.screenshot).hexdigest()[:20]}.png"
@@ -68,12 +69,13 @@ def load_bank(path: Path) -> Bank:
 
 
 def read_table(path: Path) -> list[Entry]:
+    """The entries of a file, as `load_bank` reads them, but it may hold none."""
     records = read_records(path, required=(TASK_NAMES, HINT_NAMES))
     return [entry for place, record in records for entry in entries_of(f"{path}, {place}", record, path.parent)]
 
 
 def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
-    """One entry, or as many as the record lists hints."""
+    """An entry for each hint in a record. `where` locates it in errors, and its screenshot must be in `folder`."""
     version = record.get("format") or FORMAT
     check_format(where, int(version) if str(version).isdecimal() and len(str(version)) < 10 else version, FORMAT)
     require("messages" not in record or "hint" in record, f"{where} is a conversation, not a hint; give it as logs=")

@@ -10,7 +10,10 @@ from mempi.types import Bank
 
 
 def open_bank(path: Path, scheduler: Scheduler) -> Bank:
-    """Refuses a bank that holds a held-out task: by its id, or by its text where the id is not one of the suite's."""
+    """Loads a bank, and refuses one that holds a validation or test task.
+
+    Tasks are matched by id, or by text where the id is not one of the suite's.
+    """
     bank = load_bank(path)
     known = set(every_task(scheduler.suite, "all"))
     unnamed = {(entry.task, entry.observation) for entry in bank if entry.task_id not in known}

@@ -26,12 +26,17 @@ REWARD_NAMES = ("reward", "score", "success", "is_success")
 
 @dataclass
 class Experience:
+    """What was found in the logs: episodes for a hinter to read, and hints that were already written."""
+
     episodes: list[Episode] = field(default_factory=list)
     hints: list[Entry] = field(default_factory=list)
 
 
 def read_logs(path: Path, success_reward: float = 1.0, unlabelled: str = "success") -> Experience:
-    """`path` is a file, or a folder of them. `unlabelled` is the outcome of an episode that states none."""
+    """The episodes and hints in a log file, or in a folder of them.
+
+    An episode succeeded if its reward reaches `success_reward`. `unlabelled` is the outcome of one that states none.
+    """
     require(path.exists(), f"there is no file or folder {path}")
     files = (
         [path] if path.is_file() else sorted(f for f in path.rglob("[!.]*") if suffix_of(f) in SUFFIXES and f.is_file())

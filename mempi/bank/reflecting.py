@@ -31,6 +31,12 @@ TASKS_PER_BATCH = 8
 
 
 class LlmHinter:
+    """Has a model write a hint for each of `modes` that a task's episodes allow.
+
+    `single` reflects on the best episode, `pair` contrasts it, if it succeeded, with the best failure, and `multi`
+    reads the best `max_traces` together. The model sees the results of up to `max_steps` steps of each, which it picks.
+    """
+
     def __init__(
         self,
         model: LanguageModel,
@@ -112,7 +118,7 @@ def _clip(text: str) -> str:
 
 
 def trace(episode: Episode, shown: Sequence[int], clip: Callable[[str], str] = _clip) -> str:
-    """Every action, and the results of the steps in `shown`."""
+    """An episode as text: its start, every action, the results of the steps in `shown` (from 1), and its outcome."""
     lines = [f"Start: {clip(episode.observation)}"]
     for number, step in enumerate(episode.steps, 1):
         lines.append(f"{number}. {clip(step.action)}" + (f" -> {clip(step.result)}" if number in shown else ""))
@@ -120,5 +126,6 @@ def trace(episode: Episode, shown: Sequence[int], clip: Callable[[str], str] = _
 
 
 def two_sentences(reply: str) -> str:
+    """A reply's first two sentences on one line, without a leading "Hint:" or surrounding quotes."""
     text = re.sub(r"^\W*hint\W*:[\s*]*", "", " ".join(reply.split()), flags=re.IGNORECASE).strip('"')
     return " ".join(re.split(r"(?<=[.!?]) ", text)[:2])

@@ -30,6 +30,7 @@ def read_records(path: Path, required: Sequence[Sequence[str]] | None, limit: in
 
 
 def parse_records(path: Path, text: str, required: Sequence[Sequence[str]] | None) -> Records:
+    """As `read_records`, for text that has been read already. `path` only names it in errors."""
     if not text.strip():
         return iter(())
     if required is None or re.match(r"\s*[\[{]", text):
@@ -38,16 +39,17 @@ def parse_records(path: Path, text: str, required: Sequence[Sequence[str]] | Non
 
 
 def keyed(record: Mapping[str, Any]) -> dict[str, Any]:
+    """The record with its keys in lower case, and `_` for their spaces and hyphens."""
     return {_key(name): field for name, field in record.items()}
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and the one before `.gz`."""
+    """The file's suffix in lower case, ignoring a final `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_text(path: Path, limit: int = 0) -> str:
-    """The file may be gzipped. `limit` is in bytes, and takes the place of the usual one."""
+    """The text of a UTF-8 or UTF-16 file, which may be gzipped. `limit` is in bytes, and 0 means `MAX_BYTES`."""
     limit = limit or MAX_BYTES
     require(path.is_file(), f"there is no file {path}")
     require(path.stat().st_size <= limit, f"{path} is over the limit of {limit // 2**20} MiB")

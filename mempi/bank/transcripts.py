@@ -19,6 +19,8 @@ _BAD = re.compile(r"false|incorrect|fail\w*", re.I)
 
 @dataclass
 class Transcript:
+    """One episode as parsed from text, with its first observation (`start`) and any reflection on it (`lesson`)."""
+
     goal: str
     start: str
     success: bool | None  # None: the text does not say
@@ -27,11 +29,15 @@ class Transcript:
 
 
 def verdict_of(word: str) -> bool | None:
+    """True for a word such as "success" or "correct", False for one such as "failed", and None for any other."""
     return True if _GOOD.fullmatch(word) else False if _BAD.fullmatch(word) else None
 
 
 def read_transcripts(text: str) -> Iterator[Transcript]:
-    """A task line starts an episode. Before "Your task is to:" stands its first observation, as in ALFWorld."""
+    """The episodes in a text log.
+
+    A task line starts an episode. Before "Your task is to:" stands its first observation, as in ALFWorld.
+    """
     current: Transcript | None = None
     section: bool | None = None  # the outcome that a banner gives to the episodes under it
     sink: list[str] = []  # where unlabelled lines go

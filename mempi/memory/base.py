@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Tally:
-    """Of the memory's own model: the tokens that it read and wrote, its outputs, and those that were of no use."""
+    """Usage of the memory's own model: tokens read and written, outputs, and how many outputs were unusable."""
 
     tokens: int = 0
     outputs: int = 0
@@ -88,5 +88,5 @@ class BaseMemory(HasHooks):
         """Called before `observe`, with all the task's attempts."""
 
     def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> Mapping[str, Any]:
-        """Figures of its own, from the tasks that it was tested on."""
+        """Extra metrics of the memory's own, from the tasks that it was tested on."""
         return {}

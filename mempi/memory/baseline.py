@@ -21,6 +21,7 @@ STATE = "memory.json"
 
 
 def listed(value: Any) -> list[Any]:
+    """A list or tuple as a list, and any other value as a list of one."""
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
@@ -30,11 +31,16 @@ def episode_reward(episode: Episode) -> float:
 
 
 def success_rate(episodes: Sequence[Episode]) -> float:
+    """The share of successes among the episodes that are not faults, or 0 if there are none."""
     return fmean([episode.success for episode in episodes if not episode.fault] or [0.0])
 
 
 class Baseline(BaseMemory):
-    """An option that is given as a list is chosen on the validation split, one option after another."""
+    """The base class of the built-in baselines, with hyperparameter search and saving.
+
+    An option that is given as a list is chosen on the validation split. `choices` holds each option's candidate values,
+    and `chosen` the value in use. Unless a subclass overrides `advise`, it always abstains.
+    """
 
     tally: Tally
     _refuses_near_misses = False
@@ -49,30 +55,39 @@ class Baseline(BaseMemory):
 
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
+        """The value in use for each searchable option."""
         return dict(self.chosen)
 
     @property
     def retry_temperature(self) -> float:  # type: ignore[override]
+        """The agent's temperature after its first attempt: the option of that name, or else 0."""
         return float(self.chosen.get("retry_temperature", 0.0))
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         return [Guidance() for _ in contexts]
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
+        """Only runs the search; the bank is not read."""
         self.search(play)
 
     def offer(self, **options: Any) -> None:
+        """Declares searchable options, each as a value or a list of candidates. The first is used until `search`."""
         for name, value in options.items():
             require(listed(value), f"{name} needs at least one value")
             self.choices[name] = listed(value)
             self.chosen[name] = listed(value)[0]
 
     def limit(self, name: str, test: Callable[[Any], object], rule: str) -> None:
+        """Raises unless every candidate of an option passes `test`, which `rule` puts in words for the error."""
         for value in self.choices[name]:
             require(test(value), f"{name} must be {rule}, not {value!r}")
 
     def search(self, play: TrainingRollouts, prepare: Callable[[], None] = lambda: None) -> None:
-        """Of equally good values the first is kept. `prepare` makes a change of values take effect."""
+        """Chooses the options by success on validation, one at a time with the others held fixed.
+
+        Of equally good values the first is kept. `prepare` makes a change of values take effect: it is called before
+        each evaluation, and once at the end.
+        """
         scores: dict[str, float] = {}
 
         def score(name: str, value: Any) -> float:
@@ -107,6 +122,7 @@ class Baseline(BaseMemory):
             write_json(draft / STATE, {"format": FORMAT, **record, "tally": asdict(self.tally)})
 
     def load(self, folder: Path) -> None:
+        """Restores a saved fit. An option that the config gives a single value keeps that value."""
         path = Path(folder, STATE)
         record = read_json(path, FORMAT)
         kind = type(self).__name__
@@ -125,8 +141,8 @@ class Baseline(BaseMemory):
             raise MempiError(f"{path} has a missing or wrong field: {first_line(error)}") from error
 
     def write_state(self, folder: Path) -> Any:
-        """Writes what is large into `folder`, and returns the rest."""
+        """For subclasses to save what they learned: writes large files into `folder`, and returns the rest for JSON."""
         return None
 
     def read_state(self, folder: Path, state: Any) -> None:
-        pass
+        """For subclasses to restore what they learned, from `folder` and the `state` that `write_state` returned."""

@@ -31,16 +31,24 @@ REPLAY = "replay.jsonl"
 
 @dataclass
 class Version:
+    """One checkpoint of the guide: which version it was fine-tuned from, on what, and whether it was accepted."""
+
     number: int
     parent: int | None
     episodes: list[str]  # the ids of those whose hints were new in it
-    replayed: list[str]  # and of the older ones that were rehearsed
+    replayed: list[str]  # and of the older ones that were replayed
     accepted: bool = True
     gate: tuple[float, float] | None = None  # success on the held-out tasks, before and after
 
 
 class Consolidating(Baseline):
-    """Version 0 is the guide that it starts from. `rollback_to` and `without` take effect when it is loaded."""
+    """A store of recent successes, which is distilled into the guide after each `every` episodes.
+
+    Each distillation makes a version, trained on the new hints and `replay` times as many older ones. The gate accepts
+    it unless success on held-out tasks falls by more than `tolerance`.
+
+    Version 0 is the guide that it starts from. `rollback_to` and `without` take effect when it is loaded.
+    """
 
     def __init__(
         self,
@@ -81,7 +89,7 @@ class Consolidating(Baseline):
         self._layers = layers
         self._replay = replay
         self._epochs = epochs
-        self._rate = learning_rate
+        self._learning_rate = learning_rate
         self._hold_out = hold_out
         self._gate_tasks = gate_tasks
         self._tolerance = tolerance
@@ -103,12 +111,16 @@ class Consolidating(Baseline):
         self._play = play
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
+        """Trains nothing: it keeps the bank for replay, and `play` for the gate."""
         require(self._on_load == [None, []], "rollback_to and without need compare.fitted=<a run>/learned")
         self._bank = list(bank)
         self._play = play
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        """After a failure it is silent: what it knows may be what is out of date."""
+        """The nearest stored hint if it reaches `min_similarity`, and otherwise the guide's answer.
+
+        After a failed attempt it abstains: what it knows may be what is out of date.
+        """
         first = [context for context in contexts if not context.attempt]
         nearest = zip(first, self.store.nearest(first, "embedding", 1) if first else (), strict=True)
         given = {
@@ -119,6 +131,7 @@ class Consolidating(Baseline):
         return [given.get(context, Guidance()) for context in contexts]
 
     def observe(self, episode: Episode) -> None:
+        """Stores a success's hints, notes a held-out task for the gate, and consolidates when that is due."""
         self.store.fill([*quoted([episode]), *self.store.entries])  # of two alike, the newer is found
         if self._is_held_out(episode.task.id):
             self._held_out = [*self._held_out, Context(episode.task, episode.observation)][-self._gate_tasks :]
@@ -127,8 +140,11 @@ class Consolidating(Baseline):
             self.consolidate()
 
     def consolidate(self) -> None:
-        """Episodes whose version fails the gate wait for the next."""
-        learned = {episode for version in self._line() for episode in version.episodes}
+        """Fine-tunes a new version on the stored hints that the current one has not learned, if there are any.
+
+        Episodes whose version fails the gate wait for the next.
+        """
+        learned = {episode for version in self._lineage() for episode in version.episodes}
         usable = [entry for entry in self.store.entries if not self._is_held_out(entry.task_id)]
         if new := [entry for entry in usable if not learned & set(entry.trajectories)]:
             older = [*(entry for entry in usable if entry not in new), *self._bank][: self._window]  # newest first
@@ -136,7 +152,7 @@ class Consolidating(Baseline):
             self._new_version(new, random.Random(derive_seed(self._seed, len(self.versions))).sample(older, count))
 
     def rollback(self, number: int) -> None:
-        """Changes the weights only; `rebuild` also takes a source out of the store."""
+        """Goes back to an accepted version. Only the weights change; `rebuild` also takes a source out of the store."""
         require(number in self._folders, f"there is no version {number}; there are {sorted(self._folders)}")
         self.current = number
         self.weights.load(self._folders[number])
@@ -158,12 +174,13 @@ class Consolidating(Baseline):
         if any(map(is_named, self._bank)):
             log.warning("a named source is in the bank: it is no longer replayed, but version 0 was trained on it")
         self._bank = [entry for entry in self._bank if not is_named(entry)]
-        for version in self._line():
+        for version in self._lineage():
             if tainted & {*version.episodes, *version.replayed}:
                 self.rollback(version.parent or 0)
         self.consolidate()
 
     def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, int]:
+        """How many new versions the gate accepted and rejected."""
         accepted = sum(version.accepted for version in self.versions[1:])
         return {"versions_accepted": accepted, "versions_rejected": len(self.versions) - 1 - accepted}
 
@@ -177,10 +194,11 @@ class Consolidating(Baseline):
         return {**history, "held_out": held_out, "applied": self._on_load}
 
     def read_state(self, folder: Path, state: Any) -> None:
+        """Restores the versions, then applies `rollback_to` and `without` unless the saved state already has."""
         self.store.load(folder)
         self._bank = read_table(folder / REPLAY)
         self.versions = [Version(**each) for each in state["versions"]]
-        self._folders = {int(v.number): self._kept(int(v.number)) for v in self.versions if v.accepted}
+        self._folders = {int(v.number): self._version_folder(int(v.number)) for v in self.versions if v.accepted}
         for number, target in self._folders.items():
             copy(folder / f"version-{number}", target)
         self._held_out = [Context(Task(**task), observation) for task, observation in state["held_out"]]
@@ -206,7 +224,7 @@ class Consolidating(Baseline):
             guide,
             [*new, *replayed],
             epochs=self._epochs,
-            learning_rate=self._rate,
+            learning_rate=self._learning_rate,
             batch_size=BATCH_SIZE,
             seed=self._seed,
         )
@@ -217,7 +235,7 @@ class Consolidating(Baseline):
             "version %d: %.2f, against %.2f; %s", number, after, before, "accepted" if version.accepted else "rejected"
         )
         if version.accepted:
-            guide.save_pretrained(self._folders.setdefault(number, self._kept(number)))
+            guide.save_pretrained(self._folders.setdefault(number, self._version_folder(number)))
         self.rollback(number if version.accepted else self.current)
 
     def _gate_score(self) -> float:
@@ -229,17 +247,17 @@ class Consolidating(Baseline):
             self._play.on(self.weights, self._held_out or self._play.contexts("validation")[: self._gate_tasks])
         )
 
-    def _line(self) -> list[Version]:
-        """The current version and its forebears."""
-        line = [self.versions[self.current]]
-        while (parent := line[-1].parent) is not None and parent < line[-1].number:
-            line.append(self.versions[parent])
-        return line
+    def _lineage(self) -> list[Version]:
+        """The current version and its ancestors, newest first."""
+        lineage = [self.versions[self.current]]
+        while (parent := lineage[-1].parent) is not None and parent < lineage[-1].number:
+            lineage.append(self.versions[parent])
+        return lineage
 
     def _is_held_out(self, task_id: str) -> bool:
         return derive_seed(self._seed, "gate", task_id) % 1000 < 1000 * self._hold_out
 
-    def _kept(self, number: int) -> Path:
+    def _version_folder(self, number: int) -> Path:
         return Path(self._home.name, f"version-{number}")
 
 

@@ -76,7 +76,8 @@ class RandomGate(GuideMemory):
 
     def __init__(self, **guide: Any) -> None:
         super().__init__(**guide)
-        self._asked = self._would_speak = 0
+        self._asked = 0
+        self._would_speak = 0
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         given = self.write(contexts, threshold=0.0)

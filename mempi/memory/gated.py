@@ -33,27 +33,29 @@ class GatedRetrieval(Retrieval):
         self._gate = LinearHead(0)
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
+        """Plays each training task with its retrieved hint and without, and fits the gate to the gain in reward."""
         self.store.fill(bank)
         contexts = play.contexts("train")
-        bare = play.hinted([(context, None) for context in contexts])
-        lessons: dict[tuple[str, int], tuple[torch.Tensor, torch.Tensor]] = {}
+        unhinted = play.hinted([(context, None) for context in contexts])
+        datasets: dict[tuple[str, int], tuple[torch.Tensor, torch.Tensor]] = {}
 
         def fit_gate() -> None:
-            if (key := (self.chosen["method"], self.k)) not in lessons:
+            if (key := (self.chosen["method"], self.k)) not in datasets:
                 with self.holding_back_own_entries():
                     hints, features = self._candidates(contexts)
-                pairs = zip(bare, play.hinted(list(zip(contexts, hints, strict=True))), strict=True)
+                pairs = zip(unhinted, play.hinted(list(zip(contexts, hints, strict=True))), strict=True)
                 gains = [
                     0.0 if before.fault or after.fault else episode_reward(after) - episode_reward(before)
                     for before, after in pairs
                 ]
-                lessons[key] = features, torch.tensor(gains)
-            self._fit_gate(*lessons[key])
+                datasets[key] = features, torch.tensor(gains)
+            self._fit_gate(*datasets[key])
 
         self.search(play, prepare=fit_gate)
 
     @torch.no_grad()
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        """The retrieved hint where the gate's probability is at least one half, and otherwise an abstention."""
         hints, features = self._candidates(contexts)
         probabilities = self._gate(features).sigmoid().tolist()
         return [
@@ -71,12 +73,13 @@ class GatedRetrieval(Retrieval):
         self._gate.load_state_dict({name: torch.tensor(values) for name, values in state.items()})
 
     def _candidates(self, contexts: Sequence[Context]) -> tuple[list[str | None], torch.Tensor]:
-        """The hints, and what the gate reads: the task's embedding, and how near the hint is to it."""
+        """The hints, and the gate's features [contexts, width + 1]: the task's embedding and its cosine to the hint."""
         hints = [guidance.text for guidance in super().advise(contexts)]
         tasks = torch.tensor(self._embed([query_of(context) for context in contexts]))
-        nearness = (tasks * torch.tensor(self._embed([hint or "" for hint in hints]))).sum(-1, keepdim=True)
-        return hints, torch.cat([tasks, nearness], -1)
+        similarity = (tasks * torch.tensor(self._embed([hint or "" for hint in hints]))).sum(-1, keepdim=True)
+        return hints, torch.cat([tasks, similarity], -1)
 
     def _fit_gate(self, features: torch.Tensor, gains: torch.Tensor) -> None:
+        """Logistic regression from `features` [tasks, width + 1] to the sign of `gains` [tasks], weighted by size."""
         self._gate = LinearHead(features.shape[1])
         self._gate.fit(features, lambda rows: fit_logistic(rows, gains > 0, gains.abs(), self.chosen["penalty"]))

@@ -15,6 +15,7 @@ from mempi.utils.seeding import derive_seed
 
 
 def tally_hints(tally: Tally, guide: Guide, contexts: Sequence[Context], hints: Sequence[str | None]) -> None:
+    """Counts each hint in `tally`, with its prompt's tokens and its own. An abstention (None) counts as usable."""
     for context, hint in zip(contexts, hints, strict=True):
         tokens = len(guide.encode(*context.shown)) + len(encode_text(guide.tokenizer, hint or ""))
         tally.add(tokens, hint is None or usable(hint))
@@ -59,6 +60,7 @@ class GuideMemory(BaseMemory):
 
     @cached_property
     def guide(self) -> Guide:
+        """The model, loaded on first use."""
         return Guide.from_pretrained(self.folder, self._device, self._dtype)
 
     def fingerprint(self) -> str:
@@ -72,6 +74,10 @@ class GuideMemory(BaseMemory):
     def write(
         self, contexts: Sequence[Context], threshold: float | None, temperature: float = 0.0, seed: int = 0
     ) -> list[Guidance]:
+        """Runs the guide on each context, and counts its tokens.
+
+        It speaks where its probability of speaking reaches `threshold`: 0 is always, and None is the guide's own.
+        """
         given = self.guide.advise_batch([context.shown for context in contexts], threshold, temperature, seed)
         tally_hints(self.tally, self.guide, contexts, [each.text for each in given])
         return given
@@ -80,6 +86,7 @@ class GuideMemory(BaseMemory):
         self.guide.save_pretrained(folder)
 
     def load(self, folder: Path) -> None:
+        """Switches to the guide in `folder`. Its weights are read on next use."""
         read_settings(Path(folder))
         self.close()
         self.folder = Path(folder)

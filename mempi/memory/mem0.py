@@ -27,7 +27,9 @@ EVERYTHING = 10**9
 
 
 class Mem0(Baseline):
-    """With `infer`, Mem0's model extracts facts from each experience; without, experiences are stored as they are.
+    """Stores experience in Mem0, and gives the `k` best search results above `min_score` as the hint.
+
+    With `infer`, Mem0's model extracts facts from each experience; without, experiences are stored as they are.
 
     Its extraction prompt has some 8,000 tokens, so by default only an endpoint's model is asked.
     """
@@ -51,6 +53,7 @@ class Mem0(Baseline):
 
     @property
     def caveat(self) -> str | None:  # type: ignore[override]
+        """Says so in the results if fact extraction was off."""
         return None if self.chosen["infer"] else "stored its hints as they are, without Mem0's fact extraction"
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
@@ -64,6 +67,7 @@ class Mem0(Baseline):
         return [Guidance(self._recall(query_of(context))) for context in contexts]
 
     def observe(self, episode: Episode) -> None:
+        """With `infer`, extracts facts from any episode but a fault; without, stores the hints of a success."""
         if not episode.fault:
             told = trace(episode, range(1, len(episode.steps) + 1))
             self._remember(key_of(episode.task.goal, episode.observation), told, [e.hint for e in quoted([episode])])

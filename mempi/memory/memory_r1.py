@@ -30,13 +30,16 @@ PROBES = 2
 
 
 def apply(operation: str, old: Entry, new: Entry) -> list[Entry]:
-    """What takes the place of the stored entry that is nearest to a new one."""
+    """What replaces `old`, the stored entry nearest to `new`, under one of the `OPERATIONS`."""
     merged = replace(new, hint=" ".join(dict.fromkeys([old.hint, new.hint]))[-2 * SHOWN_CHARS :])
     return {"A": [old, new], "U": [merged], "D": [], "N": [old]}[operation]
 
 
 class MemoryR1(Baseline):
-    """With `managed` false the store is the whole bank, and only the selector acts."""
+    """A manager policy edits the store, and a selector policy picks one of the nearest `candidates` entries, or none.
+
+    With `managed` false the store is the whole bank, and only the selector acts.
+    """
 
     def __init__(
         self,
@@ -78,6 +81,7 @@ class MemoryR1(Baseline):
         self._unwritten: list[Entry] = []
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
+        """Trains the selector and then the manager by GRPO, and has the manager build the store from the bank."""
         torch.manual_seed(self._seed)
         prompt = PromptFormat("{task}{observation}\nAnswer:\n", max_prompt_tokens=1024, max_hint_tokens=1)
         self.policies = {role: Chooser(Guide.create(self._model, prompt, Lora(), *self._place)) for role in ROLES}
@@ -97,9 +101,11 @@ class MemoryR1(Baseline):
         return [Guidance(_picked(matches, pick)) for matches, pick in zip(found, picks, strict=True)]
 
     def observe(self, episode: Episode) -> None:
+        """Queues a success's hints, which reach the store at the next `advise` or `save`."""
         self._unwritten += quoted([episode])
 
     def manage(self, entries: Sequence[Entry]) -> None:
+        """Merges new entries into the store, by the operation that the manager picks for each and its nearest entry."""
         for start in range(0, len(entries), ENTRIES_AT_ONCE):
             new = entries[start : start + ENTRIES_AT_ONCE]
             if not self.store.entries:
@@ -124,6 +130,7 @@ class MemoryR1(Baseline):
         self.policies = {role: Chooser(Guide.from_pretrained(folder / role, *self._place)) for role in ROLES}
 
     def close(self) -> None:
+        """Drops the trained policies, so it needs `load` or `fit` before it can advise again."""
         self.policies = {}
 
     def _write_back(self) -> None:
@@ -151,7 +158,7 @@ class MemoryR1(Baseline):
         news = self.store.entries
         olds = self.store.nearest(list(map(_context, news)), "embedding", 1, not_own=True)
         cases = [(found[0].entry if found else new, new) for found, new in zip(olds, news, strict=True)]
-        tasks = self._embed([query_of(context) for context in contexts])
+        tasks = self._embed([query_of(context) for context in contexts])  # [contexts, width]
 
         def probes(number: int, operation: str) -> list[tuple[Context, str | None]]:
             old, new = cases[number]

@@ -47,7 +47,7 @@ class MemRL(Baseline):
         self._llm = needed(llm)
         self._max_tokens = max_tokens
         self._seed = seed
-        self._rate = learning_rate
+        self._learning_rate = learning_rate
         self._first_utility = first_utility
         self._epochs = epochs
         self.store = Store(embedding_model, by_hint=False)
@@ -56,6 +56,7 @@ class MemRL(Baseline):
         self._unwritten: list[Episode] = []
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
+        """Stores the bank, learns the utilities over `epochs` passes of the training tasks, then runs the search."""
         self._add(bank)
         contexts = play.contexts("train")
         with self.holding_back_own_entries():
@@ -68,6 +69,7 @@ class MemRL(Baseline):
         self.search(play)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        """The best entries' hints, joined. It records which entries each task used, for `observe` to update."""
         self._write_back()
         given = []
         for context, ranked in zip(
@@ -81,10 +83,11 @@ class MemRL(Baseline):
         return given
 
     def observe(self, episode: Episode) -> None:
+        """Moves the utility of each entry used towards the episode's reward, and queues the episode to be stored."""
         used = self._used.pop(episode.task.id, ())
         if not episode.fault:
             for place in used:
-                self.utilities[place] += self._rate * (episode_reward(episode) - self.utilities[place])
+                self.utilities[place] += self._learning_rate * (episode_reward(episode) - self.utilities[place])
             self._unwritten.append(episode)
 
     def write_state(self, folder: Path) -> Any:
@@ -100,8 +103,10 @@ class MemRL(Baseline):
         if not near:
             return []
         weight = self.chosen["utility_weight"]
-        merit = (1 - weight) * _z([m.score for m in near]) + weight * _z([self.utilities[m.place] for m in near])
-        return [near[index] for index in np.argsort(-merit, kind="stable")[: self.chosen["k"]]]
+        combined = (1 - weight) * _z_scores([m.score for m in near]) + weight * _z_scores(
+            [self.utilities[m.place] for m in near]
+        )
+        return [near[index] for index in np.argsort(-combined, kind="stable")[: self.chosen["k"]]]
 
     def _write_back(self) -> None:
         """Waits until the entries are needed, so that the reflections are written as a batch."""
@@ -119,6 +124,7 @@ class MemRL(Baseline):
         self.utilities += [self._first_utility] * len(entries)
 
 
-def _z(values: Sequence[float]) -> np.ndarray:
+def _z_scores(values: Sequence[float]) -> np.ndarray:
+    """The z-scores, with shape [values]; zeros if the values do not vary."""
     array = np.array(values)
     return (array - array.mean()) / array.std() if array.std() > 1e-6 else np.zeros(len(array))

@@ -12,7 +12,7 @@ from mempi.utils.templates import check_template
 
 
 class Reflexion(Baseline):
-    """`window` is how many of the latest reflections an attempt sees."""
+    """Gives the reflections on a task's latest `window` attempts as the hint, so the first attempt has none."""
 
     needs_bank = False
 
@@ -38,6 +38,7 @@ class Reflexion(Baseline):
         return list(map(Guidance, self.reflections(contexts)))
 
     def reflections(self, contexts: Sequence[Context]) -> list[str | None]:
+        """For each context, the reflections on its latest attempts as one text, or None. Each is written once."""
         template = self.chosen["template"]
         recent = [context.earlier[-self.chosen["window"] :] for context in contexts]
         new = list(dict.fromkeys(e for episodes in recent for e in episodes if (template, e) not in self._written))

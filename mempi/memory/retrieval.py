@@ -12,6 +12,8 @@ from mempi.types import Bank, Context, Guidance
 
 
 class Retrieval(Baseline):
+    """Gives the hints of the `k` nearest tasks in the bank, found by `method`: `bm25` or `embedding`."""
+
     def __init__(
         self, method: str | Sequence[str] = "bm25", k: int | Sequence[int] = 1, embedding_model: str = EMBEDDING_MODEL
     ) -> None:
@@ -24,10 +26,12 @@ class Retrieval(Baseline):
 
     @property
     def k(self) -> int:
+        """How many hints are retrieved for a task."""
         return int(self.chosen["k"])
 
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
+        """The chosen options, and the success on validation of each `k` that was tried with the chosen method."""
         by_k = {tried["k"]: tried["success"] for tried in self.tried if tried["method"] == self.chosen["method"]}
         return {**super().settings, "validation_success": by_k}
 

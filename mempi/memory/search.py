@@ -20,7 +20,7 @@ REMEMBERED_TEXTS = 200_000
 
 
 class Embedder:
-    """Unit vectors. The model `tiny` counts words, and needs no download."""
+    """Embeds texts as unit vectors, with a cache. The model `tiny` counts words, and needs no download."""
 
     def __init__(self, model: str) -> None:
         if model != TINY:
@@ -29,6 +29,7 @@ class Embedder:
         self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """The embeddings, with shape [texts, width]."""
         if len(self._known) > REMEMBERED_TEXTS:
             self._known.clear()
         if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
@@ -42,7 +43,7 @@ class Embedder:
         with loading(self._name):
             return SentenceTransformer(self._name, model_kwargs={"use_safetensors": True})
 
-    def _embed(self, texts: list[str]) -> np.ndarray:
+    def _embed(self, texts: list[str]) -> np.ndarray:  # [texts, width]
         if self._name != TINY:
             return np.asarray(self._model.encode(texts, normalize_embeddings=True, show_progress_bar=False))
         places = [[derive_seed(word) % TINY_WIDTH for word in words(text)] or [0] for text in texts]
@@ -52,29 +53,37 @@ class Embedder:
 
 @cache
 def embedder(model: str) -> Embedder:
+    """The process's shared `Embedder` for a model. Raises at once if the `embedding` extra is needed and missing."""
     return Embedder(model)
 
 
 class Bm25Index:
+    """Keyword search over a fixed list of texts."""
+
     def __init__(self, texts: Sequence[str]) -> None:
         self._size = len(texts)
         self._index = bm25s.BM25()
         self._index.index([words(text) or [""] for text in texts], show_progress=False)
 
     def scores(self, queries: Sequence[str]) -> Iterator[np.ndarray]:
+        """For each query, every text's BM25 score, with shape [texts]."""
         for query in queries:
             yield self._index.get_scores(found) if (found := words(query)) else np.zeros(self._size)
 
 
 class EmbeddingIndex:
+    """Dense retrieval over a fixed list of texts."""
+
     def __init__(self, texts: Sequence[str], model: str) -> None:
         self._embed = embedder(model)
-        self._vectors = torch.from_numpy(self._embed(texts))
+        self._vectors = torch.from_numpy(self._embed(texts))  # [texts, width]
 
     def scores(self, queries: Sequence[str]) -> Iterator[np.ndarray]:
+        """For each query, its cosine similarity to every text, with shape [texts]."""
         # In torch, as NumPy's threads and the embedder's would keep each other waiting.
         return ((self._vectors @ torch.from_numpy(vector)).numpy() for vector in self._embed(queries))
 
 
 def words(text: str) -> list[str]:
+    """The text's runs of letters, digits and underscores, case-folded."""
     return re.findall(r"\w+", text.casefold())

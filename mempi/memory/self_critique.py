@@ -15,6 +15,8 @@ MAX_OBSERVATION_CHARS = 4000
 
 
 class SelfCritique(Baseline):
+    """Wraps the agent, so that a model critiques each action and the agent then chooses again."""
+
     needs_bank = False
 
     def __init__(
@@ -33,6 +35,7 @@ class SelfCritique(Baseline):
         return self
 
     def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
+        """Each turn's redrafted action, with the tokens of both drafts. Without a usable critique the draft stands."""
         actions = list(self._agent.act(turns))
         drafts = {row: draft for row, draft in enumerate(actions) if isinstance(draft, str)}
         prompts = [

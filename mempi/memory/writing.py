@@ -23,6 +23,7 @@ MAX_TRACE_CHARS = 9000
 
 
 def needed(llm: LanguageModel | None) -> LanguageModel:
+    """Returns `llm`, or raises `UnavailableError` if there is none."""
     if llm is None:
         raise UnavailableError(
             "it needs a language model, and the agent has none to lend; give llm=local or llm=openai"
@@ -31,6 +32,7 @@ def needed(llm: LanguageModel | None) -> LanguageModel:
 
 
 def ask(llm: LanguageModel, conversations: Sequence[Messages], max_tokens: int, **more: Any) -> list[Reply]:
+    """A reply to each conversation; `more` goes to `llm.complete`. An endpoint's failure becomes a `MempiError`."""
     try:
         return llm.complete(conversations, max_tokens=max_tokens, **more) if conversations else []
     except EndpointError as error:
@@ -38,7 +40,7 @@ def ask(llm: LanguageModel, conversations: Sequence[Messages], max_tokens: int, 
 
 
 def usable(text: str, prompt: str = "") -> bool:
-    """It has words, is valid text, does not go round in a loop, and is not just a piece of its prompt."""
+    """Whether a model's output has words, is valid text, is not repetitive, and is not just a piece of its prompt."""
     said = words(text)
     looping = len(said) >= MIN_WORDS_TO_LOOP and len(set(said)) < len(said) / 3
     copied = f" {' '.join(said)} " in f" {' '.join(words(prompt))} "
@@ -48,7 +50,10 @@ def usable(text: str, prompt: str = "") -> bool:
 def write_hints(
     llm: LanguageModel, prompts: Sequence[str], max_tokens: int, tally: Tally, whole: bool = False
 ) -> list[str | None]:
-    """None where the reply is of no use. With `whole`, it may be longer than two sentences, and may quote."""
+    """A hint for each prompt, or None where the reply is unusable. Each reply is counted in `tally`.
+
+    With `whole`, a hint may be longer than two sentences, and may copy from its prompt.
+    """
     hints = []
     replies = ask(llm, [[{"role": "user", "content": prompt}] for prompt in prompts], max_tokens)
     for prompt, reply in zip(prompts, replies, strict=True):
@@ -61,11 +66,13 @@ def write_hints(
 def reflect(
     llm: LanguageModel, episodes: Sequence[Episode], template: str | None, max_tokens: int, tally: Tally
 ) -> list[str | None]:
+    """The model's reflection on what went wrong in each episode, or None where it is unusable."""
     prompts = [fill(template or REFLECTION_TEMPLATE, task=each.task.goal, trace=told(each)) for each in episodes]
     return write_hints(llm, prompts, max_tokens, tally)
 
 
 def told(episode: Episode) -> str:
+    """An episode as text for a prompt, with long steps clipped. The outcome is left out if the agent cannot know it."""
     whole = trace(
         episode, range(1, len(episode.steps) + 1), partial(_ends, MAX_TRACE_CHARS // (2 * len(episode.steps) + 1))
     )

@@ -18,11 +18,14 @@ MAX_WAITING = 4096
 
 
 class BusyError(Exception):
-    pass
+    """Too many inputs are queued for the guide; the client should try again later."""
 
 
 class Adviser:
-    """Answers are remembered, since an agent sends the same first message at every turn of an episode."""
+    """Batches concurrent requests for one guide, which runs on a thread of its own.
+
+    Answers are cached, since an agent sends the same first message at every turn of an episode.
+    """
 
     def __init__(self, guide: Guide) -> None:
         self._guide = guide
@@ -32,6 +35,7 @@ class Adviser:
         self._worker: asyncio.Task[None] | None = None
 
     async def advise(self, inputs: Sequence[Shown]) -> list[Guidance]:
+        """Guidance for each (task, observation, screenshot). Raises `BusyError` if the queue is full."""
         if len(self._waiting) > MAX_WAITING:
             raise BusyError("too many inputs are waiting for the guide")
         futures = list(map(self._answer, inputs))

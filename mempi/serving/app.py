@@ -25,6 +25,12 @@ LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
 
 
 def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Proxy | None) -> FastAPI:
+    """The server: `/health`, `/v1/guidance`, and every other `/v1` route passed to `proxy`.
+
+    `key` is the API key that clients must send to `/v1`; if it is empty, requests must be addressed to localhost and
+    not come from a browser. `max_bytes` bounds a request's body, and `max_batch` its number of inputs.
+    """
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield

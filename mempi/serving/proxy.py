@@ -26,7 +26,7 @@ OWN_FIELD = "mempi"
 
 
 class Proxy:
-    """With no `key` of its own it passes the client's on, if `pass_key` allows."""
+    """Passes requests on to `upstream`. With no `key` of its own it sends the client's, if `pass_key` allows."""
 
     def __init__(
         self,
@@ -55,6 +55,11 @@ class Proxy:
         self._client = httpx.AsyncClient(timeout=upstream_timeout, limits=httpx.Limits(max_connections=None))
 
     async def forward(self, request: Request, path: str, body: bytes, adviser: Adviser) -> Response:
+        """Sends a request upstream, and streams the reply back.
+
+        A chat completion first gets the guide's hint, and its reply's `x-mempi-hint` header says `given`, `abstained`
+        or `failed`. If the guide fails or times out, the request goes on without a hint.
+        """
         if not re.fullmatch(r"[\w:/.@-]+", path, re.ASCII) or ".." in path.split("/"):
             raise HTTPException(404, "there is no such route")
         verdict = {}
@@ -85,6 +90,7 @@ class Proxy:
         return StreamingResponse(chunks(), reply.status_code, kept | verdict)
 
     async def close(self) -> None:
+        """Closes the connections to the upstream endpoint."""
         await self._client.aclose()
 
     async def _add_hint(self, chat: dict[str, Any], adviser: Adviser) -> str:

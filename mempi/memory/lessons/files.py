@@ -27,11 +27,11 @@ READING = ("ls", "search", "read_file")
 
 
 class ToolError(Exception):
-    """The model is told, and may try again."""
+    """A tool call was invalid or failed. The model is shown the message, and may try again."""
 
 
 def schemas(names: tuple[str, ...]) -> list[dict[str, Any]]:
-    """As OpenAI's API takes them."""
+    """The named tools' definitions, as OpenAI's API takes them."""
     functions = []
     for name in names:
         description, fields = TOOLS[name]
@@ -45,6 +45,8 @@ def schemas(names: tuple[str, ...]) -> list[dict[str, Any]]:
 
 
 class LessonFiles:
+    """The lesson files under `root`, and the tools that a model uses on them. `ls` shows at most `max_listed`."""
+
     def __init__(self, root: Path, max_listed: int) -> None:
         root.mkdir(parents=True, exist_ok=True)
         self.root = root.resolve()
@@ -52,6 +54,7 @@ class LessonFiles:
         self._index: tuple[list[str], Bm25Index] | None = None
 
     def call(self, name: str, arguments: Mapping[str, Any] | None, allowed: tuple[str, ...] = tuple(TOOLS)) -> str:
+        """Runs a model's tool call and returns its output. Raises `ToolError` if it is invalid or not `allowed`."""
         if name not in allowed:
             raise ToolError(f"the tools are {', '.join(allowed)}")
         fields = TOOLS[name][1]
@@ -63,18 +66,22 @@ class LessonFiles:
             raise ToolError(error.strerror) from error
 
     def names(self) -> list[str]:
+        """Every lesson file's path, relative to the root and sorted."""
         found = (path for path in self.root.rglob("*") if path.is_file() and path.resolve().is_relative_to(self.root))
         return sorted(name for path in found if _NAME.fullmatch(name := path.relative_to(self.root).as_posix()))
 
     def ls(self) -> str:
+        """The first `max_listed` names, one a line, and how many more there are."""
         names = self.names()
         more = [f"and {len(names) - self.max_listed} more; use search"] * (len(names) > self.max_listed)
         return "\n".join([*names[: self.max_listed], *more]) or "(no files)"
 
     def search(self, query: str) -> str:
+        """The result of `matching` as text for the model, one name a line."""
         return "\n".join(self.matching(query)) or "(no match)"
 
     def matching(self, query: str) -> list[str]:
+        """The few files whose name and content best match the query by BM25, best first."""
         if not self._index:
             if not (names := self.names()):
                 return []
@@ -84,12 +91,14 @@ class LessonFiles:
         return [names[place] for place in np.argsort(-scores, kind="stable")[:FOUND] if scores[place] > 0]
 
     def read_file(self, path: str) -> str:
+        """A file's text, cut to `MAX_FILE_CHARS`."""
         if not self._inside(path).is_file():
             raise ToolError(f"there is no file {path}")
         with self._inside(path).open(encoding="utf-8-sig", errors="replace") as file:
             return file.read(MAX_FILE_CHARS)
 
     def write_file(self, path: str, content: str) -> str:
+        """Creates a file, and refuses to overwrite one."""
         if self._inside(path).exists():
             raise ToolError(f"{path} exists; use edit_file")
         if len(self.names()) >= MAX_FILES:
@@ -97,12 +106,14 @@ class LessonFiles:
         return self._write(path, content)
 
     def edit_file(self, path: str, old: str, new: str) -> str:
+        """Replaces `old`, which must occur exactly once in the file, with `new`."""
         content = self.read_file(path)
         if not old or content.count(old) != 1:
             raise ToolError(f"that string occurs {content.count(old) if old else 0} times in {path}, not once")
         return self._write(path, content.replace(old, new))
 
     def remove(self, path: str) -> None:
+        """Deletes a file if it exists. This is for pruning, and is not among the model's tools."""
         self._inside(path).unlink(missing_ok=True)
         self._index = None
 

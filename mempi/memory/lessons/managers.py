@@ -23,6 +23,8 @@ KEPT_LINES = 3
 
 @dataclass
 class LessonManager:
+    """What both managers work with. `max_calls` bounds the model's turns in one tool-calling conversation."""
+
     llm: Any
     files: LessonFiles
     tally: Tally
@@ -31,12 +33,14 @@ class LessonManager:
 
 
 class ToolCallingManager(LessonManager):
+    """Lets the model read and write the lesson files by its own tool calls."""
+
     def recall(self, task: str) -> list[str]:
-        """The files that it read."""
+        """Lets the model look for lessons that bear on the task, and returns the names of the files that it read."""
         return self._converse(RECALL, task, READING)["read_file"]
 
     def revise(self, task: str, report: str) -> list[str]:
-        """The files that it changed."""
+        """Lets the model record a lesson from an episode's `report`, and returns the names of the files it changed."""
         used = self._converse(REVISE, f"Task: {task}\n{report}", tuple(TOOLS))
         return used["write_file"] + used["edit_file"]
 
@@ -70,6 +74,7 @@ class RankingManager(LessonManager):
     """The model writes the lessons and picks the file; the calls around that are fixed."""
 
     def recall(self, task: str) -> list[str]:
+        """At most one file: the one whose name the task makes most likely, if it shares enough words with the task."""
         names = self.files.names()
         if len(names) > self.files.max_listed:
             names = self.files.matching(task)
@@ -83,6 +88,7 @@ class RankingManager(LessonManager):
         return [name] if gain > 0 and self._alike(name, task) else []
 
     def revise(self, task: str, report: str) -> list[str]:
+        """Adds a lesson from an episode's `report` to the task's file or a new one; returns the names changed."""
         (lesson,) = write_hints(self.llm, [LESSON.format(report=report)], self.max_tokens, self.tally, whole=True)
         if not lesson:
             return []
@@ -104,4 +110,5 @@ class RankingManager(LessonManager):
 
 
 def name_for(task: str, count: int = NAME_WORDS) -> str:
+    """A file name made from the task's first `count` words."""
     return ("_".join(word for word in words(task)[:count] if word.isascii())[:70] or "lesson") + ".md"

@@ -21,7 +21,10 @@ MAX_TASK_CHARS = 2000
 
 
 class MemoryTool(Baseline):
-    """A file is pruned once `prune_after` tasks that read it did no better than the one that it was written after."""
+    """Keeps lessons in text files, which a model reads before each task and revises after it.
+
+    A file is pruned once `prune_after` tasks that read it did no better than the one that it was written after.
+    """
 
     def __init__(
         self,
@@ -47,6 +50,7 @@ class MemoryTool(Baseline):
         self._scores: dict[str, list[float]] = {}  # for each file: of the task before it, then of those that read it
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
+        """Seeds the files with the bank's hints, grouped by the first words of their tasks. No model is asked."""
         hints = defaultdict(list)
         for entry in bank:
             hints[name_for(entry.task, 12)].append(entry.hint)
@@ -54,6 +58,7 @@ class MemoryTool(Baseline):
             write_text(self.files.root / name, "\n".join(dict.fromkeys(lessons))[:MAX_FILE_CHARS])
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        """The text of the files that the model chooses to read for each task."""
         given = []
         for context in contexts:
             read = self._read[context.task.id] = list(dict.fromkeys(self._manager.recall(_task(context.task.goal))))
@@ -61,6 +66,10 @@ class MemoryTool(Baseline):
         return given
 
     def observe(self, episode: Episode) -> None:
+        """Has the model revise the lessons, and prunes the files that have not helped.
+
+        There is no revision after a success that read a lesson and got no feedback.
+        """
         score = episode_reward(episode)
         read = self._read.pop(episode.task.id, [])
         for name in read:

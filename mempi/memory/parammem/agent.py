@@ -13,7 +13,10 @@ from mempi.types import Bank, Context, Episode, Guidance
 
 
 class ParamAgent(Reflexion):
-    """With `similar` above 0 it is the plus form: later attempts also see what solved that many similar problems."""
+    """Reflexion, with a sample from `module` added to every attempt's hint.
+
+    With `similar` above 0 it is ParamAgent-plus: later attempts also see what solved that many similar problems.
+    """
 
     forwards_to = Reflexion
     needs_bank = True
@@ -32,11 +35,12 @@ class ParamAgent(Reflexion):
 
     @property
     def settings(self) -> dict[str, Any]:  # type: ignore[override]
+        """The chosen options, with the module's under `module`."""
         return {**super().settings, "module": self.module.settings}
 
     @property
     def caveat(self) -> str | None:  # type: ignore[override]
-        """The module's sound samples would hide this in the share of unusable output."""
+        """Warns if most of the agent's reflections were unusable, which the module's samples hide in the tally."""
         written = [text for (template, _), text in self._written.items() if template == self.chosen["template"]]
         poor = written.count(None) > len(written) / 2
         return (
@@ -44,6 +48,7 @@ class ParamAgent(Reflexion):
         )
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
+        """Fits the module with one attempt a task, then searches its own options with the full budget of attempts."""
         self.module.fit(bank, play.with_one_attempt())
         self.solved.fill(bank if any(self.choices["similar"]) else [])
         self.search(play)
@@ -60,6 +65,7 @@ class ParamAgent(Reflexion):
             self.solved.add(quoted([episode]))
 
     def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, Any]:
+        """The module's diversity metrics."""
         return self.module.measure(contexts, episodes)
 
     def write_state(self, folder: Path) -> Any:

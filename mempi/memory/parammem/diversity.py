@@ -13,13 +13,17 @@ CLUSTER_DISTANCE = 0.1
 
 
 def spread(vectors: np.ndarray) -> dict[str, float]:
-    """The mean cosine distance between pairs, and the entropy, in nats, of the clusters' sizes."""
+    """The diversity of one problem's embedded reflections, which have shape [samples, width].
+
+    `distance` is the mean cosine distance between pairs, and `entropy` that of the clusters' sizes, in nats.
+    """
     distances = pdist(vectors, "cosine").clip(min=0)
     clusters = fcluster(linkage(distances, "average"), CLUSTER_DISTANCE, "distance")
     return {"distance": float(distances.mean()), "entropy": float(entropy(np.bincount(clusters)))}
 
 
 def summary(spreads: Sequence[dict[str, float]], successes: Sequence[bool]) -> dict[str, Any]:
+    """Each diversity measure's mean over the tasks, and its Pearson correlation with success (None if undefined)."""
     found: dict[str, Any] = {"diversity_tasks": len(spreads)}
     for name in ("distance", "entropy"):
         values = [each[name] for each in spreads]

@@ -38,7 +38,10 @@ UPDATE_RATE_SHARE = 1 / 3  # of the first fit's learning rate
 
 
 class ParamMem(Baseline):
-    """Fits are kept in `stage_dir`, under a hash of what shapes them, so memories that share a module train it once."""
+    """A small model, fine-tuned on the bank with LoRA or prefix tuning, that samples a reflection for each attempt.
+
+    Fits are kept in `stage_dir`, under a hash of what shapes them, so memories that share a module train it once.
+    """
 
     def __init__(
         self,
@@ -102,9 +105,11 @@ class ParamMem(Baseline):
 
     @cached_property
     def guide(self) -> Guide:
+        """The fine-tuned model, loaded on first use."""
         return (PrefixGuide if self._prefix else Guide).from_pretrained(self._folder, *self._place)
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
+        """Fine-tunes on the bank, then for each of `teaching_rounds` on reflections that solved a failed task."""
         examples = sorted(bank, key=lambda entry: digest(self._seed, entry.task, entry.hint))[: self._limit]
         shape = self._model, self._prefix, self._lora, self._prompt, self._epochs, self._update_epochs, self._samples
         key = digest("parammem", shape, id(self._llm), self._stage_dir, self._seed, examples)
@@ -124,6 +129,7 @@ class ParamMem(Baseline):
         self.search(play, prepare=prepare)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        """Samples a reflection for each context. It first trains on the queued hints, if there are `update_every`."""
         if len(self._unwritten) >= self._update_every:
             self.update(self._unwritten)
             self._unwritten = []
@@ -134,10 +140,12 @@ class ParamMem(Baseline):
         return list(map(Guidance, hints))
 
     def sample(self, contexts: Sequence[Context], temperature: float, salt: object) -> list[str | None]:
+        """A reflection for each context, without the gate. `salt` is mixed into the seed, to vary the samples."""
         shown = [context.shown for context in contexts]
         return [each.text for each in self.guide.advise_batch(shown, 0.0, temperature, derive_seed(self._seed, salt))]
 
     def observe(self, episode: Episode) -> None:
+        """Queues a success's hints for the next update."""
         self._unwritten += quoted([episode])
 
     def update(self, new: Sequence[Entry]) -> None:
@@ -148,6 +156,7 @@ class ParamMem(Baseline):
             self._use(self._trained(self._folder, [*new, *replay], self._update_epochs), [*old, *new])
 
     def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, Any]:
+        """How diverse its samples are on the first `diversity_tasks` tasks, and how that correlates with success."""
         pairs = [(c, e.success) for c, e in zip(contexts, episodes, strict=True) if not e.fault][
             : self._diversity_tasks
         ]
@@ -189,9 +198,11 @@ class ParamMem(Baseline):
             fine_tune(guide, examples, epochs=epochs, learning_rate=rate, batch_size=BATCH_SIZE, seed=self._seed)
             guide.save_pretrained(folder / "module")
 
-        lessons = [(entry.task, entry.observation, entry.hint) for entry in examples]
+        training_data = [(entry.task, entry.observation, entry.hint) for entry in examples]
         shape = fingerprint(start) if start else (self._model, self._prefix, self._lora, self._prompt)
-        return shared_stage(self._stage_dir, "parammem", [shape, lessons, rate, epochs, self._seed], make) / "module"
+        return (
+            shared_stage(self._stage_dir, "parammem", [shape, training_data, rate, epochs, self._seed], make) / "module"
+        )
 
     def _untrained(self) -> Guide:
         torch.manual_seed(self._seed)

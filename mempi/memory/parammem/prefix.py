@@ -17,10 +17,14 @@ PROJECTION_WIDTH = 256
 
 
 class PrefixGuide(Guide):
-    """PEFT's own forward would add the prefix again at every token, and takes no tree mask, so it is added here."""
+    """A guide whose only trained weights are a prefix of virtual tokens.
+
+    PEFT's own forward would add the prefix again at every token, and takes no tree mask, so it is added here.
+    """
 
     @classmethod
     def start(cls, model: str, prompt: PromptFormat, length: int, projected: bool, device: str, dtype: str) -> Guide:
+        """An untrained guide with `length` virtual tokens. With `projected`, they are trained through an MLP."""
         place = pick_device(device)
         precision = pick_dtype(dtype, place)
         config = PrefixTuningConfig(
@@ -45,14 +49,14 @@ class PrefixGuide(Guide):
         return guide
 
     def _run(self, model: Callable[..., Any] | None = None, **inputs: Any) -> Any:
-        ids = inputs["input_ids"]
+        ids = inputs["input_ids"]  # [rows, tokens]
         length = self.backbone.active_peft_config.num_virtual_tokens
         mask = inputs.get("attention_mask")
-        places = inputs.get("position_ids")
+        positions = inputs.get("position_ids")
         if mask is not None:
             inputs["attention_mask"] = torch.nn.functional.pad(mask, (length, 0), value=int(mask.dim() == 2))
-        if places is not None:
-            inputs["position_ids"] = places + length
+        if positions is not None:
+            inputs["position_ids"] = positions + length
         if inputs.get("cache") is None:
             inputs["cache"] = self.backbone.get_prompt(len(ids))
         return super()._run(self.backbone.get_base_model(), **inputs)

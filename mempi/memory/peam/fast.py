@@ -23,7 +23,10 @@ ADAPTERS = "adapters.safetensors"
 
 
 class FastModule:
-    """Adapters take turns in the model's one LoRA slot, so training one cannot touch another."""
+    """A small policy with named LoRA adapters. `place` is its device and dtype.
+
+    Adapters take turns in the model's one LoRA slot, so training one cannot touch another.
+    """
 
     def __init__(
         self, model: str, rank: int, max_prompt_tokens: int, max_tokens: int, place: tuple[str, str], seed: int
@@ -39,6 +42,7 @@ class FastModule:
 
     @cached_property
     def guide(self) -> Guide:
+        """The model with its LoRA slot, built on first use."""
         torch.manual_seed(self._seed)
         guide = Guide.create(self._model, self._prompt, self._lora, *self._place)
         self._blank = _copy(guide)
@@ -46,6 +50,10 @@ class FastModule:
         return guide
 
     def teach(self, name: str, lessons: Sequence[Lesson], beta: float, weight: float, **settings: Any) -> None:
+        """Trains the adapter `name` by behaviour cloning, and by DPO on the lessons that have a mistake.
+
+        `beta` is DPO's, and `weight` scales the DPO term. `settings` go to the training loop.
+        """
         guide = self._using(name)
         choices = [
             Choice(guide.encode(task, seen), self._ids(action), self._ids(mistake) if mistake and weight else [])
@@ -58,7 +66,11 @@ class FastModule:
 
     @torch.no_grad()
     def act(self, name: str, turns: Sequence[Turn]) -> list[tuple[Action, float]]:
-        """Each action with its probability: among the admissible ones, or for each token where none are listed."""
+        """For each turn, the action of the adapter `name` and its probability.
+
+        That is a softmax over the admissible actions. Where none are listed, it is the geometric mean over the
+        generated tokens, or 0 if they were cut off.
+        """
         guide = self._using(name)
         found = []
         prompts = [guide.encode(turn.task.goal, situation(turn.start, turn.history)) for turn in turns]
@@ -78,6 +90,7 @@ class FastModule:
         return found
 
     def save(self, folder: Path) -> list[str]:
+        """Writes all the adapters into one file, and returns their names in the order that `load` needs."""
         names = list(self.adapters)
         write_tensors(
             folder / ADAPTERS, {f"{i}/{k}": w for i, n in enumerate(names) for k, w in self.adapters[n].items()}
@@ -85,6 +98,7 @@ class FastModule:
         return names
 
     def load(self, folder: Path, names: Sequence[str]) -> None:
+        """Replaces the adapters with those in `folder`; `names` is what `save` returned."""
         with loading(str(folder)):
             tensors = load_file(folder / ADAPTERS)
             shapes = self.guide.trainable_weights()
@@ -94,6 +108,7 @@ class FastModule:
         self._in_use = None
 
     def close(self) -> None:
+        """Frees the model, and keeps the adapters."""
         vars(self).pop("guide", None)
 
     def _ids(self, action: str) -> list[int]:

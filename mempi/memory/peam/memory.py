@@ -26,7 +26,10 @@ SHARED = "shared"
 
 
 class Peam(Baseline):
-    """A task's category is its suite's `kind` when it is learned from, and the router's guess when it is played."""
+    """Gives no hints: it wraps the agent (the slow one), and acts in its place where the fast module is confident.
+
+    A task's category is its suite's `kind` when it is learned from, and the router's guess when it is played.
+    """
 
     deterministic = False
 
@@ -54,7 +57,7 @@ class Peam(Baseline):
         self._isolated = isolated
         self._loss = (beta, dpo_weight)
         self._epochs = epochs
-        self._rate = learning_rate
+        self._learning_rate = learning_rate
         self._embed = embedder(embedding_model)
         self._kind: Callable[[str], str] = lambda _: ""
         self.episodes: dict[str, list[Episode]] = defaultdict(list)
@@ -62,10 +65,12 @@ class Peam(Baseline):
         self.probes: dict[str, list[float]] = {}
         self._failed: dict[str, list[bool]] = defaultdict(list)  # since the category was last consolidated
         self._router: Router | None = None
-        self._steps = self._fast_steps = 0
+        self._steps = 0
+        self._fast_steps = 0
         self._retrying = False
 
     def attach(self, play: TrainingRollouts) -> None:
+        """Takes the tasks' categories from `play`, and resets the step counts behind `measure`."""
         self._kind = play.kind
         self._steps = 0
         self._fast_steps = 0
@@ -86,6 +91,7 @@ class Peam(Baseline):
         self.search(play)
 
     def consolidate(self, category: str) -> None:
+        """Trains the category's adapter on all its episodes so far, if any of them succeeded."""
         self._router = None
         self._failed[category] = []
         if lessons := list(mine(self.episodes[category])):
@@ -95,16 +101,17 @@ class Peam(Baseline):
                 len(lessons),
                 sum(bool(x.mistake) for x in lessons),
             )
-            settings = {"epochs": self._epochs, "learning_rate": self._rate, "batch_size": BATCH_SIZE}
+            settings = {"epochs": self._epochs, "learning_rate": self._learning_rate, "batch_size": BATCH_SIZE}
             self.fast.teach(self._adapter(category), lessons, *self._loss, **settings)
             self.taught[category] = {episode.task.id for episode in self.episodes[category] if episode.success}
 
     def observe_attempts(self, attempts: Sequence[Episode]) -> None:
-        """A failure that a later attempt corrected makes a pair."""
+        """Keeps the failed attempts before a success, which make preference pairs with it."""
         if attempts[-1].success:
             self.episodes[self._kind(attempts[-1].task.id)] += attempts[:-1]
 
     def observe(self, episode: Episode) -> None:
+        """Keeps the episode, and consolidates its category if `trigger.due` says so."""
         category = self._kind(episode.task.id)
         self._router = None
         self.episodes[category].append(episode)
@@ -114,6 +121,7 @@ class Peam(Baseline):
             self.consolidate(category)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        """Always abstains, and notes whether this is a retry, which `act` leaves to the slow agent."""
         self._retrying = any(context.attempt for context in contexts)
         return super().advise(contexts)
 
@@ -122,16 +130,20 @@ class Peam(Baseline):
         return self
 
     def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
+        """The fast module's action where it is confident, and otherwise the slow agent's.
+
+        The router's confidence times the action's probability must reach `min_confidence`.
+        """
         routes = self.router.route([key_of(turn.task.goal, turn.start) for turn in turns])
-        least = self.chosen["min_confidence"]
+        threshold = self.chosen["min_confidence"]
         actions: dict[int, str | Exception] = {}
         # A second attempt goes to the slow agent, which is where corrections come from.
         for category in () if self._retrying else self.taught:
-            rows = [i for i, (name, sure) in enumerate(routes) if name == category and sure >= least]
+            rows = [i for i, (name, confidence) in enumerate(routes) if name == category and confidence >= threshold]
             for row, (action, probability) in zip(
                 rows, self.fast.act(self._adapter(category), [turns[i] for i in rows]) if rows else (), strict=True
             ):
-                if routes[row][1] * probability >= least:
+                if routes[row][1] * probability >= threshold:
                     actions[row] = action
                 else:
                     self.tally.tokens += action.tokens
@@ -143,6 +155,7 @@ class Peam(Baseline):
 
     @property
     def router(self) -> Router:
+        """The classifier of tasks into categories, fitted again on first use after the episodes change."""
         if not self._router:
             known = {(key_of(e.task.goal, e.observation), name) for name, each in self.episodes.items() for e in each}
             self._router = Router(self._embed, sorted(known))
@@ -150,9 +163,11 @@ class Peam(Baseline):
 
     @property
     def retry_temperature(self) -> float:  # type: ignore[override]
+        """Always 1: with no hint, only sampling can make a retry differ."""
         return 1.0
 
     def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, float]:
+        """The share of steps that the fast module took."""
         return {"fast_share": self._fast_steps / max(self._steps, 1)}
 
     def write_state(self, folder: Path) -> Any:

@@ -11,6 +11,8 @@ MAX_ACTION_CHARS = 200
 
 
 class Lesson(NamedTuple):
+    """A training example for the fast module: the action that a successful episode took in a situation."""
+
     task: str
     situation: str
     action: str
@@ -18,6 +20,7 @@ class Lesson(NamedTuple):
 
 
 def situation(start: str, history: Sequence[Step]) -> str:
+    """What the fast module reads besides the task: the last few actions, and the current observation."""
     done = "".join(f"> {step.action[:MAX_ACTION_CHARS]}\n" for step in history[-RECENT_STEPS:])
     return done + (history[-1].result if history else start)
 

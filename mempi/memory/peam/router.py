@@ -19,12 +19,12 @@ class Router:
     def __init__(self, embed: Embedder, known: Sequence[tuple[str, str]]) -> None:
         self._embed = embed
         self._names = sorted({name for _, name in known})
-        self._vectors = embed([text for text, _ in known])
+        self._vectors = embed([text for text, _ in known])  # [known, width]
         self._labels = np.array([name for _, name in known])
         self._heads = [self._fit(name) for name in self._names] if len(self._names) > 1 else []
 
     def route(self, texts: Sequence[str]) -> list[tuple[str, float]]:
-        """A category for each, and the confidence in it."""
+        """A category for each text, and the confidence in it, which is 0 for a text unlike any known one."""
         if not self._names:
             return [("", 0.0)] * len(texts)
         vectors = self._embed(texts)
@@ -39,12 +39,14 @@ class Router:
         ]
 
     def likeness(self, category: str, others: Sequence[str]) -> float:
-        """The highest cosine between its centre and another's."""
+        """The highest cosine between the category's mean embedding and that of any of the `others`, or 0 with none."""
         centres = {name: self._vectors[self._labels == name].mean(0) for name in self._names}
         unit = {name: centre / np.linalg.norm(centre) for name, centre in centres.items()}
         return max((float(unit[category] @ unit[other]) for other in others if other != category), default=0.0)
 
     def _fit(self, name: str) -> LinearHead:
         features = torch.tensor(self._vectors)
-        its = torch.tensor(self._labels == name)
-        return LinearHead(features.shape[1]).fit(features, lambda x: fit_logistic(x, its, torch.ones(len(x)), PENALTY))
+        targets = torch.tensor(self._labels == name)
+        return LinearHead(features.shape[1]).fit(
+            features, lambda x: fit_logistic(x, targets, torch.ones(len(x)), PENALTY)
+        )

@@ -10,22 +10,25 @@ LEVEL = 0.05
 
 
 class Candidate(NamedTuple):
+    """The statistics of a category that decide whether it is worth consolidating."""
+
     cost: float  # of a slow episode, in any unit
     stability: float  # the share of its tasks that were solved
     redundancy: float  # the share of those that the fast module has been taught already
-    risk: float  # how like it is to another category that is consolidated
+    risk: float  # how similar it is to another category that is consolidated
 
 
 def worthiness(candidates: Mapping[str, Candidate]) -> dict[str, float]:
-    dearest = max(each.cost for each in candidates.values()) or 1.0
+    """Each category's priority for consolidation: cost and stability raise it, redundancy and risk lower it."""
+    max_cost = max(each.cost for each in candidates.values()) or 1.0
     return {
-        name: 0.4 * each.cost / dearest + 0.3 * each.stability - 0.2 * each.redundancy - 0.1 * each.risk
+        name: 0.4 * each.cost / max_cost + 0.3 * each.stability - 0.2 * each.redundancy - 0.1 * each.risk
         for name, each in candidates.items()
     }
 
 
 def failures_rose(failed: Sequence[bool]) -> bool:
-    """A one-sided two-proportion z-test of the last runs against the earlier ones."""
+    """Whether the last `WINDOW` episodes failed more often than the earlier ones, by a one-sided z-test."""
     earlier = failed[:-WINDOW]
     recent = failed[-WINDOW:]
     if not earlier or not 0 < (pooled := fmean(failed)) < 1:
@@ -35,7 +38,10 @@ def failures_rose(failed: Sequence[bool]) -> bool:
 
 
 def due(category: str, failed: Sequence[bool], candidates: Mapping[str, Candidate], is_new: bool) -> bool:
-    """A new category has no earlier rate to rise from, so a full window of runs is enough for it."""
-    worths = worthiness(candidates)
-    worthy = worths[category] >= median(worths.values()) - 1e-9
-    return worthy and (len(failed) >= WINDOW if is_new else failures_rose(failed))
+    """Whether to consolidate now: the category's priority is at least the median, and its failure rate has risen.
+
+    A new category has no earlier rate to rise from, so a full window of episodes is enough for it.
+    """
+    priorities = worthiness(candidates)
+    high_priority = priorities[category] >= median(priorities.values()) - 1e-9
+    return high_priority and (len(failed) >= WINDOW if is_new else failures_rose(failed))
