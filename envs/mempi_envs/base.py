@@ -17,7 +17,7 @@ __all__ = ["Scene", "SplitSuite", "TextEnv", "hash_splits", "numbered_splits"]  
 
 
 class AnyText(spaces.Text):
-    """Gymnasium's Text holds a fixed alphabet; models and games write anything."""
+    """The space of all strings. Gymnasium's Text holds a fixed alphabet; models and games write anything."""
 
     def __init__(self) -> None:
         super().__init__(max_length=64, min_length=0, charset=string.ascii_letters + " ")
@@ -37,26 +37,33 @@ class Png(AnyText):
 
 
 def split_of_number(number: int) -> str:
-    """Of every twenty generated tasks five are for test and three for validation, and the first four cover all."""
+    """The split of a generated task, by its number.
+
+    Of every twenty generated tasks five are for test and three for validation, and the first four cover all.
+    """
     return "test" if number % 4 == 3 else "validation" if number % 20 in (2, 9, 16) else "train"
 
 
 def require_steps(max_steps: int) -> None:
+    """Refuses a step limit below 1."""
     require(max_steps > 0, f"env.max_steps must be above 0, not {max_steps}")
 
 
 def require_count(option: str, count: int) -> None:
-    """Of generated tasks; fewer would leave a split empty."""
+    """Refuses a number of generated tasks that is huge, or so small that a split would be empty."""
     require(4 <= count <= 100_000, f"env.{option} must be from 4 to 100,000, not {count}")
 
 
 def numbered_splits(prefixes: Iterable[str], count: int) -> dict[str, list[str]]:
+    """The ids `<prefix><number>` by split, with `count` of them for each prefix."""
     numbered = [(f"{prefix}{number}", split_of_number(number)) for prefix in prefixes for number in range(count)]
     return {split: [task_id for task_id, its in numbered if its == split] for split in SPLITS[:3]}
 
 
 @dataclass(frozen=True)
 class Scene:
+    """What a `TextEnv` shows after a reset or an action. `won` or `lost` ends the episode."""
+
     text: str
     actions: Sequence[str] = ()
     reward: float = 0.0
@@ -71,6 +78,8 @@ class Scene:
 
 
 class TextEnv(gymnasium.Env[dict[str, Any], str]):
+    """The base of mempi's environments: write `begin` and `perform`, and it does Gymnasium's `reset` and `step`."""
+
     family = "text"
     shows_outcome = False  # the agent sees whether it has won
 
@@ -87,10 +96,11 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
 
     @abstractmethod
     def begin(self, task_id: str) -> tuple[str, Scene]:
-        """The goal and the first scene."""
+        """Sets the task up, and returns its goal and the first scene."""
 
     @abstractmethod
-    def perform(self, action: str) -> Scene: ...
+    def perform(self, action: str) -> Scene:
+        """Carries out one action, which may be any text, and returns the scene after it."""
 
     def time_up(self, last: Scene) -> Scene:
         """The last scene of an episode that ran out of steps."""
@@ -99,6 +109,7 @@ class TextEnv(gymnasium.Env[dict[str, Any], str]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Starts the task `options["task_id"]`, or a random one if none is given."""
         super().reset(seed=seed)
         task_id = (options or {}).get("task_id") or self._task_ids[int(self.np_random.integers(len(self._task_ids)))]
         require(task_id in self._known, f"there is no task {task_id!r}")

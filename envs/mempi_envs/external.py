@@ -13,7 +13,10 @@ from mempi_envs.base import SplitSuite, hash_splits, numbered_splits, require_st
 
 
 class GymSuite(SplitSuite):
-    """Its tasks are the environment's `task_ids` if it has them, and otherwise the seeds from 0 up to `tasks`."""
+    """Wraps the environment `id`, a registered name or an import path, made with the keywords in `options`.
+
+    Its tasks are the environment's `task_ids` if it has them, and otherwise the seeds from 0 up to `tasks`.
+    """
 
     def __init__(
         self,

@@ -19,7 +19,10 @@ Record = Mapping[str, Any]
 def load_tasks(
     data_dir: str, field: str, what: str, convert: Callable[[Record, Path], T], limit: int = MAX_BYTES
 ) -> dict[str, T]:
-    """Every task, by `<file>/<number>`, of every file whose records have one of the names in `field`."""
+    """Every task, by `<file>/<number>`, of every file whose records have one of the names in `field`.
+
+    `convert` makes a task from a record and its file. `what` names the tasks in errors. `limit` is a file's most bytes.
+    """
     root = Path(data_dir).expanduser()
     require(root.exists(), f"env.data_dir={data_dir} does not exist")
     tasks = {}
@@ -42,7 +45,7 @@ def load_tasks(
 
 
 def nested(value: Any) -> Any:
-    """Converters write a nested field as an object, as JSON text or as a Python literal."""
+    """A nested field's value, whether a converter wrote it as an object, as JSON text or as a Python literal."""
     if not isinstance(value, str):
         return value
     with suppress(ValueError, RecursionError):
@@ -51,13 +54,17 @@ def nested(value: Any) -> Any:
 
 
 def text(value: Any) -> str:
+    """The stripped string, or a ValueError if the value is blank or not a string."""
     if not (isinstance(value, str) and value.strip()):
         raise ValueError(f"expected text, not {value!r:.40}")
     return value.strip()
 
 
 def files_in(root: Path, suffixes: Sequence[str]) -> list[Path]:
-    """Hidden folders are left out, since editors keep stale copies there."""
+    """The files under `root` with those suffixes, sorted, or `root` itself if it is a file.
+
+    Hidden folders are left out, since editors keep stale copies there.
+    """
     if root.is_file():
         return [root]
     found = (path for path in root.rglob("*") if suffix_of(path) in suffixes and path.is_file())
@@ -78,6 +85,7 @@ def _records(path: Path, limit: int) -> Iterator[tuple[str, Record]]:
 
 
 def parquet_records(path: Path, limit: int = MAX_BYTES) -> list[tuple[str, Record]]:
+    """Each row of a Parquet file, after its place (`row 1`) for error messages. `limit` is the most unpacked bytes."""
     require_extra("terminal", "pyarrow")
     import pyarrow
     from pyarrow import parquet

@@ -16,6 +16,7 @@ EPISODES = "episodes.jsonl"
 
 
 def write_trials(folder: Path, trials: Mapping[str, Sequence[Trial]]) -> None:
+    """Writes every attempt of each memory's trials to the folder's `episodes.jsonl`, without timings."""
     lines = (
         {"format": FORMAT, "memory": name, "attempt": number, "counted": number == trial.counted}
         | {key: value for key, value in episode_record(episode).items() if key != "seconds"}  # equal runs, equal files
@@ -27,7 +28,7 @@ def write_trials(folder: Path, trials: Mapping[str, Sequence[Trial]]) -> None:
 
 
 def read_trials(folder: Path) -> dict[str, list[Trial]]:
-    """By memory, from the folder's episodes."""
+    """Each memory's trials, from the folder's `episodes.jsonl`."""
     lines: dict[str, dict[str, list[tuple[Episode, bool]]]] = defaultdict(lambda: defaultdict(list))
     with (folder / EPISODES).open("rb") as file:
         for number, line in enumerate(file, 1):

@@ -13,6 +13,8 @@ PASS_AT = (1, 2, 5, 10, 20, 50, 100)
 
 
 class Estimate(NamedTuple):
+    """A mean with its 95% confidence interval."""
+
     mean: float
     low: float
     high: float
@@ -20,7 +22,10 @@ class Estimate(NamedTuple):
 
 
 def rate(successes: np.ndarray) -> Estimate:
-    """Wilson's interval, or, where seeds differ, one that also holds the spread between them."""
+    """The success rate of outcomes [tasks, seeds], each 1 or 0.
+
+    It has Wilson's interval, or, where seeds differ, one that also holds the spread between them.
+    """
     if _seeds_differ(successes):
         return _crossed(successes, 0.0)
     count = len(successes)
@@ -31,7 +36,10 @@ def rate(successes: np.ndarray) -> Estimate:
 
 
 def difference(gains: np.ndarray) -> Estimate:
-    """Of paired outcomes, each 1, 0 or -1. With one seed: Agresti and Min's interval, and McNemar's exact test."""
+    """The mean of paired differences [tasks, seeds], each 1, 0 or -1.
+
+    Where the seeds agree, as a single one does: Agresti and Min's interval, and McNemar's exact test.
+    """
     if _seeds_differ(gains):
         return _crossed(gains, -1.0)
     helped = int((gains[:, 0] > 0).sum())
@@ -44,7 +52,7 @@ def difference(gains: np.ndarray) -> Estimate:
 
 
 def average(parts: Sequence[Estimate], floor: float) -> Estimate:
-    """Over independent suites, each with the same weight."""
+    """The mean over independent suites, each with the same weight. The interval goes no lower than `floor`."""
     mean = fmean(part.mean for part in parts)
     below = sqrt(sum((part.mean - part.low) ** 2 for part in parts)) / len(parts)
     above = sqrt(sum((part.high - part.mean) ** 2 for part in parts)) / len(parts)
@@ -54,7 +62,7 @@ def average(parts: Sequence[Estimate], floor: float) -> Estimate:
 
 
 def holm(ps: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them all stays under the level."""
+    """Holm's adjusted p-values: the chance of any false finding among them all stays under the level."""
     adjusted = [1.0] * len(ps)
     highest = 0.0
     for rank, index in enumerate(sorted(range(len(ps)), key=ps.__getitem__)):
@@ -77,7 +85,7 @@ def _seeds_differ(outcomes: np.ndarray) -> bool:
 
 def _crossed(outcomes: np.ndarray, floor: float) -> Estimate:
     """Tasks and seeds as crossed random effects, with Satterthwaite's degrees of freedom."""
-    (tasks, seeds) = outcomes.shape
+    tasks, seeds = outcomes.shape
     mean = float(outcomes.mean())
     by_task = outcomes.mean(1, keepdims=True)
     by_seed = outcomes.mean(0, keepdims=True)

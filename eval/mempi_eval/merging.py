@@ -29,6 +29,8 @@ MEAN = "mean"
 
 @dataclass
 class Run:
+    """One finished comparison, as read from its folder."""
+
     folder: Path
     results: dict[str, Any]
     options: dict[str, Any]
@@ -36,10 +38,12 @@ class Run:
 
     @property
     def suite(self) -> tuple[str, str]:
+        """The environment's name and the split that was played."""
         return self.results["env"], self.results["split"]
 
 
 def find_runs(patterns: Sequence[str], own: Path) -> list[Path]:
+    """The finished, unmerged comparisons that folders or globs name. `own`, the merge's folder, must not be one."""
     found = []
     for pattern in patterns:
         matches = [Path(pattern)] if Path(pattern).is_dir() else map(Path, sorted(glob.glob(pattern), key=_natural))  # noqa: PTH207
@@ -52,6 +56,7 @@ def find_runs(patterns: Sequence[str], own: Path) -> list[Path]:
 
 
 def merge_runs(folders: Sequence[Path], target: Path, baselines: Sequence[str]) -> dict[str, Any]:
+    """Pools the runs over their seeds, tests memories against `baselines`, and writes the results in `target`."""
     runs = list(map(_read, folders))
     sections: dict[str, list[Run]] = defaultdict(list)
     settings = {}

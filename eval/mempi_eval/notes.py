@@ -15,6 +15,10 @@ MODES = {"online": "learned from each task's outcome once it was over", "frozen"
 
 
 def notes_on(rows: Sequence[Mapping[str, Any]], split: str, unfit: int, oracle: bool) -> list[str]:
+    """The caveats to print under a table of results.
+
+    `unfit` counts the tasks that screening left out, and `oracle` says whether hidden checks steered the retries.
+    """
     notes = [SPLIT_NOTES[split]] if split in SPLIT_NOTES and any(row["speak_rate"] for row in rows) else []
     if unfit:
         notes.append(f"{unfit} more tasks cannot be graded here and are left out; {RESULTS} lists them.")

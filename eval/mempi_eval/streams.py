@@ -17,6 +17,11 @@ Block = tuple[str, list[Context]]
 
 
 def blocks_of(suite: Any, starts: Sequence[Context], order: str, seed: int) -> list[Block]:
+    """The tasks in playing order, as (kind, tasks) blocks.
+
+    `blocks` gives a shuffled block for each kind. `given` keeps the order, and any other `order` interleaves the kinds;
+    both give one unnamed block.
+    """
     if order == "given":
         return [("", list(starts))]
     require(
@@ -41,6 +46,7 @@ class Probes:
         self.scores: dict[str, list[float]] = {}
 
     def after(self, kind: str, memory: Memory, name: str) -> None:
+        """Plays up to `count` tasks of each kind so far, and adds to `scores`. `name` labels the progress lines."""
         if not self._count:
             return
         suite: Any = self._scheduler.suite

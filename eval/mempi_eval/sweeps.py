@@ -11,7 +11,7 @@ from mempi_configs.command import reporting_errors
 
 
 class MergeSweep(Callback):
-    """The runs are the folders in `folder`, and the table goes into its `merged`."""
+    """A Hydra callback that merges the runs in `folder`, and publishes the table in its `merged`."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)

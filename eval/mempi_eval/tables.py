@@ -20,6 +20,7 @@ _LATEX |= {"|": "$|$", "[": "{[}", "]": "{]}", "π": r"$\pi$", **{mark: f"\\{mar
 
 
 def label(row: Row) -> str:
+    """The memory's name, marked with its k, whether it learned online, and whether its output was mostly unusable."""
     marks = [f"k={row['settings']['k']}"] if "k" in row.get("settings", {}) else []
     marks += ["online"] * (row.get("mode") == "online") + ["unusable"] * ((row.get("unusable_share") or 0) > MOSTLY)
     return str(row["memory"]) + (f" ({', '.join(marks)})" if marks else "")
@@ -92,6 +93,8 @@ def flat(row: Row) -> dict[str, Any]:
 
 
 def as_csv(rows: Sequence[Row]) -> str:
+    """Every figure of the rows, unrounded, with text escaped so that no spreadsheet runs it."""
+
     def inert(value: Any) -> Any:  # a spreadsheet would run it as a formula
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
@@ -104,6 +107,8 @@ def as_csv(rows: Sequence[Row]) -> str:
 
 
 def as_markdown(rows: Sequence[Row], notes: Sequence[str]) -> str:
+    """The table in Markdown, with the notes as paragraphs under it."""
+
     def inert(text: str) -> str:
         return re.sub(r"[\\`*|&]|<(?!0)|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
 
@@ -114,6 +119,7 @@ def as_markdown(rows: Sequence[Row], notes: Sequence[str]) -> str:
 
 
 def as_latex(rows: Sequence[Row], notes: Sequence[str]) -> str:
+    """The table as a booktabs `tabular`, with the notes as comments above it."""
     head, *body = cells(rows)
     first, *others = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) for line in [head, *body])
     layout = "".join("l" if heading in TEXT_COLUMNS else "r" for heading in head)
@@ -142,6 +148,7 @@ def kind_cells(rows: Sequence[Row]) -> list[list[str]]:
 
 
 def measure_lines(rows: Sequence[Row]) -> list[str]:
+    """A line of text for each row that has numeric measures beyond the table's columns."""
     return [
         f"{row.get('suite', '')} {row['memory']}: ".lstrip()
         + ", ".join(f"{key} {value:.3g}" for key, value in measures.items())
@@ -151,10 +158,12 @@ def measure_lines(rows: Sequence[Row]) -> list[str]:
 
 
 def title(results: Mapping[str, Any]) -> str:
+    """The heading of the results: their environment and split."""
     return f"{results['env']}, {results['split']} split"
 
 
 def print_table(results: Mapping[str, Any]) -> None:
+    """Prints the outcomes, the costs, the breakdown by kind, the endpoints' usage and the notes."""
     console = Console(highlight=False, markup=False)
     console.width = console.width if console.is_terminal else TERMINAL_WIDTH
     console.print(title(results))

@@ -25,6 +25,12 @@ MAX_CHARS = 2000
 
 
 class WandbTracker(Tracker):
+    """Logs to Weights & Biases, and turns its errors into warnings.
+
+    The mode `auto` follows WANDB_MODE, or else is online if you are logged in. `group` defaults to the run folder's
+    name. `timeout` is the seconds to wait for a W&B run to start or finish.
+    """
+
     def __init__(
         self,
         project: str = "mempi",
@@ -81,6 +87,7 @@ class WandbTracker(Tracker):
                 self._run.log_artifact(str(path), name=name, type={"guide": "model", "bank": "dataset"}[kind])
 
     def results(self, results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]]) -> None:
+        """Logs the tables to the job's run, then makes a W&B run for each memory, so that they can be overlaid."""
         if not self._run:
             return
         rows = results["results"]
@@ -94,7 +101,8 @@ class WandbTracker(Tracker):
                 name = " ".join(filter(None, [row.get("suite"), row["memory"]]))
                 config = {**self._config, "memory_name": row["memory"], "settings": row.get("settings", {})}
                 run = self._start(name, "memory", config, digest(self._id, row)[:16], light=True)
-                solved = tokens = 0
+                solved = 0
+                tokens = 0
                 stream = row.get("stream", {"success": [], "tokens": []})
                 for count, (success, cost) in enumerate(zip(stream["success"], stream["tokens"], strict=True), 1):
                     solved = solved + success

@@ -17,6 +17,8 @@ from mempi.utils.progress import Progress
 
 
 class Question(NamedTuple):
+    """A multiple-choice prompt, and the labels that may answer it."""
+
     text: str
     options: str  # a character each
 
@@ -25,18 +27,24 @@ Reward = Callable[[Sequence[tuple[int, str]]], Sequence[float | None]]  # of (qu
 
 
 class Chooser:
-    """Its answer is one token, drawn among the options alone, so even a small model never gives an unusable one."""
+    """A guide's backbone as a multiple-choice policy.
+
+    Its answer is one token, drawn among the options alone, so even a small model never gives an unusable one.
+    """
 
     def __init__(self, guide: Guide) -> None:
         self.guide = guide
 
     def encode(self, question: Question) -> list[int]:
+        """The question's token ids, in the guide's prompt format."""
         return self.guide.encode("", question.text)
 
     def choose(self, questions: Sequence[Question]) -> list[str]:
+        """The greedy option for each question."""
         return [q.options[int(each.argmax())] for q, each in zip(questions, self.logits(questions), strict=True)]
 
     def logits(self, questions: Sequence[Question]) -> list[torch.Tensor]:
+        """For each question, the next-token logits of its options: [options], on the CPU and without gradients."""
         prompts = list(map(self.encode, questions))
         found = {}
         progress = Progress("choosing", len(questions))
@@ -58,7 +66,10 @@ class Chooser:
         temperature: float,
         seed: int,
     ) -> None:
-        """A group's advantages sum to zero, so drawing among the options alone does not bias the gradient."""
+        """Runs GRPO in place, with `group_size` sampled options for each question and no KL penalty.
+
+        A group's advantages sum to zero, so drawing among the options alone does not bias the gradient.
+        """
         generator = torch.Generator().manual_seed(seed)
 
         def draw(prompts: list[str], _: Any) -> dict[str, Any]:
@@ -115,6 +126,7 @@ class _TreeTrainer(GRPOTrainer):
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, *_: Any, **__: Any
     ) -> tuple[torch.Tensor, torch.Tensor, None]:
+        """From ids and mask [completions, tokens], the last token's log-probability and entropy: [completions, 1]."""
         rows = [ids[mask.bool()].tolist() for ids, mask in zip(input_ids, attention_mask, strict=True)]
         order = sorted(range(len(rows)), key=rows.__getitem__)  # the trainer shuffles a group apart
         scores = self.guide.score([(rows[i][:-1], rows[i][-1:]) for i in order], self.temperature, model)

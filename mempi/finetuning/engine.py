@@ -13,7 +13,7 @@ from mempi.guide.scoring import TREE_TOKENS, Branches
 
 T = TypeVar("T")
 
-LossTerm = Callable[[], Tensor]  # one micro-batch's share of a step's loss; calling it runs the forward pass
+LossTerm = Callable[[], Tensor]  # one micro-batch's scalar share of a step's loss; calling runs the forward pass
 MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -31,11 +31,11 @@ class Engine:
         self.optimizer = torch.optim.Adam([{"params": self._prepare()}, {"params": list(guide.head.parameters())}])
 
     def micro_batches(self, branches: Branches) -> list[slice]:
-        """Cuts the branches into runs that each take one forward pass."""
+        """Cuts the branches into slices that each take one forward pass."""
         return self.guide.micro_batches(branches, self.micro_batch_tokens)
 
     def shard(self, micro_batches: Sequence[T]) -> Sequence[T]:
-        """Those that this rank runs."""
+        """The micro-batches that this rank runs: in one process, all of them."""
         return micro_batches
 
     def backward(self, terms: Sequence[LossTerm]) -> None:
@@ -44,7 +44,7 @@ class Engine:
             term().backward()
 
     def step(self, learning_rate: float, head_learning_rate: float = 0.0) -> float:
-        """Returns the norm of the backbone's gradient."""
+        """Clips, steps and clears the gradients. Returns the backbone's gradient norm before clipping."""
         norms = []
         for group, rate in zip(self.optimizer.param_groups, (learning_rate, head_learning_rate), strict=True):
             group["lr"] = rate
@@ -55,7 +55,7 @@ class Engine:
         return norms[0]
 
     def sum_over_ranks(self, sums: Mapping[str, float]) -> dict[str, float]:
-        """All ranks call it together."""
+        """Each metric, summed over the ranks. All ranks call it together."""
         return dict(sums)
 
     @contextmanager
@@ -64,7 +64,10 @@ class Engine:
         yield
 
     def state(self) -> dict[str, Tensor]:
-        """Unsharded tensors, whatever the strategy and the number of ranks. All ranks call it together."""
+        """The trainable weights, the head and Adam's state, by name, for a checkpoint.
+
+        Unsharded tensors, whatever the strategy and the number of ranks. All ranks call it together.
+        """
         tensors = {f"backbone/{name}": self._weight(weight) for name, weight in self.weights.items()}
         tensors |= self.guide.head.state_dict(prefix="head/")
         for index, weight in enumerate([*self.weights.values(), *self.guide.head.parameters()]):

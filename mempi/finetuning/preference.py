@@ -30,14 +30,14 @@ def totals(guide: Guide, branches: Branches) -> Tensor:
 
 def preference_loss(
     scores: Tensor,  # [choices, 2]: the log-probabilities of the chosen and of the rejected reply
-    reference_margins: Tensor,  # [choices]
+    reference_margins: Tensor,  # [choices]: chosen minus rejected, under the reference
     paired: Tensor,  # [choices], true where there is a rejected reply
     tokens: int,
     pairs: int,
     beta: float,
     weight: float,
 ) -> Tensor:
-    """These choices' share of a batch's loss. The whole batch has `tokens` chosen tokens and `pairs` pairs."""
+    """These choices' scalar share of a batch's loss. The whole batch has `tokens` chosen tokens and `pairs` pairs."""
     margins = (scores[:, 0] - scores[:, 1] - reference_margins)[paired]
     cloning = -scores[:, 0].sum() / tokens
     dpo = -torch.nn.functional.logsigmoid(beta * margins).sum() / max(pairs, 1)
@@ -45,7 +45,10 @@ def preference_loss(
 
 
 def train_choices(guide: Guide, choices: Sequence[Choice], beta: float, weight: float, **schedule: Any) -> None:
-    """DPO's reference is the guide as it is now. `schedule` has `SftLoop`'s keywords."""
+    """Trains the guide in place, on cross-entropy plus `weight` times the DPO loss, whose KL coefficient is `beta`.
+
+    DPO's reference is the guide as it is now. `schedule` has `SftLoop`'s keywords.
+    """
     engine = Engine(guide)
     device = guide.backbone.device
 

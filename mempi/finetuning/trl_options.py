@@ -22,6 +22,7 @@ class _Report(TrainerCallback):
 
 
 def quiet_options(guide: Guide, scratch: str, seed: int) -> dict[str, Any]:
+    """Trainer arguments that turn off saving, reporting and mixed precision. `scratch` is a throwaway folder."""
     return {
         "output_dir": scratch,
         "remove_unused_columns": False,
@@ -38,12 +39,13 @@ def quiet_options(guide: Guide, scratch: str, seed: int) -> dict[str, Any]:
 
 
 def on_one_device(config: Any) -> Any:
-    """Seeing several GPUs, a trainer would spread its batch over them with `DataParallel`."""
+    """Keeps a trainer's config to one GPU. Seeing several, it would spread its batch over them with `DataParallel`."""
     config._n_gpu = min(config.n_gpu, 1)
     return config
 
 
 def run_trainer(trainer: Any, guide: Guide, label: str) -> None:
+    """Trains to the end, logging progress under `label`, and leaves the guide in evaluation mode."""
     trainer.guide = guide
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Report(label))

@@ -13,16 +13,20 @@ from mempi.models.loading import is_seq2seq, load_model, stable_name
 
 @dataclass(frozen=True)
 class Lora:
+    """The size of the LoRA adapters, and the layers that get them."""
+
     rank: int = 16
     alpha: float = 32.0
     modules: tuple[str, ...] = ()  # empty: every linear layer but the output
 
 
 def check_backbone(name: str) -> None:
+    """Refuses an encoder-decoder model, without loading its weights."""
     require(not is_seq2seq(name), f"a guide must be a causal language model, and {name} is an encoder-decoder")
 
 
 def load_whole(name: str, device: torch.device, vision: bool) -> Any:
+    """The model for full fine-tuning, in float32. With `vision`, all but its language model is frozen."""
     # Small updates vanish in bfloat16 weights, so trained weights stay float32 and only the arithmetic is cast.
     model = load_model(name, device, torch.float32, vision)
     if vision:
@@ -33,7 +37,10 @@ def load_whole(name: str, device: torch.device, vision: bool) -> Any:
 
 
 def load_backbone(name: str, lora: Lora | None, device: torch.device, precision: torch.dtype, vision: bool) -> Any:
-    """Of a vision-language model, only the language model is trained."""
+    """A trainable model: frozen in `precision` under new LoRA adapters, or whole if `lora` is None.
+
+    Of a vision-language model, only the language model is trained.
+    """
     check_backbone(name)
     if lora is None:
         return load_whole(name, device, vision)

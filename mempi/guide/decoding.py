@@ -14,15 +14,17 @@ from mempi.models.tokens import additive, positions
 
 
 class RowEach:
-    """Every hint has a copy of its prompt. Any model can do this."""
+    """Decoding in a batch, where every hint has a copy of its prompt's cache. Any model can do this."""
 
     def __init__(self, forward: Callable[..., Any], cache: Any, mask: Tensor) -> None:
+        """`cache` and `mask` [prompts, tokens] come from the forward pass over the left-padded prompts."""
         self._forward = forward
         self._cache = cache
         self._mask = mask
         self._attends = not all(getattr(cache, "is_linear", [False]))  # a recurrent model masks its new tokens alone
 
     def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Continues row `rows[i]` with `tokens[i]`. Returns logits [rows, vocabulary] and states [rows, width]."""
         device = self._mask.device
         if list(rows) != list(range(len(self._mask))):
             self._cache.reorder_cache(torch.tensor(rows, device=device))
@@ -44,7 +46,7 @@ class OneSequence:
     def __init__(
         self, forward: Callable[..., Any], cache: Any, mask: Tensor, precision: torch.dtype, room: int
     ) -> None:
-        """`room` is the most tokens that the hints can add."""
+        """`mask` is the prompts' padding mask, [prompts, tokens]. `room` is the most tokens that the hints can add."""
         self._forward = forward
         self._cache = cache
         self._precision = precision
@@ -52,9 +54,10 @@ class OneSequence:
         for index, layer in enumerate(cache.layers):
             keys, values = (each.transpose(1, 2)[real].transpose(0, 1)[None] for each in (layer.keys, layer.values))
             cache.layers[index] = _RoomyLayer(keys, values, room)
-        self._visible = torch.arange(len(mask), device=mask.device)[:, None] == real.nonzero()[:, 0]
+        self._visible = torch.arange(len(mask), device=mask.device)[:, None] == real.nonzero()[:, 0]  # [rows, keys]
 
     def advance(self, rows: Sequence[int], tokens: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Continues row `rows[i]` with `tokens[i]`. Returns logits [rows, vocabulary] and states [rows, width]."""
         device = self._visible.device
         self._visible = torch.cat([self._visible[list(rows)], torch.eye(len(rows), dtype=torch.bool, device=device)], 1)
         output = self._forward(
@@ -69,7 +72,10 @@ class OneSequence:
 
 
 class _RoomyLayer(DynamicLayer):
-    """It writes new tokens into spare room, where the usual layer copies all the earlier ones at every step."""
+    """A cache layer with preallocated room; the usual one copies all the earlier tokens at every step.
+
+    Keys and values are [1, heads, tokens, head width].
+    """
 
     def __init__(self, keys: Tensor, values: Tensor, room: int) -> None:
         super().__init__()

@@ -34,7 +34,10 @@ Shown = tuple[str, str] | tuple[str, str, Screenshot | None]
 
 
 class Guide(nn.Module):
-    """Public: `from_pretrained`, `save_pretrained`, `advise`, `advise_batch` and `threshold`."""
+    """The policy that mempi trains: a language model that writes hints, with a head that decides whether to speak.
+
+    For users: `from_pretrained`, `save_pretrained`, `advise`, `advise_batch` and `threshold`. The rest serves training.
+    """
 
     def __init__(self, backbone: Any, source: str, prompt: PromptFormat, precision: torch.dtype) -> None:
         """`source` is the model or folder that has the tokenizer."""
@@ -76,11 +79,15 @@ class Guide(nn.Module):
         return guide
 
     def save_pretrained(self, path: str | Path) -> None:
+        """Writes a folder that `from_pretrained` opens. It replaces an earlier guide, and refuses other contents."""
         reader = self.vision.processor if self.vision else self.tokenizer
         storage.write(Path(path), self.backbone, reader, self.head, self.prompt, self.threshold)
 
     def advise(self, task: str, observation: str = "", screenshot: Screenshot | None = None) -> Guidance:
-        """A `screenshot` is a file, its bytes or a PIL image. A text guide ignores it."""
+        """A greedy hint for one task, or silence, with the probability of speaking.
+
+        A `screenshot` is a file, its bytes or a PIL image. A text guide ignores it.
+        """
         return self.advise_batch([(task, observation, screenshot)])[0]
 
     def advise_batch(
@@ -108,12 +115,14 @@ class Guide(nn.Module):
         return [guidance[index] for index in range(len(encoded))]
 
     def encode(self, task: str, observation: str, screenshot: Screenshot | None = None) -> list[int]:
+        """The prompt's token ids, with the observation shortened to fit."""
         if not self.vision:
             return self.prompt.encode(self.tokenizer, task, observation)
         wrap = partial(self.vision.encode, screenshot=None if screenshot is None else image_bytes(screenshot))
         return self.prompt.encode(self.tokenizer, task, observation, wrap)
 
     def encode_all(self, inputs: Sequence[Shown]) -> list[list[int]]:
+        """`encode` for each input, with progress lines."""
         prompts = []
         progress = Progress("reading prompts", len(inputs))
         for shown in inputs:
@@ -124,36 +133,45 @@ class Guide(nn.Module):
     @torch.no_grad()
     @timed("writing hints")
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Prefill:
+        """Runs the prompts in one batch, without gradients, for `speak_probabilities` and `write` to go on from."""
         return Prefill(self._run, prompts, self._like, lambda: self._tree_limit)
 
     @torch.no_grad()
     def speak_probabilities(self, features: Tensor) -> list[float]:
+        """The decision head's probability of speaking, for each row of `features` [prompts, width]."""
         return list(self.head(features).sigmoid().tolist())
 
     @torch.no_grad()
     @timed("writing hints")
     def write(self, prefill: Prefill, owners: Sequence[int], temperature: float = 0.0, seed: int = 0) -> list[Sample]:
+        """Samples one hint for each entry of `owners`, an index into the prefill's prompts. Uses the prefill up."""
         generator = torch.Generator().manual_seed(seed)
         return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
 
     def score(self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None) -> Scores:
-        """`model` stands in for the backbone: a trainer's wrapper around it, or the KL reference."""
+        """Log-probabilities, entropies and hidden states of any number of (prompt, hint) pairs, with gradients.
+
+        `model` stands in for the backbone: a trainer's wrapper around it, or the KL reference.
+        """
         return score(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
 
     def micro_batches(self, branches: Branches, tokens: int) -> list[slice]:
+        """Slices of the branches that each take one forward pass, aiming at no more than `tokens` tokens."""
         return micro_batches(branches, tokens, self._tree_limit)
 
     def score_once(
         self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None
     ) -> Scores:
-        """`score`, for one of `micro_batches`."""
+        """`score` in exactly one forward pass, for one of `micro_batches`."""
         return score_once(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
 
     def trainable_weights(self) -> dict[str, nn.Parameter]:
+        """The backbone's parameters that take gradients, by name. The decision head's are not among them."""
         return {name: weight for name, weight in self.backbone.named_parameters() if weight.requires_grad}
 
     @property
     def _like(self) -> Tensor:
+        """An empty tensor that carries the device and the precision."""
         return torch.empty(0, dtype=self.precision, device=self.backbone.device)
 
     @cached_property

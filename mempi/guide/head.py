@@ -7,10 +7,13 @@ from torch import Tensor, nn
 
 
 class LinearHead(nn.Module):
-    """Starts at zero, so a fresh decision head speaks with probability exactly one half."""
+    """One number from a hidden state of size `width`: the logit of speaking, or a value.
 
-    mean: Tensor
-    scale: Tensor
+    Starts at zero, so a fresh decision head speaks with probability exactly one half.
+    """
+
+    mean: Tensor  # [width]
+    scale: Tensor  # [width]
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -20,13 +23,16 @@ class LinearHead(nn.Module):
         self.register_buffer("scale", torch.ones(width))
 
     def standardise(self, features: Tensor) -> Tensor:
+        """Centres and scales features [..., width] by the statistics from `calibrate`, in float32."""
         return (features.float() - self.mean) / self.scale
 
     def forward(self, features: Tensor) -> Tensor:
+        """Maps features [..., width] to outputs [...]."""
         return self.standardise(features) @ self.weight + self.bias
 
     @torch.no_grad()
     def calibrate(self, features: Tensor) -> None:
+        """Takes the mean and the scale for `standardise` from features [rows, width]."""
         spread = features.float().std(0, correction=0)
         self.mean.copy_(features.float().mean(0))
         # The floor keeps a feature that barely varies here from exploding on other prompts.
@@ -34,7 +40,10 @@ class LinearHead(nn.Module):
 
     @torch.no_grad()
     def fit(self, features: Tensor, solve: Callable[[Tensor], tuple[Tensor, Tensor]]) -> "LinearHead":
-        """`solve` gives the weight and the bias for the standardised features."""
+        """Calibrates on features [rows, width], then sets the head outright and returns it.
+
+        `solve` gives the weight [width] and the scalar bias for the standardised features.
+        """
         self.calibrate(features)
         weight, bias = solve(self.standardise(features))
         self.weight.copy_(weight)

@@ -1,4 +1,4 @@
-"""What the loss needs from the logits. They are a pass's largest tensor, so no second copy of them is kept."""
+"""What the loss needs from the logits. They are a micro-batch's largest tensor, so no second copy is kept."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,12 +11,15 @@ CHUNK_NUMBERS = {"cpu": 2**20, "cuda": 2**26, "mps": 2**24}  # a CPU's chunk sta
 
 
 def read_logits(
-    logits: Tensor,
-    rows: Tensor,
+    logits: Tensor,  # [rows, vocabulary]
+    rows: Tensor,  # [targets]: the row of logits that predicts each target
     targets: Sequence[int],
     temperature: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """For each target, at its row: its log-probability, the entropy, and the entropy among the few likeliest."""
+    """For each target, at its row: its log-probability, the entropy, and the top-k entropy, each [targets].
+
+    All are at `temperature`. The full entropy has no gradient.
+    """
     chosen = torch.tensor(targets, dtype=torch.long, device=rows.device)
     log_probs, likeliest, entropy = _Read.apply(logits, rows, chosen, temperature)
     top_k = likeliest.log_softmax(-1)
@@ -24,6 +27,8 @@ def read_logits(
 
 
 class _Read(torch.autograd.Function):
+    """From logits [rows, vocabulary]: log-probabilities [targets], top logits [rows, TOP_K] and entropy [rows]."""
+
     @staticmethod
     def forward(ctx: Any, logits: Tensor, rows: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, ...]:
         likeliest, top_k = logits.topk(TOP_K)
@@ -55,7 +60,7 @@ class _Read(torch.autograd.Function):
 
 
 def _weights(logits: Tensor, peaks: Tensor, temperature: float) -> Iterator[tuple[slice, Tensor]]:
-    """Chunks of rows with their probabilities, not yet normalised. Each is written over the last."""
+    """Slices of rows, with their unnormalised probabilities [chunk, vocabulary]. Each is written over the last."""
     size = max(CHUNK_NUMBERS[logits.device.type] // logits.shape[1], 1)
     scratch = torch.empty_like(logits[:size], dtype=torch.float32)
     for start in range(0, len(logits), size):

@@ -13,6 +13,8 @@ MAX_TEXT_CHARS = 1_000_000
 
 @dataclass(frozen=True)
 class PromptFormat:
+    """The guide's prompt template and token limits. They are saved with the guide."""
+
     template: str = "Task: {task}\n{observation}\nHint:\n"
     chat: bool = False  # wrap the text in the model's chat template
     max_prompt_tokens: int = 512
@@ -28,7 +30,10 @@ class PromptFormat:
     def encode(
         self, tokenizer: Any, task: str, observation: str, wrap: Callable[[str], list[int]] | None = None
     ) -> list[int]:
-        """Only the observation is ever shortened. `wrap` turns the text into ids in the tokenizer's place."""
+        """The prompt's token ids, at most `max_prompt_tokens` of them.
+
+        Only the observation is ever shortened. `wrap` turns the text into ids in the tokenizer's place.
+        """
         require(
             len(task) + len(observation) <= MAX_TEXT_CHARS,
             f"a task and its observation may have at most {MAX_TEXT_CHARS:,} characters",
@@ -51,4 +56,5 @@ class PromptFormat:
         return prompt
 
     def encode_hint(self, tokenizer: Any, hint: str) -> list[int]:
+        """A hint as a training target: its first `max_hint_tokens` ids, then the end token."""
         return [*encode_text(tokenizer, hint)[: self.max_hint_tokens], tokenizer.eos_token_id]

@@ -19,15 +19,18 @@ SHARING_PROMPTS = 16
 
 @dataclass(frozen=True)
 class Sample:
+    """One hint that the guide wrote, with what an RL update needs of it."""
+
     ids: tuple[int, ...]  # as sampled, with the end token unless the hint was cut off
     log_probs: tuple[float, ...]
     text: str
     cut_off: bool
-    states: Tensor = field(compare=False, repr=False)  # the hidden state behind each token, for a critic
+    states: Tensor = field(compare=False, repr=False)  # [tokens, width]: the state before each, for a critic
     sampler_log_probs: tuple[float, ...] | None = None  # where another engine drew it
 
     @property
     def length(self) -> int:
+        """The number of tokens, not counting the end token."""
         return len(self.ids) - (not self.cut_off)
 
 
@@ -54,8 +57,8 @@ class Prefill:
             logits_to_keep=1,
             output_hidden_states=True,
         )
-        self.features: Tensor = output.hidden_states[-1][:, -1].float()
-        self.logits = output.logits[:, -1]
+        self.features: Tensor = output.hidden_states[-1][:, -1].float()  # [prompts, width]
+        self.logits = output.logits[:, -1]  # [prompts, vocabulary]
         self._cache = output.cache
 
     def write(
@@ -104,6 +107,7 @@ class Prefill:
 
 
 def _draw(log_probs: Tensor, generator: torch.Generator) -> Tensor:
+    """Samples a token for each row: [rows, vocabulary] -> [rows, 1]."""
     # One uniform number a row, drawn on the CPU: much cheaper than multinomial, and one generator serves any device.
     totals = log_probs.exp().cumsum(-1)
     points = torch.rand(len(totals), 1, generator=generator).to(totals.device) * totals[:, -1:]

@@ -23,26 +23,32 @@ Branches = Sequence[tuple[Ids, Ids]]  # (prompt, hint); the hint is empty on a b
 
 
 class Scores(NamedTuple):
-    """`features` has a row a branch; the others have an entry for each hint token, branch after branch."""
+    """What the losses need from a forward pass. `tokens` counts the hints' tokens, branch after branch."""
 
-    features: Tensor
-    log_probs: Tensor
-    entropy: Tensor
-    top_k_entropy: Tensor  # the entropy among the few likeliest tokens alone; this one has a gradient
-    states: Tensor  # the hidden state behind it
+    features: Tensor  # [branches, width]: the hidden state at the prompt's end, which the decision head reads
+    log_probs: Tensor  # [tokens]
+    entropy: Tensor  # [tokens], without a gradient
+    top_k_entropy: Tensor  # [tokens]: the entropy among the few likeliest tokens alone; this one has a gradient
+    states: Tensor  # [tokens, width]: the hidden state that predicts each token, detached, for a critic
 
 
 def score(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float) -> Scores:
-    """`like` gives the device and the precision; `limit` is the model's `tree_limit`."""
+    """Scores any number of branches, a micro-batch at a time, and joins the results.
+
+    `like` gives the device and the precision; `limit` is the model's `tree_limit`.
+    """
     cuts = micro_batches(branches, TREE_TOKENS, limit)
     return _join([score_once(forward, branches[cut], temperature, like, limit) for cut in cuts])
 
 
 def micro_batches(branches: Branches, budget: float, limit: float) -> list[slice]:
-    """Runs of branches that each take one forward pass. A prompt's branches stay together wherever they can."""
-    families = [list(same) for _, same in groupby(branches, key=lambda branch: branch[0])]
+    """Slices of the branches that each take one forward pass. A prompt's branches stay together wherever they can.
+
+    `budget` is the tokens to aim for; `limit` is the model's `tree_limit`, past which each branch goes alone.
+    """
+    by_prompt = [list(same) for _, same in groupby(branches, key=lambda branch: branch[0])]
     sizes = []
-    for chunk in fill_batches(families, tree_tokens, min(budget, limit)):
+    for chunk in fill_batches(by_prompt, tree_tokens, min(budget, limit)):
         count = sum(map(len, chunk))
         sizes += [count] if sum(map(tree_tokens, chunk)) <= limit else [1] * count
     return [slice(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
@@ -51,17 +57,18 @@ def micro_batches(branches: Branches, budget: float, limit: float) -> list[slice
 def score_once(
     forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float
 ) -> Scores:
-    """For one of `micro_batches`."""
+    """Scores one of `micro_batches`: as a tree, unless it is a single branch longer than `limit`."""
     plain = len(branches) == 1 and tree_tokens(branches) > limit
     return (score_plain if plain else score_tree)(forward, branches, temperature, like)
 
 
 def tree_tokens(family: Branches) -> int:
-    """An upper bound on the tree of branches that have one prompt."""
+    """An upper bound on the tokens in the tree of branches that have one prompt."""
     return len(family[0][0]) + sum(map(len, {tuple(hint) for _, hint in family}))
 
 
 def score_tree(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor) -> Scores:
+    """Scores the branches in one forward pass over their prefix tree."""
     nodes: dict[tuple[int, int], int] = {}
     paths = []
     for prompt, hint in branches:
@@ -69,7 +76,7 @@ def score_tree(forward: Callable[..., Any], branches: Branches, temperature: flo
         for token in (*prompt, *hint[:-1]):
             path.append(nodes.setdefault((path[-1], token), len(nodes)))
         paths.append(path[len(prompt) :])
-    visible = torch.eye(len(nodes), dtype=torch.bool)
+    visible = torch.eye(len(nodes), dtype=torch.bool)  # [nodes, nodes]: each sees itself and its ancestors
     for (parent, _), node in nodes.items():
         if parent >= 0:
             visible[node] |= visible[parent]
@@ -92,6 +99,7 @@ def score_tree(forward: Callable[..., Any], branches: Branches, temperature: flo
 
 
 def score_plain(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor) -> Scores:
+    """Scores each branch in a forward pass of its own, under the model's usual causal mask."""
     parts = []
     for prompt, hint in branches:
         ids = torch.tensor([[*prompt, *hint[:-1]]], device=like.device)

@@ -24,12 +24,15 @@ ADAPTER = "adapter_model.safetensors"
 
 @dataclass(frozen=True)
 class Settings:
+    """What `guide.json` holds, beside its format number."""
+
     base_model: str | None  # None: the folder holds the whole model
     prompt: PromptFormat
     threshold: float
 
 
 def check_replaceable(folder: Path) -> None:
+    """Refuses a path that saving would destroy: anything but a guide, an empty folder or nothing."""
     replaceable = (
         not folder.exists() or (folder / SETTINGS).is_file() or (folder.is_dir() and not any(folder.iterdir()))
     )
@@ -39,6 +42,7 @@ def check_replaceable(folder: Path) -> None:
 def write(
     folder: Path, backbone: Any, tokenizer: Any, head: LinearHead, prompt: PromptFormat, threshold: float
 ) -> None:
+    """Saves a guide's parts atomically. Under LoRA it saves the adapter and the base model's name, not its weights."""
     check_replaceable(folder)
     with atomic(folder) as draft:
         base_model = None
@@ -55,6 +59,7 @@ def write(
 
 
 def read_settings(folder: Path) -> Settings:
+    """The folder's `guide.json`, checked. Raises a MempiError if the folder is not a guide."""
     require((folder / SETTINGS).is_file(), f"{folder} is not a guide folder: it has no {SETTINGS}")
     record = read_json(folder / SETTINGS, FORMAT)
     try:
@@ -64,7 +69,7 @@ def read_settings(folder: Path) -> Settings:
 
 
 def fingerprint(folder: Path) -> str:
-    """Changes when the guide in the folder does."""
+    """A hash of the guide's settings and weights. A checkpoint's trainer state does not count."""
     read_settings(folder)
     return digest(
         [
@@ -76,6 +81,7 @@ def fingerprint(folder: Path) -> str:
 
 
 def read_backbone(folder: Path, settings: Settings, device: torch.device, precision: torch.dtype) -> Any:
+    """The saved model, ready for more training: whole, or as its base model under the saved adapter."""
     if settings.base_model is None:
         return load_whole(str(folder), device, settings.prompt.screenshot)
     # Without this file, PEFT would fall back to a pickle or to the Hub.
@@ -86,5 +92,6 @@ def read_backbone(folder: Path, settings: Settings, device: torch.device, precis
 
 
 def read_head(folder: Path, head: LinearHead) -> None:
+    """Loads the saved decision head into `head`, in place."""
     with loading(str(folder / HEAD)):
         head.load_state_dict(load_file(folder / HEAD))

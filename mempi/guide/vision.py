@@ -27,11 +27,13 @@ REMEMBERED_PICTURES = 512
 
 @dataclass
 class Picture:
+    """An encoded screenshot: the start of a prompt, up to the screenshot's last token."""
+
     number: int
-    ids: Tensor
-    is_patch: Tensor
-    embeddings: Tensor  # of the patches
-    # Where a model gives patches positions on several axes: their offsets from the plain count, an axis a row.
+    ids: Tensor  # [tokens]: the real ones
+    is_patch: Tensor  # [tokens]
+    embeddings: Tensor  # [patches, width]
+    # Where a model gives patches positions on several axes: their offsets from the plain count, [axes, tokens].
     offsets: Tensor | None
 
 
@@ -46,6 +48,8 @@ class _SeenEnoughError(Exception):
 
 
 class Vision:
+    """Encodes and caches a guide's screenshots, each shrunk to at most `longest_side` pixels."""
+
     def __init__(self, model: Any, processor: Any, longest_side: int) -> None:
         require(getattr(processor, "image_token", None), "guide.prompt.screenshot needs a vision-language model")
         self.processor = processor
@@ -73,7 +77,10 @@ class Vision:
 
     @contextmanager
     def showing(self, inputs: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """The inputs with real ids; while they run, the embedding layer gives the patches."""
+        """Yields the model's inputs with real ids [rows, tokens] in place of the stand-ins.
+
+        Within the block, the embedding layer gives the cached embeddings for the patches.
+        """
         ids = inputs["input_ids"]
         positions = inputs.get("position_ids")
         if positions is None:

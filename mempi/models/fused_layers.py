@@ -11,12 +11,15 @@ from mempi.models.cpu.matmul import faster_matmul
 
 
 def fuse_layers(model: nn.Module) -> None:
+    """Switches the model's linear, LoRA and GELU layers to their cheaper forms, in place."""
     fused = {nn.Linear: FusedLinear, lora.Linear: FusedLora, NewGELUActivation: FusedGelu}
     for layer in model.modules():
         layer.__class__ = fused.get(type(layer), type(layer))
 
 
 class FusedLinear(nn.Linear):
+    """A linear layer that takes `faster_matmul` where there is one: [..., in] -> [..., out]."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not (product := faster_matmul(input, self.weight)):
             return super().forward(input)
@@ -25,8 +28,10 @@ class FusedLinear(nn.Linear):
 
 
 class FusedLora(lora.Linear):
-    """The adapter is merged into the layer's product. Merging it into the weights would take a copy of the model, and
-    bfloat16 would round most of it away."""
+    """A LoRA layer that adds the base layer's product onto the adapter's in place: [..., in] -> [..., out].
+
+    Merging the adapter into the weights would take a copy of the model, and bfloat16 would round most of it away.
+    """
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         name = None if args or kwargs else self._plain_adapter(x)
@@ -36,11 +41,11 @@ class FusedLora(lora.Linear):
         down = self.lora_A[name].weight
         up = self.lora_B[name].weight
         rows = x.reshape(-1, x.shape[-1])
-        # The large product comes last: a layer that is recomputed stops short of its last one.
+        # The large product comes last: gradient checkpointing stops rerunning a layer short of its last one.
         result = nn.functional.linear(nn.functional.linear(rows, down) * self.scaling[name], up, base.bias)
         if product := faster_matmul(rows, base.weight):
             result.add_(product(rows, base.weight))
-        else:  # autocast passes over an operation in place
+        else:  # autocast skips in-place operations
             result.addmm_(rows.to(result.dtype), base.weight.T.to(result.dtype))
         return result.view(*x.shape[:-1], len(up))
 
@@ -59,5 +64,7 @@ class FusedLora(lora.Linear):
 
 
 class FusedGelu(NewGELUActivation):
+    """The tanh approximation of GELU, in one kernel."""
+
     def forward(self, input: Tensor) -> Tensor:
         return nn.functional.gelu(input, approximate="tanh")

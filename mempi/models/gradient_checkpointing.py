@@ -14,7 +14,10 @@ from mempi.models.cpu.allocator import return_freed_memory
 
 
 def enable_gradient_checkpointing(backbone: nn.Module, above_tokens: float) -> bool:
-    """A longer pass keeps only each layer's input, and runs the layer again for its gradient. False: no such layers."""
+    """Checkpoints each layer in micro-batches of over `above_tokens` tokens. False if the model has no such layers.
+
+    A checkpointed layer keeps only its input, and runs again for its gradient.
+    """
     layers = [module for module in backbone.modules() if isinstance(module, GradientCheckpointingLayer)]
     for layer in layers:
         plain = layer.forward.plain if isinstance(layer.forward, _CheckpointedForward) else layer.forward
@@ -32,7 +35,7 @@ class _CheckpointedForward:
         hidden: Tensor = arguments[0] if arguments else options["hidden_states"]
         if not torch.is_grad_enabled() or hidden.shape[:-1].numel() <= self.above_tokens:
             return self.plain(*arguments, **options)
-        # ZeRO-3 frees a weight between the passes, so its shape is not checked.
+        # ZeRO-3 frees a weight between the forward and the backward pass, so its shape is not checked.
         output = checkpoint(partial(self.plain, **options), *arguments, use_reentrant=False, determinism_check="none")
         if self.outer and hidden.is_cpu:
             return_freed_memory()  # the graph's small nodes keep the dropped activations' space from being used again

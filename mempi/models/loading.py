@@ -23,6 +23,7 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
 def pick_device(name: str = "auto") -> torch.device:
+    """The named device, if it is available. `auto` is the first of CUDA, MPS and the CPU that is."""
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
         name = next(kind for kind, present in available.items() if present)
@@ -32,6 +33,7 @@ def pick_device(name: str = "auto") -> torch.device:
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
+    """The named dtype. `auto` is bfloat16 on a CUDA GPU that has it natively, and float32 elsewhere."""
     if name == "auto":
         # Most CPUs emulate bfloat16, several times slower than float32.
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -42,7 +44,10 @@ def pick_dtype(name: str, device: torch.device) -> torch.dtype:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Hub, file and format libraries each raise their own errors for a model that is not there or not whole."""
+    """Turns any error in the block into a MempiError that names the model.
+
+    Hub, file and format libraries each raise their own errors for a model that is not there or not whole.
+    """
     try:
         yield
     except MempiError:
@@ -55,12 +60,18 @@ def loading(name: str) -> Iterator[None]:
 
 
 def stable_name(name: str) -> str:
-    """An adapter names its base model, and must find it again from any working folder."""
+    """A model's Hub id as it is, or its folder as an absolute path.
+
+    An adapter names its base model, and must find it again from any working folder.
+    """
     return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
 def is_seq2seq(name: str) -> bool:
-    """Reads the config alone, so it also serves to find a wrong name before any work is done."""
+    """Whether the model is an encoder-decoder.
+
+    Reads the config alone, so it also serves to find a wrong name before any work is done.
+    """
     if name == TINY:
         return False
     with loading(name):
@@ -68,6 +79,7 @@ def is_seq2seq(name: str) -> bool:
 
 
 def load_tokenizer(name: str) -> Any:
+    """The model's tokenizer. It must have an end token, which also pads if nothing else does."""
     with loading(name):
         tokenizer = tiny_tokenizer() if name == TINY else AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     require(tokenizer.eos_token is not None, f"the tokenizer of {name!r} has no end-of-text token")
@@ -77,6 +89,7 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load_processor(name: str) -> Any:
+    """A vision-language model's processor: its tokenizer and image preprocessing."""
     require(name != TINY, "the tiny model cannot see screenshots")
     with loading(name):
         return AutoProcessor.from_pretrained(name, trust_remote_code=False)
@@ -84,6 +97,7 @@ def load_processor(name: str) -> Any:
 
 @timed("loading models")
 def load_model(name: str, device: torch.device, dtype: torch.dtype, vision: bool = False) -> Any:
+    """The model with its language-modelling head, in evaluation mode. It loads no pickle and runs no remote code."""
     if name == TINY:
         return tiny_model().to(device, dtype).eval()
     loader = (

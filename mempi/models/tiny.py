@@ -11,6 +11,7 @@ _END = "<|end|>"
 
 
 def tiny_tokenizer() -> Any:
+    """A tokenizer with one token for each byte, and an end token."""
     symbols = [_END, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     tokenizer = Tokenizer(models.BPE({symbol: index for index, symbol in enumerate(symbols)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -19,6 +20,7 @@ def tiny_tokenizer() -> Any:
 
 
 def tiny_model() -> Any:
+    """A two-layer Llama with fixed random weights. Making it leaves the global random state alone."""
     config = LlamaConfig(
         vocab_size=257,
         hidden_size=32,

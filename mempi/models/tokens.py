@@ -15,18 +15,22 @@ T = TypeVar("T")
 
 
 def pad(rows: Sequence[Sequence[int]], device: torch.device, *, left: bool = False) -> tuple[Tensor, Tensor]:
-    """Ids and their mask. The mask comes from the lengths, so a pad id that also ends text hides nothing."""
+    """Padded ids and their mask, both [rows, tokens].
+
+    The mask comes from the lengths, so a pad id that also ends text hides nothing.
+    """
     ids = [torch.tensor(row, dtype=torch.long) for row in rows]
     padded = partial(pad_sequence, batch_first=True, padding_side="left" if left else "right")
     return padded(ids).to(device), padded([torch.ones_like(row) for row in ids]).to(device)
 
 
 def positions(mask: Tensor) -> Tensor:
+    """Position ids [rows, tokens] that skip the padding in a mask of that shape."""
     return (mask.cumsum(-1) - 1).clamp(min=0)
 
 
 def additive(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    """Which tokens each token may see, as the four-dimensional mask that a model takes in place of its own."""
+    """Turns booleans [queries, keys] into the additive attention mask [1, 1, queries, keys] that a model takes."""
     return torch.zeros_like(visible, dtype=dtype).masked_fill(~visible, torch.finfo(dtype).min)[None, None]
 
 
@@ -77,12 +81,18 @@ def shorten(text: str, fits: Callable[[str], bool]) -> str:
 
 
 def encode_text(tokenizer: Any, text: str, *, special: bool = False) -> list[int]:
-    """Text that spells a control token, such as the end of text, stays text."""
+    """The text's token ids; `special` adds the tokenizer's own, such as the start token.
+
+    Text that spells a control token, such as the end of text, stays text.
+    """
     return list(tokenizer(text, add_special_tokens=special, split_special_tokens=True, verbose=False).input_ids)
 
 
 def defuse(tokenizer: Any, text: str) -> str:
-    """A chat template's own control tokens must be parsed, so those in the content are broken up instead."""
+    """The text with a space put into each control token that it spells.
+
+    A chat template's own control tokens must be parsed, so those in the content are broken up instead.
+    """
     added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
     for token in dict.fromkeys([*tokenizer.all_special_tokens, *added]):
         text = text.replace(token, f"{token[0]} {token[1:]}")
@@ -90,6 +100,7 @@ def defuse(tokenizer: Any, text: str) -> str:
 
 
 def encode_chat(tokenizer: Any, messages: Sequence[Any]) -> list[int]:
+    """The ids of the messages in the model's chat template, up to where the assistant's reply begins."""
     safe = [{**message, "content": defuse(tokenizer, message["content"])} for message in messages]
     text = tokenizer.apply_chat_template(safe, tokenize=False, add_generation_prompt=True)
     return list(tokenizer(text, add_special_tokens=False, verbose=False).input_ids)

@@ -16,7 +16,10 @@ def silence_gain(rewards: Sequence[float], spoke: Sequence[bool]) -> float | Non
 
 
 def decoupled(rewards: Sequence[float], spoke: Sequence[bool], gate: bool = True, scale: bool = False) -> Advantages:
-    """Whether to speak is judged across the two kinds of branch; what to say, among the hints, where speaking paid."""
+    """Whether to speak is judged across the two kinds of branch; what to say, among the hints, where speaking paid.
+
+    Without `gate`, hints are trained even where it did not. `scale` divides by the rewards' standard deviation.
+    """
     delta = silence_gain(rewards, spoke)
     if delta is None:
         raise ValueError("a decoupled group needs a branch that abstains and one that speaks")
@@ -33,7 +36,10 @@ def decoupled(rewards: Sequence[float], spoke: Sequence[bool], gate: bool = True
 
 
 def coupled(rewards: Sequence[float], spoke: Sequence[bool], scale: bool = False) -> Advantages:
-    """Stock GRPO: one advantage for a branch's decision and hint alike."""
+    """Stock GRPO: one advantage for a branch's decision and hint alike.
+
+    `scale` divides by the rewards' standard deviation.
+    """
     mean = fmean(rewards)
     unit = _unit(rewards, scale)
     shared = [(reward - mean) / unit for reward in rewards]
@@ -41,7 +47,10 @@ def coupled(rewards: Sequence[float], spoke: Sequence[bool], scale: bool = False
 
 
 def gae(reward: float, values: Sequence[float], trace_decay: float = 0.95) -> list[float]:
-    """Generalised advantage estimates for a hint's tokens, with the reward at the last one and no discount."""
+    """Generalised advantage estimates for a hint's tokens, with the reward at the last one and no discount.
+
+    `values` has the critic's value before each token, and `trace_decay` is GAE's λ.
+    """
     advantages = []
     running = 0.0
     following = reward

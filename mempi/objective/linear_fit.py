@@ -7,7 +7,10 @@ NEWTON_STEPS = 12
 
 
 def fit_ridge(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
-    """Weight and bias of a least-squares fit."""
+    """Weight [width] and scalar bias of a least-squares fit of targets [rows] to features [rows, width].
+
+    `penalty` is the L2 coefficient on the weight.
+    """
     x = features.cpu().double()
     y = targets.cpu().double()
     centre = x.mean(0)
@@ -16,7 +19,10 @@ def fit_ridge(features: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor
 
 
 def fit_logistic(features: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
-    """Weight and bias that minimise the weighted cross-entropy, by Newton's method."""
+    """Weight [width] and scalar bias that minimise the weighted cross-entropy, by Newton's method.
+
+    `features` is [rows, width]; `targets`, from 0 to 1, and `weights` are [rows]. `penalty` is the L2 coefficient.
+    """
     x, y, w = (tensor.cpu().double() for tensor in (features, targets, weights))
     # A constant feature this large carries the bias almost unpenalised, yet finite when all targets agree.
     constant = 10 * penalty**0.5
@@ -32,6 +38,7 @@ def fit_logistic(features: Tensor, targets: Tensor, weights: Tensor, penalty: fl
 
 
 def _solve(x: Tensor, y: Tensor, penalty: float) -> Tensor:
+    """Ridge regression without a bias: x [rows, width] and y [rows] give a weight [width]."""
     rows, width = x.shape
     if rows < width:  # the same solution from the smaller system
         return x.T @ torch.linalg.solve(x @ x.T + penalty * torch.eye(rows, dtype=x.dtype), y)

@@ -5,7 +5,10 @@ from torch import Tensor
 
 
 def clipped_surrogate(log_probs: Tensor, old: Tensor, advantages: Tensor, clip: float) -> tuple[Tensor, Tensor]:
-    """The loss, and where the clip cut off its gradient."""
+    """PPO's clipped loss, and a mask of where the clip cut off its gradient.
+
+    `old` has the log-probabilities at sampling time. All tensors have one shape: [tokens], or [branches] for decisions.
+    """
     ratio = (log_probs - old).exp()
     plain = ratio * advantages
     bounded = ratio.clamp(1 - clip, 1 + clip) * advantages
@@ -13,10 +16,14 @@ def clipped_surrogate(log_probs: Tensor, old: Tensor, advantages: Tensor, clip: 
 
 
 def kl_estimate(log_probs: Tensor, reference: Tensor) -> Tensor:
-    """Estimates KL(policy ‖ reference) from tokens that the policy sampled; never negative."""
+    """Estimates KL(policy ‖ reference) from tokens that the policy sampled; never negative.
+
+    This is the k3 estimator. Both log-probabilities and the result are [tokens].
+    """
     gap = (reference - log_probs).clamp(max=20)  # one freak token must not overflow the batch
     return gap.expm1() - gap
 
 
 def decision_log_probs(logits: Tensor, spoke: Tensor) -> Tensor:
+    """The log-probability of what each branch did, speak or abstain, from its logit of speaking. All are [branches]."""
     return torch.nn.functional.logsigmoid(torch.where(spoke, logits, -logits))

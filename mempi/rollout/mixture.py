@@ -9,7 +9,7 @@ from mempi.utils.hooks import provides
 
 
 class Mixture(BaseSuite):
-    """`weights` are the parts' shares of Stage 2's tasks."""
+    """A suite with the tasks of all its `parts`. `weights` are the parts' shares of Stage 2's tasks."""
 
     def __init__(self, parts: Mapping[str, Any], weights: Mapping[str, float]) -> None:
         self.parts = parts
@@ -21,9 +21,11 @@ class Mixture(BaseSuite):
         return [f"{name}:{task_id}" for name, part in self.parts.items() for task_id in part.task_ids(split)]
 
     def make_env(self) -> Any:
+        """Always raises: use `route` to find the part that makes a task's environment."""
         raise TypeError("each part of a mixture makes its own environments")
 
     def kind(self, task_id: str) -> str:
+        """The name of the task's part."""
         return task_id.split(":", 1)[0]
 
     def solution(self, task_id: str) -> list[str]:

@@ -17,5 +17,5 @@ def check_range(
 
 
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    """The value is one of the choices."""
+    """Raises a MempiError that lists the choices, unless the option's value is one of them."""
     require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -13,7 +13,7 @@ from mempi.errors import MempiError, first_line, require
 
 
 class NewerFormatError(MempiError):
-    """The file may be sound, and is left as it is."""
+    """A file has a format that this mempi cannot read. It may be sound, and is left as it is."""
 
 
 @contextmanager
@@ -39,6 +39,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replaces the file atomically with UTF-8 text, flushed to the disk."""
     with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.write(text)
         file.flush()
@@ -46,14 +47,17 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    """Replaces the file atomically with one indented JSON object."""
     write_text(path, json.dumps(record, indent=2) + "\n")
 
 
 def write_jsonl(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    """Replaces the file atomically with a JSON line for each record."""
     write_text(path, "".join(json.dumps(record) + "\n" for record in records))
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
+    """Replaces the file atomically with named tensors of any shape, in the safetensors format."""
     from safetensors.torch import save_file
 
     with atomic(path) as draft:
@@ -61,7 +65,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
 
 
 def checksum(path: Path, sync: bool = False) -> str:
-    """With `sync`, the file is also flushed to the disk."""
+    """The file's SHA-256, in hexadecimal. With `sync`, the file is also flushed to the disk."""
     with path.open("rb") as file:
         if sync:
             os.fsync(file.fileno())
@@ -69,11 +73,13 @@ def checksum(path: Path, sync: bool = False) -> str:
 
 
 def copy(source: Path, target: Path) -> None:
+    """Copies a file or a folder, replacing `target` only once the copy is whole."""
     with atomic(target) as draft:
         (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
 
 
 def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
+    """The JSON object in a file, or a MempiError. Given `newest_format`, its `format` field is checked too."""
     try:
         record = json.loads(path.read_bytes())
     except OSError as error:
@@ -87,7 +93,7 @@ def read_json(path: Path, newest_format: int | None = None) -> dict[str, Any]:
 
 
 def json_object(text: str | bytes) -> dict[str, Any] | None:
-    """None unless the text is one."""
+    """The JSON object that the text spells, or None if it spells anything else."""
     with suppress(RecursionError, ValueError):
         found = json.loads(text)
         return found if isinstance(found, dict) else None
@@ -95,6 +101,7 @@ def json_object(text: str | bytes) -> dict[str, Any] | None:
 
 
 def check_format(where: str, version: object, newest: int) -> None:
+    """Raises NewerFormatError unless `version` is from 1 to `newest`. `where` names the file in the message."""
     if version not in range(1, newest + 1):
         raise NewerFormatError(
             f"{where} has format {version!r}, and this mempi reads formats up to {newest}; a newer mempi may read it"

@@ -16,6 +16,7 @@ Screenshot = bytes | str | Path | Image.Image
 
 
 def image_bytes(screenshot: Screenshot) -> bytes:
+    """A screenshot as an image file's bytes: a path is read, and a PIL image is encoded as PNG."""
     if isinstance(screenshot, bytes):
         return screenshot
     if isinstance(screenshot, Image.Image):
@@ -29,6 +30,7 @@ def image_bytes(screenshot: Screenshot) -> bytes:
 
 
 def open_image(data: bytes, longest_side: int) -> Any:
+    """Decodes an image file's bytes to an RGB PIL image, shrunk to at most `longest_side` pixels."""
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
         require(image.width * image.height <= MAX_PIXELS, f"a screenshot may have at most {MAX_PIXELS:,} pixels")

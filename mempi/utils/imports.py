@@ -11,7 +11,10 @@ from mempi.errors import MempiError, describe, first_line, user_location
 
 
 def locate(label: str, name: str) -> Any:
-    """A module that is not installed is looked for in the working folder."""
+    """The object with that dotted name. `label` is the option that gave the name, for the error message.
+
+    A module that is not installed is looked for in the working folder.
+    """
     try:
         # Only then, and last: that folder may hold an `envs/` or a `wandb/` that must not pass for a package.
         if not find_spec(name.replace(":", ".").split(".")[0]) and str(Path.cwd()) not in sys.path:

@@ -9,6 +9,8 @@ QUIET_SECONDS = 15.0
 
 
 class Progress:
+    """Counts work towards `total`. Work that ends within `QUIET_SECONDS` logs nothing."""
+
     def __init__(self, label: str, total: int) -> None:
         self.label = label
         self.total = total
@@ -16,6 +18,7 @@ class Progress:
         self._started = self._shown = time.monotonic()
 
     def advance(self, count: int = 1, note: str = "") -> None:
+        """Counts finished items, and logs the count, the time left and `note` if a line is due."""
         self.done += count
         now = time.monotonic()
         if now - self._shown < QUIET_SECONDS:

@@ -13,7 +13,7 @@ COUNTS = ("requests", "input_tokens", "output_tokens", "cost")
 
 
 class Meter:
-    """One for a run, shared by its agents and its hinter."""
+    """Counts requests, tokens and cost against their caps. A run has one, shared by its agents and its hinter."""
 
     def __init__(self, max_cost: float | None = None, max_tokens: int | None = None) -> None:
         self.max_cost = max_cost
@@ -25,14 +25,16 @@ class Meter:
 
     @property
     def spent(self) -> dict[str, float]:
+        """The totals over all ranks, as far as this one has heard."""
         return {name: self._spent[name] + self._elsewhere[name] for name in COUNTS}
 
     @property
     def own(self) -> dict[str, float]:
+        """This rank's share of `spent`, with any count that `keep_in` restored."""
         return {name: self._spent[name] for name in COUNTS}
 
     def hear(self, others: Sequence[Mapping[str, float]]) -> None:
-        """What the other ranks have spent, which counts towards the cap too."""
+        """Takes in the other ranks' `own` totals, which count towards the cap too."""
         with self._lock:
             totals = {name: sum(other[name] for other in others) for name in COUNTS}
             if totals["requests"] > self._elsewhere["requests"]:
@@ -40,13 +42,14 @@ class Meter:
                 self._write()
 
     def keep_in(self, path: Path) -> None:
-        """Goes on from the count in that file, so that the cap holds across restarts."""
+        """Goes on from the count in that file and keeps it up to date, so that the cap holds across restarts."""
         self._path = path
         if path.exists():
             earlier = read_json(path, FORMAT)
             self._spent.update({name: earlier.get(name, 0) for name in COUNTS})
 
     def permit(self) -> None:
+        """Raises SpendingCapError if a cap is reached. Call it before each request."""
         spent = self.spent
         tokens = spent["input_tokens"] + spent["output_tokens"]
         for name, used, cap in (
@@ -60,6 +63,7 @@ class Meter:
                 )
 
     def add(self, input_tokens: int, output_tokens: int, cost: float) -> None:
+        """Records one finished request."""
         with self._lock:
             self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))
             self._write()

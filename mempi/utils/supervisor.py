@@ -24,7 +24,7 @@ POLL_SECONDS = 0.2
 
 
 class SupervisedProcess:
-    """`options` go to Popen. The command gets a temporary folder of its own as TMPDIR."""
+    """Starts a command under a supervisor, with a temporary folder of its own as TMPDIR. `options` go to Popen."""
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:
         self.folder = tempfile.mkdtemp(prefix="mempi-")
@@ -38,6 +38,7 @@ class SupervisedProcess:
             os.close(watched)
 
     def stop(self) -> None:
+        """Kills the command and all that it started, and removes its temporary folder. It may be called twice."""
         if self._lifeline.closed:
             return
         self._lifeline.close()

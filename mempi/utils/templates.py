@@ -9,6 +9,7 @@ _FIELD = re.compile(r"\{(\w+)\}")
 
 
 def check_template(label: str, template: str, required: Collection[str], optional: Collection[str] = ()) -> None:
+    """Refuses a template that lacks a required field or has an unknown one. `label` names it in the message."""
     fields = set(_FIELD.findall(template))
     allowed = [*required, *optional]
     for name in sorted(fields):
@@ -18,4 +19,5 @@ def check_template(label: str, template: str, required: Collection[str], optiona
 
 
 def fill(template: str, **values: str) -> str:
+    """The template with each `{name}` replaced by its value. Other braces stay as they are."""
     return _FIELD.sub(lambda field: values[field[1]], template)

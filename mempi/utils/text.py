@@ -2,9 +2,10 @@
 
 
 def encodable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which no file or tokenizer takes. Each becomes a question mark."""
+    """The text with a question mark for each lone surrogate, which JSON can spell but no file or tokenizer takes."""
     return text.encode(errors="replace").decode()
 
 
 def clipped(text: str, limit: int) -> str:
+    """The first `limit` characters, followed by an ellipsis if any were cut."""
     return text if len(text) <= limit else f"{text[:limit]} ..."

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 
 class Clock:
+    """Adds up the main thread's wall time in `seconds`, by section name."""
+
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
         self._open: list[str] = []
@@ -15,6 +17,7 @@ class Clock:
 
     @contextmanager
     def section(self, name: str) -> Iterator[None]:
+        """Charges a block's or a decorated function's time to `name`. On other threads it counts nothing."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return

@@ -18,6 +18,8 @@ _IN_PROSE = re.compile(r"\banswer is\b:?[\s*]*(.+)", re.IGNORECASE)
 
 
 class HotpotQa(ProblemSuite[str]):
+    """Multi-hop questions, shown with `all` their passages, only the `supporting` ones, or `none`."""
+
     name = "hotpotqa"
     family = "question"
 
@@ -32,11 +34,13 @@ class HotpotQa(ProblemSuite[str]):
 
 
 def normalise(answer: str) -> str:
+    """The answer in lower case, without punctuation, articles or extra spaces."""
     bare = answer.lower().translate(str.maketrans("", "", string.punctuation))
     return " ".join(re.sub(r"\b(a|an|the)\b", " ", bare).split())
 
 
 def f1(answer: str, gold: str) -> float:
+    """Word-level F1 after normalisation. A yes or a no earns no partial score."""
     said = normalise(answer)
     wanted = normalise(gold)
     if said != wanted and {said, wanted} & {"yes", "no", "noanswer"}:

@@ -23,6 +23,8 @@ _PROGRAM = Path(__file__).with_name("run_tests.py")
 
 @dataclass(frozen=True)
 class Function:
+    """One HumanEval problem: the function's header and docstring, its name, hidden tests and reference body."""
+
     prompt: str
     name: str
     test: str
@@ -30,6 +32,8 @@ class Function:
 
 
 class HumanEval(ProblemSuite[Function]):
+    """Python functions to complete, from the benchmark's files in `data_dir`."""
+
     name = "humaneval"
     family = "code"
 
@@ -43,6 +47,7 @@ class HumanEval(ProblemSuite[Function]):
             require(not shell.run(["python3", "-c", ""]).status, "HumanEval needs python3 in the sandbox; install it")
 
     def grade(self, gold: Function, reply: str) -> Scene:
+        """The hidden tests decide the reward. The text shown tells only how the docstring's examples went."""
         blocks = _FENCE.findall(reply) or [reply]
         code = next((block for block in reversed(blocks) if f"def {gold.name}" in block), blocks[0])
         shown = examples(gold)

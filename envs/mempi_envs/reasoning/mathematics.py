@@ -15,6 +15,8 @@ SECONDS = 5
 
 
 class Math(ProblemSuite[str]):
+    """Problems with one final answer, from MATH's or GSM8K's files in `data_dir`."""
+
     name = family = "math"
 
     def __init__(self, data_dir: str) -> None:
@@ -38,6 +40,7 @@ class Math(ProblemSuite[str]):
 
 
 def last_boxed(written: str) -> str | None:
+    """What the last LaTeX `boxed` or `fbox` holds, or None if there is none or it is never closed."""
     opening = list(re.finditer(r"\\(?:boxed|fbox)\s*(?:(\{)|([^\s$]+))", written))
     if not opening:
         return None

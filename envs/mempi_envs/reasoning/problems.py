@@ -21,6 +21,8 @@ Gold = TypeVar("Gold")
 
 @dataclass(frozen=True)
 class Problem(Generic[Gold]):
+    """One task: `text` is shown beside the goal, `gold` is for grading, and `solution` is a reply that passes."""
+
     id: str
     goal: str
     text: str
@@ -36,11 +38,16 @@ def id_of(record: Record, goal: str) -> str:
 
 
 class ProblemSuite(SplitSuite, Generic[Gold]):
-    """Where the files are named `train` and `test` (or `dev`, or `validation`), those are the splits."""
+    """The base of the one-reply suites, which each write `grade`.
+
+    Where the files are named `train` and `test` (or `dev`, or `validation`), those are the splits.
+    """
 
     family: str
 
     def __init__(self, data_dir: str, field: str, what: str, convert: Callable[[Record], Problem[Gold]]) -> None:
+        """`field`, `what` and `convert` are as for `load_tasks`, except that `convert` gets the record alone."""
+
         def read(record: Record, _: Path) -> Problem[Gold]:
             return convert(record)
 
@@ -62,7 +69,7 @@ class ProblemSuite(SplitSuite, Generic[Gold]):
 
     @abstractmethod
     def grade(self, gold: Gold, reply: str) -> Scene:
-        """The text of the scene is shown to later attempts, so it must not give the verdict away."""
+        """Scores a reply. The scene's text is shown to later attempts, so it must not give the verdict away."""
 
     def make_env(self) -> "ProblemEnv":
         return ProblemEnv(self)
@@ -75,6 +82,8 @@ class ProblemSuite(SplitSuite, Generic[Gold]):
 
 
 class ProblemEnv(TextEnv):
+    """An episode of one step: the reply is the action, and the suite grades it."""
+
     def __init__(self, suite: ProblemSuite) -> None:
         self._suite = suite
         self.family = suite.family
@@ -90,6 +99,7 @@ class ProblemEnv(TextEnv):
 
 
 def answered(answer: str, won: bool, score: float) -> Scene:
+    """The closing scene for an extracted answer. Its text repeats the answer without saying whether it is right."""
     told = f"Your answer is {answer[:200]}." if answer else "Your reply holds no answer."
     visible = None if answer else False
     return Scene(

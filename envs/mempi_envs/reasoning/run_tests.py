@@ -9,7 +9,7 @@ from contextlib import suppress
 
 
 def load(prompt: str, code: str, scope: dict[str, object]) -> None:
-    """The code is whole functions or just a body, whose indent may have been lost."""
+    """Runs the completion in `scope`. The code is whole functions or just a body, whose indent may have been lost."""
     whole = not code[:1].isspace() and any(line.startswith("def ") for line in code.splitlines())
     bodies = [code] if code[:1].isspace() else [f"    {code}", textwrap.indent(code, "    ")]
     for parts in [[prompt, code]] * whole + [[f"{prompt}\n{body}"] for body in bodies]:
@@ -23,6 +23,7 @@ def load(prompt: str, code: str, scope: dict[str, object]) -> None:
 
 
 def verdict(job: str, marker: str) -> str:
+    """`marker` if all passes, or else the first failure. `job` is JSON: [prompt, code, test, examples]."""
     prompt, code, test, examples = json.loads(job)
     scope: dict[str, object] = {"__name__": "completion"}
     try:

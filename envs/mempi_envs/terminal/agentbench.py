@@ -18,6 +18,8 @@ COMPARATORS = {f"check/{name}-match.py": name for name in READERS}
 
 
 class AgentbenchOs(ShellSuite):
+    """AgentBench's shell tasks, from its files in `data_dir`: questions about a system, and changes to it."""
+
     name = "agentbench_os"
 
     def __init__(self, data_dir: str, max_steps: int = 8, sandbox: Sandbox | None = None) -> None:
@@ -25,6 +27,8 @@ class AgentbenchOs(ShellSuite):
 
 
 class AgentbenchDb(SqlSuite):
+    """AgentBench's SQL tasks, from its files in `data_dir`: questions about one table, and changes to it."""
+
     name = "agentbench_db"
 
     def __init__(

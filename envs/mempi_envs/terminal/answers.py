@@ -59,6 +59,7 @@ def rows_of(answer: str) -> list[tuple[Any, ...]]:
 
 
 def same_value(given: object, expected: object) -> bool:
+    """Whether two values are equal as numbers, to within 1e-6, or else as stripped text."""
     with suppress(ValueError, OverflowError):
         if math.isclose(float(str(given)), float(str(expected)), rel_tol=0, abs_tol=1e-6):
             return True
@@ -66,7 +67,7 @@ def same_value(given: object, expected: object) -> bool:
 
 
 def same_rows(answer: str, expected: Sequence[Sequence[object]]) -> bool:
-    """In order."""
+    """Whether the answer spells the expected rows, in order."""
     rows = rows_of(answer)
     return len(rows) == len(expected) and all(
         len(row) == len(wanted) and all(map(same_value, row, wanted))
@@ -75,7 +76,7 @@ def same_rows(answer: str, expected: Sequence[Sequence[object]]) -> bool:
 
 
 def same_values(answer: str, expected: Sequence[object]) -> bool:
-    """In any order. The label "none" stands for no rows, or NULL."""
+    """Whether the answer holds just the expected values, in any order. "none" stands for no rows, or NULL."""
     if len(expected) == 1 and same_value(answer, expected[0]):
         return True
     given = ["none" if value is None else value for row in rows_of(answer) for value in row] or ["none"]

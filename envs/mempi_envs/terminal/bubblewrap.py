@@ -36,6 +36,8 @@ chmod +x /usr/local/bin/sudo
 
 @dataclass(frozen=True)
 class Bubblewrap(Sandbox):
+    """A sandbox made by `bwrap`, with no network. It needs Linux, but no daemon and no privileges."""
+
     system: str = "/"  # the folder whose programs the sandbox uses, such as an unpacked image
 
     def start(self) -> Shell:

@@ -24,6 +24,8 @@ LEFTOVERS = ("tmp", "old")
 
 
 class Chores(ShellSuite):
+    """Tasks that count, read, protect or delete the files of `services` services. `seed` picks the live copies."""
+
     name = "terminal"
     needs_screening = False
 

@@ -21,12 +21,16 @@ HASHED_BYTES = 1024
 
 @dataclass(frozen=True)
 class Table:
+    """The table that a database task starts with."""
+
     name: str
     columns: Sequence[tuple[str, str]]  # name and type
     rows: Sequence[Sequence[Any]]
 
 
 class Database:
+    """A new database that holds `table`. The agent's statements are stopped after `seconds` without an answer."""
+
     def __init__(self, server: Server, table: Table, seconds: float) -> None:
         self._server = server
         self._table = table
@@ -95,6 +99,7 @@ class Database:
         return hashlib.md5(joined.encode(), usedforsecurity=False).hexdigest()
 
     def close(self) -> None:
+        """Drops the database and its account, ignoring the server's errors."""
         import pymysql
 
         with suppress(pymysql.Error):

@@ -21,6 +21,8 @@ PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "ftp", "all", "no
 
 @dataclass(frozen=True)
 class Docker(Sandbox):
+    """A sandbox that is a container of `image`, with no network. The image must have been pulled already."""
+
     image: str = "ubuntu:24.04"
     disk_quota: bool = False  # limit the whole disk and not only each file; few storage drivers can
 

@@ -15,6 +15,8 @@ from mempi_envs.terminal.sql_env import SqlSuite, SqlTask
 
 
 class LifelongOs(ShellSuite):
+    """LifelongAgentBench's shell tasks, from its files in `data_dir`. Each command runs in a fresh shell."""
+
     name = "lifelong_os"
     keeps_state = False
 
@@ -24,6 +26,8 @@ class LifelongOs(ShellSuite):
 
 
 class LifelongDb(SqlSuite):
+    """LifelongAgentBench's SQL tasks, from its files in `data_dir`. A question's rows must come in order."""
+
     name = "lifelong_db"
 
     def __init__(

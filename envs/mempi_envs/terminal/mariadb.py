@@ -22,13 +22,17 @@ SETTINGS = (
 
 
 class Server:
-    """`url` is mysql://user@host:port, for an account that may create databases and users."""
+    """Connections to a database server. Without a `url`, a private server starts at the first one.
+
+    `url` is mysql://user@host:port, for an account that may create databases and users. Its password is in the variable
+    that `password_env` names.
+    """
 
     def __init__(self, url: str | None = None, password_env: str = "MYSQL_PWD") -> None:
         require_extra("terminal", "pymysql")
         self._url = url
         self._password_env = password_env
-        self._kept: SupervisedProcess | None = None
+        self._private: SupervisedProcess | None = None
         self._address: dict[str, Any] = {}
         if url:
             try:
@@ -47,19 +51,20 @@ class Server:
         return Server(self._url, self._password_env)
 
     def connect(self, **account: Any) -> Any:
-        """As the administrator, unless `account` names a user."""
+        """A new PyMySQL connection: as the administrator, unless `account` names a user."""
         import pymysql
 
-        if not (self._url or self._kept):
+        if not (self._url or self._private):
             self._start()
         password = os.environ.get(self._password_env, "") if self._url else ""
         admin = {"user": self._user if self._url else "root", "password": password, "read_timeout": START_SECONDS}
         return pymysql.connect(**self._address, **admin | account, autocommit=True, charset="utf8mb4")
 
     def close(self) -> None:
-        if self._kept:
-            self._kept.stop()
-            self._kept = None
+        """Stops a private server and deletes its data. The user's own server is left running."""
+        if self._private:
+            self._private.stop()
+            self._private = None
 
     def _start(self) -> None:
         import pymysql
@@ -75,10 +80,10 @@ class Server:
         settings = [*SETTINGS, *(["--user=root"] if os.geteuid() == 0 else [])]
         with tempfile.TemporaryFile() as said:
             command = ["sh", "-c", script, "sh", installer, server, *settings]
-            self._kept = kept = SupervisedProcess(command, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
-            self._address = {"unix_socket": str(Path(kept.folder, "socket"))}
+            self._private = private = SupervisedProcess(command, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
+            self._address = {"unix_socket": str(Path(private.folder, "socket"))}
             deadline = time.monotonic() + START_SECONDS
-            while kept.process.poll() is None and time.monotonic() < deadline:
+            while private.process.poll() is None and time.monotonic() < deadline:
                 with suppress(pymysql.OperationalError):
                     return self.connect().close()
                 time.sleep(0.1)
@@ -88,6 +93,7 @@ class Server:
         raise RuntimeError(f"MariaDB did not start: {next(iter(errors), 'it gave no reason')}")
 
     def check(self) -> None:
+        """Raises a MempiError unless the administrator can connect. A private server is stopped again."""
         import pymysql
 
         try:

@@ -31,6 +31,8 @@ class SandboxError(Exception):
 
 @dataclass(frozen=True)
 class Result:
+    """What a command printed, and its exit status. `cut` says that the output went over the limit."""
+
     output: str
     status: int
     timed_out: bool = False
@@ -52,9 +54,11 @@ class Sandbox(ABC):
             require(getattr(self, name) > 0, f"env.sandbox.{name} must be above 0")
 
     @abstractmethod
-    def start(self) -> "Shell": ...
+    def start(self) -> "Shell":
+        """Starts a fresh sandbox, and returns its shell, which the caller must close."""
 
     def check(self) -> None:
+        """Starts and closes one sandbox, to raise a MempiError before the run if that fails."""
         try:
             self.start().close()
         except SandboxError as error:
@@ -82,7 +86,10 @@ class Shell:
             raise
 
     def run(self, command: Sequence[str], *, checking: bool = False) -> Result:
-        """A check's standard error is dropped; any other command's is part of its output."""
+        """Runs a program and its arguments under the time limit. `checking` marks a grader's command.
+
+        A check's standard error is dropped; any other command's is part of its output.
+        """
         seconds = self._limits.command_seconds
         words = shlex.join(word.replace("\0", "") for word in command)
         redirect = ">&3" if checking else ">&4 2>&4"
@@ -96,6 +103,7 @@ class Shell:
         return Result(output[:limit], status, timed_out, len(output) > limit)
 
     def close(self) -> None:
+        """Kills the sandbox's process and closes the pipes to it."""
         self._process.kill()
         self._process.wait()
         for pipe in (self._input, self._checks, self._commands):

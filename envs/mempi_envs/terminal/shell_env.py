@@ -37,11 +37,14 @@ _INTERPRETERS = {
 
 @dataclass(frozen=True)
 class Script:
+    """Source code that sets a task up or checks it, in bash, python, c or cpp."""
+
     code: str
     language: str = "bash"
 
     @property
     def command(self) -> list[str]:
+        """The program and arguments that run the code, compiling it if need be. More arguments may follow."""
         return _INTERPRETERS[self.language](self.code)
 
     def __post_init__(self) -> None:
@@ -51,7 +54,9 @@ class Script:
 
 @dataclass(frozen=True)
 class ShellTask:
-    """It is solved when the answer matches `pattern`, if there is one, and every check passes.
+    """A goal, with the scripts that set it up and grade it.
+
+    It is solved when the answer matches `pattern`, if there is one, and every check passes.
 
     A check gets the answer, then what each earlier check printed, as arguments. A check that is a name from `READERS`
     compares the answer with what the one before it printed.
@@ -74,6 +79,8 @@ def run_and_report(script: Script) -> tuple[str, str]:
 
 
 class ShellSuite(SplitSuite):
+    """The base of the shell suites: tasks by id, played in `sandbox`, which is Bubblewrap if None."""
+
     deterministic = False  # commands read the clock and draw random numbers
     needs_screening = True
     keeps_state = True  # between one command and the next
@@ -102,6 +109,8 @@ class ShellSuite(SplitSuite):
 
 
 class ShellEnv(TextEnv):
+    """Plays each episode in a fresh sandbox, and grades it when the agent answers or finishes."""
+
     family = "terminal"
 
     def __init__(self, suite: ShellSuite) -> None:
@@ -132,6 +141,7 @@ class ShellEnv(TextEnv):
         return Scene(_show(result), self._offer(result), understood=True, error=result.status != 0)
 
     def time_up(self, last: Scene) -> Scene:
+        """Grades with an empty answer, so a change that was made still counts."""
         return self._grade(last, "")
 
     def close(self) -> None:

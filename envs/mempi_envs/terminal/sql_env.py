@@ -16,7 +16,10 @@ MAX_STATEMENT_CHARS = 100_000
 
 @dataclass(frozen=True)
 class SqlTask:
-    """A question has `accepts`; a change has the hash of the table that it should leave."""
+    """A goal on one table, which the SQL in `statement` solves.
+
+    A question has `accepts`; a change has the hash of the table that it should leave.
+    """
 
     goal: str
     table: Table
@@ -26,6 +29,8 @@ class SqlTask:
 
 
 class SqlSuite(SplitSuite):
+    """The base of the SQL suites: tasks by id, on `server` or a private one. `seconds` bounds each statement."""
+
     deterministic = False  # an agent may ask for the time, or for rows in no order
     needs_screening = True
 
@@ -55,6 +60,8 @@ class SqlSuite(SplitSuite):
 
 
 class SqlEnv(TextEnv):
+    """Plays each episode in a fresh database, and grades it when the agent answers or finishes."""
+
     family = "database"
 
     def __init__(self, suite: SqlSuite) -> None:
@@ -83,6 +90,7 @@ class SqlEnv(TextEnv):
         return Scene(shown, understood=True, error=failed)
 
     def time_up(self, last: Scene) -> Scene:
+        """Grades with an empty answer, so a change that was made still counts."""
         return self._grade(last, "")
 
     def close(self) -> None:

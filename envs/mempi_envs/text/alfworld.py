@@ -25,6 +25,8 @@ _PLACING = re.compile(r"(?:put|move) (.+?) (?:in/on|in|on|to) (.+)", re.DOTALL)
 
 
 class Alfworld(SplitSuite):
+    """The solvable games in `data_dir`. Validation is ALFWorld's `valid_seen`, and test is its `valid_unseen`."""
+
     name = "alfworld"
 
     def __init__(self, data_dir: str, max_steps: int = 50) -> None:
@@ -62,6 +64,7 @@ class Alfworld(SplitSuite):
         return list(self._planner.reset()["policy_commands"])
 
     def read(self, task_id: str) -> dict[str, Any]:
+        """The task's game file as a dict, checked for the fields that the engine needs."""
         path = self.root / task_id / GAME
         require(path.stat().st_size <= MAX_GAME_BYTES, f"{path} is over the limit of {MAX_GAME_BYTES // 2**20} MiB")
         game = read_json(path)
@@ -88,6 +91,8 @@ class Alfworld(SplitSuite):
 
 
 class AlfworldEnv(TextEnv):
+    """Plays ALFWorld's games as text. Without a `suite`, `options` go to a new `Alfworld`."""
+
     shows_outcome = True
 
     def __init__(self, suite: Alfworld | None = None, **options: Any) -> None:

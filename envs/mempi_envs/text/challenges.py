@@ -11,6 +11,8 @@ TOP_LEVELS = {"treasure_hunter": 30, "coin_collector": 300}
 
 
 class Challenge(GeneratedGames):
+    """`games` generated games at each of the `levels` of one challenge. A task's kind is its level."""
+
     def __init__(
         self,
         challenge: str = "treasure_hunter",

@@ -16,7 +16,11 @@ VALIDATION_SHARE = 0.2
 
 
 class Compose(SplitSuite):
-    """With `parts` the answer lists the values. With `modular` it is their product plus one, modulo their number."""
+    """A test of generalisation: tasks combine `facts` of the `concepts`, each with one of `values` colours.
+
+    Training has `seen` combinations, and the test asks for up to `asked` unseen ones. With the rule `parts` the answer
+    lists the values. With `modular` it is their product plus one, modulo their number.
+    """
 
     name = "compose"
 
@@ -82,6 +86,8 @@ class Compose(SplitSuite):
 
 
 class ComposeEnv(TextEnv):
+    """An episode of one guess. A right guess reveals the facts behind it, and a wrong one reveals nothing."""
+
     shows_outcome = True
 
     def __init__(self, suite: Compose) -> None:

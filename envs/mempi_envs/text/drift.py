@@ -13,7 +13,10 @@ PERIODS = 4
 
 
 class Drift(Errands):
-    """No place is ever stated, and no pair comes up twice after the change, so looking up a task cannot help."""
+    """A stream of errands in which, part of the way, the share `moved` of things and people change their places.
+
+    No place is ever stated, and no pair comes up twice after the change, so looking up a task cannot help.
+    """
 
     name = "drift"
     is_stream = True
@@ -39,4 +42,5 @@ class Drift(Errands):
         SplitSuite.__init__(self, {s: [i for i, e in self.errands.items() if e.split == s] for s in SPLITS[:3]})
 
     def kind(self, task_id: str) -> str:
+        """The task's period of the stream: `0 before`, then `1 after` to `4 after`."""
         return task_id.partition("/")[0]

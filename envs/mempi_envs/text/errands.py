@@ -10,6 +10,11 @@ SPARE_STEPS = 2  # for commands that the world does not understand
 
 
 class Errands(SplitSuite):
+    """A generated house with `size` items and as many people, each in one of `places` places.
+
+    An errand has `depth` legs: the items to fetch, then the person.
+    """
+
     name = "errands"
 
     def __init__(self, seed: int = 0, size: int = 20, places: int = 4, depth: int = 2, house: str = "") -> None:
@@ -30,6 +35,8 @@ class Errands(SplitSuite):
 
 
 class ErrandsEnv(TextEnv):
+    """Plays errands, with an equal share of the reward for each leg. Without a `suite`, `options` make one."""
+
     shows_outcome = True
 
     def __init__(self, suite: Errands | None = None, **options: Any) -> None:

@@ -28,6 +28,8 @@ MAX_DEPTH = 4
 
 @dataclass(frozen=True)
 class Leg:
+    """One thing or person to find: where it is, and the places that the agent may try."""
+
     target: str  # "the kettle" or "Omar"
     place: str
     choices: tuple[str, ...]
@@ -35,12 +37,19 @@ class Leg:
 
 @dataclass(frozen=True)
 class Errand:
+    """One task, whose `kind` says what the goal tells.
+
+    `experience` states no places, `explained` states the usual ones, and `misleading` states true but unusual ones, so
+    that a remembered place is wrong.
+    """
+
     split: str
     kind: str
     legs: tuple[Leg, ...]
 
     @property
     def goal(self) -> str:
+        """The request as the agent reads it, with the places unless the kind is `experience`."""
         *items, person = (leg.target for leg in self.legs)
         request = f"Bring {' and '.join(items)} to {person}."
         if self.kind == "experience":
@@ -83,4 +92,5 @@ def _settle(rng: random.Random, targets: list[str], choices: tuple[str, ...]) ->
 
 
 def move(rng: random.Random, leg: Leg) -> Leg:
+    """The leg with its target in another of its places, drawn at random."""
     return Leg(leg.target, rng.choice([place for place in leg.choices if place != leg.place]), leg.choices)

@@ -46,6 +46,7 @@ class GeneratedGames(SplitSuite, ABC):
         return list(read_json(self.compiled(task_id).with_suffix(".json"))["metadata"]["walkthrough"])
 
     def compiled(self, task_id: str) -> Path:
+        """The path of the task's game file, which is generated if the cache lacks it."""
         make_once(self._folder / task_id, lambda draft: self._generate(task_id, draft / GAME))
         return self._folder / task_id / GAME
 
@@ -67,6 +68,8 @@ class GeneratedGames(SplitSuite, ABC):
 
 
 class Textworld(GeneratedGames):
+    """`games` random quests of `quest_length` actions, each in a world of its own."""
+
     name = "textworld"
 
     def __init__(
@@ -94,6 +97,8 @@ class Textworld(GeneratedGames):
 
 
 class TextworldEnv(TextEnv):
+    """Plays generated games; a reward is the share of the top score gained. Without a `suite`, `options` make one."""
+
     shows_outcome = True
 
     def __init__(self, suite: GeneratedGames | None = None, **options: Any) -> None:

@@ -22,7 +22,7 @@ FLAGS = ("--headless=new", "--disable-gpu", "--disable-quic")
 
 
 def find_browser(given: str | None = None) -> str | None:
-    """None leaves the choice to Playwright's own download."""
+    """The path of the given browser, or of an installed Chrome. None leaves the choice to Playwright's download."""
     if given:
         found = shutil.which(os.fspath(Path(given).expanduser()))
         require(found, f"env.browser={given} is not a program")
@@ -31,6 +31,8 @@ def find_browser(given: str | None = None) -> str | None:
 
 
 class SharedBrowser:
+    """A browser that starts on first use. `slow_mo` is the milliseconds to wait after each of its actions."""
+
     def __init__(self, program: str | None, screenshots: bool, slow_mo: float = 0) -> None:
         self._program = find_browser(program)
         self._screenshots = screenshots
@@ -53,6 +55,7 @@ class SharedBrowser:
             yield
 
     def close(self) -> None:
+        """Quits the browser. The next `in_use` starts another."""
         if self._browser:
             with suppress(Exception):
                 self._browser.close()
@@ -71,6 +74,7 @@ class SharedBrowser:
         )
 
     def check(self) -> None:
+        """Starts and quits the browser, to raise a MempiError before the run if that fails."""
         from playwright.sync_api import Error
 
         try:

@@ -18,11 +18,13 @@ MAX_ERROR_CHARS = 200
 
 @dataclass(frozen=True)
 class WebOptions:
+    """The settings that all web suites share."""
+
     max_steps: int = 10
-    max_tokens: int = 2000
+    max_tokens: int = 2000  # of a page, as the agent is shown it
     screenshot: bool = False
-    settle_seconds: float = 0.5
-    browser: str | None = None
+    settle_seconds: float = 0.5  # to wait after an action, before the page is read
+    browser: str | None = None  # the program; None looks for an installed one
 
     def __post_init__(self) -> None:
         require(self.max_steps > 0 and self.settle_seconds >= 0, "env.max_steps and env.settle_seconds are too low")
@@ -30,6 +32,8 @@ class WebOptions:
 
 
 class WebSuite(SplitSuite, ABC):
+    """The base of the web suites, which each map a task id to a BrowserGym task."""
+
     sites: Sequence[str] = ()  # where the agent may go by address; with any, observations show the open tabs
     slow_mo: float = 0  # ms after each browser action; the shared browser does not take it from BrowserGym's task
 
@@ -55,6 +59,8 @@ class WebSuite(SplitSuite, ABC):
 
 
 class WebEnv(TextEnv):
+    """Shows a page as its accessibility tree. An action is a BrowserGym call, or one of the listed phrases."""
+
     family = "web"
 
     def __init__(self, suite: WebSuite) -> None:
@@ -76,7 +82,7 @@ class WebEnv(TextEnv):
             self._suite.restore()
             self._touched = False
         self._task_id = task_id
-        (task, seed) = self._suite.task(task_id)
+        task, seed = self._suite.task(task_id)
         self._gym = BrowserEnv(task, action_mapping=self._to_code, pre_observation_delay=self._options.settle_seconds)
         with self._browser.in_use():
             self._seen, _ = self._gym.reset(seed=seed)
@@ -100,6 +106,7 @@ class WebEnv(TextEnv):
         )
 
     def time_up(self, last: Scene) -> Scene:
+        """Raises if a site is down, so that the episode is a fault and not a failure."""
         self._suite.confirm_failure(self._task_id)
         return last
 

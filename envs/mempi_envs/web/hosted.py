@@ -39,6 +39,7 @@ class ResetHook:
         return bool(self._words)
 
     def run(self) -> None:
+        """Runs the command, if there is one, and raises if it fails."""
         if not self._words:
             return
         done = subprocess.run(self._words, stdin=subprocess.DEVNULL, capture_output=True, check=False)

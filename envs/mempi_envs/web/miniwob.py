@@ -15,6 +15,8 @@ ACTION_MILLISECONDS = 2000  # the pages are local, so an element that is not the
 
 
 class Miniwob(WebSuite):
+    """`seeds` instances of each page in `tasks`, or of every page if that is empty. A task's kind is its page."""
+
     name = "miniwob"
 
     def __init__(
@@ -50,6 +52,7 @@ class Miniwob(WebSuite):
 
 
 def local_pages() -> str:
+    """The file URL of the folder of pages in the installed `miniwob` package."""
     package = find_spec("miniwob")  # importing it would load Selenium
     assert package and package.origin
     return (Path(package.origin).parent / "html" / "miniwob").as_uri() + "/"

@@ -19,6 +19,8 @@ CUT = "[parts of the page are left out]"
 
 @dataclass(frozen=True)
 class Node:
+    """One element of the accessibility tree. `bid` is BrowserGym's id for it, by which actions name it."""
+
     depth: int
     role: str
     name: str
@@ -29,21 +31,26 @@ class Node:
     select: str | None = None  # for an option of a <select>, that element's bid
 
     def has(self, state: str) -> bool:
-        """The states follow the quoted value, which may hold the same words."""
+        """Whether it is in a state, such as `checked`. States follow the quoted value, which may hold such words."""
         return state in re.split("['\"]", self.details)[-1].split()
 
     @property
     def interactive(self) -> bool:
+        """Whether an action can click it, type into it or select from it."""
         return self.bid is not None and (self.clickable or self.role in TYPED_INTO | CLICKED | {"combobox"})
 
     @property
     def line(self) -> str:
+        """The element as the agent reads it, indented by its depth."""
         words = [f"[{self.bid}]" if self.bid else "", self.role, repr(self.name) if self.name else "", self.details]
         return " " * min(self.depth, MAX_DEPTH) + " ".join(filter(None, words))
 
 
 def read_tree(tree: Mapping[str, Any], properties: Mapping[str, Any]) -> list[Node]:
-    """`properties` holds BrowserGym's visibility and clickability, by bid."""
+    """Chromium's accessibility tree as a list in page order, without wrappers and repeated text.
+
+    `properties` holds BrowserGym's visibility and clickability, by bid.
+    """
     by_id = {raw["nodeId"]: raw for raw in tree["nodes"]}
     seen = set()
     nodes: list[Node] = []
@@ -73,12 +80,15 @@ def read_tree(tree: Mapping[str, Any], properties: Mapping[str, Any]) -> list[No
 
 
 def estimate_tokens(text: str) -> int:
-    """Errs high for the usual tokenizers, and needs none, since a worker may run where none is installed."""
+    """About how many tokens the text has.
+
+    Errs high for the usual tokenizers, and needs none, since a worker may run where none is installed.
+    """
     return len(re.findall(r"[A-Za-z]{1,5}|\S|\n| {2,}", text))
 
 
 def prune(nodes: Sequence[Node], max_tokens: int) -> list[Node]:
-    """Keeps what is on screen before what is not, and controls before text."""
+    """The nodes that fit in `max_tokens`. Keeps what is on screen before what is not, and controls before text."""
     costs = [estimate_tokens(node.line) + 1 for node in nodes]
     if sum(costs) <= max_tokens:
         return list(nodes)
@@ -92,6 +102,7 @@ def prune(nodes: Sequence[Node], max_tokens: int) -> list[Node]:
 
 
 def render(kept: Sequence[Node], whole: bool) -> str:
+    """The nodes, a line each. Unless they are the `whole` page, a last line says that parts are left out."""
     return "\n".join([*(node.line for node in kept), *([] if whole else [CUT])])
 
 

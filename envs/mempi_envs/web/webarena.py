@@ -22,6 +22,13 @@ NO_ANSWER = "whatever"  # what BrowserGym has graded after every step until the 
 
 
 class Webarena(WebSuite):
+    """WebArena, on the sites that the `WA_*` variables point at.
+
+    `sites` keeps the tasks that need no others. `split_by="template"` keeps a template's tasks in one split. `judge`
+    grades free-text answers, and `judged_tasks=False` leaves those tasks out. `reset_command` restores the sites
+    between episodes; without it, `allow_shared_state` must accept that episodes see each other's changes.
+    """
+
     name = "webarena"
     deterministic = False
     slow_mo = 1000  # as its tasks ask: a login closes its tab right after the click
@@ -82,6 +89,7 @@ class Webarena(WebSuite):
         super().check()
 
     def task(self, task_id: str) -> tuple[Callable[..., Any], int]:
+        """Also points BrowserGym at the sites, through the process's environment, and at this suite's judge."""
         for site in SITES:  # BrowserGym wants all seven, and takes "todo" for a site that is not hosted
             os.environ[site.upper()] = os.environ[f"WA_{site.upper()}"] = _address(site) or "todo"
         from browsergym.webarena.task import GenericWebArenaTask

@@ -13,6 +13,8 @@ SETTINGS = ("SNOW_INSTANCE_URL", "SNOW_INSTANCE_UNAME", "SNOW_INSTANCE_PWD")
 
 
 class Workarena(WebSuite):
+    """`seeds` instances of each of `tasks`, or of all if that is empty, on the site in the `SNOW_*` variables."""
+
     name = "workarena"
     deterministic = False
     slow_mo = 1000  # as its tasks ask, for their set-up too

@@ -28,6 +28,7 @@ KINDS = {
 
 
 def rows() -> Iterator[tuple[int, dict[str, str]]]:
+    """Each built-in task as a row of a rubric table, after its number within its kind."""
     for kind, (prompt, rubric, reference) in KINDS.items():
         for number, thing in enumerate(THINGS):
             yield (

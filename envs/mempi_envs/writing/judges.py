@@ -40,17 +40,19 @@ TESTS: dict[str, tuple[Callable[[str, str], bool], str]] = {
 
 
 class JudgeError(Exception):
-    """The episode is a fault, not a zero."""
+    """The judge gave no usable score. The episode is a fault, not a zero."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A score from 0 to 1, and what the writer should change."""
+
     score: float
     critique: str
 
 
 def criteria(rubric: str) -> list[tuple[str, str]] | None:
-    """None unless every line is a criterion such as `contains: refund`."""
+    """The rubric as (test, value) pairs, or None unless every line is a criterion such as `contains: refund`."""
     found = []
     for line in filter(str.strip, rubric.splitlines()):
         match = _CRITERION.fullmatch(line.strip())
@@ -62,6 +64,7 @@ def criteria(rubric: str) -> list[tuple[str, str]] | None:
 
 
 def by_criteria(listed: list[tuple[str, str]], text: str) -> Verdict:
+    """Scores a text by the share of the criteria that it meets, with a sentence of critique for each miss."""
     plain = _plain(text)
     missed = [
         TESTS[name][1].format(value) for name, value in listed if not (plain and TESTS[name][0](plain, _plain(value)))
@@ -70,6 +73,7 @@ def by_criteria(listed: list[tuple[str, str]], text: str) -> Verdict:
 
 
 def by_model(judge: LanguageModel, prompt: str, rubric: str, text: str) -> Verdict:
+    """Has a language model grade the text that was written for `prompt`. Raises JudgeError if it gives no score."""
     asked = fill(JUDGE_TEMPLATE, prompt=prompt, rubric=rubric, text=re.sub(r"(?i)</?\s*writing", "[writing", text))
     (reply,) = judge.complete([[{"role": "user", "content": asked}]], max_tokens=JUDGE_TOKENS)
     *_, last = [None, *_SCORE.finditer(reply.text)]

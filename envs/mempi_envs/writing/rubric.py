@@ -23,6 +23,8 @@ MAX_CHARS = 100_000
 
 @dataclass(frozen=True)
 class Brief:
+    """One writing task. `task` is its kind, the agent sees only `prompt`, and `reference` is a text that passes."""
+
     task: str
     prompt: str
     rubric: str
@@ -30,6 +32,11 @@ class Brief:
 
 
 class Rubric(SplitSuite):
+    """Writing tasks from the tables in `data_dir`, or the built-in ones. A text succeeds at `pass_score`.
+
+    `judge` grades the rubrics that are not lists of mechanical criteria.
+    """
+
     name = "rubric"
 
     def __init__(
@@ -78,6 +85,8 @@ class Rubric(SplitSuite):
 
 
 class RubricEnv(TextEnv):
+    """An episode of one step: the text is the action, and its score is the reward."""
+
     family = "writing"
 
     def __init__(self, suite: Rubric) -> None:

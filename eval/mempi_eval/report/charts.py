@@ -31,7 +31,7 @@ TRAINING = {
 
 
 def charts(rows: Sequence[Row], trials: Mapping[str, Sequence[Trial]], metrics: Sequence[Row]) -> dict[str, str]:
-    """By caption."""
+    """Each figure's SVG by its caption, from the results, the episodes and the lines of `metrics.jsonl`."""
     plans = [
         *_cost(rows),
         *_difficulty(trials),
@@ -166,6 +166,7 @@ def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
 
 
 def as_svg(figure: Figure) -> str:
+    """The figure as an `<svg>` element to put in a page, with no date or other metadata."""
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
     return text.getvalue()[text.getvalue().index("<svg") :]

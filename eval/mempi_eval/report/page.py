@@ -20,6 +20,7 @@ MAX_CHARS = 600
 
 
 def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metrics: Sequence[Row]) -> str:
+    """The report's HTML: tables, notes, charts, and a browser of episodes that puts the disputed tasks first."""
     rows = results["results"]
     template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text("utf-8"))
     text = template.render(

@@ -15,6 +15,10 @@ REPORT = "report.html"
 
 
 def publish(results: Mapping[str, Any], folder: Path, tracker: Tracker, metrics: Path | None = None) -> None:
+    """Prints the table, writes it and the report in `folder`, and tells the tracker.
+
+    `metrics` is a training run's `metrics.jsonl`, whose curves go into the report.
+    """
     rows = results["results"]
     notes = results["notes"]
     tables.print_table(results)

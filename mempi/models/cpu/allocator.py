@@ -12,12 +12,16 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
-    """Otherwise one layer's tensors go back to the system, and the next layer faults their pages in again."""
+    """Has glibc keep freed memory for reuse, unless the user has tuned it.
+
+    Otherwise one layer's tensors go back to the system, and the next layer faults their pages in again.
+    """
     if _GLIBC and not SETTINGS.keys() & os.environ.keys():
         for number, size in SETTINGS.values():
             _GLIBC.mallopt(number, size)
 
 
 def return_freed_memory() -> None:
+    """Hands the heap's free pages back to the system now."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

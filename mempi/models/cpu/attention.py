@@ -13,6 +13,10 @@ SPECIAL = ("dropout", "position_bias", "softcap", "s_aux", "output_attentions")
 
 
 def attend_in_blocks(model: Any) -> None:
+    """Has the model attend a block of queries at a time, skipping the later keys that the block cannot see.
+
+    It changes only a text model on a CPU that uses SDPA.
+    """
     config = model.config
     usual = config._attn_implementation == "sdpa" and not config.sub_configs and model._can_set_attn_implementation()
     if usual and model.device.type == "cpu":
@@ -24,6 +28,7 @@ def attend_in_blocks(model: Any) -> None:
 def _attend(
     layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
+    """Takes [batch, heads, tokens, head width] and returns [batch, queries, heads, head width], as SDPA's does."""
     mask = attention_mask
     special = any(torch.is_tensor(options.get(name)) or options.get(name) for name in SPECIAL)
     if special or mask is None or not mask.is_floating_point() or mask.shape != (1, 1, query.shape[2], key.shape[2]):
@@ -39,5 +44,5 @@ def _attend(
 
 
 def _seen(rows: Tensor) -> int:
-    """Past how many tokens none of these rows sees any."""
+    """Past how many keys none of these mask rows [1, 1, queries, keys] sees any."""
     return rows.shape[-1] - int((rows[0, 0].amax(0) > torch.finfo(rows.dtype).min).flip(0).byte().argmax())

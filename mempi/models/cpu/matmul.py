@@ -22,7 +22,10 @@ TILE = 16
 
 
 def faster_matmul(inputs: Tensor, weight: Tensor) -> Matmul | None:
-    """A way to `inputs @ weight.T` once the inputs are a matrix, or None where PyTorch's own is as good."""
+    """A faster function for `inputs @ weight.T`, or None where PyTorch's own is as good.
+
+    `inputs` is [..., in] and `weight` is [out, in]. The function takes the inputs as [rows, in], and gives [rows, out].
+    """
     tracked = torch.is_grad_enabled()
     usual = _X86 and inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32 and inputs.numel()
     if not usual or (tracked and weight.requires_grad) or torch.is_autocast_enabled("cpu"):

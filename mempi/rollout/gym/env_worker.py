@@ -19,6 +19,8 @@ METHODS = ("solution", "kind", "check", "fingerprint", "measure")
 
 
 def encode(message: object) -> bytes:
+    """A message as one JSON line. Bytes become base64, arrays become lists, and other objects become strings."""
+
     def plain(value: Any) -> Any:
         if isinstance(value, bytes):
             return {BYTES: base64.b64encode(value).decode()}
@@ -28,15 +30,19 @@ def encode(message: object) -> bytes:
 
 
 def decode(line: bytes) -> Any:
+    """The message in a line from `encode`, with its bytes restored."""
     return json.loads(line, object_hook=lambda found: base64.b64decode(found[BYTES]) if BYTES in found else found)
 
 
 class Host:
+    """The calls that a worker process answers."""
+
     def __init__(self) -> None:
         self._suite: Any = None
         self._env: Any = None
 
     def open(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """Builds the suite from its config, and returns its flags, its optional hooks and the warnings it logged."""
         from mempi.utils.hooks import provides
 
         heard = BufferingHandler(capacity=1000)
@@ -47,17 +53,21 @@ class Host:
         return {"flags": flags, "methods": methods, "warnings": [record.getMessage() for record in heard.buffer]}
 
     def ask(self, method: str, *arguments: Any) -> Any:
+        """Calls one of the suite's methods by name."""
         return getattr(self._suite, method)(*arguments)
 
     def reset(self, seed: int | None, options: dict[str, Any] | None) -> Any:
+        """Starts an episode, making the environment on first use."""
         if self._env is None:
             self._env = self._suite.make_env()
         return self._env.reset(seed=seed, options=options)
 
     def step(self, action: str) -> Any:
+        """Gymnasium's five results of taking the action."""
         return self._env.step(action)
 
     def close(self) -> None:
+        """Closes the environment, if one was made."""
         if self._env is not None:
             self._env.close()
 

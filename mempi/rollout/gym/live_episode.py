@@ -14,7 +14,7 @@ from mempi.utils.seeding import derive_seed
 
 @dataclass
 class LiveEpisode:
-    """`begin` and `step` call the environment, and may run in another thread."""
+    """An unfinished episode. `begin` and `step` call the environment, and may run in another thread."""
 
     request: Request
     max_steps: int | None = None
@@ -46,7 +46,10 @@ class LiveEpisode:
         return Turn(self.task, self.start, tuple(self.steps), self.observation, self.hint, temperature, seed, self.id)
 
     def begin(self, inner_id: str, seed: int, exact: bool) -> None:
-        """`exact` demands that a replayed prefix shows what it showed the first time."""
+        """Resets the environment to the task that its suite calls `inner_id`, and replays the request's prefix.
+
+        `exact` demands that a replayed prefix shows what it showed the first time.
+        """
         seen, info = self.env.reset(seed=seed, options={"task_id": inner_id})
         self.task = Task(self.task.id, seen["goal"], info.get("family", "text"))
         self.start = seen["text"]

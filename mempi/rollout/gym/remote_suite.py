@@ -34,6 +34,8 @@ class WorkerError(Exception):
 
 
 class Worker:
+    """A process that runs `env_worker`, under the interpreter `python`, or this one if that is None."""
+
     def __init__(self, python: str | None) -> None:
         specs = [find_spec(name) for name in ("mempi", "mempi_envs")]
         setup = json.dumps([{spec.name: spec.origin for spec in specs if spec}, [] if python else sys.path])
@@ -46,6 +48,10 @@ class Worker:
         )
 
     def call(self, timeout: float, *message: object) -> Any:
+        """Calls a method of the worker's `Host`: `message` is its name, then its arguments.
+
+        A worker that does not answer in `timeout` seconds is stopped.
+        """
         process = self._supervisor.process
         assert process.stdin
         with self._busy:
@@ -58,7 +64,7 @@ class Worker:
         raise (MempiError if status == "refusal" else WorkerError)(value)
 
     def stop(self) -> None:
-        """Lets an idle worker tidy up first. Stopping a busy one ends the call that waits on it."""
+        """Ends the process, letting an idle one tidy up first. Stopping a busy one ends the call that waits on it."""
         if not self._busy.locked():
             with suppress(Exception):
                 self.call(CLOSE_SECONDS, "close")
@@ -91,7 +97,10 @@ class Worker:
 
 
 class RemoteSuite(BaseSuite):
-    """`spec` is the suite's `_target_` and options. `timeout` bounds each reset and each step."""
+    """A proxy for a suite whose environments each run in a process, up to `workers` at once.
+
+    `spec` is the suite's `_target_` and options. `timeout` bounds each reset and each step.
+    """
 
     def __init__(self, spec: Mapping[str, Any], workers: int, python: str | None = None, timeout: float = 120) -> None:
         self.spec = spec
@@ -119,6 +128,7 @@ class RemoteSuite(BaseSuite):
         return RemoteEnv(self)
 
     def close(self) -> None:
+        """Stops the worker that answers questions about the tasks. A later question starts another."""
         if self._task_worker:
             self._task_worker.stop()
             self._task_worker = None
@@ -145,6 +155,8 @@ class RemoteSuite(BaseSuite):
 
 
 class RemoteEnv:
+    """A proxy for one environment in a worker process of its own."""
+
     def __init__(self, suite: RemoteSuite) -> None:
         self._suite = suite
         self._worker = Worker(suite.python)
@@ -153,6 +165,7 @@ class RemoteEnv:
         self._swapping = Lock()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Starts an episode, in a fresh worker if this one has played `EPISODES_PER_WORKER`."""
         with self._swapping:
             if self._episodes == EPISODES_PER_WORKER and not self._closed:
                 self._worker.stop()
@@ -164,9 +177,11 @@ class RemoteEnv:
         return self._worker.call(self._suite.timeout, "reset", seed, options)
 
     def step(self, action: str) -> Any:
+        """Gymnasium's five results, or a WorkerError if the worker crashes or runs past the suite's timeout."""
         return self._worker.call(self._suite.timeout, "step", action)
 
     def close(self) -> None:
+        """Stops the worker. Another thread may call it to interrupt a step."""
         with self._swapping:
             self._closed = True
             self._worker.stop()
