@@ -11,7 +11,9 @@ from omegaconf import OmegaConf
 
 import mempi
 import mempi_envs  # noqa: F401  (registers the environments)
-from mempi_configs.schema import register
+import mempi_eval
+import mempi_train
+from mempi_configs import schema
 
 RELEASED = Path(__file__).parent / "stored" / "surface.txt"
 COMMANDS = ("train", "eval", "export", "serve")
@@ -26,19 +28,28 @@ def _arguments(name, function):
 
 
 def _python():
-    for name in mempi.__all__:
-        found = getattr(mempi, name)
+    yield from (f"python mempi_configs.schema.{name}" for name in schema.__all__)
+    public = {name: getattr(mempi, name) for name in mempi.__all__}
+    for package in (mempi_eval, mempi_train):
+        public |= {f"{package.__name__}.{name}": getattr(package, name) for name in package.__all__}
+    for name, found in public.items():
         yield f"python {name}"
-        if hasattr(found, "__dataclass_fields__"):
+        if hasattr(found, "__dataclass_fields__") or inspect.isfunction(found):
             yield from _arguments(name, found)
+        if not inspect.isclass(found):
+            continue
         for member in GUIDE if name == "Guide" else (each for each in vars(found) if not each.startswith("_")):
             own = getattr(found, member)
-            yield from _arguments(f"{name}.{member}", own) if inspect.isroutine(own) else [f"python {name}.{member}"]
+            yield from (
+                _arguments(f"{name}.{member}", own)
+                if inspect.isroutine(own) and callable(own)
+                else [f"python {name}.{member}"]
+            )
 
 
 def _keys(node, prefix=""):
     for key, value in node.items():
-        if key == "_target_":
+        if key == "_target_" and value:
             yield f"target {value}"
         elif isinstance(value, dict) and value:
             yield from _keys(value, f"{prefix}{key}.")
@@ -47,7 +58,7 @@ def _keys(node, prefix=""):
 
 
 def _configs():
-    register()
+    schema.register()
     root = Path(str(files("mempi_configs")))
     with initialize_config_module("mempi_configs", version_base="1.3"):
         for name in COMMANDS:

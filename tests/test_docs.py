@@ -17,7 +17,8 @@ from helpers import config
 
 from mempi import Guide
 from mempi_configs.plugins import bind
-from mempi_eval.pipeline import run_evaluation
+from mempi_eval import evaluate
+from mempi_train import train
 from mempi_train.export import export
 from mempi_train.pipeline import run_training
 
@@ -66,7 +67,9 @@ def test_a_command(words, monkeypatch):
         return
     given = {each.split("=")[0] for each in options}
     tiny = [each for each in TINY[name] if not ({"agent", "experiment"} & given & {each.split("=")[0]})]
-    {"train": run_training, "eval": run_evaluation, "export": export}[name](config(*options, *tiny, name=name))
+    {"train": run_training, "eval": lambda checked: evaluate(config=checked), "export": export}[name](
+        config(*options, *tiny, name=name)
+    )
     assert len([*Path().glob("**/results.json"), *Path().glob("my-guide/guide.json")]) == 3
 
 
@@ -83,8 +86,12 @@ def test_each_ablation_changes_something_of_its_own():
 
 
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: str(len(code)))
-def test_python(code):
-    scope = {}
+def test_python(code, monkeypatch):
+    def tiny_train(*arguments, overrides=(), **options):
+        return train(*arguments, overrides=[*overrides, "experiment=smoke", "algo.steps=1", *FEW], **options)
+
+    monkeypatch.setattr("mempi_train.train", tiny_train)
+    scope = {"my_agent": lambda goal, hint: [{"role": "assistant", "content": "refund"}], "grade": lambda *_: 1.0}
     exec(code, scope)
     assert isinstance(scope["guide"], Guide)
 

@@ -31,6 +31,8 @@ def config_of_call(
     values: dict[str, Any] = {key: {"_target_": Passed(each)} for key, each in plugins.items() if each is not None}
     require(run is None or "env" not in values, "give your function or env, not both")
     require(run is None or tasks is not None or any("env.tasks" in each for each in overrides), "give the tasks too")
+    chooses_env = any(each.startswith("env=") for each in overrides) or (config and config.env)
+    require(tasks is None or run is not None or chooses_env, "tasks are for your own agent; give your function too")
     if "algo" in values:  # its other options stay
         values["algo._target_"] = values.pop("algo")["_target_"]
     if isinstance(tasks, Iterator):

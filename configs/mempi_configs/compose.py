@@ -36,11 +36,12 @@ def load_config(
     values = {**dict(_changes(config) if config else ()), **(values or {})}
     passed = {key: value for key, value in _leaves(values) if isinstance(value, Passed)}
     with _hydra():
-        groups = [each for each in overrides if _chooses_a_group(each)]
-        raw = compose(name, [*_algorithm_group(config), *groups])
+        # Hydra applies all its overrides at once, so those that must come after `values` take a second round.
+        first = [each for each in overrides if not values or _chooses_a_group(each)]
+        raw = compose(name, [*_algorithm_group(config), *first])
         for key, value in values.items():
             _set(raw, key, value)
-        others = [each for each in overrides if each not in groups]
+        others = [each for each in overrides if each not in first]
         if others:
             ConfigStore.instance().store(CALL, raw)
             raw = compose(CALL, others)

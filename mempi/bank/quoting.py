@@ -26,10 +26,11 @@ def decisive_steps(episode: Episode, limit: int) -> list[Step]:
 class QuotingHinter:
     """Quotes each task's best episode. With `partial`, that may be one that made progress and then failed."""
 
-    def __init__(self, max_steps: int = 4, partial: bool = False) -> None:
+    def __init__(self, max_steps: int = 4, partial: bool = False, observations: bool = True) -> None:
         require(max_steps > 0, f"hinter.max_steps must be above 0, not {max_steps}")
         self.max_steps = max_steps
         self.partial = partial
+        self.observations = observations  # in a text world, a second hint says what the agent saw
 
     def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
         return [self._quote(max(each, key=lambda episode: episode.merit)) for each in tries]
@@ -43,7 +44,8 @@ class QuotingHinter:
         if best.messages or best.task.family != "text":
             return [Hint(actions, (best,))]
         seen = " ".join(_first_sentence(step.result) for step in steps[-2:])
-        return [Hint(f"{actions[0].upper()}{actions[1:]}.", (best,)), Hint(seen.strip(), (best,))]
+        plan = Hint(f"{actions[0].upper()}{actions[1:]}.", (best,))
+        return [plan, Hint(seen.strip(), (best,))] if self.observations else [plan]
 
 
 def _first_sentence(text: str) -> str:

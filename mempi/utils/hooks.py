@@ -31,7 +31,8 @@ class HasHooks:
 
     _refuses_near_misses = True  # False on the classes that users could subclass before there was this check
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         for base in cls.__mro__[1:]:
             if HasHooks in base.__bases__:
                 for mistake in _near_misses(cls, base):

@@ -72,7 +72,7 @@ def outcomes(suite, tasks=None):
     with closing(gym_scheduler(suite, WRONG, batch_size=1, retries=0)) as scheduler:
         requests = list(map(Request, tasks or suite.task_ids("all")))
         return [
-            {e.outcome for e in scheduler.play(requests, agent=each)}
+            {e.outcome for e in scheduler.play(requests, rollout=scheduler.rollout.with_agent(each))}
             for each in (ReferenceAgent(suite), IdleAgent(), WRONG)
         ]
 

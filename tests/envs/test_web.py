@@ -73,7 +73,7 @@ def test_bad_actions_are_told_and_calls_work(miniwob):
 def test_a_killed_browser_raises_instead_of_failing_the_episode():
     with closing(RemoteSuite(MINIWOB, 1)) as suite, closing(suite.make_env()) as env:
         action = start(env, "click-button/0")["actions"][0]
-        family = psutil.Process(env._worker._kept.process.pid).children(recursive=True)
+        family = psutil.Process(env._worker._supervisor.process.pid).children(recursive=True)
         next(process for process in family if "--remote-debugging-pipe" in " ".join(process.cmdline())).kill()
         with pytest.raises(WorkerError, match="closed"):
             env.step(action)

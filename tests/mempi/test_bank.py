@@ -83,10 +83,11 @@ def test_the_llm_hinter_on_a_real_chat_model():
 def test_exploring_solves_more_and_leaves_solved_tasks_alone():
     suite = Errands(size=6, places=2)
     scheduler, tasks = gym_scheduler(suite, LocalAgent("tiny")), suite.task_ids("train")
-    episodes = explore(scheduler, tasks, tries=6, temperature=100.0, seed=0)
+    tries = list(explore(scheduler, tasks, tries=6, temperature=100.0, seed=0))
+    episodes = [episode for each in tries for episode in each]
     solved = [episode.task.id for episode in episodes if episode.success]
-    assert len(set(solved)) == len(solved) > sum(episode.success for episode in episodes[: len(tasks)])
-    assert explore(scheduler, tasks, tries=6, temperature=100.0, seed=0) == episodes
+    assert len(set(solved)) == len(solved) > sum(episode.success for episode in tries[0])
+    assert list(explore(scheduler, tasks, tries=6, temperature=100.0, seed=0)) == tries
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_a_crash_is_retried_then_a_fault_and_never_remembered(owner, method, mon
     crash(monkeypatch, owner, method, times=5)
     scheduler = gym_scheduler(Doors(), Parrot(), retries=2)
     (lost,) = scheduler.play(REQUESTS[:1])
-    assert (lost.outcome, scheduler.faults) == ("fault", 1)
+    assert (lost.outcome, scheduler.metrics["faults"]) == ("fault", 1)
     assert "ConnectionError: gone" in lost.feedback
     assert scheduler.play(REQUESTS[:1])[0].success
 

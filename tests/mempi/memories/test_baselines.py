@@ -43,12 +43,12 @@ def hints(memory, *goals):
     return [each.text for each in memory.advise(list(map(context, goals)))]
 
 
-def practice(attempts=1, agent=None):
+def training_rollouts(attempts=1, agent=None):
     return TrainingRollouts(gym_scheduler(Doors(), agent or Parrot()), Budget(attempts))
 
 
 def fitted(memory, bank=PASSWORDS, **how):
-    memory.fit(bank, practice(**how))
+    memory.fit(bank, training_rollouts(**how))
     return memory
 
 
@@ -58,7 +58,7 @@ def episode(goal, action, won):
 
 
 def successes(memory, **how):
-    return [each.success for each in practice(**how)(memory, "validation")]
+    return [each.success for each in training_rollouts(**how)(memory, "validation")]
 
 
 def test_retry_gives_no_hint_and_finds_the_temperature_that_helps():
