@@ -3,7 +3,8 @@
     tasks -> episodes -> bank -> Stage 1 guide -> hints -> episodes -> rewards -> advantages -> update
 
 Training and evaluation ask the world for one thing: play this `Task` with this hint (a `Request`), and say how it went
-(an `Episode`). Whatever answers is a rollout, and there are two kinds:
+(an `Episode`). Whatever answers is a `Rollout`; the word names what plays, not the trajectory. There are
+two kinds:
 
 - Your own `RolloutFunction` plays the whole episode and returns a `RolloutResult`.
 - mempi runs the loop between a Gymnasium `Suite` and an `Agent`, which answers each `Turn` with an action.
@@ -37,10 +38,10 @@ class Task:
 
     id: str
     goal: str
-    family: str = "text"  # such as web, terminal or code: tells a built-in agent how its actions are written
+    family: str = "text"  # the action syntax, such as web, terminal or code; it picks a built-in agent's prompt
     observation: str = ""  # what else is known at the start
     data: Any = field(default=None, compare=False)  # your own, such as the gold answer; only your function gets it
-    kind: str = ""  # results are broken down by it
+    kind: str = ""  # any category of your own, by which results are broken down
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,11 @@ class Episode:
     score: float = 0.0
     hint: str | None = None  # given at the start, or where the episode forked from another
     feedback: str | None = None  # for a fault, what went wrong
-    looks_solved: bool | None = None  # by what the agent could see; None where only a hidden check can tell
+    looks_solved: bool | None = None  # by what the agent could see; None where only the scorer can tell
     answer: str | None = None  # what the environment took for the final answer
     seconds: float = field(default=0.0, compare=False)
     messages: Messages = field(default=(), compare=False, repr=False)  # from an agent with a loop of its own
-    reported_tokens: int = field(default=0, compare=False)  # that such an agent says it used
+    reported_tokens: int = field(default=0, compare=False)  # the tokens that such an agent says it used
 
     @property
     def tokens(self) -> int:
@@ -123,8 +124,8 @@ class RolloutResult:
     messages: Sequence[Any] = ()  # the conversation, in OpenAI's chat format or pydantic-ai's; hinters read it
     feedback: str | None = None  # what the scorer has to say; model hinters read it
     tokens: int | None = None  # that the agent read and wrote
-    looks_solved: bool | None = None  # what the agent itself can tell; memories that try again stop on it
-    answer: str | None = None  # without such a signal, they stop once the answers agree
+    looks_solved: bool | None = None  # whether the agent believes it is done; if so, no memory has it try again
+    answer: str | None = None  # where looks_solved is None, the attempts end once their answers agree
 
 
 class RolloutFunction(Protocol):
@@ -172,7 +173,7 @@ class Action(str):
 
 
 class Agent(Protocol):
-    """A frozen agent. `BaseAgent` has the optional hook."""
+    """A frozen agent. `BaseAgent` adds the optional `end_episode` hook."""
 
     deterministic: bool  # promises the same action for the same turn, which lets episodes be reused
 
@@ -198,7 +199,7 @@ class Suite(Protocol):
 
 @dataclass(frozen=True)
 class Hint:
-    """What a hinter wrote, and the episodes that it learned it from."""
+    """For the bank: the text that a hinter wrote, and the episodes that it learned it from."""
 
     text: str
     sources: tuple[Episode, ...]
@@ -215,7 +216,7 @@ class Hinter(Protocol):
 class Entry:
     """A row of the bank: (task, observation) -> hint, with where the hint came from."""
 
-    task: str  # the goal
+    task: str  # the task's goal
     observation: str
     hint: str
     task_id: str = ""
@@ -237,7 +238,7 @@ class Context:
     task: Task
     observation: str
     attempt: int = 0
-    earlier: tuple[Episode, ...] = ()  # the attempts so far, without what only a hidden check knows
+    earlier: tuple[Episode, ...] = ()  # the attempts so far, without what only the scorer knows
     history: tuple[Step, ...] = ()  # empty unless the memory is asked during the episode
     screenshot: bytes | None = field(default=None, repr=False)
 
@@ -252,7 +253,7 @@ class Guidance:
     """A memory's answer: a hint, or silence."""
 
     text: str | None = None  # None abstains
-    speak_probability: float | None = None  # None from a memory that has no gate
+    speak_probability: float | None = None  # None from a memory that does not estimate one
 
 
 class Memory(Protocol):

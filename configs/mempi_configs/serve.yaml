@@ -1,4 +1,4 @@
-# The options and their defaults are in schema/tools.py.
+# The options and their defaults are in schema/export_serve.py.
 defaults:
   - serve_schema
   - _self_

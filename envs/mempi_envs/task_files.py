@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mempi.bank.tables import MAX_BYTES, keyed, read_records, suffix_of
+from mempi.bank.readers.tables import MAX_BYTES, keyed, read_records, suffix_of
 from mempi.errors import MempiError, first_line, require, require_extra
 from mempi_envs.terminal.answers import literal
 

@@ -15,7 +15,7 @@ from mempi.types import Bank
 from mempi.utils.files import read_json, write_json
 from mempi.utils.hooks import provides, with_defaults
 from mempi.utils.seeding import digest
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi_configs.schema import CompareConfig
 from mempi_eval.episodes import write_trials
 from mempi_eval.evaluator import FITTED, Evaluator, MemoryResult, can_be_loaded, needs_bank
@@ -33,14 +33,14 @@ def compare(
     bank: Callable[[], Bank],
     tokenizer: str,
     folder: Path,
-    meter: Meter | None = None,
+    meter: SpendingMeter | None = None,
     rules: CompareConfig | None = None,
 ) -> dict[str, Any]:
     """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it.
 
     A memory's unfinished work is used again while its settings, its bank and its guide are the same.
     """
-    meter = meter or Meter()
+    meter = meter or SpendingMeter()
     suite = scheduler.suite
     evaluator = Evaluator(scheduler, rules or CompareConfig(), split, folder)
     memories = {name: with_defaults(memory, BaseMemory) for name, memory in compared.memories.items()}
@@ -73,13 +73,13 @@ def compare(
     return results
 
 
-def discard_drafts(folder: Path) -> None:
+def discard_unfinished_work(folder: Path) -> None:
     """Drops the unfinished work that `compare` keeps, once its results have been dealt with."""
     shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
 
 
 def _result(
-    evaluator: Evaluator, name: str, memory: BaseMemory, bank: Callable[[], Bank], meter: Meter, draft: Path
+    evaluator: Evaluator, name: str, memory: BaseMemory, bank: Callable[[], Bank], meter: SpendingMeter, draft: Path
 ) -> MemoryResult:
     played = draft.with_suffix(".played")
     fitted = draft.with_suffix(".fitted")

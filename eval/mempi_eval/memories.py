@@ -12,7 +12,7 @@ from mempi.runtime.identity import identity
 from mempi.runtime.run_folder import CONFIG, read_config
 from mempi.types import Memory
 from mempi.utils.hooks import provides
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi_configs.plugins import build
 from mempi_configs.schema import ALL, EvalConfig, RunConfig
 from mempi_eval.evaluator import FITTED, LEARNED
@@ -34,7 +34,7 @@ def build_memories(
     names: Sequence[str],
     run: Path | None,
     rollout: Rollout,
-    meter: Meter,
+    meter: SpendingMeter,
     sources: Mapping[str, str] | None = None,
 ) -> MemorySet:
     """`run` is the training run that has the guides. Under `memories=[all]`, one that cannot be used is left out."""

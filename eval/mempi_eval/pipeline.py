@@ -5,22 +5,22 @@ from functools import cache, partial
 from pathlib import Path
 
 from mempi.bank.corrupting import corrupt
-from mempi.bank.leaks import open_bank
+from mempi.bank.leaks import load_checked_bank
 from mempi.errors import MempiError, require
 from mempi.runtime.distributed.launch import run_on_ranks
 from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
 from mempi.runtime.distributed.world import World
 from mempi.runtime.metrics import METRICS, Tracker, log_artifacts
-from mempi.runtime.run_folder import BANK, USAGE, claim, record_run
+from mempi.runtime.run_folder import BANK, USAGE, lock_folder, record_run
 from mempi.runtime.time_report import report_time, timekeeping
 from mempi.types import Bank
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler
+from mempi_configs.fingerprints import sources_of
 from mempi_configs.plugins import build
 from mempi_configs.run_names import folder_for
 from mempi_configs.schema import EvalConfig
-from mempi_configs.sources import sources_of
-from mempi_eval.comparison import compare, discard_drafts
+from mempi_eval.comparison import compare, discard_unfinished_work
 from mempi_eval.memories import build_memories
 from mempi_eval.merging import find_runs, merge_runs
 from mempi_eval.report.publish import publish
@@ -37,7 +37,7 @@ def run_merge(config: EvalConfig) -> Path:
     folder = folder_for(config, "merged")
     runs = find_runs(config.merge, folder)
     options = asdict(config)
-    with claim(folder, options, may_change=options), tracker.tracking(folder, options, "merge"):
+    with lock_folder(folder, options, may_change=options), tracker.tracking(folder, options, "merge"):
         results = merge_runs(runs, folder, config.compare.baselines)
         record_run(folder, options)
         publish(results, folder, tracker)
@@ -48,7 +48,7 @@ def _main(config: EvalConfig, world: World) -> str:
     run = Path(config.run) if config.run else None
     require(run is None or run.is_dir(), f"run={run} is not a folder")
     bank_file = Path(config.bank) if config.bank else run / BANK if run else None
-    meter = Meter(**asdict(config.spending))
+    meter = SpendingMeter(**asdict(config.spending))
     tracker = build("logger", config.logger)
     with timekeeping(), open_scheduler(config, [config.split], meter, world.rollout_ranks) as local:
         world.meter = meter
@@ -59,20 +59,20 @@ def _main(config: EvalConfig, world: World) -> str:
         def bank() -> Bank:
             if not bank_file:
                 raise MempiError("a bank is needed: give bank=<a file of hints>, or run=<a training run's folder>")
-            return corrupt(open_bank(bank_file, scheduler), config.corrupt_bank, config.seed)
+            return corrupt(load_checked_bank(bank_file, scheduler), config.corrupt_bank, config.seed)
 
         sources = sources_of(config, scheduler.suite)
         memories = build_memories(config, config.compared, run, scheduler.rollout, meter, sources)
         folder = folder_for(config, f"eval-{scheduler.suite.name}", sources)
         options = asdict(config)
         # Any evaluation may replace an earlier one; a training run has other keys, and is refused.
-        with claim(folder, options, may_change=options), tracker.tracking(folder, options, "comparison"):
+        with lock_folder(folder, options, may_change=options), tracker.tracking(folder, options, "comparison"):
             meter.keep_in(folder / USAGE)
             results = compare(scheduler, memories, config.split, bank, config.tokenizer, folder, meter, config.compare)
             record_run(folder, options)
             publish(results, folder, tracker, run / METRICS if run else None)
             log_artifacts(tracker, bank_file, run / "guide" if run else None)
-            discard_drafts(folder)
+            discard_unfinished_work(folder)
             report_time(folder, tracker)
     return str(folder)
 
@@ -80,7 +80,7 @@ def _main(config: EvalConfig, world: World) -> str:
 def _worker(config: EvalConfig, world: World) -> None:
     jobs = world.jobs()
     next(jobs)  # "open"
-    world.meter = meter = Meter(**asdict(config.spending))
+    world.meter = meter = SpendingMeter(**asdict(config.spending))
     with open_scheduler(config, [config.split], meter, world.rollout_ranks) as scheduler:
         for _, job in jobs:
             play_shard(world, scheduler.rollout, job["requests"])

@@ -18,7 +18,7 @@ from mempi.agents.rate_limiter import RateLimiter
 from mempi.agents.threads import in_threads
 from mempi.errors import MempiError, SpendingCapError, require, require_extra
 from mempi.types import Messages, Reply, ToolCall
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi.utils.text import encodable
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class Endpoint:
         input_price: float = 0.0,
         output_price: float = 0.0,
         extra_body: Mapping[str, Any] | None = None,
-        meter: Meter | None = None,
+        meter: SpendingMeter | None = None,
     ) -> None:
         require_extra("openai", "openai")
         import openai
@@ -81,7 +81,7 @@ class Endpoint:
         rates = [rate for rate in (requests_per_minute, tokens_per_minute) if rate is not None]
         require(min(concurrency, timeout, *rates) > 0, "an endpoint's concurrency, rates and timeout must be above 0")
         require(min(retries, backoff_seconds, input_price, output_price) >= 0, "retries and prices cannot be negative")
-        self.meter = meter or Meter()
+        self.meter = meter or SpendingMeter()
         priced = input_price or output_price
         require(
             self.meter.max_cost is None or priced,

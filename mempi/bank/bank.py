@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.tables import read_records
+from mempi.bank.readers.tables import read_records
 from mempi.errors import MempiError, require
 from mempi.types import Bank, Entry, Episode, Hint, Hinter
 from mempi.utils.files import atomic, check_format, write_jsonl

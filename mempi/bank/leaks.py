@@ -9,7 +9,7 @@ from mempi.rollout.subset import every_task
 from mempi.types import Bank
 
 
-def open_bank(path: Path, scheduler: Scheduler) -> Bank:
+def load_checked_bank(path: Path, scheduler: Scheduler) -> Bank:
     """Loads a bank, and refuses one that holds a validation or test task.
 
     Tasks are matched by id, or by text where the id is not one of the suite's.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mempi.errors import require
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import TREE_TOKENS, Branches
+from mempi.guide.scoring import TREE_TOKENS, PromptHintPairs
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Engine:
         self.micro_batch_tokens = min(micro_batch_tokens, TREE_TOKENS) if on_cpu else micro_batch_tokens
         self.optimizer = torch.optim.Adam([{"params": self._prepare()}, {"params": list(guide.head.parameters())}])
 
-    def micro_batches(self, branches: Branches) -> list[slice]:
+    def micro_batches(self, branches: PromptHintPairs) -> list[slice]:
         """Cuts the branches into slices that each take one forward pass."""
         return self.guide.micro_batches(branches, self.micro_batch_tokens)
 

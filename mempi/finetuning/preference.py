@@ -10,7 +10,7 @@ from torch import Tensor
 from mempi.finetuning.engine import Engine, LossTerm
 from mempi.finetuning.sft import SftLoop
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import Branches
+from mempi.guide.scoring import PromptHintPairs
 from mempi.models.tokens import fill_batches
 
 
@@ -22,7 +22,7 @@ class Choice(NamedTuple):
     rejected: list[int]  # empty where only the right reply is known
 
 
-def totals(guide: Guide, branches: Branches) -> Tensor:
+def totals(guide: Guide, branches: PromptHintPairs) -> Tensor:
     """Each reply's log-probability, with shape [branches]."""
     parts = guide.score(branches).log_probs.split([len(reply) for _, reply in branches])
     return torch.stack([part.sum() for part in parts])

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mempi.finetuning.engine import Engine, LossTerm
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import Branches
+from mempi.guide.scoring import PromptHintPairs
 from mempi.types import Bank
 from mempi.utils.progress import Progress
 
@@ -108,7 +108,7 @@ def examples_of(guide: Guide, bank: Bank) -> list[Example]:
     return list(zip(guide.encode_all(list(hints)), hints.values(), strict=True))
 
 
-def cross_entropy_terms(engine: Engine, branches: Branches) -> list[LossTerm]:
+def cross_entropy_terms(engine: Engine, branches: PromptHintPairs) -> list[LossTerm]:
     """The mean loss over the hints' tokens, as a term for each micro-batch."""
     tokens = sum(len(hint) for _, hint in branches)
 

@@ -16,7 +16,7 @@ from mempi.guide.backbone import Lora, load_backbone
 from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
-from mempi.guide.scoring import Branches, Scores, micro_batches, score, score_once, tree_limit
+from mempi.guide.scoring import PromptHintPairs, Scores, micro_batches, score, score_once, tree_limit
 from mempi.guide.vision import Vision
 from mempi.models.cpu.attention import attend_in_blocks
 from mempi.models.fused_layers import fuse_layers
@@ -148,19 +148,21 @@ class Guide(nn.Module):
         generator = torch.Generator().manual_seed(seed)
         return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
 
-    def score(self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None) -> Scores:
+    def score(
+        self, branches: PromptHintPairs, temperature: float = 1.0, model: Callable[..., Any] | None = None
+    ) -> Scores:
         """Log-probabilities, entropies and hidden states of any number of (prompt, hint) pairs, with gradients.
 
         `model` stands in for the backbone: a trainer's wrapper around it, or the KL reference.
         """
         return score(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
 
-    def micro_batches(self, branches: Branches, tokens: int) -> list[slice]:
+    def micro_batches(self, branches: PromptHintPairs, tokens: int) -> list[slice]:
         """Slices of the branches that each take one forward pass, aiming at no more than `tokens` tokens."""
         return micro_batches(branches, tokens, self._tree_limit)
 
     def score_once(
-        self, branches: Branches, temperature: float = 1.0, model: Callable[..., Any] | None = None
+        self, branches: PromptHintPairs, temperature: float = 1.0, model: Callable[..., Any] | None = None
     ) -> Scores:
         """`score` in exactly one forward pass, for one of `micro_batches`."""
         return score_once(partial(self._run, model), branches, temperature, self._like, self._tree_limit)

@@ -19,7 +19,7 @@ from mempi.models.tokens import additive, fill_batches
 TREE_TOKENS = 512
 
 Ids = Sequence[int]
-Branches = Sequence[tuple[Ids, Ids]]  # (prompt, hint); the hint is empty on a branch that abstains
+PromptHintPairs = Sequence[tuple[Ids, Ids]]  # (prompt, hint); the hint is empty on a branch that abstains
 
 
 class Scores(NamedTuple):
@@ -32,7 +32,9 @@ class Scores(NamedTuple):
     states: Tensor  # [tokens, width]: the hidden state that predicts each token, detached, for a critic
 
 
-def score(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float) -> Scores:
+def score(
+    forward: Callable[..., Any], branches: PromptHintPairs, temperature: float, like: Tensor, limit: float
+) -> Scores:
     """Scores any number of branches, a micro-batch at a time, and joins the results.
 
     `like` gives the device and the precision; `limit` is the model's `tree_limit`.
@@ -41,7 +43,7 @@ def score(forward: Callable[..., Any], branches: Branches, temperature: float, l
     return _join([score_once(forward, branches[cut], temperature, like, limit) for cut in cuts])
 
 
-def micro_batches(branches: Branches, budget: float, limit: float) -> list[slice]:
+def micro_batches(branches: PromptHintPairs, budget: float, limit: float) -> list[slice]:
     """Slices of the branches that each take one forward pass. A prompt's branches stay together wherever they can.
 
     `budget` is the tokens to aim for; `limit` is the model's `tree_limit`, past which each branch goes alone.
@@ -55,19 +57,19 @@ def micro_batches(branches: Branches, budget: float, limit: float) -> list[slice
 
 
 def score_once(
-    forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor, limit: float
+    forward: Callable[..., Any], branches: PromptHintPairs, temperature: float, like: Tensor, limit: float
 ) -> Scores:
     """Scores one of `micro_batches`: as a tree, unless it is a single branch longer than `limit`."""
     plain = len(branches) == 1 and tree_tokens(branches) > limit
     return (score_plain if plain else score_tree)(forward, branches, temperature, like)
 
 
-def tree_tokens(family: Branches) -> int:
+def tree_tokens(family: PromptHintPairs) -> int:
     """An upper bound on the tokens in the tree of branches that have one prompt."""
     return len(family[0][0]) + sum(map(len, {tuple(hint) for _, hint in family}))
 
 
-def score_tree(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor) -> Scores:
+def score_tree(forward: Callable[..., Any], branches: PromptHintPairs, temperature: float, like: Tensor) -> Scores:
     """Scores the branches in one forward pass over their prefix tree."""
     nodes: dict[tuple[int, int], int] = {}
     paths = []
@@ -98,7 +100,7 @@ def score_tree(forward: Callable[..., Any], branches: Branches, temperature: flo
     return Scores(hidden[[path[0] for path in paths]], *read, hidden.detach()[sources])
 
 
-def score_plain(forward: Callable[..., Any], branches: Branches, temperature: float, like: Tensor) -> Scores:
+def score_plain(forward: Callable[..., Any], branches: PromptHintPairs, temperature: float, like: Tensor) -> Scores:
     """Scores each branch in a forward pass of its own, under the model's usual causal mask."""
     parts = []
     for prompt, hint in branches:

@@ -12,7 +12,7 @@ from mempi.bank.bank import read_table, save_bank
 from mempi.errors import MempiError, require
 from mempi.finetuning.sft import fine_tune
 from mempi.guide.guide import Guide
-from mempi.memory.baseline import Baseline, success_rate
+from mempi.memory.baseline_base import Baseline, success_rate
 from mempi.memory.guided import GuideMemory
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from mempi.errors import require
-from mempi.memory.baseline import Baseline
+from mempi.memory.baseline_base import Baseline
 from mempi.memory.guided import GuideMemory
-from mempi.memory.writing import needed, write_hints
+from mempi.memory.llm_hints import needed, write_hints
 from mempi.types import Context, Guidance, LanguageModel
 from mempi.utils.seeding import derive_seed
 from mempi.utils.templates import check_template, fill

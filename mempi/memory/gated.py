@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from mempi.guide.head import LinearHead
-from mempi.memory.baseline import episode_reward
+from mempi.memory.baseline_base import episode_reward
 from mempi.memory.retrieval import Retrieval
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import query_of

@@ -8,7 +8,7 @@ from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
 from mempi.guide.storage import fingerprint, read_settings
 from mempi.memory.base import BaseMemory, Tally
-from mempi.memory.writing import usable
+from mempi.memory.llm_hints import usable
 from mempi.models.tokens import encode_text
 from mempi.types import Context, Guidance
 from mempi.utils.seeding import derive_seed

@@ -14,10 +14,10 @@ from mempi.agents.endpoint import Endpoint
 from mempi.bank.reflecting import trace
 from mempi.errors import MempiError, require, require_extra
 from mempi.memory.base import Tally
-from mempi.memory.baseline import Baseline
+from mempi.memory.baseline_base import Baseline
+from mempi.memory.llm_hints import ask, needed
 from mempi.memory.search import EMBEDDING_MODEL, Embedder, embedder
 from mempi.memory.store import joined, key_of, query_of, quoted
-from mempi.memory.writing import ask, needed
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Episode, Guidance, LanguageModel, Messages
 from mempi.utils.progress import Progress

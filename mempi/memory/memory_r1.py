@@ -15,7 +15,7 @@ from mempi.finetuning.choice_grpo import Chooser, Question
 from mempi.guide.backbone import Lora, check_backbone
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
-from mempi.memory.baseline import Baseline, episode_reward
+from mempi.memory.baseline_base import Baseline, episode_reward
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Match, Store, is_about, query_of, quoted
 from mempi.rollout.training_rollouts import TrainingRollouts

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from mempi.errors import require
-from mempi.memory.baseline import Baseline, episode_reward
+from mempi.memory.baseline_base import Baseline, episode_reward
+from mempi.memory.llm_hints import needed, reflect
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Match, Store, joined, quoted
-from mempi.memory.writing import needed, reflect
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Entry, Episode, Guidance, LanguageModel
 from mempi.utils.seeding import derive_seed

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mempi.errors import require
-from mempi.memory.baseline import Baseline
+from mempi.memory.baseline_base import Baseline
+from mempi.memory.llm_hints import needed, reflect
 from mempi.memory.store import joined
-from mempi.memory.writing import needed, reflect
 from mempi.types import Context, Episode, Guidance, LanguageModel
 from mempi.utils.templates import check_template
 

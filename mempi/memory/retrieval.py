@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mempi.memory.baseline import Baseline, listed
+from mempi.memory.baseline_base import Baseline, listed
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import METHODS, Store, joined
 from mempi.rollout.training_rollouts import TrainingRollouts

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mempi.errors import require
-from mempi.memory.baseline import Baseline
-from mempi.memory.writing import needed, write_hints
+from mempi.memory.baseline_base import Baseline
+from mempi.memory.llm_hints import needed, write_hints
 from mempi.types import Action, Agent, LanguageModel, Turn
 from mempi.utils.templates import check_template, fill
 

@@ -29,7 +29,7 @@ NOT_WORK = (CONFIG, VERSIONS, SOURCES, USAGE, STAGES, ".lock", "wandb")
 
 
 @contextmanager
-def claim(folder: Path, config: Mapping[str, Any], may_change: Collection[str]) -> Iterator[list[str]]:
+def lock_folder(folder: Path, config: Mapping[str, Any], may_change: Collection[str]) -> Iterator[list[str]]:
     """Locks the folder and yields the options that differ from its last run. Only `may_change` may."""
     require(not folder.is_file(), f"output_dir {folder} is a file")
     folder.mkdir(parents=True, exist_ok=True)
@@ -47,7 +47,7 @@ def claim(folder: Path, config: Mapping[str, Any], may_change: Collection[str]) 
         yield changed
 
 
-def pin_sources(folder: Path, sources: Mapping[str, str], keep_work: bool) -> dict[str, str]:
+def check_sources(folder: Path, sources: Mapping[str, str], keep_work: bool) -> dict[str, str]:
     """The fingerprints of the user's code and tasks that the folder's work was made with.
 
     Work that was made with others is refused, unless `keep_work` says that the change does not matter to it.

@@ -12,7 +12,7 @@ FORMAT = 1
 COUNTS = ("requests", "input_tokens", "output_tokens", "cost")
 
 
-class Meter:
+class SpendingMeter:
     """Counts requests, tokens and cost against their caps. A run has one, shared by its agents and its hinter."""
 
     def __init__(self, max_cost: float | None = None, max_tokens: int | None = None) -> None:

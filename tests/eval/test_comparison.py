@@ -8,7 +8,7 @@ import pytest
 from helpers import DOORS, Parrot, config, evaluated, read_jsonl
 
 from mempi import Guidance, MempiError
-from mempi.memory.baseline import Baseline
+from mempi.memory.baseline_base import Baseline
 from mempi_eval import evaluate
 from mempi_train.pipeline import run_training
 

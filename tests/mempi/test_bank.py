@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mempi import Episode, MempiError, Step, Task
 from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
-from mempi.bank import tables
+from mempi.bank.readers import tables
 from mempi.bank.bank import build_bank, load_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
 from mempi.bank.quoting import QuotingHinter

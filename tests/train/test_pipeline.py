@@ -10,7 +10,7 @@ from mempi import Guide, MempiError
 from mempi.bank.bank import load_bank
 from mempi.runtime.run_folder import record_run
 from mempi_envs.text.errands import Errands, ErrandsEnv
-from mempi_train import pipeline, training_run
+from mempi_train import pipeline, run_artifacts
 from mempi_train.stages import collect, distill
 
 
@@ -58,7 +58,7 @@ def test_finished_stages_are_not_done_again(monkeypatch):
     smoke()
     forbid(monkeypatch, (collect, "build_bank"), (distill, "bank_loop"))
     assert compared(smoke("algo=ppo", folder="other"))
-    forbid(monkeypatch, (training_run, "reinforce"))
+    forbid(monkeypatch, (run_artifacts, "reinforce"))
     assert compared(smoke("memories=[mempi]")) == ["mempi"]
     forbid(monkeypatch, (pipeline, "compare"))
     smoke("memories=[mempi]")
@@ -87,14 +87,14 @@ def test_a_run_that_made_nothing_can_be_corrected():
 def test_starting_from_a_checkpoint(monkeypatch):
     mine = shake(tiny_guide())
     mine.save_pretrained("mine")
-    forbid(monkeypatch, (training_run, "collect"), (training_run, "distill"))
+    forbid(monkeypatch, (run_artifacts, "collect"), (run_artifacts, "distill"))
     smoke("guide.checkpoint=mine", "memories=[distilled,mempi]")
     assert Guide.from_pretrained("run/distilled").advise("a") == mine.advise("a")
     assert Guide.from_pretrained("run/guide").prompt == mine.prompt
 
 
 def test_starting_from_a_bank(monkeypatch):
-    forbid(monkeypatch, (training_run, "collect"))
+    forbid(monkeypatch, (run_artifacts, "collect"))
     Path("mine.csv").write_text("Task;Hint\nFetch it.;Look up.\n")
     smoke("bank=mine.csv")
     assert {row["hint"] for row in read_jsonl("run/episodes.jsonl") if row["memory"] == "retrieval"} == {"Look up."}

@@ -15,7 +15,7 @@ from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Entry
 from mempi_train.algorithms.base import make_algorithm
 from mempi_train.rl.curriculum import Curriculum
-from mempi_train.rl.groups import play_groups, waive_length
+from mempi_train.rl.groups import play_groups, waive_length_penalty
 from mempi_train.rl.metrics import group_metrics
 from mempi_train.rl.update import Updater
 from mempi_train.rl.validation import validate
@@ -134,8 +134,8 @@ def test_a_gated_hint_keeps_its_kl_term():
 def test_waiving_the_length_term_where_everything_failed():
     hard, easy = play(tiny_guide(), settings(), outcome_minus_length, tasks=["0 locked", "0 open"])
     assert hard.all_failed and hard.delta > 0
-    assert waive_length(hard, outcome_minus_length).delta == 0
-    assert waive_length(easy, outcome_minus_length).rewards == easy.rewards
+    assert waive_length_penalty(hard, outcome_minus_length).delta == 0
+    assert waive_length_penalty(easy, outcome_minus_length).rewards == easy.rewards
 
 
 def test_ppo_gates_on_the_critic_and_keeps_trying_both_decisions():

@@ -9,7 +9,7 @@ from typing import Any
 from mempi.agents.checks import IdleAgent
 from mempi.agents.endpoint import Endpoint, EndpointError
 from mempi.bank.bank import load_bank
-from mempi.bank.logs import read_logs
+from mempi.bank.readers.logs import read_logs
 from mempi.errors import MempiError, require, require_extra
 from mempi.guide.backbone import check_backbone
 from mempi.guide.prompt import PromptFormat
@@ -19,7 +19,7 @@ from mempi.rollout.base import Rollout
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import SPLITS
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import is_own_loop, open_scheduler
 from mempi_configs.builders.suites import open_suite
 from mempi_configs.plugins import bind, build, build_callable, is_instance
@@ -78,13 +78,13 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
             not is_instance(node) and "suite" in bind(label, node, suite=None).keywords
         ):  # it can be built only with its suite
             return
-        found[label] = build(label, node, meter=Meter())
+        found[label] = build(label, node, meter=SpendingMeter())
 
     def memories() -> str:
         stand_in = Rollout()
         stand_in.has_turns = not is_own_loop(config.env)
         stand_in.language_model = getattr(found.get("agent"), "language_model", None)
-        return ", ".join(build_memories(config, config.compared, Path(), stand_in, Meter()).memories)
+        return ", ".join(build_memories(config, config.compared, Path(), stand_in, SpendingMeter()).memories)
 
     yield "tasks and their environment", lambda: _open_tasks(config, found)
     yield "guide", lambda: check_training(config)
@@ -117,7 +117,7 @@ def _without_agent(config: TrainConfig) -> Iterator[Scheduler]:
     """A scheduler that can open tasks, with no model loaded and no task screened."""
     splits = ["train", "validation", config.split]
     if is_own_loop(config.env):
-        with open_scheduler(config, splits, Meter()) as scheduler:
+        with open_scheduler(config, splits, SpendingMeter()) as scheduler:
             yield scheduler
         return
     unscreened = replace(

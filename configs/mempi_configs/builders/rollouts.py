@@ -14,7 +14,7 @@ from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.subset import Subset
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Agent
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.suites import HOSTING, open_suite, require_tasks
 from mempi_configs.plugins import bind, build, is_instance, takes, target_of
 from mempi_configs.schema import Plugin, RunConfig
@@ -51,14 +51,16 @@ def check_own_loop(config: RunConfig, given: Collection[str]) -> None:
 
 
 @contextmanager
-def open_scheduler(config: RunConfig, splits: Sequence[str], meter: Meter, ranks: int = 1) -> Iterator[Scheduler]:
+def open_scheduler(
+    config: RunConfig, splits: Sequence[str], meter: SpendingMeter, ranks: int = 1
+) -> Iterator[Scheduler]:
     """`splits` are those that will be played, and `ranks` says how many processes play them."""
     opened = _own_loop(config, splits, meter) if is_own_loop(config.env) else _gym_loop(config, splits, meter, ranks)
     with opened as rollout:
         yield _scheduler(config, rollout)
 
 
-def with_agent(config: RunConfig, scheduler: Scheduler, label: str, meter: Meter) -> Scheduler:
+def with_agent(config: RunConfig, scheduler: Scheduler, label: str, meter: SpendingMeter) -> Scheduler:
     """A scheduler on the same environments, for the agent under the config key `label`."""
     assert isinstance(scheduler.rollout, GymRollout)
     agent = _agent(label, getattr(config, label), scheduler.suite, meter)
@@ -70,7 +72,7 @@ def _scheduler(config: RunConfig, rollout: Rollout) -> Scheduler:
 
 
 @contextmanager
-def _own_loop(config: RunConfig, splits: Sequence[str], meter: Meter) -> Iterator[Rollout]:
+def _own_loop(config: RunConfig, splits: Sequence[str], meter: SpendingMeter) -> Iterator[Rollout]:
     passed = is_instance(config.env)
     target = target_of("env", config.env)
     node = {
@@ -88,7 +90,7 @@ def _own_loop(config: RunConfig, splits: Sequence[str], meter: Meter) -> Iterato
 
 
 @contextmanager
-def _gym_loop(config: RunConfig, splits: Sequence[str], meter: Meter, ranks: int) -> Iterator[Rollout]:
+def _gym_loop(config: RunConfig, splits: Sequence[str], meter: SpendingMeter, ranks: int) -> Iterator[Rollout]:
     if not is_instance(config.agent):
         bind("agent", config.agent, meter=meter)  # a mistyped option is found before any task is screened
     options = config.rollout
@@ -106,7 +108,7 @@ def _gym_loop(config: RunConfig, splits: Sequence[str], meter: Meter, ranks: int
             yield rollout
 
 
-def _agent(label: str, node: Plugin, suite: Any, meter: Meter) -> Agent:
+def _agent(label: str, node: Plugin, suite: Any, meter: SpendingMeter) -> Agent:
     agent = build(label, node, suite=suite, meter=meter)
     require(hasattr(agent, "act"), f"{node['_target_']} is not an agent: it has no act method")
     return cast(Agent, agent)

@@ -16,7 +16,7 @@ from mempi.rollout.subset import Subset
 from mempi.runtime.identity import identity
 from mempi.utils.files import read_json, write_json
 from mempi.utils.seeding import digest
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi_configs.plugins import Passed, bind, build
 from mempi_configs.schema import Hosting, Plugin, RunConfig
 
@@ -27,7 +27,9 @@ HOSTING = tuple(each.name for each in fields(Hosting))
 
 
 @contextmanager
-def open_suite(config: RunConfig, splits: Sequence[str], ranks: int = 1, meter: Meter | None = None) -> Iterator[Any]:
+def open_suite(
+    config: RunConfig, splits: Sequence[str], ranks: int = 1, meter: SpendingMeter | None = None
+) -> Iterator[Any]:
     """Refuses a suite that has no tasks in one of `splits`. `ranks` says how many processes open it."""
     with ExitStack() as stack:
         parts = {}
@@ -58,7 +60,7 @@ def require_tasks(suite: Any, splits: Sequence[str], advice: str = "") -> None:
         require(suite.task_ids(split), f"the {split} split of {suite.name} has no tasks{advice}")
 
 
-def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack, ranks: int, meter: Meter | None) -> Any:
+def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack, ranks: int, meter: SpendingMeter | None) -> Any:
     workers = max(hosting.workers, bool(hosting.python))
     if not workers:
         return build(label, spec, workers=ranks, meter=meter)

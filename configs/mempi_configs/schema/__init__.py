@@ -10,9 +10,9 @@ from mempi.runtime.distributed.options import DistributedConfig
 from mempi_configs.resolvers import register_resolvers
 from mempi_configs.schema.algo import AlgoConfig, CoupledConfig, GrpoConfig, PpoConfig
 from mempi_configs.schema.evaluation import ALL, CompareConfig, EvalConfig, MemoryModels, RunConfig
+from mempi_configs.schema.export_serve import ExportConfig, ProxyConfig, ServeConfig
 from mempi_configs.schema.guide import GuideConfig, LoraConfig, PromptConfig
 from mempi_configs.schema.rollout import Hosting, Plugin, RolloutConfig, SpendingConfig, TaskLimits
-from mempi_configs.schema.tools import ExportConfig, ProxyConfig, ServeConfig
 from mempi_configs.schema.training import CheckpointsConfig, CollectConfig, DistillConfig, SamplerConfig, TrainConfig
 
 __all__ = [

@@ -97,3 +97,4 @@ class TrainConfig(RunConfig):
             "algo.abstain_every estimates a reward from a task's start, so the guide cannot be asked later",
         )
         check_choice("stop_after", self.stop_after or "bank", ("bank", "distill"))
+        require(self.stop_after != "distill" or self.distill.enabled, "stop_after=distill needs distill.enabled=true")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mempi.bank.tables import read_records
+from mempi.bank.readers.tables import read_records
 from mempi.errors import require
 from mempi.types import SPLITS, LanguageModel
 from mempi.utils.seeding import digest

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from mempi.bank.chats import message_text, tool_calls
+from mempi.bank.readers.chats import message_text, tool_calls
 from mempi.rollout.attempts import Trial
 from mempi.utils.text import clipped, encodable
 from mempi_eval import tables

@@ -6,8 +6,8 @@ from typing import Any
 
 from mempi.memory.base import Tally
 from mempi.memory.lessons.files import MAX_FILE_CHARS, READING, TOOLS, LessonFiles, ToolError, schemas
+from mempi.memory.llm_hints import ask, write_hints
 from mempi.memory.search import words
-from mempi.memory.writing import ask, write_hints
 from mempi.utils.files import json_object
 
 RECALL = """You keep lessons from earlier tasks in files. List or search them, and read those that bear on the task \

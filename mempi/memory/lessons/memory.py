@@ -8,10 +8,10 @@ from statistics import fmean
 from typing import Any
 
 from mempi.errors import require
-from mempi.memory.baseline import Baseline, episode_reward
+from mempi.memory.baseline_base import Baseline, episode_reward
 from mempi.memory.lessons.files import MAX_FILE_CHARS, MAX_FILES, LessonFiles
 from mempi.memory.lessons.managers import RankingManager, ToolCallingManager, name_for
-from mempi.memory.writing import needed, told
+from mempi.memory.llm_hints import needed, told
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Episode, Guidance, LanguageModel
 from mempi.utils.files import write_text

@@ -17,13 +17,13 @@ from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import fingerprint
 from mempi.memory.base import Tally
-from mempi.memory.baseline import Baseline
+from mempi.memory.baseline_base import Baseline
 from mempi.memory.guided import tally_hints
+from mempi.memory.llm_hints import needed, reflect
 from mempi.memory.parammem import diversity
 from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
-from mempi.memory.writing import needed, reflect
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.runtime.stage_cache import shared_stage
 from mempi.types import Bank, Context, Entry, Episode, Guidance, LanguageModel

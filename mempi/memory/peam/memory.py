@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from mempi.errors import require
-from mempi.memory.baseline import Baseline, success_rate
+from mempi.memory.baseline_base import Baseline, success_rate
 from mempi.memory.peam import trigger
 from mempi.memory.peam.fast import FastModule
 from mempi.memory.peam.mining import mine

@@ -13,7 +13,7 @@ from mempi.rollout.own_loop.results import episode_from, result_of
 from mempi.rollout.own_loop.task_list import TaskList
 from mempi.types import Context, Episode, Request, Task
 from mempi.utils.seeding import derive_seed
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi.utils.timing import timed
 
 MAX_TEMPERATURE = 2.0  # the most that chat endpoints take
@@ -48,11 +48,11 @@ class OwnLoopRollout(Rollout):
         success_score: float | None = None,
         token_price: float = 0.0,
         run_seed: int = 0,
-        meter: Meter | None = None,
+        meter: SpendingMeter | None = None,
     ) -> None:
         require(0 <= concurrency <= 4096, f"env.concurrency must be from 0 to 4096, not {concurrency}")
         require(timeout > 0 and token_price >= 0, "env.timeout must be above 0, and env.token_price at least 0")
-        self._meter = meter or Meter()
+        self._meter = meter or SpendingMeter()
         require(self._meter.max_cost is None or token_price, "spending.max_cost needs env.token_price")
         self.suite = self._tasks = TaskList(tasks, name)
         self.deterministic = deterministic

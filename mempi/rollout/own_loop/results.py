@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
 
-from mempi.bank.chats import plain_messages, read_chat
+from mempi.bank.readers.chats import plain_messages, read_chat
 from mempi.errors import MempiError, require
 from mempi.types import Episode, RolloutResult, Task
 from mempi.utils.text import encodable

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.tables import read_records
+from mempi.bank.readers.tables import read_records
 from mempi.errors import MempiError, require
 from mempi.rollout.suite import SplitSuite, hash_splits
 from mempi.types import SPLITS, Task

@@ -19,7 +19,7 @@ from threading import Event, Thread, main_thread
 from typing import Any, TypeVar
 
 from mempi.errors import MempiError
-from mempi.utils.spending import Meter
+from mempi.utils.spending import SpendingMeter
 from mempi.utils.timing import timed
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ class World:
         self.local_rank = local_rank
         self.rollout_ranks = min(rollout_ranks or size, size)
         self.failure: str | None = None
-        self.meter: Meter | None = None
+        self.meter: SpendingMeter | None = None
         self.interruptible = False  # while it is set, another rank's `request_halt` sends this one HALT_SIGNAL
         self._gathers = 0  # all ranks count these alike, so the count names the work between two of them
         self._halted_at = -1

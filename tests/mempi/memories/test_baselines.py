@@ -16,6 +16,7 @@ from mempi.guide.prompt import PromptFormat
 from mempi.memory.controls import Prompted, RandomGate, Retry, Shuffled
 from mempi.memory.gated import GatedRetrieval
 from mempi.memory.guided import GuideMemory
+from mempi.memory.llm_hints import usable
 from mempi.memory.mem0 import Mem0
 from mempi.memory.memory_r1 import MemoryR1, apply
 from mempi.memory.memrl import MemRL
@@ -25,7 +26,6 @@ from mempi.memory.parammem.module import ParamMem
 from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.memory.reflexion import Reflexion
 from mempi.memory.retrieval import Retrieval
-from mempi.memory.writing import usable
 from mempi.rollout.attempts import Budget
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts

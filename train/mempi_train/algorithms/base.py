@@ -12,8 +12,8 @@ from mempi.objective.losses import clipped_surrogate, kl_estimate
 from mempi.utils.hooks import HasHooks
 from mempi_configs.plugins import build, build_callable
 from mempi_configs.schema import AlgoConfig
+from mempi_train.algorithms.fitted_heads import WindowFit
 from mempi_train.algorithms.micro_batch import MicroBatch
-from mempi_train.algorithms.window_fit import WindowFit
 from mempi_train.rl.groups import Branch, Group
 
 # Truncated importance sampling, for hints from another sampler; the weight is 1 for those from the guide itself.

@@ -7,7 +7,7 @@ from mempi.errors import MempiError
 from mempi.guide.head import LinearHead
 from mempi_configs.schema import AlgoConfig, GrpoConfig
 from mempi_train.algorithms.coupled_grpo import CoupledGrpo
-from mempi_train.algorithms.window_fit import DecisionFit
+from mempi_train.algorithms.fitted_heads import DecisionFit
 from mempi_train.rl.groups import Group
 
 

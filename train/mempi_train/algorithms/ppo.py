@@ -9,7 +9,7 @@ from mempi.errors import MempiError
 from mempi.guide.head import LinearHead
 from mempi_configs.schema import AlgoConfig, PpoConfig
 from mempi_train.algorithms.base import Algorithm
-from mempi_train.algorithms.window_fit import WindowFit
+from mempi_train.algorithms.fitted_heads import WindowFit
 from mempi_train.rl.groups import Group
 
 

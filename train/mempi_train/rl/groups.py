@@ -75,7 +75,7 @@ def play_groups(
     write: Callable[[Sequence[Sequence[int]], int], list[Sample]] | None = None,
     skip_abstain: Container[str] = (),
 ) -> list[Group]:
-    """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out.
+    """`decide` turns a speak probability into a group's decisions. PromptHintPairs that ended in a fault are left out.
 
     `write` samples a hint for each prompt in the guide's place. The tasks in `skip_abstain` play no abstain branch.
     """
@@ -121,7 +121,7 @@ def count_tokens(guide: Guide, hints: Sequence[str]) -> int:
     return sum(len(encode_text(guide.tokenizer, hint)) for hint in hints)
 
 
-def waive_length(group: Group, reward: Reward) -> Group:
+def waive_length_penalty(group: Group, reward: Reward) -> Group:
     """Where every branch failed, the length term alone would teach silence and brevity on the hardest tasks."""
     if not group.all_failed:
         return group

@@ -1,4 +1,8 @@
-"""The RL trainer: Stage 2's loop. Every rank runs it."""
+"""The RL trainer: Stage 2's loop. Every rank runs it.
+
+Each task gives a group of branches, which are episodes with a sampled hint or with none. Δ is what abstaining earned
+minus what speaking did, so the Δ gate trains a group's hints only where Δ < 0.
+"""
 
 import logging
 import random
@@ -9,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import Branches
+from mempi.guide.scoring import PromptHintPairs
 from mempi.rollout.mixture import training_shares
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.metrics import MetricsLog
@@ -25,8 +29,8 @@ from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.rl.curriculum import Curriculum
-from mempi_train.rl.experience import ExperienceCollector
-from mempi_train.rl.groups import waive_length
+from mempi_train.rl.experience_collector import ExperienceCollector
+from mempi_train.rl.groups import waive_length_penalty
 from mempi_train.rl.metrics import group_metrics
 from mempi_train.rl.state import TrainerState
 from mempi_train.rl.update import Updater
@@ -73,24 +77,26 @@ class RlTrainer:
         with self.interruptions:
             self.state.restore()
             progress = self.state.progress
-            if progress.validated_step < 0 and not self.guide.head.weight.any():
+            head_is_untrained = not self.guide.head.weight.any()
+            if progress.validated_step < 0 and head_is_untrained:
                 self._calibrate_decision_head()
             metrics.rewind(("reinforce",), progress.step)
             metrics.rewind(("validation",), progress.validated_step)
-            display = Progress("Stage 2 steps", config.steps - progress.step)
+            first_step = progress.step
+            progress_bar = Progress("Stage 2 steps", config.steps - first_step)
             while True:
                 step = progress.step
                 if progress.validated_step != step and (step % config.validate_every == 0 or step == config.steps):
                     metrics.log("validation", step, self.validate())
                     self.state.save()
-                elif display.done and step % config.save_every == 0:
+                elif step > first_step and step % config.save_every == 0:
                     self.state.save()
                 if step == config.steps:
                     return self.state.checkpoints.path(progress.best_step)
                 record = self.step(step + 1)
                 metrics.log("reinforce", step + 1, record)
                 progress.step += 1
-                display.advance(note=f"success with a hint {record['success_speak'] or 0:.2f}")
+                progress_bar.advance(note=f"success with a hint {record['success_speak'] or 0:.2f}")
 
     def step(self, step: int) -> dict[str, Any]:
         """Plays a batch of tasks, updates the guide, and returns the step's metrics."""
@@ -103,13 +109,13 @@ class RlTrainer:
         groups = self.experience.play(tasks, self.algorithm, skip_abstain, step, rng)
         groups = self.abstain_estimates.apply(groups)
         if config.waive_length_on_failure:
-            groups = [waive_length(group, self.reward) for group in groups]
+            groups = [waive_length_penalty(group, self.reward) for group in groups]
 
         with timed("Stage 2 updates"):
             groups = self.algorithm.advantages(groups)  # Δ, the gate, and the advantages of decisions and hints
-            rate_share = 1 - (1 - config.final_rate_share) * (step - 1) / max(config.steps - 1, 1)
-            losses = self.updater.update(groups, self._replay_batch(rng), rate_share)  # the algorithm's loss
-            self.algorithm.after_update(groups, step)  # the fitted decision head, or the critic
+            lr_scale = 1 - (1 - config.final_rate_share) * (step - 1) / max(config.steps - 1, 1)
+            losses = self.updater.update(groups, self._replay_batch(rng), lr_scale)  # the algorithm's loss
+            self.algorithm.after_update(groups, step)  # GRPO refits the decision head here, and PPO its critic
         self.curriculum.observe(groups)
         counts = self.engine.sum_over_ranks(self.scheduler.metrics)
         return {**group_metrics(groups), **losses, **counts, "seconds": time.monotonic() - started}
@@ -126,8 +132,8 @@ class RlTrainer:
         log.info("step %d: validation success %.2f, speak rate %.2f", progress.step, found.success, found.speak_rate)
         return asdict(found)
 
-    def _replay_batch(self, rng: random.Random) -> Branches:
-        """Bank hints, on which Stage 1's loss goes on."""
+    def _replay_batch(self, rng: random.Random) -> PromptHintPairs:
+        """A sample of the bank as (prompt, hint) token ids. Stage 1's loss on it is added to the RL loss."""
         guide = self.guide
         count = min(self.config.tasks_per_step, len(self.bank)) if self.config.imitation_weight else 0
         with self.engine.gathered_weights() if guide.vision else nullcontext():

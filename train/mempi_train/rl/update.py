@@ -12,7 +12,7 @@ from mempi.errors import require
 from mempi.finetuning.engine import LossTerm
 from mempi.finetuning.sft import cross_entropy_terms
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import Branches
+from mempi.guide.scoring import PromptHintPairs
 from mempi.objective.losses import clipped_surrogate, kl_estimate
 from mempi_configs.schema import AlgoConfig
 from mempi_train.algorithms.base import Algorithm, make_algorithm
@@ -42,20 +42,20 @@ class Updater:
         process_group = process_group or ProcessGroup()
         self.engine = process_group.make_engine(guide, config.max_grad_norm, config.micro_batch_tokens)
 
-    def update(self, groups: Sequence[Group], replay: Branches = (), rate_share: float = 1.0) -> dict[str, float]:
+    def update(self, groups: Sequence[Group], replay: PromptHintPairs = (), lr_scale: float = 1.0) -> dict[str, float]:
         """`replay` has bank hints for the SFT replay loss. Metrics are means over the `algo.passes` epochs."""
         config = self.config
         means = defaultdict[str, float](float)
         references = dict[int, Tensor]()
         for _ in range(config.passes if groups or replay else 0):
             metrics = self.backward(groups, replay, references)
-            norm = self.engine.step(config.learning_rate * rate_share, config.decision_learning_rate * rate_share)
+            norm = self.engine.step(config.learning_rate * lr_scale, config.decision_learning_rate * lr_scale)
             for name, value in {**metrics, "grad_norm": norm}.items():
                 means[name] += value / config.passes
         return dict(means)
 
     def backward(
-        self, groups: Sequence[Group], replay: Branches = (), references: dict[int, Tensor] | None = None
+        self, groups: Sequence[Group], replay: PromptHintPairs = (), references: dict[int, Tensor] | None = None
     ) -> dict[str, float]:
         """Adds the step's gradient. `references` keeps the reference's log-probabilities from one epoch to the next."""
         config = self.config
@@ -123,7 +123,7 @@ def _diagnostics(batch: MicroBatch, clip: float) -> dict[str, Tensor]:
     return found
 
 
-def _token_ids(rows: Rows) -> Branches:
+def _token_ids(rows: Rows) -> PromptHintPairs:
     return [(group.prompt, branch.ids) for group, branch in rows]
 
 

@@ -11,7 +11,7 @@ from mempi.agents.checks import ReferenceAgent
 from mempi.agents.endpoint import EndpointError
 from mempi.bank.bank import build_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
-from mempi.bank.logs import read_logs
+from mempi.bank.readers.logs import read_logs
 from mempi.errors import MempiError, require
 from mempi.rollout.episode_json import episode_record
 from mempi.rollout.gym.loop import gym_scheduler
@@ -25,7 +25,7 @@ from mempi.utils.files import write_jsonl
 from mempi.utils.hooks import provides
 from mempi.utils.seeding import digest
 from mempi_configs.schema import TrainConfig
-from mempi_train.stages.empty_bank import explain_empty_bank, hinter_cannot_read
+from mempi_train.stages.collect_diagnosis import explain_empty_bank, hinter_cannot_read
 
 log = logging.getLogger(__name__)
 

@@ -60,7 +60,7 @@ def distill(
         scratch.mkdir(exist_ok=True)
         process_group.world.dispatch("distill", bank=str(bank_file.absolute()), scratch=str(scratch))
         metrics = MetricsLog(scratch / METRICS, tracker, callbacks)
-        train_guide(config, bank, process_group, scratch, metrics, folder / "guide")
+        distill_on_rank(config, bank, process_group, scratch, metrics, folder / "guide")
         shutil.copyfile(scratch / METRICS, folder / METRICS)
         made.append(folder)
 
@@ -71,7 +71,7 @@ def distill(
     return stage
 
 
-def train_guide(
+def distill_on_rank(
     config: TrainConfig,
     bank: Bank,
     process_group: ProcessGroup,

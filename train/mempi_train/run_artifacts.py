@@ -1,14 +1,13 @@
-"""Rank 0's view of a run's folder: it makes the bank and the two guides, unless they are already there."""
+"""What training leaves in a run's folder: the bank and the two guides. Rank 0 makes each unless it is there."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from mempi.bank.bank import load_bank, save_bank
 from mempi.bank.corrupting import corrupt
-from mempi.bank.leaks import open_bank
+from mempi.bank.leaks import load_checked_bank
 from mempi.errors import require
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.sharded_rollout import across_ranks
@@ -27,8 +26,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class TrainingRun:
-    """Each method first makes what it builds on."""
+class RunArtifacts:
+    """A method for each stage."""
 
     config: TrainConfig
     folder: Path
@@ -50,18 +49,23 @@ class TrainingRun:
         )
         save_bank(path, bank)
 
-    @cached_property
-    def bank(self) -> Bank:
-        """Collected when it is first needed, if none was adopted."""
+    @property
+    def trains_on_bank(self) -> bool:
+        """A user's checkpoint comes with no bank unless they give one, and none is collected just for SFT replay."""
+        config = self.config
+        wanted = config.distill.enabled or (config.algo.steps and config.algo.imitation_weight)
+        return bool(config.bank or config.logs or (wanted and not config.guide.checkpoint))
+
+    def collect(self) -> Bank:
+        """The run's bank, which is collected into `bank.jsonl` if it has none yet."""
         if not (self.folder / BANK).exists():
-            stage = collect(
-                self.config, across_ranks(self.scheduler, self.process_group.world), self.hinter, self.sources
-            )
+            scheduler = across_ranks(self.scheduler, self.process_group.world)
+            stage = collect(self.config, scheduler, self.hinter, self.sources)
             copy(stage / TRAJECTORIES, self.folder / TRAJECTORIES)
             self.adopt_bank(load_bank(stage / BANK))
-        return open_bank(self.folder / BANK, self.scheduler)
+        return load_checked_bank(self.folder / BANK, self.scheduler)
 
-    def make_distilled(self) -> None:
+    def distill(self, bank: Bank) -> None:
         """Stage 1, into `distilled/`."""
         config = self.config
         distilled = self.folder / "distilled"
@@ -70,28 +74,21 @@ class TrainingRun:
         if config.guide.checkpoint:
             Checkpoints.export(Path(config.guide.checkpoint), distilled)
         elif config.distill.enabled:
-            stage = distill(config, self.bank, self.folder / BANK, self.process_group, self.tracker, self.callbacks)
+            stage = distill(config, bank, self.folder / BANK, self.process_group, self.tracker, self.callbacks)
             copy(stage / METRICS, self.folder / METRICS)
             copy(stage / "guide", distilled)
 
-    def make_guide(self) -> None:
+    def reinforce(self) -> None:
         """Stage 2, whose best checkpoint is exported to `guide/`."""
         config = self.config
         folder = self.folder
-        if (folder / "guide").exists():
-            log.info("the guide is already trained")
-            return
-        self.make_distilled()
         if not config.algo.steps:
             starting_guide(config.guide, config.seed, folder).save_pretrained(folder / "guide")
             return
-        # A user's checkpoint comes with no bank unless they give one, and none is collected just for SFT replay.
-        wanted = not config.guide.checkpoint and (config.distill.enabled or config.algo.imitation_weight)
-        use_bank = bool((wanted or config.bank or config.logs) and self.bank)
         log.info("Stage 2: %d steps", config.algo.steps)
-        self.process_group.world.dispatch("reinforce", folder=str(folder.absolute()), use_bank=use_bank)
+        self.process_group.world.dispatch("reinforce", folder=str(folder.absolute()), use_bank=self.trains_on_bank)
         metrics = MetricsLog(folder / METRICS, self.tracker, self.callbacks)
-        best = reinforce(config, self.scheduler, folder, use_bank, metrics, self.process_group)
+        best = reinforce(config, self.scheduler, folder, self.trains_on_bank, metrics, self.process_group)
         log.info("exporting %s, the best on validation", best.name)
         Checkpoints.export(best, folder / "guide")
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from mempi.bank.bank import HINT_NAMES, entries_of, read_table
-from mempi.bank.chats import read_chat
-from mempi.bank.tables import parse_records, read_text, suffix_of
-from mempi.bank.transcripts import read_transcripts, verdict_of
+from mempi.bank.readers.chats import read_chat
+from mempi.bank.readers.tables import parse_records, read_text, suffix_of
+from mempi.bank.readers.transcripts import read_transcripts, verdict_of
 from mempi.errors import MempiError, first_line, require
 from mempi.types import Entry, Episode, Step, Task
 from mempi.utils.progress import Progress
