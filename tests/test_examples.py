@@ -39,7 +39,7 @@ def support_model(request):
 
 def test_a_pydantic_ai_agent_gets_a_guide(endpoint, monkeypatch):
     need_module("pydantic_ai")
-    script = EXAMPLES / "support/distill_on_rank.py"
+    script = EXAMPLES / "support/train_guide.py"
     code = [line for line in script.read_text().splitlines()[1:] if line.strip()]
     assert len(code) <= 15 and "mempi" not in ast.unparse(
         ast.parse(script.with_name("support_agent.py").read_text()).body[1:]

@@ -1,4 +1,4 @@
-"""Trains a guide for the agent beside this file: python distill_on_rank.py [option=value ...]"""
+"""Trains a guide for the agent beside this file: python train_guide.py [option=value ...]"""
 
 import sys
 
