@@ -33,7 +33,7 @@ webarena: .venv-webarena/.done
 
 .venv/.dev: .venv/.core
 	@echo "Installing the extras; ALFWorld compiles a planner, which takes a few minutes."
-	$(INSTALL) -e '.[dev,alfworld,deepspeed,embedding,math,mem0,openai,serve,slurm,terminal,textworld,wandb,web,workarena]'
+	$(INSTALL) -e '.[dev,alfworld,deepspeed,embedding,gepa,math,mem0,openai,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
 	touch $@
 
 # WebArena's dependencies conflict with mempi's, so its workers get an interpreter of their own.

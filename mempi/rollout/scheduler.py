@@ -1,19 +1,22 @@
 """The rollout scheduler: it reuses known episodes, retries faults, and stops the run when there are too many."""
 
 import logging
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager, closing
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mempi.errors import BrokenTaskError, require
 from mempi.rollout.base import Advise, Rollout
-from mempi.rollout.episode_cache import Journal, outcome_cache
+from mempi.rollout.episode_cache import outcome_cache
+from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Context, Episode, Request
+from mempi.utils.journal import Journal
 from mempi.utils.progress import Progress
+from mempi.utils.seeding import digest
 from mempi.utils.timing import timed
 
 log = logging.getLogger(__name__)
@@ -37,7 +40,14 @@ class _Counts:
 class Scheduler:
     """Turns requests into episodes. A fault is retried, then returned as a fault, never as a failure."""
 
-    def __init__(self, rollout: Rollout, seed: int = 0, retries: int = 2, max_fault_share: float = 0.2) -> None:
+    def __init__(
+        self,
+        rollout: Rollout,
+        seed: int = 0,
+        retries: int = 2,
+        max_fault_share: float = 0.2,
+        journal: Journal | None = None,
+    ) -> None:
         self.rollout = rollout
         self.seed = seed
         self._retries = retries
@@ -45,7 +55,7 @@ class Scheduler:
         self._counts = _Counts()
         self._starts: dict[str, Context] = {}
         self._outcomes = outcome_cache()
-        self._journal: Journal | None = None
+        self._journal = journal or Journal()
 
     @property
     def suite(self) -> BaseSuite:
@@ -95,18 +105,12 @@ class Scheduler:
         requests = [Request(start.task.id, guidance.text or None) for start, guidance in advised]
         return self.play(requests, label, self.rollout.with_memory(advise))
 
-    @contextmanager
-    def journaled(self, path: Path) -> Iterator[None]:
-        """Episodes are logged to `path` as they end, and not played again if the block is run again.
+    def journaled(self, path: Path) -> AbstractContextManager[None]:
+        """Episodes and endpoints' replies are logged to `path`, and not paid for again if the block is run again.
 
         The file is removed once the block has finished.
         """
-        self._journal = Journal(path)
-        try:
-            yield
-        finally:
-            self._journal = None
-        path.unlink(missing_ok=True)
+        return self._journal.kept_in(path)
 
     def close(self) -> None:
         """Closes the rollout."""
@@ -114,14 +118,15 @@ class Scheduler:
 
     def _play(self, rollout: Rollout, requests: Sequence[Request], label: str) -> list[Episode]:
         journal = self._journal if rollout.resumable else None
-        done = {i: found for i, request in enumerate(requests) if journal and (found := journal.take(label, request))}
+        keys = [digest(label, asdict(request)) for request in requests]
+        done = {index: episode_of(found) for index, key in enumerate(keys) if journal and (found := journal.take(key))}
         pending = [index for index in range(len(requests)) if index not in done]
         self._counts.requested += len(requests)  # at once, or a few early faults would be too large a share
         with closing(self._retrying(rollout.play, [requests[index] for index in pending], label)) as played:
             for place, episode in played:
                 done[pending[place]] = episode
                 if journal and not episode.fault:
-                    journal.add(label, requests[pending[place]], episode)
+                    journal.add(keys[pending[place]], episode_record(episode))
         return [done[index] for index in range(len(requests))]
 
     def _retrying(

@@ -12,13 +12,16 @@ INCIDENTAL = (
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price", "token_price"),
 )
 INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run", "callbacks.", "keep_work")
-# What each newer option was for a run from before it existed. At that value it is no part of a run's identity.
+# What each newer option was for a run from before it existed, by the end of its dotted key. At that value it is no
+# part of a run's identity.
 ADDED = {
     "corrupt_bank": 0.0,
     "algo.abstain_every": 1,
     "agent.length_penalty": 0.0,
     "eval_agent.length_penalty": 0.0,
     "algo._target_": None,
+    "thinking_tokens": 8192,
+    "env.success_reward": None,
 }
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
 SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
@@ -44,5 +47,9 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
     endings = tuple(f".{ending}" for ending in INCIDENTAL)
     flat = {key: value for key, value in flat.items() if not key.startswith(INCIDENTAL_GROUPS)}
-    flat = {key: value for key, value in flat.items() if (key, value) not in ADDED.items()}
+    flat = {key: value for key, value in flat.items() if not _is_as_before(key, value)}
     return {key: value for key, value in flat.items() if VERBATIM.search(key) or not f".{key}".endswith(endings)}
+
+
+def _is_as_before(key: str, value: Any) -> bool:
+    return any(f".{key}".endswith(f".{ending}") and value == before for ending, before in ADDED.items())

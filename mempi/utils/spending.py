@@ -7,6 +7,7 @@ from threading import Lock
 
 from mempi.errors import SpendingCapError
 from mempi.utils.files import read_json, write_json
+from mempi.utils.journal import Journal
 
 FORMAT = 1
 COUNTS = ("requests", "input_tokens", "output_tokens", "cost")
@@ -18,6 +19,7 @@ class SpendingMeter:
     def __init__(self, max_cost: float | None = None, max_tokens: int | None = None) -> None:
         self.max_cost = max_cost
         self.max_tokens = max_tokens
+        self.journal = Journal()  # of what has been paid for
         self._spent = Counter[str]()
         self._elsewhere: dict[str, float] = dict.fromkeys(COUNTS, 0)
         self._lock = Lock()

@@ -57,18 +57,18 @@ def open_scheduler(
     """`splits` are those that will be played, and `ranks` says how many processes play them."""
     opened = _own_loop(config, splits, meter) if is_own_loop(config.env) else _gym_loop(config, splits, meter, ranks)
     with opened as rollout:
-        yield _scheduler(config, rollout)
+        yield _scheduler(config, rollout, meter)
 
 
 def with_agent(config: RunConfig, scheduler: Scheduler, label: str, meter: SpendingMeter) -> Scheduler:
     """A scheduler on the same environments, for the agent under the config key `label`."""
     assert isinstance(scheduler.rollout, GymRollout)
     agent = _agent(label, getattr(config, label), scheduler.suite, meter)
-    return _scheduler(config, scheduler.rollout.with_agent(agent))
+    return _scheduler(config, scheduler.rollout.with_agent(agent), meter)
 
 
-def _scheduler(config: RunConfig, rollout: Rollout) -> Scheduler:
-    return Scheduler(rollout, config.seed, config.rollout.retries, config.rollout.max_fault_share)
+def _scheduler(config: RunConfig, rollout: Rollout, meter: SpendingMeter) -> Scheduler:
+    return Scheduler(rollout, config.seed, config.rollout.retries, config.rollout.max_fault_share, meter.journal)
 
 
 @contextmanager
