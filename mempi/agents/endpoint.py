@@ -7,6 +7,7 @@ import random
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from email.utils import parsedate_to_datetime
 from functools import partial
 from threading import Event
@@ -18,6 +19,7 @@ from mempi.agents.rate_limiter import RateLimiter
 from mempi.agents.threads import in_threads
 from mempi.errors import MempiError, SpendingCapError, require, require_extra
 from mempi.types import Messages, Reply, ToolCall
+from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
 from mempi.utils.text import encodable
 
@@ -28,6 +30,9 @@ R = TypeVar("R")
 Tools = Sequence[Mapping[str, Any]]
 
 MAX_WAIT_SECONDS = 300.0
+CHECK_RETRIES = 2
+CHECK_TOKENS = 16  # the least that some servers take
+MIN_SECRET_CHARS = 7  # a shorter key is a placeholder, such as x or EMPTY, and hiding it would garble messages
 CHARS_PER_TOKEN = 4  # for pacing, and for servers that report no usage
 _OVERFLOW = re.compile(
     r"context.{0,20}(length|window|size)|too (long|large|many tokens)|maximum model length|input token count", re.I
@@ -88,6 +93,7 @@ class Endpoint:
             f"spending.max_cost needs the input_price and output_price of {model}",
         )
         self.model = model
+        self._base_url = base_url
         self._host = urlsplit(base_url).netloc
         self._key_name = api_key_env
         self._key = os.environ.get(api_key_env, "").strip()
@@ -129,15 +135,43 @@ class Endpoint:
         """One conversation's reply. It retries with exponential backoff, and drops options that the server rejects.
 
         Raises `EndpointError` if this request fails for good, and `MempiError` if the run must stop, as for a bad key.
+        A reply that an interrupted run has paid for comes from the meter's journal.
         """
+        key = digest(self._base_url, self.model, messages, max_tokens, temperature, seed, tools, self._extra)
+        if record := self.meter.journal.take(key):
+            return Reply(**{**record, "calls": tuple(ToolCall(**call) for call in record["calls"])})
+        reply, used, made = self._send(messages, max_tokens, temperature, seed, tools)
+        self.meter.journal.add(key, asdict(reply))
+        self.meter.add(used, made, (used * self._prices[0] + made * self._prices[1]) / 1e6)
+        return reply
+
+    def check(self) -> None:
+        """Sends one tiny request, and raises a MempiError with the cause if it fails. An empty reply passes.
+
+        The request is neither metered nor kept, and a spending cap does not stop it.
+        """
+        try:
+            self._send([{"role": "user", "content": "Say yes."}], CHECK_TOKENS, 0.0, 0, (), checking=True)
+        except PromptRefusedError as error:
+            raise MempiError(f"{self.model} refuses a test request: {error}; check model and extra_body") from None
+        except EndpointError as error:
+            raise MempiError(f"{self.model} does not answer: {error}; check base_url, and that it is up") from None
+
+    def _send(
+        self, messages: Messages, max_tokens: int, temperature: float, seed: int, tools: Tools, checking: bool = False
+    ) -> tuple[Reply, int, int]:
+        """The reply, and the tokens read and written."""
         import openai
 
-        stop = self._stop
+        stop = Event() if checking else self._stop
+        retries = CHECK_RETRIES if checking else self._retries
+        backoff = min(self._backoff, 0.5) if checking else self._backoff
         failures = 0
         suspects = set[str]()
         while True:
             self._limiter.wait_turn(_estimate(messages) + max_tokens, stop)
-            self.meter.permit()
+            if not checking:
+                self.meter.permit()
             if stop.is_set():
                 raise EndpointError("stopped")
             options = _options(max_tokens, temperature, seed, self._refused | suspects)
@@ -155,13 +189,13 @@ class Endpoint:
                     continue
             except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:
                 cause = self._scrub(f"no usable reply from {self._host}: {type(error).__name__}: {error}")
-            if (failures := failures + 1) > self._retries:
+            if (failures := failures + 1) > retries:
                 raise EndpointError(cause)
             if failures > 2:
                 log.warning("trying again after %s", cause)
-            stop.wait(min(self._backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
+            stop.wait(min(backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
 
-    def _request(self, messages: Any, options: Mapping[str, Any]) -> Reply:
+    def _request(self, messages: Any, options: Mapping[str, Any]) -> tuple[Reply, int, int]:
         import openai
 
         create = self._client.chat.completions.with_raw_response.create
@@ -178,9 +212,8 @@ class Endpoint:
         content = choice["message"].get("content")
         used = int(usage.get("prompt_tokens") or _estimate(messages))
         made = int(usage.get("completion_tokens") or len(str(content or "")) // CHARS_PER_TOKEN)
-        self.meter.add(used, made, (used * self._prices[0] + made * self._prices[1]) / 1e6)
         calls = tuple(map(_call, choice["message"].get("tool_calls") or ()))
-        return Reply("" if calls and content is None else _text(choice), used + made, calls)
+        return Reply("" if calls and content is None else _text(choice), used + made, calls), used, made
 
     def _blame(self, error: Any, cause: str, options: Mapping[str, Any]) -> str | None:
         """An option to try without, or None to try again later. Raises where another try cannot help."""
@@ -204,7 +237,9 @@ class Endpoint:
         raise PromptRefusedError(cause)
 
     def _scrub(self, text: str) -> str:
-        return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:300]
+        if len(self._key) >= MIN_SECRET_CHARS:
+            text = text.replace(self._key, "[key]")
+        return " ".join(text.split())[:300]
 
 
 def _call(call: Mapping[str, Any]) -> ToolCall:
