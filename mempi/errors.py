@@ -26,6 +26,10 @@ class MissingExtraError(UnavailableError):
     """An optional dependency is not installed."""
 
 
+class TaskTooLongError(MempiError):
+    """A task does not fit a model's prompt, even without its observation. Other tasks can go on."""
+
+
 class BrokenTaskError(Exception):
     """One task cannot be set up or graded here, and trying again will not help."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from mempi.errors import require
+from mempi.errors import TaskTooLongError, require
 from mempi.models.tokens import encode_chat, encode_text, shorten
 from mempi.utils.templates import check_template, fill
 
@@ -34,10 +34,8 @@ class PromptFormat:
 
         Only the observation is ever shortened. `wrap` turns the text into ids in the tokenizer's place.
         """
-        require(
-            len(task) + len(observation) <= MAX_TEXT_CHARS,
-            f"a task and its observation may have at most {MAX_TEXT_CHARS:,} characters",
-        )
+        if len(task) + len(observation) > MAX_TEXT_CHARS:
+            raise TaskTooLongError(f"a task and its observation may have at most {MAX_TEXT_CHARS:,} characters")
 
         def ids(shown: str) -> list[int]:
             text = fill(self.template, task=task, observation=shown)
@@ -48,13 +46,22 @@ class PromptFormat:
             return encode_text(tokenizer, text, special=True)
 
         prompt = ids(shorten(observation, lambda shown: len(ids(shown)) <= self.max_prompt_tokens))
-        require(
-            len(prompt) <= self.max_prompt_tokens,
-            f"the task {task[:40]!r} needs {len(prompt)} tokens; max_prompt_tokens is {self.max_prompt_tokens}. "
-            "Raise guide.prompt.max_prompt_tokens, or move the detail into the observation, which can be shortened",
-        )
+        if len(prompt) > self.max_prompt_tokens:
+            raise TaskTooLongError(
+                f"the task {task[:40]!r} needs {len(prompt)} tokens; max_prompt_tokens is {self.max_prompt_tokens}. "
+                "Raise guide.prompt.max_prompt_tokens, or move the detail into the observation, which can be shortened"
+            )
         return prompt
 
+    def fits(self, tokenizer: Any, task: str) -> bool:
+        """Whether the task has room in the prompt."""
+        try:
+            self.encode(tokenizer, task, "")
+        except TaskTooLongError:
+            return False
+        return True
+
     def encode_hint(self, tokenizer: Any, hint: str) -> list[int]:
-        """A hint as a training target: its first `max_hint_tokens` ids, then the end token."""
-        return [*encode_text(tokenizer, hint)[: self.max_hint_tokens], tokenizer.eos_token_id]
+        """A hint as a training target. One that is cut at `max_hint_tokens` gets no end token: it is not whole."""
+        ids = encode_text(tokenizer, hint)
+        return ids[: self.max_hint_tokens] if len(ids) > self.max_hint_tokens else [*ids, tokenizer.eos_token_id]

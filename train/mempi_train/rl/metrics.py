@@ -26,6 +26,8 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
         "all_failed_share": mean(group.all_failed for group in groups),
         "equal_reward_share": mean(len(set(group.rewards)) == 1 for group in groups),
         "inadmissible_share": mean(not step.admissible for branch in branches for step in branch.episode.steps),
+        "episodes": len(branches),
+        "agent_tokens": sum(branch.episode.tokens for branch in branches),
         "samples": [
             {"task": group.context.task.goal, "hint": branch.episode.hint, "reward": branch.reward}
             for group in groups[:SAMPLE_HINTS]
