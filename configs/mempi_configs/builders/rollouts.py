@@ -17,7 +17,7 @@ from mempi.types import Agent
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.suites import HOSTING, open_suite, require_tasks
 from mempi_configs.plugins import bind, build, is_instance, takes, target_of
-from mempi_configs.schema import Plugin, RunConfig
+from mempi_configs.schema import Plugin, RolloutConfig, RunConfig
 
 MORE_TASKS = "; give more tasks, or say which split each belongs to"
 
@@ -32,6 +32,10 @@ def is_own_loop(env: Plugin) -> bool:
 
 def check_own_loop(config: RunConfig, given: Collection[str]) -> None:
     """Refuses the options that only the Gymnasium loop can honour. `given` has the keys that the user set."""
+    require(
+        "rollout.timeout" not in given or config.rollout.timeout in (None, RolloutConfig.timeout),
+        "rollout.timeout limits an agent's turns, and your agent runs its own loop; env.timeout limits its episodes",
+    )
     collect = getattr(config, "collect", None)
     needs_turns = {
         "agent": any(key.split(".")[0] == "agent" for key in given),
@@ -103,6 +107,7 @@ def _gym_loop(config: RunConfig, splits: Sequence[str], meter: SpendingMeter, ra
             options.max_steps,
             options.ask_every,
             options.ask_after_error,
+            options.timeout,
         )
         with closing(rollout):
             yield rollout

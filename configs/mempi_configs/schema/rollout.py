@@ -19,11 +19,13 @@ class RolloutConfig:
     max_fault_share: float = 0.2  # more faults than this stop the run
     ask_every: int | None = None  # also ask the memory after every this many steps
     ask_after_error: bool = False  # and after an action that went wrong
+    timeout: float | None = 900.0  # seconds in which your own agent must answer a batch of turns; None: no limit
 
     def __post_init__(self) -> None:
         check_range(self, "rollout.", "batch_size max_steps ask_every", 1)
         check_range(self, "rollout.", "retries", 0)
         check_range(self, "rollout.", "max_fault_share", 0, 1)
+        check_range(self, "rollout.", "timeout", 0, above=True)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """One episode in play: its environment, and what has happened so far."""
 
+import math
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -8,6 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from mempi.errors import describe
+from mempi.rollout.gym.step_result import read_flag, read_reward, reports_error
 from mempi.types import Context, Episode, Observation, Outcome, Request, Step, Task, Turn
 from mempi.utils.seeding import derive_seed
 
@@ -25,6 +27,7 @@ class LiveEpisode:
     seconds: float = 0.0
     id: str = field(default_factory=lambda: uuid4().hex)
     agent_had_turn: bool = False
+    outcome_was_guessed: bool = False  # from the last reward, as the environment did not state it
     pending: "Future[Episode | None]" = field(default_factory=Future)  # of the last call of `begin` or `step`
 
     def __post_init__(self) -> None:
@@ -67,29 +70,44 @@ class LiveEpisode:
         action = str.__str__(action)
         seen, reward, terminated, truncated, info = self.env.step(action)
         self.seconds += time.monotonic() - started
-        admissible = bool(info.get("understood", action in listed if listed else action))
+        reward = read_reward(reward)
+        if not math.isfinite(self._score + reward):
+            raise ValueError("the sum of the rewards overflows")
+        terminated = read_flag("terminated", terminated)
+        truncated = read_flag("truncated", truncated)
+        looks_valid = action in listed if listed else bool(action)
+        admissible = read_flag('info["understood"]', info.get("understood", looks_valid))
         self.observation = _observation(seen)
-        error = bool(info.get("error")) or not admissible
-        self.steps.append(Step(action, seen["text"], float(reward), admissible, error, self.hint, tokens))
+        error = reports_error(info.get("error")) or not admissible
+        self.steps.append(Step(action, seen["text"], reward, admissible, error, self.hint, tokens))
         if not (terminated or truncated or len(self.steps) == self.max_steps):
             return None
-        won = info.get("success", terminated and reward > 0)
+        self.outcome_was_guessed = terminated and "success" not in info
+        won = read_flag('info["success"]', info.get("success", terminated and reward > 0))
         # An episode that was cut short shows plainly that it is not done.
         looks_solved = info.get("looks_solved") if terminated else False
         return replace(
-            self._end("success" if won else "failure", info.get("feedback")),
-            looks_solved=None if looks_solved is None else bool(looks_solved),
-            answer=None if info.get("answer") is None else str(info["answer"]),
+            self._end("success" if won else "failure", _text(info.get("feedback"))),
+            looks_solved=None if looks_solved is None else read_flag('info["looks_solved"]', looks_solved),
+            answer=_text(info.get("answer")),
         )
 
     def fault(self, source: str, error: BaseException) -> Episode:
         """The episode so far, ended by an error in `source`."""
         return self._end("fault", f"{source}: {describe(error)}")
 
+    @property
+    def _score(self) -> float:
+        return sum(step.reward for step in self.steps)
+
     def _end(self, outcome: Outcome, feedback: str | None) -> Episode:
         steps = tuple(self.steps)
-        score = sum(step.reward for step in self.steps)
-        return Episode(self.task, self.start, steps, outcome, score, self.request.hint, feedback, seconds=self.seconds)
+        hint = self.request.hint
+        return Episode(self.task, self.start, steps, outcome, self._score, hint, feedback, seconds=self.seconds)
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 def _observation(seen: Mapping[str, Any]) -> Observation:

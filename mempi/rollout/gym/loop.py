@@ -1,5 +1,6 @@
 """The Gymnasium loop. It plays episodes side by side, so that the agent acts on a batch of turns."""
 
+import logging
 import math
 import time
 from collections import deque
@@ -13,6 +14,7 @@ from typing import Any
 from mempi.agents.base import BaseAgent
 from mempi.errors import MempiError
 from mempi.rollout.base import Advise, Opened, Played, Rollout, WrapAgent
+from mempi.rollout.gym.agent_timeout import checked_actions, with_timeout
 from mempi.rollout.gym.env_pool import EnvPool
 from mempi.rollout.gym.live_episode import LiveEpisode
 from mempi.rollout.mixture import route
@@ -22,6 +24,8 @@ from mempi.types import Agent, Context, Episode, Request, Suite
 from mempi.utils.hooks import with_defaults
 from mempi.utils.seeding import derive_seed
 from mempi.utils.timing import timed
+
+log = logging.getLogger(__name__)
 
 # The agent's batch waits for slower environments for this share of its own last turn, and no longer than this.
 # Then it goes on without them, and they work while it does.
@@ -33,7 +37,7 @@ class GymRollout(Rollout):
     """A suite and an agent. An exception in either ends an episode as a fault.
 
     `batch_size` episodes are in play at once. A memory is asked again after every `ask_every` steps, and with
-    `ask_after_error` after an action that went wrong.
+    `ask_after_error` after an action that went wrong. A user's own agent has `timeout` seconds for each batch of turns.
     """
 
     has_turns = True
@@ -47,6 +51,7 @@ class GymRollout(Rollout):
         max_steps: int | None = None,
         ask_every: int | None = None,
         ask_after_error: bool = False,
+        timeout: float | None = None,
     ) -> None:
         self.suite = with_defaults(suite, BaseSuite)
         self.asks_during_episode = bool(ask_every or ask_after_error)
@@ -55,6 +60,8 @@ class GymRollout(Rollout):
         self._max_steps = max_steps
         self._ask_every = ask_every
         self._ask_after_error = ask_after_error
+        self._timeout = timeout
+        self._guessed_suites: set[str] = set()
         self._pool = EnvPool(self.suite, batch_size)
         self._starts: dict[str, Context] = {}
         self._advise: Advise | None = None
@@ -94,6 +101,7 @@ class GymRollout(Rollout):
         self._pool.close()
 
     def _use_agent(self, agent: Agent) -> None:
+        agent = with_timeout(agent, self._timeout)
         hooks = with_defaults(agent, BaseAgent)
         self._agent = agent
         self._actor = agent  # the agent, or a memory that acts in its place
@@ -166,7 +174,18 @@ class GymRollout(Rollout):
             self._pool.take_back(live.task.id, live.env, broken=error is not None)
         if not ended and not live.steps:
             self._starts.setdefault(live.task.id, live.context)
+        if live.outcome_was_guessed:
+            self._warn_of_guess(route(self.suite, live.task.id)[0].name)
         return ended
+
+    def _warn_of_guess(self, suite_name: str) -> None:
+        if suite_name not in self._guessed_suites:
+            self._guessed_suites.add(suite_name)
+            log.warning(
+                '%s ends episodes without info["success"], so success is guessed: any positive last reward counts. '
+                "State it in info, or with env=gym give the total reward of a success as env.success_reward",
+                suite_name,
+            )
 
     def _finish(self, live: LiveEpisode, episode: Episode) -> Episode:
         for listener in self._listeners if live.agent_had_turn else ():
@@ -189,13 +208,11 @@ class GymRollout(Rollout):
         started = time.monotonic()
         try:
             with timed("the agent"):
-                actions = list(self._actor.act([live.turn for live in ready]))
+                actions = checked_actions(self._actor, [live.turn for live in ready])
         except MempiError:
             raise
         except Exception as error:
             return [error] * len(ready)
-        if len(actions) != len(ready) or not all(isinstance(action, str | Exception) for action in actions):
-            raise MempiError(f"{type(self._actor).__name__}.act must return one string for each turn")
         self._acting_seconds = time.monotonic() - started
         for live in ready:
             live.seconds += self._acting_seconds / len(ready)
