@@ -1,72 +1,145 @@
 """Answers many clients from one guide: what arrives while it works becomes its next batch."""
 
 import asyncio
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 from mempi.errors import MempiError
-from mempi.guide.guide import Guide
+from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
 from mempi.types import Guidance
 from mempi.utils.lru_cache import LruCache
 from mempi.utils.seeding import digest
 
 Shown = tuple[str, str, bytes | None]
 
+# A batch that has begun cannot be withdrawn, so one of long inputs is kept to a few passes of the guide.
 BATCH = 64
+BATCH_TOKENS = 2 * PROMPT_BATCH_TOKENS
+CHARS_PER_TOKEN = 4  # roughly; it only sizes batches
 REMEMBERED = 10_000
-MAX_WAITING = 4096
+MAX_WAITING = 1024
+MAX_WAITING_BYTES = 2**28
 
 
 class BusyError(Exception):
-    """Too many inputs are queued for the guide; the client should try again later."""
+    """The guide is overloaded; the client should try again later."""
+
+
+@dataclass
+class _Job:
+    """One input, and how many requests wait for its answer."""
+
+    shown: Shown
+    clients: int = 0
+    since: float = field(default_factory=time.monotonic)
+    answer: "asyncio.Future[Guidance | Exception]" = field(default_factory=asyncio.Future)
 
 
 class Adviser:
     """Batches concurrent requests for one guide, which runs on a thread of its own.
 
+    At most `max_waiting` inputs are queued, and one leaves the queue when no request waits for it any longer.
     Answers are cached, since an agent sends the same first message at every turn of an episode.
     """
 
-    def __init__(self, guide: Guide) -> None:
+    def __init__(self, guide: Guide, max_waiting: int = MAX_WAITING) -> None:
         self._guide = guide
+        self._max_waiting = max_waiting
         self._thread = ThreadPoolExecutor(1, "mempi-guide")
-        self._answers: LruCache[str, asyncio.Future[Guidance | Exception]] = LruCache(REMEMBERED)
-        self._waiting: list[tuple[str, Shown, asyncio.Future[Guidance | Exception]]] = []
+        self._answers: LruCache[str, Guidance | Exception] = LruCache(REMEMBERED)
+        self._waiting: dict[str, _Job] = {}  # oldest first
+        self._running: dict[str, _Job] = {}
         self._worker: asyncio.Task[None] | None = None
 
-    async def advise(self, inputs: Sequence[Shown]) -> list[Guidance]:
-        """Guidance for each (task, observation, screenshot). Raises `BusyError` if the queue is full."""
-        if len(self._waiting) > MAX_WAITING:
-            raise BusyError("too many inputs are waiting for the guide")
-        futures = list(map(self._answer, inputs))
+    @property
+    def waiting(self) -> int:
+        """How many inputs are queued, without those that the guide is working on."""
+        return len(self._waiting)
+
+    async def advise(self, inputs: Sequence[Shown], max_delay: float = math.inf) -> list[Guidance]:
+        """Guidance for each (task, observation, screenshot). Cancelling the call withdraws the inputs.
+
+        Raises `BusyError` if the new inputs do not fit in the queue, or its oldest has waited `max_delay` seconds.
+        """
+        keys = list(map(digest, inputs))
+        answers = {key: self._answers[key] for key in keys if key in self._answers}
+        jobs = self._join(
+            {key: shown for key, shown in zip(keys, inputs, strict=True) if key not in answers}, max_delay
+        )
+        try:
+            given = []
+            for key in keys:
+                answer = answers[key] if key in answers else await asyncio.shield(jobs[key].answer)  # others may wait
+                if isinstance(answer, Exception):
+                    raise _detached(answer) if isinstance(answer, MempiError) else answer
+                given.append(answer)
+            return given
+        finally:
+            self._leave(jobs)
+
+    def _join(self, inputs: Mapping[str, Shown], max_delay: float) -> dict[str, _Job]:
+        new = {
+            key: _Job(shown) for key, shown in inputs.items() if key not in self._waiting and key not in self._running
+        }
+        if new and self._waiting:  # an idle guide takes any request, or a large one could never be served
+            self._require_room([*self._waiting.values(), *new.values()], max_delay)
+        self._waiting |= new
+        jobs = {key: self._running.get(key) or self._waiting[key] for key in inputs}
+        for job in jobs.values():
+            job.clients += 1
         if self._waiting and (not self._worker or self._worker.done()):
             self._worker = asyncio.create_task(self._work())
-        given = []
-        for future in futures:
-            if isinstance(answer := await asyncio.shield(future), Exception):  # others may wait on it too
-                raise answer
-            given.append(answer)
-        return given
+        return jobs
 
-    def _answer(self, shown: Shown) -> "asyncio.Future[Guidance | Exception]":
-        key = digest(shown)
-        if key not in self._answers:
-            self._answers[key] = asyncio.get_running_loop().create_future()
-            self._waiting.append((key, shown, self._answers[key]))
-        return self._answers[key]
+    def _require_room(self, queue: Sequence[_Job], max_delay: float) -> None:
+        if len(queue) > self._max_waiting:
+            raise BusyError(f"the guide is overloaded: at most {self._max_waiting} inputs may wait (max_waiting)")
+        if sum(len(part or "") for job in queue for part in job.shown) > MAX_WAITING_BYTES:
+            raise BusyError(f"the guide is overloaded: at most {MAX_WAITING_BYTES // 2**20} MiB of inputs may wait")
+        if time.monotonic() - queue[0].since > max_delay:
+            raise BusyError(f"the guide is overloaded: inputs have been waiting for over {max_delay:g} s")
+
+    def _leave(self, jobs: Mapping[str, _Job]) -> None:
+        for key, job in jobs.items():
+            job.clients -= 1
+            if not job.clients and self._waiting.get(key) is job:
+                del self._waiting[key]
 
     async def _work(self) -> None:
-        while batch := self._waiting[:BATCH]:
-            del self._waiting[:BATCH]
-            inputs = [shown for _, shown, _ in batch]
+        while self._waiting:
+            self._running = {key: self._waiting.pop(key) for key in self._next_batch()}
+            inputs = [job.shown for job in self._running.values()]
             answers = await asyncio.get_running_loop().run_in_executor(self._thread, self._ask, inputs)
-            for (key, _, future), answer in zip(batch, answers, strict=True):
-                future.set_result(answer)
-                if isinstance(answer, Exception) and not isinstance(answer, MempiError):  # it may pass
-                    self._answers.pop(key, None)
+            for (key, job), answer in zip(self._running.items(), answers, strict=True):
+                job.answer.set_result(answer)
+                if isinstance(answer, Guidance):
+                    self._answers[key] = answer
+                elif isinstance(answer, MempiError):  # any other error may pass
+                    self._answers[key] = _detached(answer)
+            self._running = {}
+
+    def _next_batch(self) -> list[str]:
+        """The keys of the oldest inputs."""
+        keys: list[str] = []
+        tokens = 0
+        for key, job in self._waiting.items():
+            if len(keys) == BATCH or tokens >= BATCH_TOKENS:
+                break
+            task, observation, _ = job.shown
+            tokens += min((len(task) + len(observation)) // CHARS_PER_TOKEN, self._guide.prompt.max_prompt_tokens)
+            keys.append(key)
+        return keys
 
     def _ask(self, inputs: Sequence[Shown]) -> Sequence[Guidance | Exception]:
         try:
             return self._guide.advise_batch(inputs)
         except Exception as error:  # one client's input must not fail the others'
             return [error] if len(inputs) == 1 else [self._ask([shown])[0] for shown in inputs]
+
+
+def _detached(refusal: MempiError) -> MempiError:
+    """A copy with no traceback, whose frames would keep a whole request alive in the cache."""
+    return MempiError(str(refusal))

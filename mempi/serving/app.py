@@ -14,7 +14,8 @@ from starlette.exceptions import HTTPException
 
 from mempi.errors import MempiError, first_line, require
 from mempi.guide.guide import Guide
-from mempi.serving.adviser import Adviser, BusyError, Shown
+from mempi.serving.adviser import MAX_WAITING, Adviser, BusyError, Shown
+from mempi.serving.cancellation import CancelWithClient
 from mempi.serving.proxy import Proxy
 from mempi.utils.files import json_object
 from mempi.utils.text import encodable
@@ -22,13 +23,17 @@ from mempi.utils.text import encodable
 log = logging.getLogger(__name__)
 
 LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
+RETRY_SECONDS = 1
 
 
-def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Proxy | None) -> FastAPI:
+def make_app(
+    guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Proxy | None, max_waiting: int = MAX_WAITING
+) -> FastAPI:
     """The server: `/health`, `/v1/guidance`, and every other `/v1` route passed to `proxy`.
 
     `key` is the API key that clients must send to `/v1`; if it is empty, requests must be addressed to localhost and
     not come from a browser. `max_bytes` bounds a request's body, and `max_batch` its number of inputs.
+    `max_waiting` bounds the inputs of all requests that are queued for the guide.
     """
 
     @asynccontextmanager
@@ -38,7 +43,8 @@ def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Prox
             await proxy.close()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    adviser = Adviser(guide)
+    app.add_middleware(CancelWithClient)
+    adviser = Adviser(guide, max_waiting)
 
     async def admitted(request: Request) -> bytes:
         sent = request.headers.get("authorization", "").partition(" ")[2].strip()
@@ -60,11 +66,11 @@ def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Prox
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:
-        return JSONResponse({"error": {"message": error.detail, "type": "mempi"}}, error.status_code)
+        return JSONResponse({"error": {"message": error.detail, "type": "mempi"}}, error.status_code, error.headers)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        return {"status": "ok", "proxy": proxy is not None}
+        return {"status": "ok", "proxy": proxy is not None, "waiting": adviser.waiting}
 
     @app.post("/v1/guidance")
     async def guidance(request: Request) -> dict[str, Any]:
@@ -77,7 +83,7 @@ def make_app(guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Prox
         except MempiError as error:
             raise HTTPException(400, encodable(str(error))) from error
         except BusyError as error:
-            raise HTTPException(503, str(error)) from error
+            raise HTTPException(503, str(error), {"retry-after": str(RETRY_SECONDS)}) from error
         except Exception as error:
             log.warning("the guide failed: %s", first_line(error))
             raise HTTPException(500, "the guide failed") from error

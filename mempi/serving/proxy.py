@@ -5,13 +5,14 @@ import base64
 import json
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import Mapping
 from typing import Any
 
 import httpx
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from mempi.errors import MempiError, first_line, require
 from mempi.serving.adviser import Adviser, Shown
@@ -58,7 +59,7 @@ class Proxy:
         """Sends a request upstream, and streams the reply back.
 
         A chat completion first gets the guide's hint, and its reply's `x-mempi-hint` header says `given`, `abstained`
-        or `failed`. If the guide fails or times out, the request goes on without a hint.
+        or `failed`. If the guide fails, times out or is overloaded, the request goes on without a hint.
         """
         if not re.fullmatch(r"[\w:/.@-]+", path, re.ASCII) or ".." in path.split("/"):
             raise HTTPException(404, "there is no such route")
@@ -78,16 +79,8 @@ class Proxy:
             reply = await self._client.send(outgoing, stream=True)
         except httpx.HTTPError as error:
             raise HTTPException(502, f"the upstream endpoint did not answer: {type(error).__name__}") from error
-
-        async def chunks() -> AsyncIterator[bytes]:
-            try:
-                async for chunk in reply.aiter_bytes():
-                    yield chunk
-            finally:
-                await asyncio.shield(reply.aclose())
-
         kept = {name: value for name, value in reply.headers.items() if name.lower().startswith(SENT_BACK)}
-        return StreamingResponse(chunks(), reply.status_code, kept | verdict)
+        return _Relayed(reply, kept | verdict)
 
     async def close(self) -> None:
         """Closes the connections to the upstream endpoint."""
@@ -100,11 +93,14 @@ class Proxy:
             parts = message["content"] if isinstance(message["content"], list) else []
             holder, field = next(((p, "text") for p in parts if p["type"] == "text"), (message, "content"))
             shown = self._shown(stated, holder[field], parts)
-            (guidance,) = await asyncio.wait_for(adviser.advise([shown]), self._guide_timeout)
+            async with asyncio.timeout(self._guide_timeout):
+                # Behind a queue that is this late, it would most likely wait out its time and get no hint either.
+                (guidance,) = await adviser.advise([shown], max_delay=self._guide_timeout / 2)
             if guidance.text:
                 holder[field] = fill(self._template, hint=guidance.text, message=holder[field])
         except Exception as error:
-            log.warning("a request goes on without a hint: %s", first_line(error))
+            cause = "the guide took over proxy.guide_timeout" if isinstance(error, TimeoutError) else first_line(error)
+            log.warning("a request goes on without a hint: %s", cause)
             return "failed"
         return "given" if guidance.text else "abstained"
 
@@ -115,3 +111,19 @@ class Proxy:
         urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
         image = next((base64.b64decode(url.partition(",")[2]) for url in urls if url.startswith("data:")), None)
         return found["task"].strip(), (found.get("observation") or "").strip(), image
+
+
+class _Relayed(StreamingResponse):
+    """The upstream's reply as it arrives. Its connection is closed however the relay ends."""
+
+    def __init__(self, reply: httpx.Response, headers: Mapping[str, str]) -> None:
+        super().__init__(reply.aiter_bytes(), reply.status_code, headers)
+        self._reply = reply
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self.stream_response(send)
+        except httpx.HTTPError as error:  # the reply is left unfinished, so that the client cannot take it for whole
+            log.warning("the upstream endpoint broke off its reply: %s", type(error).__name__)
+        finally:
+            await asyncio.shield(self._reply.aclose())

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(config: ServeConfig) -> None:
+    """Serves the guide until SIGTERM or Ctrl-C."""
     require_extra("serve", "fastapi", "httpx", "uvicorn")
     import uvicorn
 
@@ -37,9 +38,10 @@ def serve(config: ServeConfig) -> None:
         raise MempiError(f"cannot listen on {config.host}:{config.port}: {error.strerror}") from error
     with listener:
         guide = Guide.from_pretrained(config.checkpoint, config.device, config.dtype)
-        app = make_app(guide, key, int(config.max_request_mib * 2**20), config.max_batch, proxy)
+        app = make_app(guide, key, int(config.max_request_mib * 2**20), config.max_batch, proxy, config.max_waiting)
         log.info("serving on http://%s:%d", config.host, listener.getsockname()[1])
+        settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=config.shutdown_seconds)
         try:
-            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+            uvicorn.Server(settings).run([listener])
         except KeyboardInterrupt:
             log.info("stopped")

@@ -49,7 +49,10 @@ class ServeConfig:
     max_request_mib: float = 16.0
     max_batch: int = 256  # inputs in one request
     proxy: ProxyConfig = field(default_factory=ProxyConfig)
+    max_waiting: int = 1024  # inputs queued for the guide; more get a 503, or pass through the proxy without a hint
+    shutdown_seconds: int = 5  # that requests under way get to finish, after SIGTERM or Ctrl-C
 
     def __post_init__(self) -> None:
         check_range(self, "", "port", 0, 65535)
-        check_range(self, "", "max_request_mib max_batch", 0, above=True)
+        check_range(self, "", "max_request_mib max_batch max_waiting", 0, above=True)
+        check_range(self, "", "shutdown_seconds", 0)
