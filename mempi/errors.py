@@ -63,11 +63,19 @@ def first_line(error: BaseException) -> str:
 
 def is_users_code(code: CodeType, module_globals: Mapping[str, Any]) -> bool:
     """False for mempi's own code, for an installed library's, and for what either of them generates."""
+    names = {name: module_globals.get(name) for name in ("__name__", "__package__")}
+    return is_users_module({**names, "__file__": code.co_filename})
+
+
+def is_users_module(module_globals: Mapping[str, Any]) -> bool:
+    """The same, of a module."""
     if str(module_globals.get("__package__")).split(".")[0] in PACKAGES:
         return False
-    if code.co_filename.startswith("<"):
-        return module_globals.get("__name__") == "__main__"  # typed in, or given with -c
-    return not code.co_filename.startswith(tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))))
+    file = module_globals.get("__file__")
+    if not file or file.startswith("<"):
+        is_namespace = "__path__" in module_globals and not file
+        return is_namespace or module_globals.get("__name__") == "__main__"  # typed in, or given with -c
+    return not file.startswith(tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))))
 
 
 def user_location(error: BaseException) -> str | None:

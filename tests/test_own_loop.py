@@ -11,12 +11,16 @@ import threading
 import time
 from pathlib import Path
 
+import pandas
 import pytest
-from helpers import read_jsonl
+from helpers import config, read_jsonl
 from safetensors.torch import load_file
 
 from mempi import MempiError, RolloutResult, Task
+from mempi.rollout.own_loop.task_list import TaskList
 from mempi.runtime.process import LOGGERS
+from mempi.types import Step
+from mempi_configs.fingerprints import sources_of
 from mempi_eval import evaluate
 from mempi_train import train
 
@@ -329,3 +333,39 @@ def test_an_error_in_the_users_code_shows_their_file_and_line(code, option, line
     done = subprocess.run([BIN / "mempi-eval", *options], capture_output=True, text=True, check=False)
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert f"mine.py, line {line}" in done.stderr.splitlines()[-1]
+
+
+def test_a_loss_that_pays_forty_does_not_beat_a_win():
+    def run(task, hint):
+        return RolloutResult(40 if hint else 100, success=not hint)
+
+    options = ["experiment=smoke", "distill.enabled=false", "algo.imitation_weight=0", "memories=[mempi]"]
+    assert train(run, TASKS, output_dir="out", overrides=options).results["mempi"]["success"] == 1
+    assert all(row["delta"] > 0.5 for row in read_jsonl("out/metrics.jsonl") if row["stage"] == "reinforce")
+
+
+def test_the_first_action_counts_where_the_task_is_in_the_system_prompt():
+    def run(task, hint):
+        said = [("system", f"Do this: {task.goal}"), ("assistant", "knock"), ("user", "Who?"), ("assistant", "me")]
+        return RolloutResult(1, messages=[{"role": role, "content": text} for role, text in said])
+
+    bare(run)
+    assert [step["action"] for step in read_jsonl("out/episodes.jsonl")[0]["steps"]] == ["knock", "me"]
+
+
+def test_a_pandas_table_is_a_task_a_row_and_objects_in_data_are_fingerprinted():
+    table = pandas.DataFrame({"goal": ["Go.", "Stay."], "split": "test", "answer": [1, None]})
+    assert bare(lambda task, hint: task.data["answer"] == 1, tasks=table)["success"] == 0.5
+    data = [Step("a", ""), Step("b", ""), {1}, {2}, Path("a"), Path("b")]
+    assert len({TaskList([Task("t", "Go.", data=each)]).fingerprint() for each in data}) == len(data)
+
+
+def test_a_commands_scripts_are_fingerprinted_and_its_log_is_not():
+    def sources(script, log):
+        Path("agent.sh").write_text(script)
+        Path("agent.log").write_text(log)
+        options = config("env=command", "env.command=sh agent.sh agent.log", "env.tasks=t.csv", "output_dir=out")
+        assert Path(options.stage_dir) == Path("out/stages")
+        return sources_of(options, TaskList(["Go."]))
+
+    assert sources("a", "1") == sources("a", "2") != sources("b", "2")

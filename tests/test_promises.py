@@ -11,9 +11,11 @@ from helpers import config, read_jsonl
 from safetensors.torch import load_file
 from surface import RELEASED, surface
 
+from mempi.guide.prompt import PromptFormat
 from mempi.utils.imports import locate
 from mempi_configs.run_names import folder_for
 from mempi_train.pipeline import run_training
+from mempi_train.stages import reinforce
 
 STORED = Path(__file__).parent / "stored"
 SECOND_RUN = ["experiment=smoke", "guide.lora.rank=1", "max_tasks.test=2", "output_dir=old"]
@@ -88,7 +90,11 @@ def test_the_second_releases_checkpoint_goes_on():
     assert load_file("old/checkpoints/step-000003/trainer.safetensors")["optimizer/0/step"] == 3
 
 
-def test_the_third_releases_run_opens_and_resumes_to_the_weights_that_it_reached():
+def test_the_third_releases_run_opens_and_resumes_to_the_weights_that_it_reached(monkeypatch):
+    # That release replayed hints cut short, as if they were whole. All else must be as it was.
+    encode = PromptFormat.encode_hint
+    monkeypatch.setattr(PromptFormat, "encode_hint", lambda *a: [*encode(*a)[:32], a[1].eos_token_id])
+    monkeypatch.setattr(reinforce, "teachable", lambda prompt, tokenizer, bank: bank)
     shutil.copytree(STORED / "run-3", "old")
     run_training(config(*THIRD_RUN))
     assert Path("old/results.json").read_text() == (STORED / "run-3/results.json").read_text()

@@ -9,7 +9,7 @@ from mempi.runtime.run_folder import STAGES
 from mempi_configs.checking import given_keys
 from mempi_configs.compose import load_config
 from mempi_configs.plugins import Passed
-from mempi_configs.schema import ALL, RunConfig
+from mempi_configs.schema import ALL, EvalConfig, RunConfig, TrainConfig
 
 
 def config_of_call(
@@ -27,6 +27,8 @@ def config_of_call(
         memories is None or isinstance(memories, Mapping),
         "memories maps names to objects; list built-in ones in overrides",
     )
+    kind = TrainConfig if name == "train" else EvalConfig
+    require(config is None or isinstance(config, kind), f"config must be a {kind.__name__}, not {config!r:.60}")
     plugins = {**plugins, **{f"memory.{each}": memory for each, memory in (memories or {}).items()}}
     values: dict[str, Any] = {key: {"_target_": Passed(each)} for key, each in plugins.items() if each is not None}
     require(run is None or "env" not in values, "give your function or env, not both")
@@ -41,16 +43,15 @@ def config_of_call(
         if value is not None:
             values[key] = value if isinstance(value, str | Path) else Passed(value)
     if output_dir is not None:
-        values["output_dir"] = Path(output_dir)
+        values["output_dir"] = Path(output_dir).expanduser()
     if config and config.composed and not values and not overrides:
         return config
 
     require(not isinstance(overrides, str), f"overrides must be a list, as in overrides=[{overrides!r}]")
     chosen = ["env=function"] if run is not None else []
     composed = load_config(name, [*chosen, *overrides], config, values)
-    given = given_keys(overrides)
-    if "memories" not in given and ALL not in composed.memories:
+    if "memories" not in given_keys(overrides) and ALL not in composed.memories:
         composed.memories += [each for each in memories or () if each not in composed.memories]
-    if output_dir is not None and "stage_dir" not in given and composed.stage_dir == RunConfig.stage_dir:
-        composed.stage_dir = str(Path(output_dir, STAGES))  # so that nothing is written outside output_dir
+    if output_dir is not None and "stage_dir" not in composed.given and composed.stage_dir == RunConfig.stage_dir:
+        composed.stage_dir = str(Path(composed.output_dir, STAGES))  # so that nothing is written outside output_dir
     return composed

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mempi.errors import MempiError, first_line, require
+from mempi.runtime.run_folder import STAGES
 from mempi_configs.builders.rollouts import check_own_loop, is_own_loop
 from mempi_configs.builders.suites import HOSTING
 from mempi_configs.plugins import Passed, is_instance, takes, target_of
@@ -41,7 +43,10 @@ def checked(raw: DictConfig, given: Collection[str] = (), passed: Mapping[str, P
     if is_own_loop(config.env):
         check_own_loop(config, given)
         config.agent = {}
-    vars(config)["composed"] = True
+    if is_own_loop(config.env) and config.output_dir and config.stage_dir == RunConfig.stage_dir:
+        # Much of such an agent cannot be fingerprinted, so another output_dir must mean other episodes.
+        config.stage_dir = config.stage_dir if "stage_dir" in given else str(Path(config.output_dir, STAGES))
+    vars(config).update(composed=True, given=frozenset(given))
     return config
 
 

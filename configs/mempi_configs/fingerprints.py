@@ -1,10 +1,15 @@
-"""Fingerprints of what a config only names: the user's function, command and tasks, and objects passed from Python."""
+"""Fingerprints of what a config only names: the user's code, command, tasks and data files."""
 
+import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from mempi.errors import PACKAGES, MempiError
 from mempi.rollout.own_loop.command import command_words
 from mempi.rollout.suite import BaseSuite
 from mempi.utils.code_fingerprint import code_fingerprint
@@ -15,34 +20,93 @@ from mempi_configs.builders.rollouts import is_own_loop
 from mempi_configs.plugins import Passed
 from mempi_configs.schema import RunConfig
 
-MAX_SCRIPT_BYTES = 2**20
+SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".bash", ".rb", ".pl", ".php", ".lua", ".jl", ".go", ".jar")
+ENV = r"(env|mix\.[^.]+)"
+DATA_OPTION = re.compile(rf"{ENV}\.(options\.)?(path|file|\w*(data|task)\w*)")
+GYM_ID = re.compile(rf"{ENV}\.id")
+OWN_LOOP = ("env.run", "env.command", "env.tasks")
 
 
 def sources_of(config: RunConfig, suite: BaseSuite) -> dict[str, str]:
-    """By config key. Callbacks change no result, and are left out."""
-    options = {**asdict(config), "callbacks": None}
-    found = {key: code_fingerprint(each.value) for key, each in _passed(options) if key != "env.tasks"}
-    if not is_own_loop(config.env):
-        return found
-    if tasks := suite.fingerprint():
+    """By config key. Callbacks and the logger change no result, and are left out."""
+    found = {}
+    for key, value in _options(config):
+        if key == "env.tasks" and is_own_loop(config.env):
+            fingerprint = suite.fingerprint()
+        elif key == "env.command" and is_own_loop(config.env):
+            fingerprint = _command(value)
+        elif isinstance(value, Passed):
+            fingerprint = code_fingerprint(value.value)
+        elif key.endswith("._target_") or key == "env.run" or GYM_ID.fullmatch(key):
+            fingerprint = _named_code(key, value)
+        else:
+            fingerprint = _data(value, config) if DATA_OPTION.fullmatch(key) else None
+        if fingerprint:
+            found[key.removesuffix("._target_")] = fingerprint
+    if is_own_loop(config.env) and "env.tasks" not in found and (tasks := suite.fingerprint()):
         found["env.tasks"] = tasks
-    if "env.run" not in found and isinstance(name := config.env.get("run"), str):
-        found["env.run"] = code_fingerprint(locate("env.run", name))
-    if command := config.env.get("command"):
-        found["env.command"] = digest([checksum(Path(word)) for word in command_words(command) if _is_script(word)])
     return found
 
 
-def _passed(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Passed]]:
+def unnamed_sources(config: RunConfig, sources: dict[str, str]) -> dict[str, str]:
+    """Those that the options do not tell apart, such as two lambdas. They go into a run folder's name."""
+    return {key: each for key, each in sources.items() if key in OWN_LOOP or key in passed_keys(config)}
+
+
+def passed_keys(config: RunConfig) -> set[str]:
+    """The options that hold an object from Python."""
+    return {key.removesuffix("._target_") for key, value in _options(config) if isinstance(value, Passed)}
+
+
+def _options(config: RunConfig) -> Iterator[tuple[str, Any]]:
+    memory = {name: config.memory[name] for name in config.compared}
+    return _leaves({**asdict(config), "memory": memory, "callbacks": None, "logger": None})
+
+
+def _leaves(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in options.items():
         if isinstance(value, dict):
-            yield from _passed(value, f"{prefix}{name}.")
-        elif isinstance(value, Passed):
-            yield f"{prefix}{name}".removesuffix("._target_"), value
+            yield from _leaves(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value
 
 
-def _is_script(word: str) -> bool:
-    try:
-        return Path(word).is_file() and Path(word).stat().st_size <= MAX_SCRIPT_BYTES
-    except (OSError, ValueError):  # a word that is no path, such as a whole program after -c
-        return False
+def _named_code(key: str, name: object) -> str | None:
+    if not isinstance(name, str) or re.split("[.:]", name)[0] in PACKAGES:
+        return None
+    module, has_module, rest = name.partition(":")
+    if GYM_ID.fullmatch(key) and not has_module:
+        return None
+    is_registered = has_module and not rest.replace(".", "_").isidentifier()  # as in module:Game-v0
+    with suppress(MempiError):  # it may be importable only under env.python; building it reports any other cause
+        return code_fingerprint(locate(key, module if is_registered else name))
+    return None
+
+
+def _command(command: Any) -> str:
+    """Of its program and scripts. Its other words may name files that it writes."""
+    words = command_words(command)
+    scripts = [words[0], *(word for word in words[1:] if word.endswith(SCRIPTS))]
+    scripts += [f"{word.replace('.', '/')}.py" for flag, word in pairwise(words) if flag == "-m"]
+    return digest([checksum(Path(word)) for word in scripts if os.path.isfile(word)])  # noqa: PTH113 - never raises
+
+
+def _data(value: object, config: RunConfig) -> str | None:
+    """The names and contents of the files at a path, without hidden ones and what runs write."""
+    if not isinstance(value, str) or not value or not os.path.exists(Path(value).expanduser()):  # noqa: PTH110
+        return None
+    root = Path(value).expanduser().resolve()
+    if root.is_file():
+        return checksum(root)
+    outputs = {Path(each).resolve() for each in ("outputs", config.stage_dir, config.output_dir or "outputs")}
+    sums = {}
+    for folder, folders, files in os.walk(root):
+        folders[:] = [each for each in folders if _is_data(each) and Path(folder, each) not in outputs]
+        for path in (Path(folder, each) for each in files if _is_data(each)):
+            if path.is_file() and os.access(path, os.R_OK):
+                sums[path.relative_to(root).as_posix()] = checksum(path)
+    return digest(sums)
+
+
+def _is_data(name: str) -> bool:
+    return not name.startswith((".", "__"))

@@ -79,9 +79,9 @@ def build(label: str, node: Plugin, **offered: Any) -> Any:
     return make()
 
 
-def build_callable(label: str, node: Plugin) -> Any:
+def build_callable(label: str, node: Plugin, **offered: Any) -> Any:
     """For a reward, an advantage or a callback: a function with its options, or an instance of a class."""
-    return (build if inspect.isclass(target_of(label, node)) else bind)(label, node)
+    return (build if inspect.isclass(target_of(label, node)) else bind)(label, node, **offered)
 
 
 def is_instance(node: Plugin) -> bool:

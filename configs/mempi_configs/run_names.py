@@ -10,13 +10,15 @@ from mempi_configs.schema import RunConfig
 
 NOT_IN_FIRST_NAMES = ("compare", "corrupt_bank", "llm", "memory_models", "merge")
 FIRST_MEMORIES = ("none", "retrieval", "distilled", "mempi", "mempi_forced")
+LATER_MEMORIES = ("expert_iteration", "gepa")  # memories=[all] names the folder that it did without them
 
 
 def folder_for(config: RunConfig, name: str, sources: Mapping[str, str] | None = None) -> Path:
     """`output_dir`, or else `name` with a hash of the options and of the user's `sources`."""
     if config.output_dir:
         return Path(config.output_dir)
-    now = {**asdict(config), "memory": {each: config.memory[each] for each in config.compared}}
+    compared = [each for each in config.compared if each in config.memories or each not in LATER_MEMORIES]
+    now = {**asdict(config), "memory": {each: config.memory[each] for each in compared}}
     now["sources"] = dict(sources or {})
     # The first release had fewer options, and named a folder by all its memories. Such a run still goes on.
     first = {key: value for key, value in now.items() if key not in NOT_IN_FIRST_NAMES}

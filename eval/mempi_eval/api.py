@@ -1,12 +1,12 @@
 """`evaluate`: a comparison from Python. The `mempi-eval` command calls it too."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mempi import Agent, Memory, Rollout, RolloutFunction, Suite
+from mempi.errors import require
 from mempi.runtime.process import borrowed_process
 from mempi.runtime.run_folder import FORMAT, RESULTS
 from mempi.utils.files import read_json
@@ -19,14 +19,22 @@ class EvaluationResult:
     """A finished comparison. Its tables and `report.html` are in `folder`."""
 
     folder: Path
+    # The rows of results.json, by memory. In a merged table of several sections, by `<section>/<memory>`.
+    results: dict[str, dict[str, Any]] = field(init=False, repr=False)
+    failed: dict[str, str] = field(init=False)  # the memories that have no row, each with the cause
 
-    @cached_property
-    def results(self) -> dict[str, dict[str, Any]]:
-        """The rows of results.json, by memory. In a merged table of several sections, by `<section>/<memory>`."""
-        path = self.folder / RESULTS
-        rows = read_json(path, FORMAT)["results"] if path.exists() else []
+    def __post_init__(self) -> None:
+        path = self.folder / RESULTS  # read at once, as a later call may write over it
+        stored = read_json(path, FORMAT) if path.exists() else {}
+        self.failed = stored.get("failed", {})
+        rows = stored.get("results", [])
         sections = len({row.get("suite") for row in rows}) > 1
-        return {f"{row['suite']}/{row['memory']}" if sections else row["memory"]: row for row in rows}
+        self.results = {f"{row['suite']}/{row['memory']}" if sections else row["memory"]: row for row in rows}
+
+    def require_complete(self) -> None:
+        """Raises a MempiError if a memory failed."""
+        causes = "; ".join(f"{name} ({cause})" for name, cause in self.failed.items())
+        require(not self.failed, f"the table lacks {causes}. The other rows are written, and will not be played again")
 
 
 def evaluate(

@@ -11,7 +11,7 @@ from mempi_eval.api import evaluate
 def _evaluate(config: EvalConfig) -> None:
     with importing_libraries():
         import_module("mempi_eval.pipeline")
-    evaluate(config=config)
+    evaluate(config=config).require_complete()
 
 
 def main() -> None:

@@ -1,8 +1,14 @@
 """An evaluation run from start to finish, on rank 0 and on the other ranks."""
 
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from mempi.bank.corrupting import corrupt
 from mempi.bank.leaks import load_checked_bank
@@ -11,23 +17,37 @@ from mempi.runtime.distributed.launch import run_on_ranks
 from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
 from mempi.runtime.distributed.world import World
 from mempi.runtime.metrics import METRICS, Tracker, log_artifacts
-from mempi.runtime.run_folder import BANK, USAGE, lock_folder, record_run
+from mempi.runtime.run_folder import (
+    BANK,
+    STAGES,
+    USAGE,
+    changed_options,
+    lock_folder,
+    record_run,
+    refuse_other_settings,
+)
 from mempi.runtime.time_report import report_time, timekeeping
 from mempi.types import Bank
+from mempi.utils.files import write_text
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler
-from mempi_configs.fingerprints import sources_of
+from mempi_configs.endpoints import check_endpoint, endpoints_in
+from mempi_configs.fingerprints import sources_of, unnamed_sources
 from mempi_configs.plugins import build
 from mempi_configs.run_names import folder_for
 from mempi_configs.schema import EvalConfig
-from mempi_eval.comparison import compare, discard_unfinished_work
+from mempi_eval.comparison import UNFINISHED, compare, discard_unfinished_work
 from mempi_eval.memories import build_memories
 from mempi_eval.merging import find_runs, merge_runs
 from mempi_eval.report.publish import publish
+from mempi_eval.run_world import in_runs_world, world_notes
+
+log = logging.getLogger(__name__)
 
 
 def run_evaluation(config: EvalConfig) -> Path:
     """Compares the memories, and returns the run's folder."""
+    config = in_runs_world(config)
     return Path(run_on_ranks(config.distributed, partial(_main, config), partial(_worker, config)))
 
 
@@ -37,7 +57,7 @@ def run_merge(config: EvalConfig) -> Path:
     folder = folder_for(config, "merged")
     runs = find_runs(config.merge, folder)
     options = asdict(config)
-    with lock_folder(folder, options, may_change=options), tracker.tracking(folder, options, "merge"):
+    with _taking_over(folder, options), tracker.tracking(folder, options, "merge"):
         results = merge_runs(runs, folder, config.compare.baselines)
         record_run(folder, options)
         publish(results, folder, tracker)
@@ -62,12 +82,17 @@ def _main(config: EvalConfig, world: World) -> str:
             return corrupt(load_checked_bank(bank_file, scheduler), config.corrupt_bank, config.seed)
 
         sources = sources_of(config, scheduler.suite)
+        folder = folder_for(config, f"eval-{scheduler.suite.name}", unnamed_sources(config, sources))
+        if config.fresh:
+            config = copy(config)
+            config.stage_dir = str(folder / UNFINISHED / STAGES)
         memories = build_memories(config, config.compared, run, scheduler.rollout, meter, sources)
-        folder = folder_for(config, f"eval-{scheduler.suite.name}", sources)
+        memories.notes += world_notes(config)
         options = asdict(config)
-        # Any evaluation may replace an earlier one; a training run has other keys, and is refused.
-        with lock_folder(folder, options, may_change=options), tracker.tracking(folder, options, "comparison"):
+        with _taking_over(folder, options), tracker.tracking(folder, options, "comparison"):
+            _take_up(folder / UNFINISHED, config.fresh)
             meter.keep_in(folder / USAGE)
+            _check_endpoints(config, meter)
             results = compare(scheduler, memories, config.split, bank, config.tokenizer, folder, meter, config.compare)
             record_run(folder, options)
             publish(results, folder, tracker, run / METRICS if run else None)
@@ -77,10 +102,36 @@ def _main(config: EvalConfig, world: World) -> str:
     return str(folder)
 
 
+@contextmanager
+def _taking_over(folder: Path, options: dict[str, Any]) -> Iterator[None]:
+    """Any evaluation may replace an earlier one. A training run has other keys, and is refused."""
+    with lock_folder(folder):
+        foreign = [key for key in changed_options(folder, options) if key.split(".")[0] not in options]
+        refuse_other_settings(folder, foreign)
+        yield
+
+
+def _take_up(unfinished: Path, fresh: bool) -> None:
+    """Goes on from an interrupted comparison. With `fresh`, only from one that itself began afresh."""
+    mark = unfinished / "fresh"
+    if fresh and not mark.exists():
+        shutil.rmtree(unfinished, ignore_errors=True)
+        write_text(mark, "")
+    elif unfinished.exists():
+        log.info("going on from the unfinished comparison in %s", unfinished.parent)
+
+
+def _check_endpoints(config: EvalConfig, meter: SpendingMeter) -> None:
+    """All but the agent's, which is the first to be asked anyway."""
+    memory = {name: config.memory[name] for name in config.compared}
+    for label, node in endpoints_in({"llm": config.llm, "env": config.env, "mix": config.mix, "memory": memory}):
+        check_endpoint(label, node, meter)
+
+
 def _worker(config: EvalConfig, world: World) -> None:
     jobs = world.jobs()
     next(jobs)  # "open"
     world.meter = meter = SpendingMeter(**asdict(config.spending))
     with open_scheduler(config, [config.split], meter, world.rollout_ranks) as scheduler:
         for _, job in jobs:
-            play_shard(world, scheduler.rollout, job["requests"])
+            play_shard(world, scheduler, job)

@@ -1,11 +1,13 @@
 """The guide folder: `guide.json`, the decision head, the tokenizer, and an adapter or a whole model. No pickle."""
 
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import PeftModel
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from mempi.errors import MempiError, require
@@ -44,6 +46,9 @@ def write(
 ) -> None:
     """Saves a guide's parts atomically. Under LoRA it saves the adapter and the base model's name, not its weights."""
     check_replaceable(folder)
+    tensors = chain(backbone.named_parameters(), head.state_dict(prefix="decision_head.").items())
+    broken = next((name for name, tensor in tensors if not tensor.isfinite().all()), None)
+    require(broken is None, f"the guide is not saved, as {broken} is not finite; lower the learning rate")
     with atomic(folder) as draft:
         base_model = None
         if isinstance(backbone, PeftModel):
@@ -95,3 +100,12 @@ def read_head(folder: Path, head: LinearHead) -> None:
     """Loads the saved decision head into `head`, in place."""
     with loading(str(folder / HEAD)):
         head.load_state_dict(load_file(folder / HEAD))
+
+
+def check_finite(folder: Path) -> None:
+    """Refuses a saved guide that has a weight that is NaN or infinite."""
+    for path in sorted(folder.glob("*.safetensors")):
+        with loading(str(path)), safe_open(path, "pt") as saved:
+            names = saved.keys() if path.stem != "trainer" else ()
+            broken = next((name for name in names if not saved.get_tensor(name).isfinite().all()), None)
+        require(broken is None, f"{path} is unusable, as {broken} is not finite; train that guide again")

@@ -42,6 +42,11 @@ def route(suite: Any, task_id: str) -> tuple[Any, str]:
     return suite.parts[name], inner_id
 
 
+def part_name(suite: Any, task_id: str) -> str:
+    """The name of the mixture's part that holds a task; empty for any other suite."""
+    return suite.kind(task_id) if isinstance(suite, Mixture) else ""
+
+
 def training_shares(suite: Any) -> list[tuple[float, list[str]]]:
     """Each part's weight, with its training tasks."""
     tasks = suite.task_ids("train")

@@ -1,16 +1,17 @@
 """The rollout scheduler: it reuses known episodes, retries faults, and stops the run when there are too many."""
 
 import logging
+import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing
 from copy import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mempi.errors import BrokenTaskError, require
 from mempi.rollout.base import Advise, Rollout
-from mempi.rollout.episode_cache import outcome_cache
+from mempi.rollout.episode_cache import OutcomeCache
 from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Context, Episode, Request
@@ -54,7 +55,7 @@ class Scheduler:
         self._max_fault_share = max_fault_share
         self._counts = _Counts()
         self._starts: dict[str, Context] = {}
-        self._outcomes = outcome_cache()
+        self.outcomes = OutcomeCache()
         self._journal = journal or Journal()
 
     @property
@@ -90,13 +91,12 @@ class Scheduler:
         self._counts.wanted += len(requests)
         if not rollout.deterministic:
             return self._play(rollout, requests, label)
-        known = {request: episode for request in requests if (episode := self._outcomes.get(request))}
+        known = {request: episode for request in requests if (episode := self.outcomes.get(request))}
         new = [request for request in dict.fromkeys(requests) if request not in known]
         self._counts.reused += len(requests) - len(new)
         for request, episode in zip(new, self._play(rollout, new, label), strict=True):
             known[request] = episode
-            if not episode.fault:
-                self._outcomes[request] = episode
+            self.outcomes.add(request, episode)
         return [known[request] for request in requests]
 
     def play_advised(self, starts: Sequence[Context], advise: Advise, label: str = "episodes") -> list[Episode]:
@@ -105,12 +105,16 @@ class Scheduler:
         requests = [Request(start.task.id, guidance.text or None) for start, guidance in advised]
         return self.play(requests, label, self.rollout.with_memory(advise))
 
-    def journaled(self, path: Path) -> AbstractContextManager[None]:
+    def journaled(self, path: Path, keep: bool = False) -> AbstractContextManager[None]:
         """Episodes and endpoints' replies are logged to `path`, and not paid for again if the block is run again.
 
-        The file is removed once the block has finished.
+        Without `keep`, the file is removed once the block has finished.
         """
-        return self._journal.kept_in(path)
+        return self._journal.kept_in(path, keep)
+
+    def report_fault(self, episode: Episode, cause: str) -> None:
+        """Counts an episode that turned out to be of no use after it was played. Too many stop the run."""
+        self._count_fault(as_fault(episode, cause), final=True)
 
     def close(self) -> None:
         """Closes the rollout."""
@@ -120,6 +124,8 @@ class Scheduler:
         journal = self._journal if rollout.resumable else None
         keys = [digest(label, asdict(request)) for request in requests]
         done = {index: episode_of(found) for index, key in enumerate(keys) if journal and (found := journal.take(key))}
+        if done:
+            log.info("%s: reusing %d of %d episodes that were played before", label, len(done), len(requests))
         pending = [index for index in range(len(requests)) if index not in done]
         self._counts.requested += len(requests)  # at once, or a few early faults would be too large a share
         with closing(self._retrying(rollout.play, [requests[index] for index in pending], label)) as played:
@@ -140,6 +146,8 @@ class Scheduler:
             again = []
             with timed("environments"), closing(try_once([items[index] for index in pending])) as results:
                 for place, result in results:
+                    if isinstance(result, Episode) and not math.isfinite(result.score):
+                        result = as_fault(result, f"the score is {result.score}")
                     fault = isinstance(result, Episode) and result.fault
                     hopeless = fault and bool(why_broken(result))
                     if tries_left == self._retries and not hopeless:  # retries are all of faults
@@ -164,6 +172,11 @@ class Scheduler:
             bearable and counts.faults_in_a_row < MAX_FAULTS_IN_A_ROW,
             f"too many faults; the same command goes on from what is saved. The last: {episode.feedback}",
         )
+
+
+def as_fault(episode: Episode, cause: str) -> Episode:
+    """Its steps are dropped, as their rewards may not be numbers either."""
+    return replace(episode, outcome="fault", score=0.0, steps=(), feedback=cause)
 
 
 def why_broken(episode: Episode) -> str:

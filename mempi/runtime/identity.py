@@ -11,7 +11,8 @@ INCIDENTAL = (
     *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price", "token_price"),
 )
-INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run", "callbacks.", "keep_work")
+INCIDENTAL_SWITCHES = ("keep_work", "fresh", "pilot")
+INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run", "callbacks.")
 # What each newer option was for a run from before it existed, by the end of its dotted key. At that value it is no
 # part of a run's identity.
 ADDED = {
@@ -20,6 +21,8 @@ ADDED = {
     "agent.length_penalty": 0.0,
     "eval_agent.length_penalty": 0.0,
     "algo._target_": None,
+    "algo.hint_price": 0.0,
+    "algo.fit_decision": True,
     "thinking_tokens": 8192,
     "env.success_reward": None,
 }
@@ -47,6 +50,7 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
     endings = tuple(f".{ending}" for ending in INCIDENTAL)
     flat = {key: value for key, value in flat.items() if not key.startswith(INCIDENTAL_GROUPS)}
+    flat = {key: value for key, value in flat.items() if key not in INCIDENTAL_SWITCHES}
     flat = {key: value for key, value in flat.items() if not _is_as_before(key, value)}
     return {key: value for key, value in flat.items() if VERBATIM.search(key) or not f".{key}".endswith(endings)}
 

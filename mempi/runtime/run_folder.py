@@ -2,7 +2,7 @@
 
 import platform
 import subprocess
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 import mempi
 from mempi.errors import MempiError, first_line, require
 from mempi.runtime.identity import identity, without_secrets
-from mempi.utils.files import check_format, read_json, write_json, write_text
+from mempi.utils.files import check_format, clear_drafts, write_json, write_text
 
 FORMAT = 1
 CONFIG = "config.yaml"
@@ -25,12 +25,14 @@ USAGE = "usage.json"
 PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium")
 SOURCES = "sources.json"
 STAGES = "stages"
-NOT_WORK = (CONFIG, VERSIONS, SOURCES, USAGE, STAGES, ".lock", "wandb")
+JOURNALS = ".journals"  # paid work that no finished stage holds yet
+EARLIER = "earlier"  # what fresh=true has moved aside
+NOT_WORK = (CONFIG, VERSIONS, SOURCES, USAGE, STAGES, JOURNALS, EARLIER, ".lock", "wandb")
 
 
 @contextmanager
-def lock_folder(folder: Path, config: Mapping[str, Any], may_change: Collection[str]) -> Iterator[list[str]]:
-    """Locks the folder and yields the options that differ from its last run. Only `may_change` may."""
+def lock_folder(folder: Path) -> Iterator[None]:
+    """Keeps other runs out, and removes the drafts of one that was killed."""
     require(not folder.is_file(), f"output_dir {folder} is a file")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -38,33 +40,27 @@ def lock_folder(folder: Path, config: Mapping[str, Any], may_change: Collection[
     except Timeout as error:
         raise MempiError(f"another run is using {folder}") from error
     with lock:
-        record = {"format": FORMAT, **config}
-        changed = _changes(folder / CONFIG, record)
-        # A run that stopped before it made anything, say on a mistyped model name, may be corrected in place.
-        refused = [key for key in changed if _has_work(folder) and key.split(".")[0] not in may_change]
-        named = ", ".join(refused[:6]) + (" and more" if len(refused) > 6 else "")
-        require(not refused, f"{folder} holds a run with other settings ({named}); choose another output_dir")
-        yield changed
+        for each in (folder, *(folder / name for name in ("memories", "learned", "screenshots", ".unfinished"))):
+            clear_drafts(each)
+        yield
 
 
-def check_sources(folder: Path, sources: Mapping[str, str], keep_work: bool) -> dict[str, str]:
-    """The fingerprints of the user's code and tasks that the folder's work was made with.
+def changed_options(folder: Path, config: Mapping[str, Any]) -> list[str]:
+    """The dotted keys that differ from those of the folder's last run."""
+    if not (folder / CONFIG).exists():
+        return []
+    stored = read_config(folder / CONFIG)
+    # A memory that was added to mempi since is no change of the user's.
+    memory = {name: node for name, node in config["memory"].items() if name in stored.get("memory", ())}
+    before = identity(stored)
+    now = identity({"format": FORMAT, **config, "memory": memory})
+    return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
 
-    Work that was made with others is refused, unless `keep_work` says that the change does not matter to it.
-    """
-    path = folder / SOURCES
-    if path.exists() and (keep_work or _has_work(folder)):
-        pinned = read_json(path, FORMAT)["sources"]
-        changed = [name for name in sources if pinned.get(name, sources[name]) != sources[name]]
-        require(
-            keep_work or not changed,
-            f"{', '.join(changed)} changed since the run in {folder} began. Choose another output_dir to start "
-            "afresh, or give keep_work=true if the episodes that it has played still stand",
-        )
-        return {**sources, **{name: pinned[name] for name in changed}}
-    if sources:
-        write_json(path, {"format": FORMAT, "sources": sources})
-    return dict(sources)
+
+def refuse_other_settings(folder: Path, keys: Sequence[str], advice: str = "Choose another output_dir") -> None:
+    """A run that stopped before it made anything, say on a mistyped model name, may be corrected in place."""
+    named = ", ".join(keys[:6]) + (" and more" if len(keys) > 6 else "")
+    require(not keys or not has_work(folder), f"{folder} holds a run with other settings ({named}). {advice}")
 
 
 def record_run(folder: Path, config: Mapping[str, Any]) -> None:
@@ -85,16 +81,9 @@ def read_config(path: Path) -> dict[str, Any]:
     return dict(stored)
 
 
-def _has_work(folder: Path) -> bool:
+def has_work(folder: Path) -> bool:
+    """Whether a run has made anything in it."""
     return any(path.name not in NOT_WORK for path in folder.iterdir())
-
-
-def _changes(path: Path, record: Mapping[str, Any]) -> list[str]:
-    if not path.exists():
-        return []
-    before = identity(read_config(path))
-    now = identity(record)
-    return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
 
 
 def _commit() -> str | None:

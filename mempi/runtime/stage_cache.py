@@ -7,16 +7,22 @@ from pathlib import Path
 from filelock import FileLock
 
 import mempi
-from mempi.utils.files import atomic
+from mempi.utils.files import atomic, clear_drafts
 from mempi.utils.seeding import digest
 
 log = logging.getLogger(__name__)
 
 
+def stage_folder(root: str, name: str, inputs: object) -> Path:
+    """Where that stage is, or will be."""
+    return Path(root) / f"{name}-{digest(mempi.__version__, inputs)[:12]}"
+
+
 def shared_stage(root: str, name: str, inputs: object, make: Callable[[Path], None]) -> Path:
-    folder = Path(root) / f"{name}-{digest(mempi.__version__, inputs)[:12]}"
+    """The stage's folder, which `make` fills unless a run has done so."""
+    folder = stage_folder(root, name, inputs)
     if not make_once(folder, make):
-        log.info("%s: reusing %s", name, folder)
+        log.info("%s: reusing %s, which an earlier run made; fresh=true would make it again", name, folder)
     return folder
 
 
@@ -24,6 +30,7 @@ def make_once(folder: Path, make: Callable[[Path], None]) -> bool:
     """Has `make` fill the folder, unless it is there, and says whether it did. Of two at once, the second waits."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f".{folder.name}.lock")):
+        clear_drafts(folder.parent, folder.name)
         if folder.exists():
             return False
         with atomic(folder) as draft:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -36,6 +37,23 @@ def atomic(path: Path) -> Iterator[Path]:
         if draft.is_dir():
             shutil.rmtree(draft)
         draft.unlink(missing_ok=True)
+
+
+def clear_drafts(folder: Path, name: str | None = None) -> None:
+    """Tidies up after a process that was killed inside `atomic`. Nobody else may be writing there.
+
+    Given a `name`, it clears that entry's drafts alone.
+    """
+    for path in list(folder.glob(".*")):
+        found = re.fullmatch(r"\.(.+)\.\d+\.(draft|old)", path.name)
+        if not found or name not in (None, found[1]):
+            continue
+        if found[2] == "old" and not (folder / found[1]).exists():  # killed between the two renames
+            path.rename(folder / found[1])
+        elif path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

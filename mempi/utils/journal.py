@@ -1,5 +1,6 @@
 """Paid work, written down as it arrives, so that an interruption loses none of it."""
 
+import glob
 import json
 from collections import deque
 from collections.abc import Iterator
@@ -21,9 +22,17 @@ class Journal:
         self._earlier: dict[str, deque[Any]] = {}
         self._lock = Lock()
 
+    @property
+    def path(self) -> Path | None:
+        """The file in use."""
+        return self._path
+
     @contextmanager
-    def kept_in(self, path: Path) -> Iterator[None]:
-        """Uses that file for a piece of work. It is removed once the block has finished, and stays if it fails."""
+    def kept_in(self, path: Path, keep: bool = False) -> Iterator[None]:
+        """Uses that file for a piece of work. Unless told to `keep` it, it removes it once the block has finished.
+
+        Other ranks' files, `<path>.<rank>`, are removed with it.
+        """
         outer = self._path, self._earlier
         with self._lock:
             self._path = path
@@ -33,7 +42,8 @@ class Journal:
         finally:
             with self._lock:
                 self._path, self._earlier = outer
-        path.unlink(missing_ok=True)
+        for each in () if keep else [path, *path.parent.glob(f"{glob.escape(path.name)}.*")]:
+            each.unlink(missing_ok=True)
 
     def take(self, key: str) -> Any:
         """A record that an earlier process added under this key, or None."""
@@ -45,15 +55,28 @@ class Journal:
         """The record is anything that JSON can hold. Any thread may call this."""
         with self._lock:
             if self._path:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                with self._path.open("a", encoding="utf-8") as file:
-                    file.write("\n" + json.dumps([key, record]))
+                append_record(self._path, key, record)
+
+
+def append_record(path: Path, key: Any, record: Any) -> None:
+    """Starts a new line, since a run that was killed may have left half of one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.write("\n" + json.dumps([key, record]))
+
+
+def read_records(path: Path) -> Iterator[tuple[Any, Any]]:
+    """What `append_record` wrote whole."""
+    if path.exists():
+        with path.open("rb") as lines:
+            for line in lines:
+                with suppress(TypeError, ValueError):
+                    key, record = json.loads(line)
+                    yield key, record
 
 
 def _read(path: Path) -> dict[str, deque[Any]]:
     records: dict[str, deque[Any]] = {}
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(TypeError, ValueError):  # the half line of a run that was killed
-            key, record = json.loads(line)
-            records.setdefault(key, deque()).append(record)
+    for key, record in read_records(path):
+        records.setdefault(key, deque()).append(record)
     return records

@@ -32,7 +32,15 @@ def forbid(monkeypatch, *targets):
 def test_a_run_leaves_everything_in_its_folder():
     run = smoke()
     assert {path.name for path in run.iterdir()} - {".lock"} == {
-        *("config.yaml", "versions.json", "trajectories.jsonl", "bank.jsonl", "distilled", "checkpoints"),
+        *(
+            "config.yaml",
+            "versions.json",
+            "sources.json",
+            "trajectories.jsonl",
+            "bank.jsonl",
+            "distilled",
+            "checkpoints",
+        ),
         *("metrics.jsonl", "guide", "episodes.jsonl", "results.json", "memories"),
         *("report.html", "table.md", "table.csv", "table.tex", "timing.json"),
     }

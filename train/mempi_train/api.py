@@ -93,7 +93,7 @@ def train(
         checked = config_of_call("train", run, tasks, output_dir, overrides, config, memories, plugins)
         # Slow to import, so only once the config has been checked.
         if checked.dry_run:
-            from mempi_train.preflight import dry_run
+            from mempi_train.dry_run import dry_run
 
             dry_run(checked)
             return TrainingResult(Path(checked.output_dir or "outputs").absolute())

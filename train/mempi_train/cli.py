@@ -11,7 +11,7 @@ from mempi_train.api import train
 def _train(config: TrainConfig) -> None:
     with importing_libraries():
         import_module("mempi_train.pipeline")
-    train(config=config)
+    train(config=config).require_complete()
 
 
 def _export(config: ExportConfig) -> None:

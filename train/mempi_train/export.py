@@ -9,9 +9,9 @@ from peft import PeftModel
 
 from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
-from mempi.guide.storage import SETTINGS, check_replaceable
+from mempi.guide.storage import SETTINGS, check_finite, check_replaceable
 from mempi.models.loading import DTYPES
-from mempi.utils.files import atomic
+from mempi.utils.files import atomic, clear_drafts
 from mempi_configs.schema import ExportConfig
 from mempi_train.model_card import write_card
 from mempi_train.rl.checkpoints import STATE, Checkpoints, verify
@@ -34,7 +34,9 @@ def export(config: ExportConfig) -> None:
     apart = not (source.resolve().is_relative_to(target.resolve()) or target.resolve().is_relative_to(source.resolve()))
     require(apart, "output_dir and checkpoint must not lie within each other")
     require(not (target / STATE).exists(), f"{target} is a checkpoint; choose another output_dir")
+    clear_drafts(target.parent, target.name)
     check_replaceable(target)
+    check_finite(source)
     log.info("loading %s", source)
     guide = Guide.from_pretrained(source, config.device, "float32")
     expected = _behaviour(guide)

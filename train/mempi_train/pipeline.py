@@ -1,6 +1,8 @@
 """A training run from start to finish, on rank 0 and on the other ranks: collect, distil, reinforce, compare."""
 
 import logging
+import shutil
+from copy import copy
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -13,12 +15,12 @@ from mempi.runtime.distributed.launch import run_on_ranks
 from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
 from mempi.runtime.distributed.world import World
 from mempi.runtime.metrics import METRICS, NoMetrics, log_artifacts
-from mempi.runtime.run_folder import BANK, FORMAT, RESULTS, USAGE, check_sources, lock_folder, record_run
+from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS, STAGES, USAGE, lock_folder
 from mempi.runtime.time_report import report_time, timekeeping
 from mempi.utils.files import read_json
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler, with_agent
-from mempi_configs.fingerprints import sources_of
+from mempi_configs.fingerprints import sources_of, unnamed_sources
 from mempi_configs.plugins import build, build_callable
 from mempi_configs.run_names import folder_for
 from mempi_configs.schema import TrainConfig
@@ -27,16 +29,14 @@ from mempi_eval.memories import MemorySet, build_memories
 from mempi_eval.report.publish import publish
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.model_card import write_card
-from mempi_train.preflight import check_goals_fit, check_training
+from mempi_train.preflight import check_endpoints, check_goals_fit, check_training, warn_of_default_env
 from mempi_train.run_artifacts import RunArtifacts
 from mempi_train.stages.collect import import_logs
 from mempi_train.stages.distill import distill_on_rank
 from mempi_train.stages.reinforce import reinforce
+from mempi_train.stored_work import COMPARISON_KEYS, StoredWork
 
 log = logging.getLogger(__name__)
-
-# These may change in a finished run's folder, and only the comparison is made again.
-COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "compare", "llm", "memory_models")
 
 
 def run_training(config: TrainConfig) -> Path:
@@ -52,7 +52,7 @@ def _run_stages(run: RunArtifacts, eval_scheduler: Scheduler, memories: MemorySe
     if run.config.stop_after == "bank":
         return f"bank of {len(run.collect())} hints: {folder / BANK}"
     if run.config.stop_after != "distill" and (folder / "guide").exists():
-        log.info("the guide is already trained")
+        log.info("the guide is already trained: reusing %s", folder / "guide")
     else:
         bank = run.collect() if run.trains_on_bank else []
         run.distill(bank)
@@ -63,6 +63,7 @@ def _run_stages(run: RunArtifacts, eval_scheduler: Scheduler, memories: MemorySe
     run.end_training()
     if memories.memories:
         _compare(run, eval_scheduler, memories, meter)
+    shutil.rmtree(folder / JOURNALS, ignore_errors=True)
     write_card(folder / "guide", folder / "guide")
     log_artifacts(run.tracker, folder / BANK, folder / "guide")
     report_time(folder, run.tracker)
@@ -76,10 +77,14 @@ def _main(config: TrainConfig, world: World) -> str:
         world.meter = meter
         world.dispatch("open")  # only now, so that the tasks are screened once
         check_training(config)
-        check_goals_fit(config, scheduler)
         sources = sources_of(config, scheduler.suite)
-        training_sources = {key: value for key, value in sources.items() if key.split(".")[0] not in COMPARISON_KEYS}
-        folder = folder_for(config, scheduler.suite.name, training_sources)
+        folder = folder_for(config, scheduler.suite.name, _in_folder_name(config, sources))
+        stored = StoredWork(config, folder, sources)
+        if not stored.shares_stages:
+            config = copy(config)
+            config.stage_dir = str(folder / STAGES)
+        if config.fresh or not (folder / "guide").exists():
+            check_goals_fit(config, scheduler)
         hinter = build("hinter", config.hinter, meter=meter)
         require(hasattr(hinter, "write"), f"{config.hinter['_target_']} is not a hinter: it has no write method")
         callbacks = [build_callable(f"callbacks.{name}", node) for name, node in config.callbacks.items()]
@@ -89,24 +94,24 @@ def _main(config: TrainConfig, world: World) -> str:
         has_stage_one = config.distill.enabled or config.guide.checkpoint
         names = [name for name in config.compared if name != "distilled" or has_stage_one]
         memories = build_memories(config, names, folder, eval_scheduler.rollout, meter, sources)
+        memories.notes += warn_of_default_env(config, scheduler, own_bank)
         tracker = build("logger", config.logger)
 
-        options = asdict(config)
-        with lock_folder(folder, options, COMPARISON_KEYS) as changed_keys, tracker.tracking(folder, options, "train"):
+        with lock_folder(folder):
             log.info("run folder: %s", folder)
-            pinned = check_sources(folder, training_sources, config.keep_work)
+            pinned = stored.admit()
             meter.keep_in(folder / USAGE)
             process_group = ProcessGroup(world, config.distributed)
             run = RunArtifacts(config, folder, scheduler, hinter, pinned, process_group, tracker, callbacks)
-            if config.logs:
-                own_bank = load_checked_bank(import_logs(config, hinter, pinned) / BANK, scheduler)
-            if own_bank:
-                run.adopt_bank(own_bank)
-            has_passed_memories = sources != training_sources  # which may be in any state
-            if changed_keys or has_passed_memories:
-                (folder / RESULTS).unlink(missing_ok=True)
-            record_run(folder, options)
-            product = _run_stages(run, eval_scheduler, memories, meter)
+            check_endpoints(run, stored, meter)
+            scheduler.outcomes.keep_in(run.journals / "outcomes-0")
+            with tracker.tracking(folder, asdict(config), "train"):
+                if config.logs:
+                    own_bank = load_checked_bank(import_logs(config, hinter, pinned, meter.journal) / BANK, scheduler)
+                if own_bank:
+                    run.adopt_bank(own_bank)
+                product = _run_stages(run, eval_scheduler, memories, meter)
+            stored.note_finished()
     print(product)
     return str(folder)
 
@@ -122,15 +127,22 @@ def _worker(config: TrainConfig, world: World) -> None:
         for name, job in jobs:
             match name:
                 case "play":
-                    play_shard(world, schedulers[job["agent"]].rollout, job["requests"])
+                    play_shard(world, schedulers[job["agent"]], job)
                 case "distill":
                     distill_on_rank(
                         config, load_bank(Path(job["bank"])), process_group, Path(job["scratch"]), NoMetrics()
                     )
                 case "reinforce":
-                    reinforce(config, scheduler, Path(job["folder"]), job["use_bank"], NoMetrics(), process_group)
+                    folder = Path(job["folder"])
+                    journals = Path(job["journals"])
+                    reinforce(config, scheduler, folder, job["use_bank"], journals, NoMetrics(), process_group)
                 case "end_training":
                     process_group.close()
+
+
+def _in_folder_name(config: TrainConfig, sources: dict[str, str]) -> dict[str, str]:
+    unnamed = unnamed_sources(config, sources)
+    return {key: each for key, each in unnamed.items() if key.split(".")[0] not in COMPARISON_KEYS}
 
 
 def _splits(config: TrainConfig) -> list[str]:
@@ -146,7 +158,9 @@ def _schedulers(config: TrainConfig, scheduler: Scheduler, meter: SpendingMeter)
 def _compare(run: RunArtifacts, scheduler: Scheduler, memories: MemorySet, meter: SpendingMeter) -> None:
     config = run.config
     folder = run.folder
-    if not (folder / RESULTS).exists():
+    if run.is_compared:
+        log.info("reusing the comparison in %s", folder / RESULTS)
+    else:
         compare(scheduler, memories, config.split, cache(run.collect), config.tokenizer, folder, meter, config.compare)
         discard_unfinished_work(folder)
     publish(read_json(folder / RESULTS, FORMAT), folder, run.tracker, folder / METRICS)

@@ -1,35 +1,34 @@
-"""Checks before a run, and `dry_run=true`, which makes them all, loads no weights and estimates the cost."""
+"""Checks before a run, which find now what would otherwise stop it after episodes have been paid for."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import asdict, replace
+import logging
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from mempi.agents.checks import IdleAgent
-from mempi.agents.endpoint import Endpoint, EndpointError
-from mempi.bank.bank import load_bank
-from mempi.bank.readers.logs import read_logs
-from mempi.errors import MempiError, require, require_extra
+from mempi.errors import require
 from mempi.guide.backbone import check_backbone
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import read_settings
 from mempi.models.loading import load_tokenizer, pick_device, pick_dtype
-from mempi.rollout.base import Rollout
-from mempi.rollout.gym.loop import gym_scheduler
+from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
-from mempi.types import SPLITS
+from mempi.runtime.run_folder import BANK
+from mempi.types import Bank
+from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
-from mempi_configs.builders.rollouts import is_own_loop, open_scheduler
-from mempi_configs.builders.suites import open_suite
-from mempi_configs.plugins import bind, build, build_callable, is_instance
+from mempi_configs.endpoints import check_endpoint, endpoints_in
+from mempi_configs.plugins import build_callable
 from mempi_configs.schema import TrainConfig
-from mempi_eval.memories import build_memories
-from mempi_train import cost_estimates
 from mempi_train.algorithms.base import new_algorithm
 from mempi_train.rl.vllm_sampler import check_vllm
+from mempi_train.run_artifacts import RunArtifacts
+from mempi_train.stages.collect import is_collected
+from mempi_train.stages.distill import prompt_and_tokenizer
+from mempi_train.stored_work import StoredWork
+
+log = logging.getLogger(__name__)
 
 SAMPLED_TASKS = 3
+DEFAULT_ENV = "mempi_envs.text.errands.Errands"
 
 
 def check_training(config: TrainConfig) -> None:
@@ -49,95 +48,65 @@ def check_training(config: TrainConfig) -> None:
 
 
 def check_goals_fit(config: TrainConfig, scheduler: Scheduler) -> None:
-    """Where tasks cost nothing to open, finds a goal that is too long for the guide before any episode is played."""
-    if scheduler.rollout.has_turns or config.guide.checkpoint or config.guide.prompt.screenshot:
-        return
-    prompt = PromptFormat(**asdict(config.guide.prompt))
-    tokenizer = load_tokenizer(config.guide.model)
-    for start in scheduler.contexts(scheduler.suite.task_ids("all")):
-        prompt.encode(tokenizer, start.task.goal, "")
+    """Finds tasks that are too long for the guide before any episode is played. Refuses a split that has no others.
+
+    Of an environment that has workers, and so may be slow to open, it looks at a few validation tasks alone.
+    """
+    prompt, tokenizer = prompt_and_tokenizer(config.guide)
+    suite = scheduler.suite
+    splits = {"validation": suite.task_ids("validation")} if config.algo.steps and not config.stop_after else {}
+    if any(hasattr(route(suite, each)[0], "workers") for each in suite.task_ids("validation")):
+        splits = {split: tasks[:SAMPLED_TASKS] for split, tasks in splits.items()}
+    elif config.compared and not config.stop_after:
+        splits[config.split] = suite.task_ids(config.split)
+    if not scheduler.rollout.has_turns:
+        splits["train"] = suite.task_ids("train")
+    for split, tasks in splits.items():
+        starts = scheduler.contexts(tasks)
+        too_long = [start.task.id for start in starts if not prompt.fits(tokenizer, start.task.goal)]
+        if not too_long:
+            continue
+        cause = (
+            f"{len(too_long)} of {len(starts)} {split} tasks, such as {too_long[0]}, are over the guide's "
+            f"{prompt.max_prompt_tokens} tokens. Raise guide.prompt.max_prompt_tokens, or move the detail into the "
+            "observation, which can be shortened"
+        )
+        require(len(too_long) < len(starts), cause)
+        log.warning("%s. Otherwise the guide does not train on them, and gives them no hint", cause)
 
 
-def dry_run(config: TrainConfig) -> None:
-    """Prints each check and the estimates, and raises if a check failed."""
-    found: dict[str, Any] = {}
-    failed = []
-    for name, check in _checks(config, found):
-        try:
-            print(f"ok       {name}{f': {said}' if (said := check()) else ''}", flush=True)
-        except (EndpointError, MempiError, OSError) as error:
-            print(f"missing  {name}: {error}", flush=True)
-            failed.append(name)
-    print("\n".join(cost_estimates.lines(config, found.get("tasks"), found.get("start_chars", 0))))
-    require(not failed, f"not ready: {', '.join(failed)}")
+def check_endpoints(run: RunArtifacts, stored: StoredWork, meter: SpendingMeter) -> None:
+    """Tries each endpoint that the run still needs, so that a typo in the last is found before the first is paid."""
+    config = run.config
+    has_bank = config.bank or (run.folder / BANK).exists()
+    collects = not (has_bank or config.logs or is_collected(config, run.scheduler, run.sources))
+    reinforces = config.algo.steps and not config.stop_after and not (run.folder / "guide").exists()
+    compares = config.compared and not config.stop_after and not run.is_compared
+    needed = {
+        "hinter": collects and (run.trains_on_bank or config.stop_after == "bank"),
+        "agent": (collects and run.trains_on_bank) or reinforces or (compares and not config.eval_agent),
+        **dict.fromkeys(("env", "mix"), collects or reinforces or compares),
+        **dict.fromkeys(("eval_agent", "llm", "memory"), compares),
+    }
+    options = {**asdict(config), "memory": {name: config.memory[name] for name in config.compared}}
+    for label, node in endpoints_in({key: options[key] for key in needed if needed[key]}):
+        key = digest(node["base_url"], node["model"], node.get("api_key_env"))[:12]
+        if not stored.is_checked(key):
+            check_endpoint(label, node, meter)
+            stored.note_checked(key)
 
 
-def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, Callable[[], object]]]:
-    def built(label: str, node: dict[str, Any]) -> None:
-        if (
-            not is_instance(node) and "suite" in bind(label, node, suite=None).keywords
-        ):  # it can be built only with its suite
-            return
-        found[label] = build(label, node, meter=SpendingMeter())
-
-    def memories() -> str:
-        stand_in = Rollout()
-        stand_in.has_turns = not is_own_loop(config.env)
-        stand_in.language_model = getattr(found.get("agent"), "language_model", None)
-        return ", ".join(build_memories(config, config.compared, Path(), stand_in, SpendingMeter()).memories)
-
-    yield "tasks and their environment", lambda: _open_tasks(config, found)
-    yield "guide", lambda: check_training(config)
-    if config.distributed.strategy != "ddp":
-        yield "DeepSpeed", lambda: require_extra("deepspeed", "deepspeed")
-    if config.bank:
-        yield "bank", lambda: f"{len(load_bank(Path(config.bank or '')))} hints"
-    if config.logs:
-        yield "logs", lambda: f"{len(read_logs(Path(config.logs or ''), 1.0, 'success').episodes)} episodes"
-    for label in ("agent", "eval_agent", "hinter", "llm", "logger"):
-        if node := getattr(config, label):
-            yield label, lambda label=label, node=node: built(label, node)  # type: ignore[misc]
-    endpoints = {(each["base_url"], each["model"]): each for each in _endpoints(asdict(config))}
-    for (url, model), node in endpoints.items():
-        yield f"endpoint {model} at {url.rpartition('@')[2]}", lambda node=node: _ask(node)  # type: ignore[misc]
-    yield "memories", memories
-
-
-def _open_tasks(config: TrainConfig, found: dict[str, Any]) -> str:
-    with _without_agent(config) as scheduler:
-        found["tasks"] = {split: len(scheduler.suite.task_ids(split)) for split in SPLITS}
-        starts = scheduler.contexts(scheduler.suite.task_ids("train")[:SAMPLED_TASKS])
-    require(starts, "no task could be started")
-    found["start_chars"] = max(len(start.task.goal) + len(start.observation) for start in starts)
-    return "{train} to train on, {validation} for validation, {test} for test".format(**found["tasks"])
-
-
-@contextmanager
-def _without_agent(config: TrainConfig) -> Iterator[Scheduler]:
-    """A scheduler that can open tasks, with no model loaded and no task screened."""
-    splits = ["train", "validation", config.split]
-    if is_own_loop(config.env):
-        with open_scheduler(config, splits, SpendingMeter()) as scheduler:
-            yield scheduler
-        return
-    unscreened = replace(
-        config, env={**config.env, "screen": False}, mix={k: {**v, "screen": False} for k, v in config.mix.items()}
+def warn_of_default_env(config: TrainConfig, scheduler: Scheduler, own_bank: Bank | None) -> list[str]:
+    """Where hints or a guide from elsewhere would meet the default environment, says so, and returns that as a note."""
+    inputs = {"logs": config.logs, "bank": config.bank, "guide.checkpoint": config.guide.checkpoint}
+    given = [key for key, value in inputs.items() if value]
+    if not given or config.stop_after or config.gives("env", "mix") or config.env["_target_"] != DEFAULT_ENV:
+        return []
+    if own_bank and {entry.task_id for entry in own_bank} & set(scheduler.suite.task_ids("train")):
+        return []
+    note = (
+        f"{given[0]}= was given with no env=, so Stage 2 and the comparison play the built-in errands, which may have "
+        "nothing to do with it. Give your own env=, or stop_after=distill to keep the Stage 1 guide."
     )
-    with (
-        open_suite(unscreened, splits, config.distributed.players or 1) as suite,
-        closing(gym_scheduler(suite, IdleAgent(), retries=0)) as scheduler,
-    ):
-        yield scheduler
-
-
-def _endpoints(node: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(node, dict):
-        if isinstance(node.get("base_url"), str) and isinstance(node.get("model"), str):
-            yield node
-        for value in node.values():
-            yield from _endpoints(value)
-
-
-def _ask(node: dict[str, Any]) -> None:
-    options = {key: node[key] for key in ("model", "base_url", "api_key_env", "extra_body") if key in node}
-    Endpoint(**options, retries=0, timeout=30).reply([{"role": "user", "content": "Say yes."}], 16, 0.0, 0)
+    log.warning(note)
+    return [note]

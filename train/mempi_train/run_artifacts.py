@@ -12,15 +12,17 @@ from mempi.errors import require
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.sharded_rollout import across_ranks
 from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
-from mempi.runtime.run_folder import BANK
+from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS
 from mempi.types import Bank, Hinter, StepCallback
-from mempi.utils.files import copy
+from mempi.utils.files import copy, read_json
+from mempi.utils.seeding import digest
 from mempi_configs.schema import TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.checkpoints import Checkpoints
-from mempi_train.stages.collect import TRAJECTORIES, collect
+from mempi_train.stages.collect import TRAJECTORIES, collect, world_key
 from mempi_train.stages.distill import distill
 from mempi_train.stages.reinforce import reinforce, starting_guide
+from mempi_train.stored_work import START_AFRESH
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +46,21 @@ class RunArtifacts:
         bank = corrupt(bank, self.config.corrupt_bank, self.config.seed)
         require(
             not path.exists() or load_bank(path) == bank,
-            f"{self.config.bank or self.config.logs} has changed since the run in {self.folder} began; "
-            "choose another output_dir",
+            f"{self.config.bank or self.config.logs} has changed since the run in {self.folder} began. {START_AFRESH}",
         )
         save_bank(path, bank)
+
+    @property
+    def journals(self) -> Path:
+        """For episodes that are paid for and in no finished stage. Another agent or environment has another folder."""
+        asking = [self.config.rollout.ask_every, self.config.rollout.ask_after_error]
+        return self.folder / JOURNALS / digest(world_key(self.config, self.sources), asking)[:12]
+
+    @property
+    def is_compared(self) -> bool:
+        """Whether the table is there, with a row for every memory."""
+        path = self.folder / RESULTS
+        return path.exists() and not read_json(path, FORMAT).get("failed")
 
     @property
     def trains_on_bank(self) -> bool:
@@ -70,8 +83,10 @@ class RunArtifacts:
         config = self.config
         distilled = self.folder / "distilled"
         if distilled.exists():
+            log.info("Stage 1: reusing %s", distilled)
             return
-        if config.guide.checkpoint:
+        if config.guide.checkpoint and not (config.distill.enabled and (config.bank or config.logs)):
+            log.info("no Stage 1: starting from %s as it is", config.guide.checkpoint)
             Checkpoints.export(Path(config.guide.checkpoint), distilled)
         elif config.distill.enabled:
             stage = distill(config, bank, self.folder / BANK, self.process_group, self.tracker, self.callbacks)
@@ -86,9 +101,11 @@ class RunArtifacts:
             starting_guide(config.guide, config.seed, folder).save_pretrained(folder / "guide")
             return
         log.info("Stage 2: %d steps", config.algo.steps)
-        self.process_group.world.dispatch("reinforce", folder=str(folder.absolute()), use_bank=self.trains_on_bank)
+        use_bank = self.trains_on_bank
+        places = {"folder": str(folder.absolute()), "journals": str(self.journals.absolute())}
+        self.process_group.world.dispatch("reinforce", use_bank=use_bank, **places)
         metrics = MetricsLog(folder / METRICS, self.tracker, self.callbacks)
-        best = reinforce(config, self.scheduler, folder, self.trains_on_bank, metrics, self.process_group)
+        best = reinforce(config, self.scheduler, folder, use_bank, self.journals, metrics, self.process_group)
         log.info("exporting %s, the best on validation", best.name)
         Checkpoints.export(best, folder / "guide")
 

@@ -3,7 +3,9 @@ defaults:
   - shared/paper
   - override /env: alfworld
   - override /agent: openai
+  - override /agent@eval_agent: openai
   - override /hinter: openai
+  - override /algo: paper
   - override /distributed: zero2
   - _self_
 

@@ -4,7 +4,9 @@ defaults:
   - /env@mix.db: lifelong_db
   - override /env: lifelong_os
   - override /agent: openai
+  - override /agent@eval_agent: openai
   - override /hinter: openai
+  - override /algo: paper
   - override /distributed: zero2
   - _self_
 

@@ -8,7 +8,7 @@ from omegaconf import MISSING
 
 from mempi.runtime.distributed.options import DistributedConfig
 from mempi_configs.resolvers import register_resolvers
-from mempi_configs.schema.algo import AlgoConfig, CoupledConfig, GrpoConfig, PpoConfig
+from mempi_configs.schema.algo import AlgoConfig, CoupledConfig, GrpoConfig, PaperConfig, PpoConfig
 from mempi_configs.schema.evaluation import ALL, CompareConfig, EvalConfig, MemoryModels, RunConfig
 from mempi_configs.schema.export_serve import ExportConfig, ProxyConfig, ServeConfig
 from mempi_configs.schema.guide import GuideConfig, LoraConfig, PromptConfig
@@ -31,6 +31,7 @@ __all__ = [
     "Hosting",
     "LoraConfig",
     "MemoryModels",
+    "PaperConfig",
     "Plugin",
     "PpoConfig",
     "PromptConfig",
@@ -45,7 +46,7 @@ __all__ = [
     "register",
 ]
 
-ALGORITHMS = {"grpo": GrpoConfig, "ppo": PpoConfig, "grpo_coupled": CoupledConfig}
+ALGORITHMS = {"grpo": GrpoConfig, "paper": PaperConfig, "ppo": PpoConfig, "grpo_coupled": CoupledConfig}
 
 
 def register() -> None:

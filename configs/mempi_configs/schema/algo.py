@@ -1,4 +1,4 @@
-"""`algo.*`: Stage 2. `algo=grpo`, `algo=grpo_coupled` and `algo=ppo` each choose one of these classes."""
+"""`algo.*`: Stage 2. `algo=grpo`, `paper`, `grpo_coupled` and `ppo` each choose one of these classes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -46,11 +46,13 @@ class AlgoConfig:
     max_grad_norm: float = 1.0
     micro_batch_tokens: int = 1024
 
+    hint_price: float = 0.0  # the validation success that the threshold may give up to save a longest hint on each task
     validate_every: int = 10
     save_every: int = 5
 
     def __post_init__(self) -> None:
         check_range(self, "algo.", "steps kl_weight entropy_weight imitation_weight decision_learning_rate", 0)
+        check_range(self, "algo.", "hint_price", 0)
         check_range(self, "algo.", "tasks_per_step group_size passes micro_batch_tokens validate_every save_every", 1)
         check_range(self, "algo.", "temperature learning_rate clip max_grad_norm", 0, above=True)
         check_range(self, "algo.", "final_rate_share", 0, 1)
@@ -98,6 +100,21 @@ class GrpoConfig(AlgoConfig):
 
 
 @dataclass
+class PaperConfig(GrpoConfig):
+    """The paper's objective, with none of mempi's additions."""
+
+    group_size: int = 4
+    decision: str = "policy"
+    focus: float = 0.0
+    entropy_weight: float = 0.0
+    imitation_weight: float = 0.0
+    waive_length_on_failure: bool = False
+    reward: Plugin = field(
+        default_factory=_plugin("mempi.objective.rewards.outcome_minus_length", length_weight=0.25, partial_credit=0.0)
+    )
+
+
+@dataclass
 class PpoConfig(AlgoConfig):
     """PPO, with a linear critic."""
 
@@ -112,6 +129,7 @@ class PpoConfig(AlgoConfig):
     fit_penalty: float = 1000.0  # on the squares of its weights
     gate: bool = True  # train content only where the critic expects speaking to pay
     decision_floor: float = 0.1  # each decision is tried at least this often
+    fit_decision: bool = True  # fit the decision head to the same window; False trains it by policy gradient
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -61,6 +61,7 @@ class RunConfig:
     """What training and evaluation share. A plug-in that is left empty is the one that its config group chooses."""
 
     composed: ClassVar[bool] = False  # True on one that Hydra has completed
+    given: ClassVar[frozenset[str]] = frozenset()  # on such a one, the dotted keys and groups that the user set
 
     env: Plugin = field(default_factory=dict)
     mix: dict[str, Any] = field(default_factory=dict)  # more suites beside env, as in +env@mix.web=miniwob
@@ -82,11 +83,16 @@ class RunConfig:
     seed: int = 0
     output_dir: str | None = None  # None: outputs/<env>-<a hash of the config>
     stage_dir: str = "outputs/stages"  # work that runs share: banks, Stage 1 guides, screened tasks
+    fresh: bool = False  # reuse no stored work; what output_dir holds is moved aside
 
     def __post_init__(self) -> None:
         check_choice("split", self.split, SPLITS)
         check_range(self, "", "corrupt_bank", 0, 1)
         check_range(self, "", "seed", 0, 2**32 - 1)
+
+    def gives(self, *options: str) -> bool:
+        """Whether the user set one of these options or groups, or an option under one."""
+        return any(key == each or key.startswith(f"{each}.") for key in self.given for each in options)
 
     def check(self) -> None:
         """The checks that need the whole, composed config."""

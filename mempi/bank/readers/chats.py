@@ -23,9 +23,11 @@ def plain_messages(messages: Sequence[Any]) -> Messages:
     return plain
 
 
-def read_chat(messages: Sequence[Mapping[str, Any]]) -> tuple[str, list[Step]]:
-    """The first user message is the task. Each tool call is a step, and so is each reply that calls no tool."""
-    goal = ""
+def read_chat(messages: Sequence[Mapping[str, Any]], goal: str = "") -> tuple[str, list[Step]]:
+    """The task and the steps. Each tool call is a step, and so is each reply that calls no tool.
+
+    Without a `goal`, the first user message is the task, and what comes before it is a greeting.
+    """
     moves = list[tuple[str, list[str]]]()
     by_call = dict[str, list[str]]()
     for message in messages:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from itertools import takewhile
 from numbers import Real
 from typing import Any
 
-from mempi.bank.readers.chats import plain_messages, read_chat
+from mempi.bank.readers.chats import message_text, plain_messages, read_chat
 from mempi.errors import MempiError, require
-from mempi.types import Episode, RolloutResult, Task
+from mempi.types import Episode, Messages, RolloutResult, Task
 from mempi.utils.text import encodable
 
 FIELDS = tuple(each.name for each in fields(RolloutResult))
@@ -45,7 +46,7 @@ def episode_from(result: RolloutResult, task: Task, hint: str | None, success_sc
         return Episode(task, task.observation, (), "fault", hint=hint, feedback=f"the score is {score}")
     try:
         messages = plain_messages(result.messages or ())
-        steps = [replace(step, hint=hint) for step in read_chat(messages)[1]]
+        steps = [replace(step, hint=hint) for step in read_chat(messages, _goal_if_unasked(messages, task))[1]]
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise MempiError(f"messages must be in OpenAI's chat format or pydantic-ai's ({cause})") from error
@@ -63,6 +64,12 @@ def episode_from(result: RolloutResult, task: Task, hint: str | None, success_sc
         messages=messages,
         reported_tokens=int(result.tokens or 0),
     )
+
+
+def _goal_if_unasked(messages: Messages, task: Task) -> str:
+    """Where the task stands in the system prompt, the first user message is the result of a step."""
+    opening = takewhile(lambda each: each["role"] in ("system", "developer"), messages)
+    return task.goal if any(task.goal in message_text(each.get("content")) for each in opening) else ""
 
 
 def _succeeded(result: RolloutResult, success_score: float | None) -> bool:

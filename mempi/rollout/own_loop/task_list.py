@@ -1,8 +1,11 @@
 """A user's tasks, from Python or from a file, as a suite."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import fields, is_dataclass, replace
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path, PurePath
 from typing import Any
 
 from mempi.bank.readers.tables import read_records
@@ -60,6 +63,8 @@ def _items(tasks: Any) -> Iterator[tuple[str, Any, str | None]]:
     """Each item with its place, and its split if that is given beside it."""
     if isinstance(tasks, str) and ":" in tasks and not Path(tasks).exists():
         tasks = locate("env.tasks", tasks)
+    if hasattr(tasks, "iterrows"):  # a pandas table, which would iterate over its columns' names
+        tasks = tasks.astype(object).where(tasks.notna(), None).to_dict("records")
     if isinstance(tasks, str | Path):
         path = Path(tasks).expanduser()
         yield from ((f"{path}, {place}", record, None) for place, record in read_records(path, [GOAL_NAMES]))
@@ -106,4 +111,13 @@ def _content(data: Any) -> Any:
         return {str(key): _content(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return list(map(_content, data))
+    if isinstance(data, set | frozenset):
+        return sorted(digest(_content(each)) for each in data)
+    if is_dataclass(data) and not isinstance(data, type):
+        return _content({each.name: getattr(data, each.name) for each in fields(data)})
+    for as_plain in ("model_dump", "tolist"):  # pydantic; NumPy and torch
+        if hasattr(data, as_plain) and not isinstance(data, type):
+            return _content(getattr(data, as_plain)())
+    if isinstance(data, bytes | PurePath | date | Decimal | Enum):
+        return str(data)
     return data if isinstance(data, str | int | float | None) else type(data).__name__

@@ -1,8 +1,9 @@
 """Episodes across ranks. Rank 0 shards the requests and takes episodes in as they end; retries stay its job."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from mempi.rollout.base import Advise, Opened, Played, Rollout, WrapAgent
@@ -38,8 +39,14 @@ class ShardedRollout(Rollout):
         world = self._world
         stride = world.rollout_ranks
         busy = set(range(1, min(stride, len(requests))))
+        journal = world.meter.journal.path if world.meter else None
         for rank in busy:
-            world.send(rank, ["play", {"agent": self._agent, "requests": list(map(asdict, requests[rank::stride]))}])
+            job = {
+                "agent": self._agent,
+                "requests": list(map(asdict, requests[rank::stride])),
+                "journal": journal and f"{journal.absolute()}.{rank}",
+            }
+            world.send(rank, ["play", job])
         with closing(self._local.play(world.shard(requests))) as own:
             for place, episode in own:
                 yield place * stride, episode
@@ -66,9 +73,10 @@ def across_ranks(scheduler: Scheduler, world: World, agent: str = "agent") -> Sc
     return scheduler.through(ShardedRollout(scheduler.rollout, world, agent)) if world.size > 1 else scheduler
 
 
-def play_shard(world: World, rollout: Rollout, requests: Sequence[dict[str, Any]]) -> None:
-    """Another rank's side of a `play` job."""
-    for place, episode in rollout.play(list(map(request_of, requests))):
-        world.send(0, [place, episode_record(episode)])
+def play_shard(world: World, scheduler: Scheduler, job: Mapping[str, Any]) -> None:
+    """Another rank's side of a `play` job. Rank 0 journals the episodes, and this rank the replies within them."""
+    with scheduler.journaled(Path(job["journal"]), keep=True) if job["journal"] else nullcontext():
+        for place, episode in scheduler.rollout.play(list(map(request_of, job["requests"]))):
+            world.send(0, [place, episode_record(episode)])
     world.sync_spending()
     world.send(0, None)

@@ -7,10 +7,12 @@ import torch
 
 from mempi.errors import MempiError
 from mempi.guide.head import LinearHead
-from mempi_configs.schema import AlgoConfig, PpoConfig
+from mempi_configs.schema import AlgoConfig, GrpoConfig, PpoConfig
 from mempi_train.algorithms.base import Algorithm
-from mempi_train.algorithms.fitted_heads import WindowFit
-from mempi_train.rl.groups import Group
+from mempi_train.algorithms.fitted_heads import DecisionFit, WindowFit
+from mempi_train.rl.groups import Branch, Group
+
+DECISION_PENALTY = GrpoConfig.fit_penalty
 
 
 class Ppo(Algorithm):
@@ -24,10 +26,12 @@ class Ppo(Algorithm):
         super().setup(config, decision_head)
         for name in ("abstain", "speak", "token"):
             self.fits[name] = WindowFit(LinearHead(len(decision_head.weight)), config.fit_window, config.fit_penalty)
+        self.decision_is_fitted = config.fit_decision
+        if self.decision_is_fitted:
+            self.fits["decision"] = DecisionFit(decision_head, config.fit_window, DECISION_PENALTY)
 
     def decide(self, speak_probability: float, rng: random.Random) -> list[bool]:
-        floor = self.config.decision_floor
-        return super().decide(min(max(speak_probability, floor), 1 - floor), rng)
+        return super().decide(self._sampled_with(speak_probability), rng)
 
     @torch.no_grad()
     def advantages(self, groups: Sequence[Group]) -> list[Group]:
@@ -52,6 +56,19 @@ class Ppo(Algorithm):
             "speak": [(features, reward) for features, sample, reward in played if sample],
             "token": [(state, reward) for _, sample, reward in played if sample for state in sample.states],
         }
+        if self.decision_is_fitted:
+            examples["decision"] = [(g.features, self._delta(g, branch)) for g in groups for branch in g.branches]
         for name, pairs in examples.items():
             self.fits[name].add(step, [features for features, _ in pairs], [reward for _, reward in pairs])
             self.fits[name].refit()
+
+    def _sampled_with(self, speak_probability: float) -> float:
+        floor = self.config.decision_floor
+        return min(max(speak_probability, floor), 1 - floor)
+
+    def _delta(self, group: Group, branch: Branch) -> float:
+        """One branch's unbiased estimate of Δ: its advantage, over the probability of the decision that it took."""
+        speak_probability = self._sampled_with(group.speak_probability)
+        if branch.sample:
+            return -branch.decision_advantage / speak_probability
+        return branch.decision_advantage / (1 - speak_probability)

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
-from mempi.guide.storage import read_settings
-from mempi.utils.files import NewerFormatError, atomic, checksum, read_json, write_json, write_tensors
+from mempi.guide.storage import check_finite, read_settings
+from mempi.utils.files import NewerFormatError, atomic, checksum, clear_drafts, read_json, write_json, write_tensors
 
 log = logging.getLogger(__name__)
 
@@ -52,18 +52,14 @@ class Checkpoints:
     @staticmethod
     def export(checkpoint: Path, target: Path) -> None:
         """Copies the guide without the trainer's state."""
+        check_finite(checkpoint)
         with atomic(target) as draft:
             ignore = shutil.ignore_patterns(STATE, TENSORS, "README.md")
             shutil.copytree(checkpoint, draft, ignore=ignore, copy_function=shutil.copyfile)
 
     def latest(self) -> TrainerProgress | None:
         """Of the newest sound checkpoint. Damaged ones are moved aside."""
-        for draft in self._folder.glob(".step-*"):  # of a run that was killed as it saved
-            name, *_, role = draft.name[1:].split(".")
-            if role == "old" and not (self._folder / name).exists():
-                draft.rename(self._folder / name)
-            else:
-                shutil.rmtree(draft)
+        clear_drafts(self._folder)
         for folder in self.saved():
             if progress := self._sound(folder):
                 if progress.best_step != progress.step and not self._sound(self.path(progress.best_step)):

@@ -1,7 +1,9 @@
 """A step's experience: for each task, a group of branches that the agent has played from the same point."""
 
+import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
@@ -25,6 +27,7 @@ class Branch:
     decision_advantage: float = 0.0
     content_advantages: Sequence[float] = ()  # one a token
     played: bool = True  # False: an abstain branch whose reward is an estimate alone
+    length_share: float = 0.0  # the tokens of all its hints, over the most that one may have
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -75,7 +78,7 @@ def play_groups(
     write: Callable[[Sequence[Sequence[int]], int], list[Sample]] | None = None,
     skip_abstain: Container[str] = (),
 ) -> list[Group]:
-    """`decide` turns a speak probability into a group's decisions. PromptHintPairs that ended in a fault are left out.
+    """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out.
 
     `write` samples a hint for each prompt in the guide's place. The tasks in `skip_abstain` play no abstain branch.
     """
@@ -107,8 +110,19 @@ def play_groups(
             # A hint that comes later costs as much as one now, or waiting would always pay.
             tokens = count_tokens(guide, _later_hints(episode, group)) + (sample.length if sample else 0)
             share = tokens / guide.prompt.max_hint_tokens
-            group.branches.append(Branch(sample, episode, reward(episode, share)))
+            earned = reward(episode, share)
+            if _is_finite(earned):
+                group.branches.append(Branch(sample, episode, float(earned), length_share=share))
+            else:
+                scheduler.report_fault(episode, f"algo.reward gave {earned!r:.60}, which is not a finite number")
     return [group for group in groups if group.branches]
+
+
+def _is_finite(reward: Any) -> bool:
+    try:
+        return math.isfinite(reward)
+    except TypeError:
+        return False
 
 
 def _later_hints(episode: Episode, group: Group) -> list[str]:
@@ -129,4 +143,4 @@ def waive_length_penalty(group: Group, reward: Reward) -> Group:
         replace(each, reward=reward(each.episode, 0.0)) if each.sample or each.episode.hints else each
         for each in group.branches
     ]
-    return replace(group, branches=waived)
+    return replace(group, branches=waived) if all(_is_finite(each.reward) for each in waived) else group

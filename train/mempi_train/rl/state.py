@@ -4,9 +4,11 @@ import json
 import logging
 from dataclasses import asdict, dataclass, field
 
+import torch
 from torch import Tensor
 
 from mempi.errors import MempiError
+from mempi.objective.score_scale import ScoreScales
 from mempi.utils.timing import timed
 from mempi_train.algorithms.base import Algorithm
 from mempi_train.engines.ddp import DdpEngine
@@ -17,6 +19,7 @@ from mempi_train.rl.curriculum import Curriculum
 log = logging.getLogger(__name__)
 
 OWN = "algorithm/"
+SCALE = "score_scale/"
 
 
 @dataclass
@@ -28,6 +31,7 @@ class TrainerState:
     algorithm: Algorithm
     curriculum: Curriculum
     abstain_estimates: AbstainEstimates
+    score_scales: ScoreScales
     progress: TrainerProgress = field(default_factory=TrainerProgress)
 
     @timed("checkpoints")
@@ -43,6 +47,7 @@ class TrainerState:
         tensors = {
             **{OWN + name: own[name].detach().clone().contiguous() for name in own if name not in values},
             **{f"fit/{name}": fit.rows for name, fit in self.algorithm.fits.items()},
+            **{SCALE + name: torch.tensor(its, dtype=torch.float64) for name, its in self.score_scales.state().items()},
             **self.engine.state(),
             "failure_rates": self.curriculum.failure_rates,
             "abstain_sums": self.abstain_estimates.sums,
@@ -62,11 +67,17 @@ class TrainerState:
         self.progress = TrainerProgress(**saved)
         log.info("resuming after step %d", self.progress.step)
         tensors, values, self.engine.guide.threshold = self.checkpoints.load(self.progress.step)
+        if "decision" in self.algorithm.fits and "fit/decision" not in tensors:
+            del self.algorithm.fits["decision"]  # a PPO run of an earlier release goes on by policy gradient
+            self.algorithm.decision_is_fitted = False
         for name, fit in self.algorithm.fits.items():
             fit.rows = tensors[f"fit/{name}"]
             fit.refit()
         own = {name.removeprefix(OWN): tensor for name, tensor in tensors.items() if name.startswith(OWN)}
         self.algorithm.load_state_dict({**values, **own})
         self.engine.load(tensors)
+        if self.progress.validated_step >= 0:
+            scales = {name: tensor.tolist() for name, tensor in tensors.items() if name.startswith(SCALE)}
+            self.score_scales.load({name.removeprefix(SCALE): values for name, values in scales.items()})
         self.curriculum.failure_rates.copy_(tensors["failure_rates"])
         self.abstain_estimates.sums.copy_(tensors.get("abstain_sums", self.abstain_estimates.sums))

@@ -14,7 +14,8 @@ from typing import Any
 
 from mempi.guide.guide import Guide
 from mempi.guide.scoring import PromptHintPairs
-from mempi.rollout.mixture import training_shares
+from mempi.objective.score_scale import ScoreScales
+from mempi.rollout.mixture import part_name, training_shares
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.metrics import MetricsLog
 from mempi.runtime.signals import Interruptions
@@ -51,6 +52,7 @@ class RlTrainer:
         bank: Bank,
         config: AlgoConfig,
         checkpoints: Checkpoints,
+        journals: Path,
         process_group: ProcessGroup,
         sampler: SamplerConfig,
     ) -> None:
@@ -58,17 +60,20 @@ class RlTrainer:
         self.scheduler = scheduler
         self.bank = list(bank)
         self.config = config
-        self.reward: Reward = build_callable("algo.reward", config.reward)
+        self.score_scales = ScoreScales(lambda task_id: part_name(scheduler.suite, task_id))
+        self.reward: Reward = build_callable("algo.reward", config.reward, score_scales=self.score_scales)
         self.algorithm = make_algorithm(config, guide.head)
         self.curriculum = Curriculum(training_shares(scheduler.suite), bank, config.focus)
         self.abstain_estimates = AbstainEstimates(scheduler.suite.task_ids("train"), config.abstain_period)
         self.updater = Updater(guide, config, process_group, self.algorithm)
         self.engine = self.updater.engine
-        self.state = TrainerState(checkpoints, self.engine, self.algorithm, self.curriculum, self.abstain_estimates)
+        self.state = TrainerState(
+            checkpoints, self.engine, self.algorithm, self.curriculum, self.abstain_estimates, self.score_scales
+        )
         self.interruptions = Interruptions(process_group.world, self.state.save)
         vllm = VllmSampler(self.engine, config, sampler) if sampler.engine == "vllm" else None
         self.experience = ExperienceCollector(
-            self.engine, process_group, scheduler, self.reward, self.interruptions, vllm
+            self.engine, process_group, scheduler, self.reward, self.interruptions, vllm, journals
         )
 
     def train(self, metrics: MetricsLog) -> Path:
@@ -88,9 +93,9 @@ class RlTrainer:
                 step = progress.step
                 if progress.validated_step != step and (step % config.validate_every == 0 or step == config.steps):
                     metrics.log("validation", step, self.validate())
-                    self.state.save()
+                    self._save()
                 elif step > first_step and step % config.save_every == 0:
-                    self.state.save()
+                    self._save()
                 if step == config.steps:
                     return self.state.checkpoints.path(progress.best_step)
                 record = self.step(step + 1)
@@ -122,15 +127,19 @@ class RlTrainer:
 
     def validate(self) -> dict[str, float]:
         """Sets the guide's threshold, and notes whether this is the best step so far."""
-        found = self.experience.validate()
-        self.guide.threshold = found.threshold
         progress = self.state.progress
+        found = self.experience.validate(progress.step, self.score_scales, self.config.hint_price)
+        self.guide.threshold = found.threshold
         progress.validated_step = progress.step
         if progress.step == 0 or found.reward >= progress.best_reward:
             progress.best_step = progress.step
             progress.best_reward = found.reward
         log.info("step %d: validation success %.2f, speak rate %.2f", progress.step, found.success, found.speak_rate)
         return asdict(found)
+
+    def _save(self) -> None:
+        self.state.save()
+        self.experience.drop_journals(self.state.progress.step)
 
     def _replay_batch(self, rng: random.Random) -> PromptHintPairs:
         """A sample of the bank as (prompt, hint) token ids. Stage 1's loss on it is added to the RL loss."""

@@ -7,27 +7,30 @@ from typing import Any
 
 from mempi.errors import require
 from mempi.guide.guide import Guide
+from mempi.objective.score_scale import ScoreScales
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Context, Reward
 from mempi_train.rl.fork_points import advice
-from mempi_train.rl.groups import Group, count_tokens, play_groups
+from mempi_train.rl.groups import Branch, Group, count_tokens, play_groups
 
 # Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
-THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1)
+THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1, 0.0)
 
 OnAllRanks = Callable[[Callable[[], Sequence[Any]]], list[Any]]  # runs work on every rank, and pools the results
 
 
 @dataclass(frozen=True)
 class Validation:
-    """Means over the validation tasks. The last two are with no hint and with one on every task."""
+    """Means over the validation tasks, and what it took to play them."""
 
     threshold: float
     reward: float
     success: float
     speak_rate: float
-    success_abstain: float
-    success_speak: float
+    success_abstain: float  # with no hint on any task
+    success_speak: float  # with one on every task
+    episodes: int = 0
+    agent_tokens: int = 0
 
 
 def _on_this_rank(work: Callable[[], Sequence[Any]]) -> list[Any]:
@@ -40,12 +43,23 @@ def validate(
     contexts: Sequence[Context],
     reward: Reward,
     on_all_ranks: OnAllRanks = _on_this_rank,
+    score_scales: ScoreScales | None = None,
+    hint_price: float = 0.0,
 ) -> Validation:
-    """Plays each task without a hint and with the greedy one, which gives the outcome at every threshold."""
+    """Plays each task without a hint and with the greedy one, which gives the outcome at every threshold.
+
+    The first validation measures `score_scales`, which the reward reads.
+    """
     played = on_all_ranks(lambda: play_groups(guide, scheduler, contexts, lambda _: [False, True], reward, 0.0, seed=0))
     groups = [group for group in played if len(group.branches) == 2]
-    require(groups, "every validation task ended in a fault")
-    best = max((_at(threshold, groups) for threshold in THRESHOLDS), key=lambda found: found.reward)
+    require(groups, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
+    branches = [branch for group in groups for branch in group.branches]
+    if score_scales:
+        score_scales.measure_once([branch.episode for branch in branches])
+        for branch in branches:
+            branch.reward = float(reward(branch.episode, branch.length_share))
+    threshold = max(THRESHOLDS, key=lambda each: _merit(_chosen(each, groups), reward, hint_price))
+    best = _at(threshold, groups)
     if not scheduler.rollout.asks_during_episode:
         return best
     # Those branches got their later hints at the old threshold.
@@ -55,14 +69,30 @@ def validate(
     lengths = [count_tokens(guide, episode.hints) for episode in episodes]
     return replace(
         best,
+        episodes=best.episodes + len(episodes),
+        agent_tokens=best.agent_tokens + sum(episode.tokens for episode in episodes),
         reward=fmean(reward(e, n / guide.prompt.max_hint_tokens) for e, n in zip(episodes, lengths, strict=True)),
         success=fmean(episode.success for episode in episodes),
         speak_rate=fmean(bool(episode.hints) for episode in episodes),
     )
 
 
+def _chosen(threshold: float, groups: Sequence[Group]) -> list[Branch]:
+    return [group.branches[group.speak_probability >= threshold] for group in groups]
+
+
+def _merit(chosen: Sequence[Branch], reward: Reward, hint_price: float) -> tuple[float, ...]:
+    """Success comes first, then the reward without its length term. Unless tokens have a price, they break ties."""
+    cost = hint_price * fmean(branch.length_share for branch in chosen)
+    return (
+        fmean(branch.episode.success for branch in chosen) - cost,
+        fmean(reward(branch.episode, 0.0) for branch in chosen),
+        fmean(branch.reward for branch in chosen),
+    )
+
+
 def _at(threshold: float, groups: Sequence[Group]) -> Validation:
-    chosen = [group.branches[group.speak_probability >= threshold] for group in groups]
+    chosen = _chosen(threshold, groups)
     return Validation(
         threshold=threshold,
         reward=fmean(branch.reward for branch in chosen),
@@ -70,4 +100,6 @@ def _at(threshold: float, groups: Sequence[Group]) -> Validation:
         speak_rate=fmean(branch.sample is not None for branch in chosen),
         success_abstain=fmean(group.branches[0].episode.success for group in groups),
         success_speak=fmean(group.branches[1].episode.success for group in groups),
+        episodes=2 * len(groups),
+        agent_tokens=sum(branch.episode.tokens for group in groups for branch in group.branches),
     )

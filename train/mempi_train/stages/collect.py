@@ -3,9 +3,11 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+
+from filelock import FileLock
 
 from mempi.agents.checks import ReferenceAgent
 from mempi.agents.endpoint import EndpointError
@@ -19,10 +21,11 @@ from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.identity import identity
 from mempi.runtime.run_folder import BANK, FORMAT
-from mempi.runtime.stage_cache import shared_stage
+from mempi.runtime.stage_cache import shared_stage, stage_folder
 from mempi.types import Bank, Episode, Hinter, Request
 from mempi.utils.files import write_jsonl
 from mempi.utils.hooks import provides
+from mempi.utils.journal import Journal
 from mempi.utils.seeding import digest
 from mempi_configs.schema import TrainConfig
 from mempi_train.stages.collect_diagnosis import explain_empty_bank, hinter_cannot_read
@@ -30,52 +33,80 @@ from mempi_train.stages.collect_diagnosis import explain_empty_bank, hinter_cann
 log = logging.getLogger(__name__)
 
 TRAJECTORIES = "trajectories.jsonl"
-SHAPED_BY = ("env", "mix", "agent", "hinter", "collect", "rollout", "seed")
+WORLD = ("env", "mix", "agent", "rollout", "seed")
 STAGE_TWO_ONLY = re.compile(r"(env|mix\.[^.]+)\.weight")
+
+
+def is_collected(config: TrainConfig, scheduler: Scheduler, sources: Mapping[str, str]) -> bool:
+    """Whether `collect` would find its bank in `stage_dir`."""
+    return stage_folder(config.stage_dir, "bank", _bank_inputs(config, scheduler, sources)).exists()
 
 
 def collect(config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: Mapping[str, str]) -> Path:
     """Plays the training tasks. Returns the shared stage's folder, with the bank and the trajectories behind it."""
     tasks = scheduler.suite.task_ids("train")
-    options = identity({key: asdict(config)[key] for key in SHAPED_BY})
-    options = {key: value for key, value in options.items() if not STAGE_TWO_ONLY.fullmatch(key)}
-    options |= {f"{key}.source": value for key, value in sources.items() if key.startswith(SHAPED_BY)}
     screenshots = config.guide.prompt.screenshot
-    # After an empty bank, a run with another hinter or more tries finds the episodes that were paid for.
-    playing = {key: value for key, value in options.items() if not key.startswith(("hinter.", "collect.tries"))}
-    journal = Path(config.stage_dir, f".episodes-{digest(playing, tasks)[:12]}")
+    inputs = _bank_inputs(config, scheduler, sources)
+    # This journal is kept, so that a run with another hinter, more tries or more tasks finds what was paid for.
+    played = Path(config.stage_dir, f".episodes-{world_key(config, sources)}")
 
     def make(folder: Path) -> None:
         log.info("collecting trajectories on %d training tasks", len(tasks))
-        with scheduler.journaled(journal):
+        with suppress(FileNotFoundError):  # where earlier releases kept an unfinished collection
+            Path(config.stage_dir, f".episodes-{digest(inputs)[:12]}").rename(played)
+        with FileLock(f"{played}-lock"), scheduler.journaled(played, keep=True):
             episodes = _play(config, scheduler, tasks, hinter)
+        with scheduler.journaled(Path(config.stage_dir, f".hints-{digest(inputs)[:12]}")):
             bank = _hints(episodes, hinter)
-            if not bank:
-                raise MempiError(explain_empty_bank(episodes, hinter))
+        if not bank:
+            raise MempiError(explain_empty_bank(episodes, hinter))
         if screenshots:
             starts = scheduler.contexts([entry.task_id for entry in bank])
             shots = {start.task.id: start.screenshot for start in starts}
             bank = [replace(entry, screenshot=shots.get(entry.task_id)) for entry in bank]
         _save(folder, episodes, bank)
 
-    return shared_stage(config.stage_dir, "bank", [options, tasks, screenshots], make)
+    return shared_stage(config.stage_dir, "bank", inputs, make)
 
 
-def import_logs(config: TrainConfig, hinter: Hinter, sources: Mapping[str, str]) -> Path:
+def import_logs(config: TrainConfig, hinter: Hinter, sources: Mapping[str, str], journal: Journal) -> Path:
     """The same, from the episodes in `config.logs`."""
     found = read_logs(Path(config.logs or ""), config.collect.success_reward, config.collect.unlabelled)
+    content = {**asdict(found), "episodes": list(map(episode_record, found.episodes))}
+    writer = identity(config.hinter) | _under(sources, ["hinter"])
 
     def make(folder: Path) -> None:
-        bank = [*found.hints, *_hints(found.episodes, hinter)]
+        # Replies are keyed by their requests, so one journal serves whatever is corrected in the logs.
+        with journal.kept_in(Path(config.stage_dir, f".hints-{digest(writer, config.logs)[:12]}")):
+            bank = [*found.hints, *_hints(found.episodes, hinter)]
         require(
             bank,
             f"no episode in {config.logs} succeeded, so there is nothing to quote; hinter=llm learns from failures",
         )
         _save(folder, found.episodes, bank)
 
-    content = {**asdict(found), "episodes": list(map(episode_record, found.episodes))}
-    writer = identity(config.hinter) | {key: value for key, value in sources.items() if key == "hinter"}
     return shared_stage(config.stage_dir, "bank", [content, writer], make)
+
+
+def world_key(config: TrainConfig, sources: Mapping[str, str]) -> str:
+    """A hash of all that shapes the episode for a given request."""
+    options = _options(config, WORLD, sources)
+    return digest({key: value for key, value in options.items() if not key.startswith("rollout.ask_")})[:12]
+
+
+def _bank_inputs(config: TrainConfig, scheduler: Scheduler, sources: Mapping[str, str]) -> list[object]:
+    options = _options(config, (*WORLD, "hinter", "collect"), sources)
+    return [options, scheduler.suite.task_ids("train"), config.guide.prompt.screenshot]
+
+
+def _options(config: TrainConfig, groups: Sequence[str], sources: Mapping[str, str]) -> dict[str, object]:
+    options = identity({key: asdict(config)[key] for key in groups})
+    options = {key: value for key, value in options.items() if not STAGE_TWO_ONLY.fullmatch(key)}
+    return options | _under(sources, groups)
+
+
+def _under(sources: Mapping[str, str], groups: Sequence[str]) -> dict[str, str]:
+    return {f"{key}.source": value for key, value in sources.items() if key.split(".")[0] in groups}
 
 
 def _play(config: TrainConfig, scheduler: Scheduler, tasks: Sequence[str], hinter: Hinter) -> list[Episode]:
@@ -104,7 +135,7 @@ def _hints(episodes: Sequence[Episode], hinter: Hinter) -> Bank:
     try:
         return build_bank(episodes, hinter)
     except EndpointError as error:
-        raise MempiError(f"the hinter's endpoint failed; the episodes are saved. {error}") from error
+        raise MempiError(f"the hinter's endpoint failed; all that was paid for is saved. {error}") from error
 
 
 def _save(folder: Path, episodes: Sequence[Episode], bank: Bank) -> None:

@@ -1,10 +1,11 @@
-"""Stage 1: distil the bank into a new guide, on any number of ranks. It can be resumed."""
+"""Stage 1: distil the bank into the guide, on any number of ranks. It can be resumed."""
 
 import logging
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -15,6 +16,8 @@ from mempi.finetuning.sft import bank_loop
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
+from mempi.guide.storage import fingerprint, read_settings
+from mempi.models.loading import load_tokenizer
 from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
 from mempi.runtime.signals import Interruptions
 from mempi.runtime.stage_cache import shared_stage
@@ -26,6 +29,7 @@ from mempi.utils.timing import timed
 from mempi_configs.schema import GuideConfig, TrainConfig
 from mempi_train.engines.ddp import DdpEngine
 from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.stages.bank_limits import fitted_prompt, report_left_out, teachable
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +38,20 @@ STATE = "state.safetensors"
 
 
 def new_guide(config: GuideConfig, seed: int) -> Guide:
-    """An untrained guide."""
+    """The guide that training begins with: `guide.checkpoint`, or else an untrained one."""
+    if config.checkpoint:
+        return Guide.from_pretrained(config.checkpoint, config.device, config.dtype)
     lora = config.lora
     adapter = Lora(lora.rank, lora.alpha, tuple(lora.modules)) if lora.enabled else None
     torch.manual_seed(seed)
     return Guide.create(config.model, PromptFormat(**asdict(config.prompt)), adapter, config.device, config.dtype)
+
+
+def prompt_and_tokenizer(config: GuideConfig) -> tuple[PromptFormat, Any]:
+    """Those of `new_guide`, without loading its weights."""
+    if config.checkpoint:
+        return read_settings(Path(config.checkpoint)).prompt, load_tokenizer(config.checkpoint)
+    return PromptFormat(**asdict(config.prompt)), load_tokenizer(config.model)
 
 
 def distill(
@@ -51,7 +64,16 @@ def distill(
 ) -> Path:
     """Rank 0's part. Returns the shared stage's folder, with `guide/` and the stage's metrics."""
     lessons = [(entry.task, entry.observation, entry.hint, digest(entry.screenshot)) for entry in bank]
-    inputs = [lessons, asdict(config.guide), asdict(config.distill), config.seed]
+    inputs: list[object] = [lessons, asdict(config.guide), asdict(config.distill), config.seed]
+    given, tokenizer = prompt_and_tokenizer(config.guide)
+    prompt = fitted_prompt(config, given, tokenizer, bank)
+    report_left_out(prompt, tokenizer, bank)
+    if prompt != given:
+        log.info("hints may have up to %d tokens (guide.prompt.max_hint_tokens)", prompt.max_hint_tokens)
+    if len(teachable(given, tokenizer, bank)) < len(bank):  # earlier releases cut such hints, and keyed without this
+        inputs.append(prompt.max_hint_tokens)
+    if config.guide.checkpoint:
+        inputs.append(fingerprint(Path(config.guide.checkpoint)))
     scratch = Path(config.stage_dir, f".distilling-{digest(inputs)[:12]}").absolute()
     made = []
 
@@ -81,6 +103,8 @@ def distill_on_rank(
 ) -> None:
     """Every rank's part. It goes on from the state in `scratch`, and rank 0 saves the guide to `target`."""
     guide = new_guide(config.guide, config.seed)
+    guide.prompt = fitted_prompt(config, guide.prompt, guide.tokenizer, bank)
+    bank = teachable(guide.prompt, guide.tokenizer, bank)
     with timed("Stage 1"):
         engine = process_group.make_engine(guide, MAX_GRAD_NORM, config.algo.micro_batch_tokens)
         _run_resumably(config, bank, engine, scratch / STATE, metrics)

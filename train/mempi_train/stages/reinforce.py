@@ -1,5 +1,6 @@
 """Stage 2: train the guide on the agent's success."""
 
+import logging
 from pathlib import Path
 
 from mempi.bank.bank import load_bank
@@ -11,7 +12,10 @@ from mempi_configs.schema import GuideConfig, TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.rl.trainer import RlTrainer
+from mempi_train.stages.bank_limits import fitted_prompt, report_left_out, teachable
 from mempi_train.stages.distill import new_guide
+
+log = logging.getLogger(__name__)
 
 
 def starting_guide(config: GuideConfig, seed: int, folder: Path) -> Guide:
@@ -26,12 +30,20 @@ def reinforce(
     scheduler: Scheduler,
     folder: Path,
     use_bank: bool,
+    journals: Path,
     metrics: MetricsLog,
     process_group: ProcessGroup,
 ) -> Path:
-    """Every rank's part. Returns the best checkpoint."""
+    """Every rank's part. Returns the best checkpoint. `journals` holds the episodes since the last one."""
     process_group.free_engine()
     guide = starting_guide(config.guide, config.seed, folder)
     bank = load_bank(folder / BANK) if use_bank else []
+    if bank and not (folder / "distilled").exists():
+        guide.prompt = fitted_prompt(config, guide.prompt, guide.tokenizer, bank)
+        report_left_out(guide.prompt, guide.tokenizer, bank)
+    whole = teachable(guide.prompt, guide.tokenizer, bank)
+    if len(whole) < len(bank):
+        log.info("Stage 2 replays the %d of %d hints that fit the guide whole", len(whole), len(bank))
     checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
-    return RlTrainer(guide, scheduler, bank, config.algo, checkpoints, process_group, config.sampler).train(metrics)
+    trainer = RlTrainer(guide, scheduler, whole, config.algo, checkpoints, journals, process_group, config.sampler)
+    return trainer.train(metrics)

@@ -4,6 +4,9 @@ memories: [all]
 agent:
   base_url: ${oc.env:OPENAI_BASE_URL,http://localhost:8000/v1}
   model: ${oc.env:MEMPI_AGENT_MODEL,Qwen/Qwen2.5-72B-Instruct}
+eval_agent: # the paper evaluates with another, stronger agent than it trains against
+  base_url: ${oc.env:MEMPI_EVAL_BASE_URL,${agent.base_url}}
+  model: ${oc.env:MEMPI_EVAL_AGENT_MODEL,${agent.model}}
 hinter:
   model: {base_url: "${agent.base_url}", model: "${agent.model}"}
 guide:
@@ -14,10 +17,8 @@ collect: {source: explore, tries: 4}
 distill: {epochs: 3, learning_rate: 1e-4, batch_size: 16}
 algo:
   steps: 200
-  group_size: 4
   tasks_per_step: 16
   learning_rate: 1e-5
-  entropy_weight: 0.0
   reward: {length_weight: 0.1}
   micro_batch_tokens: 8192
   validate_every: 20

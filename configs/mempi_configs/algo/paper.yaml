@@ -1,0 +1,3 @@
+# The options and their defaults are in schema/algo.py.
+defaults:
+  - /schema/paper@_here_

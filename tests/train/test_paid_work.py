@@ -1,0 +1,136 @@
+"""No reply and no episode is paid for twice."""
+
+import json
+import multiprocessing
+import random
+import threading
+from pathlib import Path
+
+import pytest
+from endpoints import refused, said
+from helpers import read_jsonl
+
+from mempi import MempiError, RolloutResult
+from mempi.runtime.run_folder import lock_folder
+from mempi.utils.seeding import derive_seed
+from mempi_train import train
+
+AT_ONCE = 2
+SMALL = ["experiment=smoke", "memories=[none,retrieval,mempi_forced]", "collect.tries=2", "collect.source=explore"]
+SMALL += ["guide.lora.rank=1", "distill.epochs=1"]
+
+
+def answer(body):
+    """The same for the same request. The agent's model is called m, and the hinter's h."""
+    asked = body["messages"][-1]["content"]
+    if body["model"] == "h":
+        return said(f"Try {derive_seed(asked) % 100}.")
+    if body["model"] != "m":
+        return refused(404, "no such model")
+    choices = asked.partition("Admissible actions:\n")[2].splitlines() or ["look"]
+    return said(f"Action: {choices[derive_seed(body['messages'], body.get('seed')) % len(choices)]}")
+
+
+def options(endpoint, *more, hinter="h"):
+    endpoint.answer = answer
+    writer = ["hinter=openai", f"hinter.model.model={hinter}", f"hinter.model.base_url={endpoint.url}"]
+    limits = [f"agent.concurrency={AT_ONCE}", f"hinter.model.concurrency={AT_ONCE}"]
+    return [*SMALL, *endpoint.options, *writer, *limits, *more]
+
+
+def asked(endpoint, model):
+    return sum(request["model"] == model for request in endpoint.requests)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_ten_kills_repeat_no_more_calls_than_were_in_flight(endpoint, deterministic):
+    overrides = options(endpoint, f"agent.deterministic={deterministic}", "algo.steps=3", "guide.device=cpu")
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload(["mempi_train.pipeline", "openai", "transformers.models.llama.modeling_llama"])
+    process = None
+    moments = []
+    rng = random.Random(int(deterministic))
+
+    def run(folder):
+        nonlocal process, doomed
+        process = processes.Process(target=train, kwargs={"output_dir": folder, "overrides": overrides})
+        doomed = False
+        process.start()
+        process.join()
+        return process.exitcode
+
+    def answer_or_kill(body):
+        nonlocal doomed
+        if moments and len(endpoint.requests) >= moments[0] and not doomed:
+            doomed = True
+            moments.pop(0)
+            # The delay moves some kills into the training and the saving that follow a reply.
+            threading.Timer(rng.choice([0, 0, 0.01, 0.03]), process.kill).start()
+        return answer(body)
+
+    doomed = False
+    endpoint.answer = answer_or_kill
+    endpoint.handle_error = lambda *_: None  # of the connections that a kill breaks
+    assert run("whole") == 0
+    needed = len(endpoint.requests)
+    endpoint.requests.clear()
+    moments += sorted(rng.sample(range(3, needed - 15), 10))
+    statuses = [run("cut") for _ in range(11)]
+    assert statuses == [-9] * 10 + [0] and needed <= len(endpoint.requests) <= needed + 10 * AT_ONCE
+    for name in ("bank.jsonl", "episodes.jsonl"):
+        assert read_jsonl(Path("cut", name)) == read_jsonl(Path("whole", name))
+    assert not [path for path in Path("cut").rglob(".*") if path.suffix in (".draft", ".old")]
+    print(f"{len(endpoint.requests)} calls for a job of {needed}")
+
+
+def test_a_cap_that_is_raised_step_by_step_costs_what_the_job_costs(endpoint):
+    train(output_dir="whole", overrides=options(endpoint, "stop_after=bank"))
+    needed = json.loads(Path("whole/usage.json").read_text())["requests"]
+    assert asked(endpoint, "h") > 8
+    for cap in (needed - 7, needed - 4):  # both within the hinter's work
+        with pytest.raises(MempiError, match="spending cap"):
+            train(output_dir="cut", overrides=options(endpoint, "stop_after=bank", f"spending.max_tokens={110 * cap}"))
+    train(output_dir="cut", overrides=options(endpoint, "stop_after=bank"))
+    assert json.loads(Path("cut/usage.json").read_text())["requests"] == needed
+    assert read_jsonl("cut/bank.jsonl") == read_jsonl("whole/bank.jsonl")
+
+
+def test_a_typo_in_the_hinters_model_is_found_first_and_another_hinter_reuses_the_episodes(endpoint):
+    with pytest.raises(MempiError, match=r"hinter\.model: .*404"):
+        train(output_dir="out", overrides=options(endpoint, "stop_after=bank", hinter="typo"))
+    assert asked(endpoint, "m") == 0
+    train(output_dir="out", overrides=options(endpoint, "stop_after=bank"))
+    played = asked(endpoint, "m")
+    train(
+        output_dir="other", overrides=options(endpoint, "stop_after=bank", "stage_dir=out/stages", "hinter.max_steps=2")
+    )
+    assert played > 10 and asked(endpoint, "m") == played + 1  # the check
+
+
+def test_an_interruption_inside_a_step_loses_none_of_its_episodes():
+    calls = []
+
+    def outcome(folder, stops):
+        def run(task, hint):
+            calls.append(1)
+            if len(calls) in stops:
+                raise KeyboardInterrupt
+            return RolloutResult(1, messages=[{"role": "assistant", "content": "x"}])
+
+        overrides = ["experiment=smoke", "memories=[]", "env.concurrency=0"]
+        train(run, [f"task {n}" for n in range(30)], output_dir=folder, overrides=overrides)
+
+    outcome("whole", [])
+    needed = len(calls)
+    calls.clear()
+    with pytest.raises(KeyboardInterrupt):
+        outcome("cut", [13])  # after 4 in collection, 4 in validation and 4 of the first step's 6
+    outcome("cut", [])
+    assert len(calls) == needed + 1
+
+
+def test_the_drafts_of_a_killed_run_are_cleared():
+    for name in (".guide.123.draft", ".distilled.123.old", "mine.draft"):
+        Path("out", name).mkdir(parents=True)
+    with lock_folder(Path("out")):
+        assert {path.name for path in Path("out").iterdir()} == {".lock", "distilled", "mine.draft"}

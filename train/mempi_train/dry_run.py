@@ -1,0 +1,99 @@
+"""`dry_run=true`, which makes every check, loads no weights and estimates the cost."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mempi.agents.checks import IdleAgent
+from mempi.agents.endpoint import EndpointError
+from mempi.bank.bank import load_bank
+from mempi.bank.readers.logs import read_logs
+from mempi.errors import MempiError, require, require_extra
+from mempi.rollout.base import Rollout
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.rollout.scheduler import Scheduler
+from mempi.types import SPLITS
+from mempi.utils.spending import SpendingMeter
+from mempi_configs.builders.rollouts import is_own_loop, open_scheduler
+from mempi_configs.builders.suites import open_suite
+from mempi_configs.endpoints import check_endpoint, endpoints_in
+from mempi_configs.plugins import bind, build, is_instance
+from mempi_configs.schema import TrainConfig
+from mempi_eval.memories import build_memories
+from mempi_train import cost_estimates
+from mempi_train.preflight import SAMPLED_TASKS, check_training
+
+
+def dry_run(config: TrainConfig) -> None:
+    """Prints each check and the estimates, and raises if a check failed."""
+    found: dict[str, Any] = {}
+    failed = []
+    for name, check in _checks(config, found):
+        try:
+            print(f"ok       {name}{f': {said}' if (said := check()) else ''}", flush=True)
+        except (EndpointError, MempiError, OSError) as error:
+            print(f"missing  {name}: {error}", flush=True)
+            failed.append(name)
+    print("\n".join(cost_estimates.lines(config, found.get("tasks"), found.get("start_chars", 0))))
+    require(not failed, f"not ready: {', '.join(failed)}")
+
+
+def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, Callable[[], object]]]:
+    def built(label: str, node: dict[str, Any]) -> None:
+        if (
+            not is_instance(node) and "suite" in bind(label, node, suite=None).keywords
+        ):  # it can be built only with its suite
+            return
+        found[label] = build(label, node, meter=SpendingMeter())
+
+    def memories() -> str:
+        stand_in = Rollout()
+        stand_in.has_turns = not is_own_loop(config.env)
+        stand_in.language_model = getattr(found.get("agent"), "language_model", None)
+        return ", ".join(build_memories(config, config.compared, Path(), stand_in, SpendingMeter()).memories)
+
+    yield "tasks and their environment", lambda: _open_tasks(config, found)
+    yield "guide", lambda: check_training(config)
+    if config.distributed.strategy != "ddp":
+        yield "DeepSpeed", lambda: require_extra("deepspeed", "deepspeed")
+    if config.bank:
+        yield "bank", lambda: f"{len(load_bank(Path(config.bank or '')))} hints"
+    if config.logs:
+        yield "logs", lambda: f"{len(read_logs(Path(config.logs or ''), 1.0, 'success').episodes)} episodes"
+    for label in ("agent", "eval_agent", "hinter", "llm", "logger"):
+        if node := getattr(config, label):
+            yield label, lambda label=label, node=node: built(label, node)  # type: ignore[misc]
+    endpoints = {(node["base_url"], node["model"]): (label, node) for label, node in endpoints_in(asdict(config))}
+    for (url, model), (label, node) in endpoints.items():
+        yield f"endpoint {model} at {url.rpartition('@')[2]}", partial(check_endpoint, label, node)
+    yield "memories", memories
+
+
+def _open_tasks(config: TrainConfig, found: dict[str, Any]) -> str:
+    with _without_agent(config) as scheduler:
+        found["tasks"] = {split: len(scheduler.suite.task_ids(split)) for split in SPLITS}
+        starts = scheduler.contexts(scheduler.suite.task_ids("train")[:SAMPLED_TASKS])
+    require(starts, "no task could be started")
+    found["start_chars"] = max(len(start.task.goal) + len(start.observation) for start in starts)
+    return "{train} to train on, {validation} for validation, {test} for test".format(**found["tasks"])
+
+
+@contextmanager
+def _without_agent(config: TrainConfig) -> Iterator[Scheduler]:
+    """A scheduler that can open tasks, with no model loaded and no task screened."""
+    splits = ["train", "validation", config.split]
+    if is_own_loop(config.env):
+        with open_scheduler(config, splits, SpendingMeter()) as scheduler:
+            yield scheduler
+        return
+    unscreened = replace(
+        config, env={**config.env, "screen": False}, mix={k: {**v, "screen": False} for k, v in config.mix.items()}
+    )
+    with (
+        open_suite(unscreened, splits, config.distributed.players or 1) as suite,
+        closing(gym_scheduler(suite, IdleAgent(), retries=0)) as scheduler,
+    ):
+        yield scheduler

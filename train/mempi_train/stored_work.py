@@ -1,0 +1,138 @@
+"""Whether the work in a run's folder still stands, given the options and the user's code and data as they are now."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from mempi.errors import require
+from mempi.runtime.metrics import METRICS
+from mempi.runtime.run_folder import (
+    BANK,
+    CONFIG,
+    EARLIER,
+    FORMAT,
+    JOURNALS,
+    RESULTS,
+    SOURCES,
+    STAGES,
+    USAGE,
+    VERSIONS,
+    changed_options,
+    has_work,
+    record_run,
+    refuse_other_settings,
+)
+from mempi.utils.files import read_json, write_json
+from mempi_configs.fingerprints import passed_keys
+from mempi_configs.schema import TrainConfig
+
+log = logging.getLogger(__name__)
+
+# These may change in a finished run's folder, and only the comparison is made again.
+COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "compare", "llm", "memory_models")
+# All that a run writes. The folder may hold the user's own files too. The record goes last, after what it vouches for.
+RUN_FILES = (
+    *(BANK, "trajectories.jsonl", "screenshots", "distilled", "checkpoints", "guide", METRICS, STAGES, JOURNALS),
+    *(RESULTS, "episodes.jsonl", "memories", "learned", ".unfinished", "report.html", "timing.json", "wandb"),
+    *("table.md", "table.csv", "table.tex", "pilot.json", USAGE, VERSIONS, CONFIG, SOURCES),
+)
+START_AFRESH = "Choose another output_dir, or give fresh=true to start afresh in this one"
+UNSEEN = "mempi cannot see a change to the model behind an endpoint, to a library, or to files that your code opens"
+
+
+class StoredWork:
+    """`sources` are the fingerprints of now. `sources.json` has those that the folder's work was made with."""
+
+    def __init__(self, config: TrainConfig, folder: Path, sources: Mapping[str, str]) -> None:
+        self._config = config
+        self._folder = folder
+        self._sources = dict(sources)
+        self._record: dict[str, Any] = self._read()
+
+    @property
+    def shares_stages(self) -> bool:
+        """A run that began with fresh=true takes nothing from `stage_dir`, even once it is resumed."""
+        return not (self._config.fresh or self._record.get("fresh"))
+
+    def admit(self) -> dict[str, str]:
+        """Refuses a change that stored work depends on, and drops a table that is out of date. Hold the lock.
+
+        Returns the fingerprints by which the work is keyed.
+        """
+        config = self._config
+        folder = self._folder
+        self._record = self._read()
+        if config.fresh:
+            self._start_afresh()
+        options = changed_options(folder, asdict(config))
+        refuse_other_settings(folder, list(filter(self._has_shaped_work, options)), START_AFRESH)
+        pinned = {key: self._record["sources"][key] for key in self._changed("sources") if self._has_shaped_work(key)}
+        require(
+            config.keep_work or not (pinned and has_work(folder)),
+            f"the code or data of {', '.join(pinned)} changed since the run in {folder} began. {START_AFRESH}. "
+            "If the episodes that it has played still stand, keep_work=true goes on from them",
+        )
+        if has_work(folder):
+            log.info("going on from the work in %s; fresh=true would start afresh. %s", folder, UNSEEN)
+        passed = [key for key in passed_keys(config) if key.split(".")[0] in COMPARISON_KEYS]  # they may have any state
+        if (causes := [*options, *self._changed("compared"), *passed]) and (folder / RESULTS).exists():
+            log.info("comparing again, because of %s", ", ".join(causes[:6]))
+            (folder / RESULTS).unlink()
+        sources = {**self._sources, **(pinned if config.keep_work else {})}
+        self._update(sources=sources, compared=self._sources)
+        record_run(folder, asdict(config))
+        return sources
+
+    def is_checked(self, endpoint: str) -> bool:
+        """Whether `note_checked` was told of it."""
+        return endpoint in self._record.get("endpoints", ())
+
+    def note_checked(self, endpoint: str) -> None:
+        """An endpoint is checked once for a run, not at every restart."""
+        self._update(endpoints=[*self._record.get("endpoints", ()), endpoint])
+
+    def note_finished(self) -> None:
+        """From now on, fresh=true starts afresh again."""
+        if self._record.get("fresh"):
+            self._update(fresh="finished")
+
+    def _has_shaped_work(self, key: str) -> bool:
+        """An option may be corrected until the stage that it shapes has left something."""
+        group = key.split(".")[0]
+        began_stage_two = (self._folder / "guide").exists() or any(self._folder.glob("checkpoints/step-*"))
+        if group == "algo":
+            return began_stage_two
+        if group in ("guide", "distill") and key != "guide.prompt.screenshot":
+            return began_stage_two or (self._folder / "distilled").exists()
+        return group not in COMPARISON_KEYS
+
+    def _changed(self, since: str) -> list[str]:
+        """Earlier releases kept no fingerprints, and their runs are taken to be unchanged."""
+        before = self._record.get(since, {})
+        return [key for key, now in self._sources.items() if before.get(key, now) != now]
+
+    def _start_afresh(self) -> None:
+        folder = self._folder
+        unchanged = not changed_options(folder, asdict(self._config)) and not self._changed("sources")
+        if unchanged and self._record.get("fresh") == "unfinished":
+            log.warning("an earlier fresh=true in %s did not finish, and this goes on from it", folder)
+            return
+        if found := [folder / name for name in RUN_FILES if (folder / name).exists()]:
+            aside = folder / EARLIER / str(len(list(folder.glob(f"{EARLIER}/*"))) + 1)
+            while aside.exists():
+                aside = aside.with_name(str(int(aside.name) + 1))
+            aside.mkdir(parents=True)
+            for path in found:
+                path.rename(aside / path.name)
+            log.info("starting afresh; the earlier run is in %s", aside)
+        self._record = {"fresh": "unfinished"}
+
+    def _read(self) -> dict[str, Any]:
+        path = self._folder / SOURCES
+        return read_json(path, FORMAT) if path.is_file() else {}
+
+    def _update(self, **fields: Any) -> None:
+        self._record |= fields
+        write_json(self._folder / SOURCES, {"format": FORMAT, **self._record})
