@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 
 from mempi.runtime.process import error_message, own_process
 from mempi_configs.checking import checked, given_keys
+from mempi_configs.experiments import check_experiments
 from mempi_configs.schema import register
 
 
@@ -25,6 +26,8 @@ def run_command(config_name: str, job: Callable[[Any], object]) -> None:
     if "hydra/launcher=slurm" in sys.argv and {"-m", "--multirun"} & set(sys.argv) and not shutil.which("srun"):
         sys.exit("error: hydra/launcher=slurm needs SLURM, and there is no srun on PATH")
     register()
+    with reporting_errors(), hydra.initialize_config_module("mempi_configs", version_base="1.3"):
+        check_experiments(config_name, sys.argv[1:])
     if {"-h", "--help"} & set(sys.argv):
         # To list the groups, Hydra copies every schema some 150 times, which takes seconds. Nothing changes them.
         store = ConfigStore.instance()

@@ -7,7 +7,7 @@ defaults:
   - agent: local
   - memory: [none, prompted, retrieval, retrieval_gated, mem0, memrl, memory_r1, parammem, parammem_prefix,
       memory_tool, self_critique, peam, distilled, shuffled, random_gate, mempi_forced, mempi, consolidating, retry,
-      reflexion, paramagent, paramagent_plus, mempi_retry]
+      reflexion, paramagent, paramagent_plus, mempi_retry, expert_iteration, gepa]
   - llm: null
   - logger: files
   - distributed: single

@@ -1,7 +1,8 @@
 """Plays the same tasks with each memory. Interrupted, it goes on from the memories and episodes that it has."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from mempi.memory.base import BaseMemory
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.subset import left_out
 from mempi.runtime.run_folder import RESULTS
+from mempi.runtime.training_record import EXPORTED, TrainingRecord
 from mempi.types import Bank
 from mempi.utils.files import read_json, write_json
 from mempi.utils.hooks import provides, with_defaults
@@ -19,9 +21,12 @@ from mempi.utils.spending import SpendingMeter
 from mempi_configs.schema import CompareConfig
 from mempi_eval.episodes import write_trials
 from mempi_eval.evaluator import FITTED, Evaluator, MemoryResult, can_be_loaded, needs_bank
+from mempi_eval.failures import Failures
+from mempi_eval.fit_costs import FitCosts, cost_fields, stored_cost_fields
 from mempi_eval.memories import MemorySet
-from mempi_eval.notes import notes_on
-from mempi_eval.results import FORMAT, add_suite_measures, summarise
+from mempi_eval.notes import failure_notes, notes_on
+from mempi_eval.results import FORMAT, add_suite_measures, outcomes_of, summarise
+from mempi_eval.verdict import verdict
 
 UNFINISHED = ".unfinished"
 
@@ -38,20 +43,30 @@ def compare(
 ) -> dict[str, Any]:
     """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it.
 
-    A memory's unfinished work is used again while its settings, its bank and its guide are the same.
+    A memory that fails is left out, and listed under `failed`. A memory's unfinished work is used again while its
+    settings, its bank and its guide are the same.
     """
     meter = meter or SpendingMeter()
     suite = scheduler.suite
     evaluator = Evaluator(scheduler, rules or CompareConfig(), split, folder)
     memories = {name: with_defaults(memory, BaseMemory) for name, memory in compared.memories.items()}
-    drafts = {}
-    bank_digest = cache(lambda: digest(list(map(asdict, bank()))))
-    for name, memory in memories.items():  # first, so that a missing bank or guide is found at once
-        lessons = bank_digest() if needs_bank(memory) and not evaluator.stored(name, memory) else None
-        key = digest(name, compared.settings.get(name), lessons, memory.fingerprint())
-        drafts[name] = folder / UNFINISHED / key[:16]
-    played = {name: _result(evaluator, name, memory, bank, meter, drafts[name]) for name, memory in memories.items()}
-    write_trials(folder, {name: result.trials for name, result in played.items()})
+    failures = Failures()
+    drafts = _drafts(evaluator, memories, compared, bank, failures)
+    costs = FitCosts(compared.bank_run, len(suite.task_ids("validation")))
+    played = {}
+    for name, draft in drafts.items():
+        memory = memories[name]
+        with failures.of(name):
+            result = _result(evaluator, name, memory, bank, meter, draft)
+            result.facts |= _origin(evaluator, name, memory, costs, result)
+            played[name] = result
+        if name not in played:
+            with suppress(Exception):  # it may never have been opened
+                memory.close()
+    if failures.errors and not played:
+        raise failures.as_one_error()
+    trials = {name: result.trials for name, result in played.items()}
+    write_trials(folder, trials)
 
     kind_of = suite.kind if provides(suite, "kind") else None
     count_tokens = partial(_count_tokens, tokenizer)
@@ -59,6 +74,7 @@ def compare(
     add_suite_measures(rows, suite)
     unfit = left_out(suite, split)
     notes = notes_on(rows, split, len(unfit), evaluator.rules.oracle)
+    failed = failures.causes
     results = {
         "format": FORMAT,
         "env": suite.name,
@@ -67,15 +83,63 @@ def compare(
         "results": rows,
         "left_out": unfit,
         "usage": meter.spent,
-        "notes": [*notes, *filter(None, [suite.note]), *compared.notes],
+        "notes": [*failure_notes(failed), *notes, *filter(None, [suite.note]), *compared.notes],
+        "verdict": verdict(rows, outcomes_of(trials), list(failed), TrainingRecord.read(compared.run)),
+        **({"failed": failed} if failed else {}),
     }
     write_json(folder / RESULTS, results)
     return results
 
 
 def discard_unfinished_work(folder: Path) -> None:
-    """Drops the unfinished work that `compare` keeps, once its results have been dealt with."""
-    shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
+    """Drops the unfinished work that `compare` keeps, once its results have been dealt with.
+
+    It stays while those results list a failure, so that only the memory that failed is played again.
+    """
+    if not failed_memories(folder):
+        shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
+
+
+def failed_memories(folder: Path) -> dict[str, str]:
+    """The cause for each memory that the folder's results list as failed."""
+    path = folder / RESULTS
+    return dict(read_json(path, FORMAT).get("failed", {})) if path.exists() else {}
+
+
+def _drafts(
+    evaluator: Evaluator,
+    memories: Mapping[str, BaseMemory],
+    compared: MemorySet,
+    bank: Callable[[], Bank],
+    failures: Failures,
+) -> dict[str, Path]:
+    """Where each memory's unfinished work is kept. This comes first, so that a missing bank or guide is found at once.
+
+    That refuses a comparison which has cost nothing yet. One that ends a training run goes on with the other memories.
+    """
+    after_training = compared.run == evaluator.folder
+    bank_digest = cache(lambda: digest(list(map(asdict, bank()))))
+    drafts = {}
+    for name, memory in memories.items():
+        with failures.of(name) if after_training else nullcontext():
+            lessons = bank_digest() if needs_bank(memory) and not evaluator.stored(name, memory) else None
+            key = digest(name, compared.settings.get(name), lessons, memory.fingerprint())
+            drafts[name] = evaluator.folder / UNFINISHED / key[:16]
+    return drafts
+
+
+def _origin(
+    evaluator: Evaluator, name: str, memory: BaseMemory, costs: FitCosts, result: MemoryResult
+) -> dict[str, Any]:
+    """The fields of its row that say what it cost to fit and, for a guide, which step of Stage 2 it is."""
+    if stored := evaluator.stored(name, memory):
+        return stored_cost_fields(stored)
+    fields = cost_fields(costs.inherited(memory), result.facts)
+    if memory.starts_from and not provides(memory, "fit"):
+        guide = memory.starts_from.resolve()
+        record = TrainingRecord.read(guide.parent) if guide.name == EXPORTED else None
+        fields["guide_step"] = record.exported_step() if record else None
+    return fields
 
 
 def _result(

@@ -12,6 +12,7 @@ from mempi.errors import require
 from mempi.memory.base import BaseMemory, Tally
 from mempi.rollout.attempts import Budget, Trial, play_trials
 from mempi.rollout.episode_json import episode_of, episode_record
+from mempi.rollout.memory_calls import advise_what_fits
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Guidance
@@ -67,8 +68,7 @@ class Evaluator:
         """Where an earlier comparison left it, if it is to be loaded."""
         if not (self.rules.fitted and can_be_loaded(memory)):
             return None
-        given = Path(self.rules.fitted)
-        path = given / name if given.name in (FITTED, LEARNED) else given / FITTED / name
+        path = stored_folder(self.rules.fitted, name)
         require(path.is_dir(), f"compare.fitted={self.rules.fitted} holds no {FITTED}/{name}")
         return path
 
@@ -90,7 +90,9 @@ class Evaluator:
             with timed("fitting memories"):
                 memory.fit(bank() if needs_bank(memory) else [], play)
         memory.save(self.folder / FITTED / name)
-        return {} if stored else {"fit_episodes": play.episodes, "fit_seconds": time.monotonic() - started}
+        if stored:
+            return {}
+        return {"fit_episodes": play.episodes, "fit_tokens": play.tokens, "fit_seconds": time.monotonic() - started}
 
     def play(self, name: str, memory: BaseMemory) -> MemoryResult:
         """Plays the split with the memory's hints. An online memory learns from each batch of tasks as it ends."""
@@ -132,6 +134,8 @@ class Evaluator:
             "mode": "online" if online else "frozen" if learns else None,
             "memory_seconds": clocked.seconds / max(len(starts), 1),
             "unusable_share": unusable_share,
+            "long_tasks": len(clocked.long_tasks),
+            "long_examples": _tally(memory)["long_examples"],
             "caveat": memory.caveat,
             "settings": dict(memory.settings),
             "search": list(memory.tried),
@@ -154,6 +158,12 @@ class Evaluator:
         return pass_at([[t.episode.success for t in each if not t.episode.fault] for each in zip(*plays, strict=True)])
 
 
+def stored_folder(fitted: str, name: str) -> Path:
+    """Where `compare.fitted` has that memory, if it has it."""
+    given = Path(fitted)
+    return given / name if given.name in (FITTED, LEARNED) else given / FITTED / name
+
+
 def needs_bank(memory: BaseMemory) -> bool:
     """Whether it is fitted, and to a bank."""
     return provides(memory, "fit") and memory.needs_bank
@@ -168,10 +178,13 @@ class _TimedMemory:
     def __init__(self, memory: BaseMemory) -> None:
         self.memory = memory
         self.seconds = 0.0
+        self.long_tasks: set[str] = set()  # their ids
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         with self.timing():
-            return list(self.memory.advise(contexts))
+            given, long_tasks = advise_what_fits(self.memory, contexts)
+        self.long_tasks |= long_tasks
+        return given
 
     @contextmanager
     def timing(self) -> Iterator[None]:

@@ -10,12 +10,13 @@ from mempi.errors import MempiError, UnavailableError, require
 from mempi.rollout.base import Rollout
 from mempi.runtime.identity import identity
 from mempi.runtime.run_folder import CONFIG, read_config
+from mempi.runtime.training_record import TrainingRecord
 from mempi.types import Memory
 from mempi.utils.hooks import provides
 from mempi.utils.spending import SpendingMeter
-from mempi_configs.plugins import build
-from mempi_configs.schema import ALL, EvalConfig, RunConfig
-from mempi_eval.evaluator import FITTED, LEARNED
+from mempi_configs.plugins import build, is_instance, takes, target_of
+from mempi_configs.schema import ALL, EvalConfig, RunConfig, TrainConfig
+from mempi_eval.evaluator import FITTED, LEARNED, can_be_loaded, stored_folder
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ class MemorySet:
     memories: dict[str, Memory] = field(default_factory=dict)
     settings: dict[str, object] = field(default_factory=dict)  # for each, the options that shape its results
     notes: list[str] = field(default_factory=list)  # for the reader of the table
+    run: Path | None = None  # the training run that has the guides
+    bank_run: Path | None = None  # the one that has the bank, unless a file takes its place
 
 
 def build_memories(
@@ -40,23 +43,60 @@ def build_memories(
     """`run` is the training run that has the guides. Under `memories=[all]`, one that cannot be used is left out."""
     llm = build("llm", config.llm, meter=meter) if config.llm else rollout.language_model
     offered = {"run": run, "seed": config.seed, "llm": llm, "meter": meter, "stage_dir": config.stage_dir}
-    shared = {**asdict(config), "memories": None, "compare": {**asdict(config.compare), "baselines": None}}
-    shared["sources"] = dict(sources or {})
-    built = MemorySet()
+    offered["training_record"] = _training_record(config, run)
+    built = MemorySet(run=run, bank_run=None if config.bank else run)
     for name in names:
         try:
-            built.memories[name] = _memory(name, config.memory[name], rollout, offered)
+            memory = _memory(name, config.memory[name], rollout, offered)
+            _check_stored(config, name, memory)
+            built.memories[name] = memory
         except MempiError as error:
             said = str(error) if f"memory.{name}" in str(error) else f"memory.{name}: {error}"
             if not (isinstance(error, UnavailableError) and ALL in config.memories):
                 raise MempiError(said) from error
             log.warning("leaving out %s", said)
             built.notes.append(f"Left out {said}")
-        built.settings[name] = identity({**shared, "memory": {"its": config.memory[name]}})
+            continue
+        built.settings[name] = _settings(config, name, sources or {})
     built.notes += _origins(config, run)
     for name in set(config.compare.online) & set(built.memories):
         require(provides(built.memories[name], "observe"), f"{name} does not learn, so it cannot be online")
     return built
+
+
+def _training_record(config: RunConfig, run: Path | None) -> TrainingRecord | None:
+    """A run that is about to be trained has not written its config yet."""
+    return TrainingRecord(run, asdict(config)) if run and isinstance(config, TrainConfig) else TrainingRecord.read(run)
+
+
+def _settings(config: RunConfig, name: str, sources: Mapping[str, str]) -> object:
+    """What shapes one memory's results. Correcting another memory must not have this one played again."""
+    node = config.memory[name]
+    unrelated = {"memories": None, "memory_models": None}  # the node has the models that it uses
+    if not _takes_llm(name, node):
+        unrelated["llm"] = None
+    own_sources = {
+        key: value
+        for key, value in sources.items()
+        if f"{key}.".startswith(f"memory.{name}.") or key.split(".")[0] not in ("memory", *unrelated)
+    }
+    rules = {**asdict(config.compare), "baselines": None}
+    return identity({**asdict(config), **unrelated, "compare": rules, "memory": {"its": node}, "sources": own_sources})
+
+
+def _takes_llm(name: str, node: dict[str, Any]) -> bool:
+    if is_instance(node):
+        return False
+    parts = [value for value in node.values() if isinstance(value, dict) and "_target_" in value]
+    direct = "llm" not in node and takes(target_of(f"memory.{name}", node), "llm")
+    return direct or any(_takes_llm(name, part) for part in parts)
+
+
+def _check_stored(config: RunConfig, name: str, memory: Any) -> None:
+    fitted = config.compare.fitted
+    if fitted and can_be_loaded(memory) and not stored_folder(fitted, name).is_dir():
+        kind = UnavailableError if stored_folder(fitted, name).parent.is_dir() else MempiError
+        raise kind(f"compare.fitted={fitted} holds no {FITTED}/{name}")
 
 
 def _memory(name: str, node: dict[str, Any], rollout: Rollout, offered: Mapping[str, Any]) -> Any:

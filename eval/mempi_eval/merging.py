@@ -17,6 +17,7 @@ from mempi.utils.files import read_json, write_json
 from mempi_eval import intervals
 from mempi_eval.episodes import read_trials
 from mempi_eval.results import FORMAT, Row, add_intervals, correct, mean
+from mempi_eval.verdict import STAGE_TWO, verdict
 
 # These say what was played or where it came from, and do not set one section apart from another.
 NOT_SETTINGS = ("seed", "memories", "run", "bank", "merge", "compare.baselines", "compare.fitted", "tokenizer")
@@ -24,6 +25,7 @@ AVERAGED = (
     *("score", "first_success", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "attempts"),
     *("memory_seconds", "episode_seconds", "inadmissible_share", "unusable_share", "forgetting"),
 )
+FIT_COSTS = ("total_fit_episodes", "total_fit_tokens")
 MEAN = "mean"
 
 
@@ -66,11 +68,12 @@ def merge_runs(folders: Sequence[Path], target: Path, baselines: Sequence[str]) 
         name = " ".join([*run.suite[: 1 + (len(splits) > 1)], *(f"{key}={value}" for key, value in varied.items())])
         sections[name].append(run)
         settings[name] = varied
-    rows = [
-        {"suite": name, "varied": settings[name], **row}
-        for name, section in sections.items()
-        for row in _section(section, baselines)
-    ]
+    rows = []
+    sentences = []
+    for name, section in sections.items():
+        its_rows, its_verdict = _section(section, baselines)
+        rows += [{"suite": name, "varied": settings[name], **row} for row in its_rows]
+        sentences += [f"{name}: {sentence}" for sentence in its_verdict] if len(sections) > 1 else its_verdict
     if len(sections) > 1 and len(sections) == len({run.suite[0] for run in runs}):
         rows += _means(rows, len(sections))
     correct(rows)
@@ -80,7 +83,7 @@ def merge_runs(folders: Sequence[Path], target: Path, baselines: Sequence[str]) 
     env, split = (", ".join(dict.fromkeys(run.suite[place] for run in runs)) for place in (0, 1))
     notes = list(dict.fromkeys(note for run in runs for note in run.results.get("notes", [])))
     results = {"format": FORMAT, "env": env, "split": split, "merged": [folder.name for folder in folders]}
-    results |= {"results": rows, "usage": dict(usage), "notes": notes}
+    results |= {"results": rows, "usage": dict(usage), "notes": notes, "verdict": sentences}
     write_json(target / RESULTS, results)
     return results
 
@@ -120,7 +123,8 @@ def _varied(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
     return varied
 
 
-def _section(runs: Sequence[Run], baselines: Sequence[str]) -> list[Row]:
+def _section(runs: Sequence[Run], baselines: Sequence[str]) -> tuple[list[Row], list[str]]:
+    """The rows of runs that differ only in their seed or their memories, and the verdict on them."""
     played: dict[str, dict[int, tuple[Run, Row]]] = defaultdict(dict)
     for run in runs:
         for row in run.results["results"]:
@@ -145,7 +149,12 @@ def _section(runs: Sequence[Run], baselines: Sequence[str]) -> list[Row]:
     ]
     outcomes = {name: np.array([[c[task] for c in each] for task in tasks], float) for name, each in columns.items()}
     add_intervals(rows, outcomes, baselines)
-    return rows
+    failed = [name for run in runs for name in run.results.get("failed", {}) if name not in played]
+    sentences = verdict(rows, outcomes, failed)
+    unchanged = [seed for seed, (_, row) in sorted(played.get(STAGE_TWO, {}).items()) if row.get("guide_step") == 0]
+    if unchanged:
+        sentences.insert(0, f"With seeds {unchanged} the exported guide is step 0's, so Stage 2 added nothing there.")
+    return rows, sentences
 
 
 def _pooled(rows: Sequence[Row]) -> Row:
@@ -154,6 +163,9 @@ def _pooled(rows: Sequence[Row]) -> Row:
         return {key: value for key, value in found.items() if value is not None}
 
     pooled = averaged(rows, AVERAGED) | {"faults": sum(row.get("faults", 0) for row in rows)}
+    for key in (key for key in FIT_COSTS if any(key in row for row in rows)):
+        known = all(row.get(key) is not None for row in rows)
+        pooled[key] = mean(row[key] for row in rows) if known else None
     pooled |= {"attempt_budget": rows[0].get("attempt_budget", 1), "mode": rows[0].get("mode")}
     pooled["measures"] = averaged([row.get("measures", {}) for row in rows], list(rows[0].get("measures", {})))
     pooled["by_kind"] = {

@@ -1,6 +1,6 @@
 """What a reader must know before trusting a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from mempi.runtime.run_folder import RESULTS
@@ -35,4 +35,28 @@ def notes_on(rows: Sequence[Mapping[str, Any]], split: str, unfit: int, oracle: 
             )
         if row["caveat"]:
             notes.append(f"{row['memory']} {row['caveat']}.")
-    return notes
+    return [*notes, *_too_long(rows), *_fit_costs(rows)]
+
+
+def failure_notes(causes: Mapping[str, str]) -> list[str]:
+    """Why each memory that failed has no row."""
+    notes = [f"{name} failed, and is left out: {cause.rstrip('.')}." for name, cause in causes.items()]
+    return [*notes, "The other rows are saved, and the same command plays only what failed."] if notes else []
+
+
+def _too_long(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    wordings = {
+        "long_tasks": "Tasks that did not fit a memory's max_prompt_tokens were played without its help",
+        "long_examples": "Examples whose tasks did not fit a memory's max_prompt_tokens were left out of its training",
+    }
+    for key, wording in wordings.items():
+        if counts := [f"{row[key]} for {row['memory']}" for row in rows if row.get(key)]:
+            yield f"{wording}: {', '.join(counts)}."
+
+
+def _fit_costs(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    parts = {row["memory"]: row.get("fit_parts", {}).values() for row in rows}
+    if names := [name for name, each in parts.items() if None in each]:
+        yield f"The fit cost of {', '.join(names)} leaves out a bank or a guide whose making is not on record."
+    if names := [name for name, each in parts.items() if any(part and part["estimated"] for part in each)]:
+        yield f"The run did not count Stage 2's episodes, so for {', '.join(names)} they come from its config."

@@ -74,10 +74,19 @@ def summarise(
             kinds = sorted({kind_of(task_id) for task_id in paired})
             row["by_kind"] = {k: measure([t for t in kept if kind_of(t.episode.task.id) == k]) for k in kinds}
         rows.append(row)
-    outcomes = {name: np.array([[sound[name][i].episode.success] for i in sorted(paired)], float) for name in played}
-    add_intervals(rows, outcomes, baselines)
+    add_intervals(rows, outcomes_of({name: result.trials for name, result in played.items()}), baselines)
     correct(rows)
     return rows
+
+
+def outcomes_of(trials: Mapping[str, Sequence[Trial]]) -> dict[str, np.ndarray]:
+    """Each memory's successes [tasks, 1], on the tasks that ended without a fault for all of them."""
+    successes = {
+        name: {trial.episode.task.id: trial.episode.success for trial in each if not trial.episode.fault}
+        for name, each in trials.items()
+    }
+    paired = sorted(set.intersection(*map(set, successes.values()))) if successes else []
+    return {name: np.array([[each[task_id]] for task_id in paired], float) for name, each in successes.items()}
 
 
 def add_suite_measures(rows: Sequence[Row], suite: BaseSuite) -> None:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from rich import box
@@ -11,23 +12,34 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mempi.utils.text import encodable
 from mempi_eval.results import MOSTLY, Row
 
 TEXT_COLUMNS = ("suite", "memory", "against")
 TERMINAL_WIDTH = 200
+UNKNOWN = "?"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
 _LATEX |= {"|": "$|$", "[": "{[}", "]": "{]}", "π": r"$\pi$", **{mark: f"\\{mark}" for mark in "&%$#_{}"}}
 
 
 def label(row: Row) -> str:
-    """The memory's name, marked with its k, whether it learned online, and whether its output was mostly unusable."""
+    """The memory's name, marked with its k, and if it is step 0's guide, learned online or wrote mostly nonsense."""
     marks = [f"k={row['settings']['k']}"] if "k" in row.get("settings", {}) else []
+    marks += ["step 0"] * (row.get("guide_step") == 0)
     marks += ["online"] * (row.get("mode") == "online") + ["unusable"] * ((row.get("unusable_share") or 0) > MOSTLY)
     return str(row["memory"]) + (f" ({', '.join(marks)})" if marks else "")
 
 
 def _plain(key: str, shape: str) -> Callable[[Row], str]:
     return lambda row: "" if row.get(key) is None else format(row[key], shape)
+
+
+def _fit_cost(key: str) -> Callable[[Row], str]:
+    return lambda row: "" if key not in row else UNKNOWN if row[key] is None else _count(row[key])
+
+
+def _count(number: float) -> str:
+    return f"{number / 1e6:,.1f}M" if number >= 1e6 else f"{number:,.0f}"
 
 
 def _versus(shape: str) -> Callable[[Row], str]:
@@ -62,6 +74,8 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "agent tokens": _plain("agent_tokens", ".0f"),
     "memory tokens": _plain("memory_tokens", ".0f"),
     "attempts": lambda row: f"{row['attempts']:.1f} of {row['attempt_budget']}" if "attempts" in row else "",
+    "fit episodes": _fit_cost("total_fit_episodes"),
+    "fit tokens": _fit_cost("total_fit_tokens"),
     "memory s": _plain("memory_seconds", ".2f"),
     "episode s": _plain("episode_seconds", ".2f"),
     "faults": _plain("faults", "d"),
@@ -74,12 +88,13 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
     return [list(line) for line in zip(*(column for column in columns if any(column[1:])), strict=True)]
 
 
-def halves(rows: Sequence[Row]) -> tuple[list[list[str]], list[list[str]]]:
-    """The outcomes and the costs, as two tables that each fit a screen."""
+def parts(rows: Sequence[Row]) -> list[list[list[str]]]:
+    """The outcomes, a task's tokens, and the costs of fitting with the times, as tables that each fit a screen."""
     lines = cells(rows)
-    names = lines[0].index("memory") + 1
-    costs = lines[0].index("speak rate")
-    return [line[:costs] for line in lines], [line[:names] + line[costs:] for line in lines]
+    head = lines[0]
+    names = head.index("memory") + 1
+    starts = [names, *(head.index(heading) for heading in ("speak rate", "fit episodes") if heading in head), len(head)]
+    return [[line[:names] + line[start:end] for line in lines] for start, end in pairwise(starts)]
 
 
 def flat(row: Row) -> dict[str, Any]:
@@ -106,24 +121,34 @@ def as_csv(rows: Sequence[Row]) -> str:
     return text.getvalue()
 
 
+def one_line(text: str) -> str:
+    """The text without line breaks, and without the control characters that a terminal would obey."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", encodable(text)).split())
+
+
+def markdown_text(text: str) -> str:
+    """The text on one line, escaped so that Markdown makes no tag, link, emphasis, formula or heading of it."""
+    marks = r"[\\`*|&~$]|<(?!0)|\](?=[(\[:])|(?<!\w)_|_(?!\w)|^[#>]|^[-+](?![\d.])"
+    return re.sub(marks, r"\\\g<0>", one_line(text))
+
+
 def as_markdown(rows: Sequence[Row], notes: Sequence[str]) -> str:
     """The table in Markdown, with the notes as paragraphs under it."""
-
-    def inert(text: str) -> str:
-        return re.sub(r"[\\`*|&]|<(?!0)|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
-
     head, *body = cells(rows)
-    lines = [head, ["---" if heading in TEXT_COLUMNS else "--:" for heading in head], *body]
-    table = "".join(f"| {' | '.join(map(inert, line))} |\n" for line in lines)
-    return table + "".join(f"\n{inert(note)}\n" for note in notes)
+    rule = ["---" if heading in TEXT_COLUMNS else "--:" for heading in head]
+    lines = [head, rule, *(map(markdown_text, line) for line in body)]
+    table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return table + "".join(f"\n{markdown_text(note)}\n" for note in notes)
 
 
 def as_latex(rows: Sequence[Row], notes: Sequence[str]) -> str:
     """The table as a booktabs `tabular`, with the notes as comments above it."""
     head, *body = cells(rows)
-    first, *others = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in line) for line in [head, *body])
+    first, *others = (
+        " & ".join(one_line(cell).translate(str.maketrans(_LATEX)) for cell in line) for line in [head, *body]
+    )
     layout = "".join("l" if heading in TEXT_COLUMNS else "r" for heading in head)
-    lines = ["% Needs the booktabs package.", *(f"% {' '.join(note.split())}" for note in notes)]
+    lines = ["% Needs the booktabs package.", *(f"% {one_line(note)}" for note in notes)]
     lines += [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", rf"{first} \\", r"\midrule"]
     return "\n".join([*lines, *(rf"{line} \\" for line in others), r"\bottomrule", r"\end{tabular}", ""])
 
@@ -151,7 +176,9 @@ def measure_lines(rows: Sequence[Row]) -> list[str]:
     """A line of text for each row that has numeric measures beyond the table's columns."""
     return [
         f"{row.get('suite', '')} {row['memory']}: ".lstrip()
-        + ", ".join(f"{key} {value:.3g}" for key, value in measures.items())
+        + ", ".join(
+            f"{key} {_count(value) if value >= 1000 else format(value, '.3g')}" for key, value in measures.items()
+        )
         for row in rows
         if (measures := {k: v for k, v in row.get("measures", {}).items() if isinstance(v, int | float)})
     ]
@@ -163,19 +190,28 @@ def title(results: Mapping[str, Any]) -> str:
 
 
 def print_table(results: Mapping[str, Any]) -> None:
-    """Prints the outcomes, the costs, the breakdown by kind, the endpoints' usage and the notes."""
+    """Prints the outcomes, the costs, the breakdown by kind, the endpoints' usage, the notes and the verdict."""
     console = Console(highlight=False, markup=False)
     console.width = console.width if console.is_terminal else TERMINAL_WIDTH
-    console.print(title(results))
-    for head, *body in filter(None, [*halves(results["results"]), kind_cells(results["results"])]):
+    console.print(one_line(title(results)))
+    for head, *body in filter(None, [*parts(results["results"]), kind_cells(results["results"])]):
         table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
         for heading in head:
-            table.add_column(Text(heading), justify="left" if heading in TEXT_COLUMNS else "right", overflow="fold")
+            table.add_column(
+                Text(one_line(heading)), justify="left" if heading in TEXT_COLUMNS else "right", overflow="fold"
+            )
         for line in body:
-            table.add_row(*map(Text, line))
+            table.add_row(*(Text(one_line(cell)) for cell in line))
         console.print(table)
     if (usage := results["usage"])["requests"]:
         counts = "{requests:,} requests, {input_tokens:,} tokens in, {output_tokens:,} out, cost {cost:.4f}"
         console.print(f"Endpoints, over the whole run: {counts.format(**usage)}")
     for note in [*measure_lines(results["results"]), *results["notes"]]:
-        console.print(note)
+        console.print(one_line(note))
+    print_verdict(results.get("verdict", ()))
+
+
+def print_verdict(sentences: Sequence[str]) -> None:
+    """Prints a line for each, under a heading."""
+    if sentences:
+        print("\nVerdict", *(f"  {one_line(sentence)}" for sentence in sentences), sep="\n", end="\n\n")

@@ -20,6 +20,7 @@ class Tally:
     tokens: int = 0
     outputs: int = 0
     unusable: int = 0
+    long_examples: int = 0  # left out of its training, as their tasks did not fit its prompt
 
     def add(self, tokens: int, usable: bool = True) -> None:
         """Counts one output."""
@@ -37,6 +38,7 @@ class BaseMemory(HasHooks):
 
     needs_bank: bool = True  # False: `fit` is given an empty one, and none is collected for it
     retry_temperature: float = 0.0  # of the agent, after its first attempt
+    starts_from: Path | None = None  # a trained guide's folder; what that guide cost counts as this memory's
 
     # These go into the memory's row of results.json.
     tally: Tally | None = None
@@ -46,7 +48,7 @@ class BaseMemory(HasHooks):
     probes: Mapping[str, Sequence[float]] = MappingProxyType({})  # success by kind over time, to measure forgetting
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
-        """Guidance for each context."""
+        """Guidance for each context. After a `TaskTooLongError` it is asked again, without the tasks that cause it."""
         raise NotImplementedError
 
     @optional_hook

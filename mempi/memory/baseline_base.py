@@ -10,6 +10,7 @@ from typing import Any
 
 from mempi.errors import MempiError, first_line, require
 from mempi.memory.base import BaseMemory, Tally
+from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Episode, Guidance
 from mempi.utils.files import atomic, read_json, write_json
@@ -26,8 +27,8 @@ def listed(value: Any) -> list[Any]:
 
 
 def episode_reward(episode: Episode) -> float:
-    """An episode's reward for a memory that learns: 1 for success, and otherwise its partial score."""
-    return 1.0 if episode.success else min(max(episode.score, 0.0), 1.0)
+    """An episode's reward for a memory that learns: 1 for a success, and for a failure less, rising with its score."""
+    return 1.0 if episode.success else outcome_minus_length(episode, 0.0, length_weight=0.0, partial_credit=1.0)
 
 
 def success_rate(episodes: Sequence[Episode]) -> float:

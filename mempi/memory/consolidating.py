@@ -13,7 +13,7 @@ from mempi.errors import MempiError, require
 from mempi.finetuning.sft import fine_tune
 from mempi.guide.guide import Guide
 from mempi.memory.baseline_base import Baseline, success_rate
-from mempi.memory.guided import GuideMemory
+from mempi.memory.guided import GuideMemory, trainable
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
 from mempi.rollout.episode_json import task_record
@@ -82,6 +82,7 @@ class Consolidating(Baseline):
         embedder(embedding_model)
         self._window = replay_window
         self.weights = guide
+        self.starts_from = guide.folder
         guide.tally = self.tally
         self.store = Store(embedding_model, by_hint=False)
         self._bank = list[Entry]()
@@ -214,15 +215,18 @@ class Consolidating(Baseline):
         self.weights.close()
 
     def _new_version(self, new: Sequence[Entry], replayed: Sequence[Entry]) -> None:
-        before = self._gate_score()
         guide = self.weights.guide
+        examples = trainable(guide, [*new, *replayed], self.tally)
+        if not set(examples) & set(new):
+            return
+        before = self._gate_score()
         number = len(self.versions)
         for name, weight in guide.trainable_weights().items():
             weight.requires_grad_(self._layers == "all" or any(part in name for part in FEED_FORWARD))
         require(guide.trainable_weights(), "the guide trains no feed-forward layer; use layers=all")
         fine_tune(
             guide,
-            [*new, *replayed],
+            examples,
             epochs=self._epochs,
             learning_rate=self._learning_rate,
             batch_size=BATCH_SIZE,

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from mempi.errors import MempiError, require
+from mempi.errors import MempiError, TaskTooLongError, require
 from mempi.guide.guide import Guide
 from mempi.guide.storage import fingerprint, read_settings
 from mempi.memory.base import BaseMemory, Tally
 from mempi.memory.llm_hints import usable
 from mempi.models.tokens import encode_text
-from mempi.types import Context, Guidance
+from mempi.types import Bank, Context, Entry, Guidance
 from mempi.utils.seeding import derive_seed
 
 
@@ -19,6 +19,22 @@ def tally_hints(tally: Tally, guide: Guide, contexts: Sequence[Context], hints: 
     for context, hint in zip(contexts, hints, strict=True):
         tokens = len(guide.encode(*context.shown)) + len(encode_text(guide.tokenizer, hint or ""))
         tally.add(tokens, hint is None or usable(hint))
+
+
+def fits(guide: Guide, task: str, observation: str, screenshot: bytes | None = None) -> bool:
+    """Whether the guide can read the task."""
+    try:
+        guide.encode(task, observation, screenshot)
+    except TaskTooLongError:
+        return False
+    return True
+
+
+def trainable(guide: Guide, bank: Bank, tally: Tally) -> list[Entry]:
+    """The entries whose tasks the guide can read. The others are counted in `tally`."""
+    kept = [entry for entry in bank if fits(guide, entry.task, entry.observation, entry.screenshot)]
+    tally.long_examples += len(bank) - len(kept)
+    return kept
 
 
 class GuideMemory(BaseMemory):
@@ -50,6 +66,7 @@ class GuideMemory(BaseMemory):
         else:
             raise MempiError("a guide is needed: give run=<a training run's folder>, or memory.<name>.path=<a guide>")
         require(min(later_temperature, retry_temperature) >= 0, "a temperature cannot be negative")
+        self.starts_from = self.folder
         self._threshold = 0.0 if always_speak else None
         self._device = device
         self._dtype = dtype

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from mempi.errors import require
+from mempi.rollout.memory_calls import acting_for, advise_what_fits
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Context, Episode, Guidance, Memory, Request
 from mempi.utils.hooks import provides
@@ -50,7 +50,7 @@ def play_trials(
     """Attempts each task with the memory's hints. Later attempts use its `retry_temperature`, if higher."""
     contexts: dict[str, Context] = {}  # of the attempt under way
     advise = partial(_advise, memory, contexts)
-    wrap = memory.wrap if provides(memory, "wrap") else None  # type: ignore[attr-defined]
+    wrap = partial(acting_for, memory) if provides(memory, "wrap") else None
     rollout = scheduler.rollout.with_memory(advise, wrap)
     played: dict[str, list[Episode]] = {start.task.id: [] for start in starts}
     for attempt in range(budget.attempts):
@@ -81,9 +81,7 @@ def confidence(attempts: Sequence[Episode]) -> float:
 
 def _advise(memory: Memory, starts: dict[str, Context], contexts: Sequence[Context]) -> list[Guidance]:
     told = [replace(c, attempt=starts[c.task.id].attempt, earlier=starts[c.task.id].earlier) for c in contexts]
-    given = list(memory.advise(told))
-    sound = len(given) == len(told) and all(isinstance(getattr(each, "text", 0), str | None) for each in given)
-    require(sound, "a memory's advise must return one Guidance for each context")
+    given, _ = advise_what_fits(memory, told)
     return given
 
 

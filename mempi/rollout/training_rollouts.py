@@ -13,7 +13,7 @@ OPEN_SPLITS = ("train", "validation")
 
 
 class TrainingRollouts:
-    """The `play` of a memory's `fit(bank, play)`. It counts the episodes, and refuses test tasks."""
+    """The `play` of a memory's `fit(bank, play)`. It counts the episodes and their tokens, and refuses test tasks."""
 
     def __init__(
         self,
@@ -25,14 +25,23 @@ class TrainingRollouts:
         self._scheduler = scheduler
         self._budget = budget
         self._label = label
-        self._asked = list[int]()
+        self._asked = list[tuple[int, int]]()  # episodes and tokens
         self.shared = {} if shared is None else shared  # work that a comparison's memories have in common
         self.finished: set[str] = set()  # tasks of a stream that have been scored, and so may be played again
 
     @property
     def episodes(self) -> int:
         """How many have been asked for."""
-        return sum(self._asked)
+        return sum(episodes for episodes, _ in self._asked)
+
+    @property
+    def tokens(self) -> int:
+        """All that the agent read and wrote in them."""
+        return sum(tokens for _, tokens in self._asked)
+
+    def charge(self, episodes: int, tokens: int) -> None:
+        """Adds to the counts. A memory that takes work from `shared` calls it with what that work cost."""
+        self._asked.append((episodes, tokens))
 
     def __call__(self, memory: Memory, split: str) -> list[Episode]:
         """The attempt that counts for each of the split's tasks, under the budget that the memory is tested with."""
@@ -42,7 +51,7 @@ class TrainingRollouts:
         """The same, for some of the tasks."""
         self._check(contexts)
         trials = play_trials(self._scheduler, memory, contexts, self._budget, self._label)
-        self._asked.append(sum(len(trial.attempts) for trial in trials))
+        self._count([episode for trial in trials for episode in trial.attempts])
         return [trial.episode for trial in trials]
 
     def with_one_attempt(self) -> "TrainingRollouts":
@@ -59,12 +68,17 @@ class TrainingRollouts:
     def hinted(self, pairs: Sequence[tuple[Context, str | None]]) -> list[Episode]:
         """An episode for each task with its hint."""
         self._check([context for context, _ in pairs])
-        self._asked.append(len(pairs))
-        return self._scheduler.play([Request(context.task.id, hint or None) for context, hint in pairs], self._label)
+        requests = [Request(context.task.id, hint or None) for context, hint in pairs]
+        episodes = self._scheduler.play(requests, self._label)
+        self._count(episodes)
+        return episodes
 
     def kind(self, task_id: str) -> str:
         """The task's category; empty if the suite has none."""
         return self._scheduler.suite.kind(task_id)
+
+    def _count(self, episodes: Sequence[Episode]) -> None:
+        self.charge(len(episodes), sum(episode.tokens for episode in episodes))
 
     def _check(self, contexts: Sequence[Context]) -> None:
         allowed = {

@@ -1,6 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
+from mempi_configs.command import run_command
+
 TWO_JOBS = """
 import gc, sys, weakref
 from mempi.runtime.process import importing_libraries
@@ -24,3 +28,17 @@ assert left() is None
 
 def test_the_libraries_are_never_searched_for_garbage_but_an_earlier_jobs_model_is():
     assert subprocess.run([sys.executable, "-c", TWO_JOBS], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "experiment", "advice"),
+    [
+        ("eval", "smoke", "Run mempi-train experiment=smoke"),
+        ("eval", "lesson_files,miniwob", "Run mempi-train experiment=miniwob"),
+        ("train", "transfer", "Run mempi-eval experiment=transfer"),
+    ],
+)
+def test_the_other_commands_experiment_names_the_way_forward(command, experiment, advice, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [f"mempi-{command}", f"experiment={experiment}"])
+    with pytest.raises(SystemExit, match=advice):
+        run_command(command, print)

@@ -1,6 +1,7 @@
 """A guide's model card, with what its run measured for exactly these weights."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from mempi.guide.storage import fingerprint, read_settings
@@ -9,6 +10,7 @@ from mempi.runtime.run_folder import RESULTS
 from mempi.utils.files import read_json, write_text
 from mempi_eval import tables
 from mempi_eval.results import FORMAT
+from mempi_eval.verdict import verdict_of, verdict_without_comparison
 from mempi_train.rl.checkpoints import STATE, read_progress
 
 WITH_MEMPI = """# A Mem-π guide
@@ -83,13 +85,20 @@ def _measured(source: Path) -> str:
     same = (run / "guide").is_dir() and fingerprint(run / "guide") == fingerprint(source)
     if same and (run / RESULTS).exists():
         results = read_json(run / RESULTS, FORMAT)
+        where = tables.markdown_text(tables.title(results))
         table = tables.as_markdown(results["results"], results["notes"])
-        return f"On {tables.title(results)}. This guide is `mempi`; brackets hold 95% intervals.\n\n{table}"
+        verdict = _listed(verdict_of(results, run, run))
+        return f"On {where}. This guide is `mempi`; brackets hold 95% intervals.\n\n{verdict}\n{table}"
+    verdict = _listed(verdict_without_comparison(run)) if same else ""
     step = read_progress(source).step if is_checkpoint else None
     for row in MetricsLog(run / METRICS).read():
         if (row["stage"], row["step"]) == ("validation", step):
             return (
                 "On the validation tasks, where its threshold was picked: success {success:.3f}, against "
                 "{success_abstain:.3f} without hints; speak rate {speak_rate:.2f}.\n".format(**row)
-            )
-    return ""
+            ) + (verdict and f"\n{verdict}")
+    return verdict
+
+
+def _listed(sentences: Sequence[str]) -> str:
+    return "".join(f"- {tables.markdown_text(sentence)}\n" for sentence in sentences)

@@ -25,7 +25,8 @@ def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metr
     template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text("utf-8"))
     text = template.render(
         title=tables.title(results),
-        halves=tables.halves(rows),
+        verdict=results.get("verdict", ()),
+        parts=tables.parts(rows),
         kinds=tables.kind_cells(rows),
         text_columns=tables.TEXT_COLUMNS,
         notes=[*results["notes"], *tables.measure_lines(rows)],

@@ -10,17 +10,19 @@ from mempi.utils.files import write_text
 from mempi_eval import tables
 from mempi_eval.episodes import EPISODES, read_trials
 from mempi_eval.report.page import page
+from mempi_eval.verdict import verdict_of
 
 REPORT = "report.html"
 
 
 def publish(results: Mapping[str, Any], folder: Path, tracker: Tracker, metrics: Path | None = None) -> None:
-    """Prints the table, writes it and the report in `folder`, and tells the tracker.
+    """Prints the table and the verdict, writes them and the report in `folder`, and tells the tracker.
 
     `metrics` is a training run's `metrics.jsonl`, whose curves go into the report.
     """
+    results = {**results, "verdict": verdict_of(results, folder, metrics.parent if metrics else None)}
     rows = results["results"]
-    notes = results["notes"]
+    notes = [*results["verdict"], *results["notes"]]
     tables.print_table(results)
     trials = read_trials(folder) if (folder / EPISODES).exists() and "merged" not in results else {}
     write_text(folder / "table.md", tables.as_markdown(rows, notes))

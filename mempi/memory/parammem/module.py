@@ -5,8 +5,9 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,12 +19,13 @@ from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import fingerprint
 from mempi.memory.base import Tally
 from mempi.memory.baseline_base import Baseline
-from mempi.memory.guided import tally_hints
+from mempi.memory.guided import fits, tally_hints
 from mempi.memory.llm_hints import needed, reflect
 from mempi.memory.parammem import diversity
 from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
+from mempi.models.loading import load_tokenizer
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.runtime.stage_cache import shared_stage
 from mempi.types import Bank, Context, Entry, Episode, Guidance, LanguageModel
@@ -35,6 +37,15 @@ BATCH_SIZE = 8
 REPLAY_RATIO = 1
 REFLECTION_TOKENS = 64
 UPDATE_RATE_SHARE = 1 / 3  # of the first fit's learning rate
+
+
+class _Round(NamedTuple):
+    """The module after a round of self-teaching, and what that round cost."""
+
+    folder: Path
+    examples: Sequence[Entry]
+    episodes: int
+    tokens: int
 
 
 class ParamMem(Baseline):
@@ -110,21 +121,25 @@ class ParamMem(Baseline):
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Fine-tunes on the bank, then for each of `teaching_rounds` on reflections that solved a failed task."""
-        examples = sorted(bank, key=lambda entry: digest(self._seed, entry.task, entry.hint))[: self._limit]
+        readable = self._readable(bank)
+        require(readable or not bank, "no task of the bank fits its prompt; raise memory.parammem.max_prompt_tokens")
+        examples = sorted(readable, key=lambda entry: digest(self._seed, entry.task, entry.hint))[: self._limit]
         shape = self._model, self._prefix, self._lora, self._prompt, self._epochs, self._update_epochs, self._samples
         key = digest("parammem", shape, id(self._llm), self._stage_dir, self._seed, examples)
-        rounds: dict[float, list[tuple[Path, Sequence[Entry]]]] = play.shared.setdefault(key, {})
+        rounds: dict[float, list[_Round]] = play.shared.setdefault(key, {})
+        paid_for = set[tuple[float, int]]()
 
         def prepare() -> None:
-            made = rounds.setdefault(self.chosen["learning_rate"], [])
-            while len(made) <= self.chosen["teaching_rounds"]:
-                if made:
-                    self._use(*made[-1])
-                    self.update(self._useful_reflections(play, len(made)))
-                else:
-                    self._use(self._trained(None, examples, self._epochs), examples)
-                made.append((self._folder, self.examples.entries))
-            self._use(*made[self.chosen["teaching_rounds"]])
+            rate = self.chosen["learning_rate"]
+            made = rounds.setdefault(rate, [])
+            for number in range(self.chosen["teaching_rounds"] + 1):
+                if number == len(made):
+                    made.append(self._next_round(made, examples, play))
+                elif (rate, number) not in paid_for:
+                    play.charge(made[number].episodes, made[number].tokens)
+                paid_for.add((rate, number))
+            chosen = made[self.chosen["teaching_rounds"]]
+            self._use(chosen.folder, chosen.examples)
 
         self.search(play, prepare=prepare)
 
@@ -146,7 +161,7 @@ class ParamMem(Baseline):
 
     def observe(self, episode: Episode) -> None:
         """Queues a success's hints for the next update."""
-        self._unwritten += quoted([episode])
+        self._unwritten += self._readable(quoted([episode]))
 
     def update(self, new: Sequence[Entry]) -> None:
         """Trains on a few new examples, with as many old ones, so that those are not forgotten."""
@@ -157,9 +172,8 @@ class ParamMem(Baseline):
 
     def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, Any]:
         """How diverse its samples are on the first `diversity_tasks` tasks, and how that correlates with success."""
-        pairs = [(c, e.success) for c, e in zip(contexts, episodes, strict=True) if not e.fault][
-            : self._diversity_tasks
-        ]
+        sound = [(c, e.success) for c, e in zip(contexts, episodes, strict=True) if not e.fault]
+        pairs = list(islice((pair for pair in sound if fits(self.guide, *pair[0].shown)), self._diversity_tasks))
         if not (pairs and self._embed):
             return {}
         repeated = [context for context, _ in pairs for _ in range(DIVERSITY_SAMPLES)]
@@ -182,6 +196,26 @@ class ParamMem(Baseline):
 
     def close(self) -> None:
         vars(self).pop("guide", None)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return load_tokenizer(self._model)
+
+    def _readable(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Those whose tasks fit the prompt. The others are counted."""
+        kept = [entry for entry in entries if self._prompt.fits(self._tokenizer, entry.task)]
+        self.tally.long_examples += len(entries) - len(kept)
+        return kept
+
+    def _next_round(self, made: Sequence[_Round], examples: Sequence[Entry], play: TrainingRollouts) -> _Round:
+        episodes = play.episodes
+        tokens = play.tokens
+        if made:
+            self._use(made[-1].folder, made[-1].examples)
+            self.update(self._useful_reflections(play, len(made)))
+        else:
+            self._use(self._trained(None, examples, self._epochs), examples)
+        return _Round(self._folder, self.examples.entries, play.episodes - episodes, play.tokens - tokens)
 
     def _use(self, folder: Path, examples: Sequence[Entry]) -> None:
         if folder != self._folder:
@@ -212,7 +246,7 @@ class ParamMem(Baseline):
 
     def _useful_reflections(self, play: TrainingRollouts, number: int) -> list[Entry]:
         """For training tasks that still fail: the agent's reflection or one of the module's samples, if it works."""
-        contexts = play.contexts("train")
+        contexts = [context for context in play.contexts("train") if fits(self.guide, *context.shown)]
         played = play.hinted(list(zip(contexts, self.sample(contexts, 0.0, 0), strict=True)))
         failed = {c: e for c, e in zip(contexts, played, strict=True) if e.outcome == "failure"}
         reflections = reflect(needed(self._llm), list(failed.values()), None, REFLECTION_TOKENS, Tally())

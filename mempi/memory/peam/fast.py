@@ -49,6 +49,10 @@ class FastModule:
         self._in_use = None
         return guide
 
+    def fits(self, task: str) -> bool:
+        """Whether the task has room in the prompt."""
+        return self._prompt.fits(self.guide.tokenizer, task)
+
     def teach(self, name: str, lessons: Sequence[Lesson], beta: float, weight: float, **settings: Any) -> None:
         """Trains the adapter `name` by behaviour cloning, and by DPO on the lessons that have a mistake.
 

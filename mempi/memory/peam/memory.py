@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mempi.errors import require
+from mempi.errors import TaskTooLongError, require
 from mempi.memory.baseline_base import Baseline, success_rate
 from mempi.memory.peam import trigger
 from mempi.memory.peam.fast import FastModule
@@ -94,6 +94,9 @@ class Peam(Baseline):
         """Trains the category's adapter on all its episodes so far, if any of them succeeded."""
         self._router = None
         self._failed[category] = []
+        long = {episode.task.id for episode in self.episodes[category] if not self.fast.fits(episode.task.goal)}
+        self.episodes[category] = [episode for episode in self.episodes[category] if episode.task.id not in long]
+        self.tally.long_examples += len(long)
         if lessons := list(mine(self.episodes[category])):
             log.info(
                 "consolidating %r: %d steps, %d with a mistake",
@@ -123,6 +126,8 @@ class Peam(Baseline):
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         """Always abstains, and notes whether this is a retry, which `act` leaves to the slow agent."""
         self._retrying = any(context.attempt for context in contexts)
+        if not all(self.fast.fits(context.task.goal) for context in contexts):  # so that the comparison counts it
+            raise TaskTooLongError("a task does not fit the fast module's prompt; raise memory.peam.max_prompt_tokens")
         return super().advise(contexts)
 
     def wrap(self, agent: Agent) -> "Peam":
@@ -140,6 +145,7 @@ class Peam(Baseline):
         # A second attempt goes to the slow agent, which is where corrections come from.
         for category in () if self._retrying else self.taught:
             rows = [i for i, (name, confidence) in enumerate(routes) if name == category and confidence >= threshold]
+            rows = [row for row in rows if self.fast.fits(turns[row].task.goal)]
             for row, (action, probability) in zip(
                 rows, self.fast.act(self._adapter(category), [turns[i] for i in rows]) if rows else (), strict=True
             ):

@@ -1,0 +1,104 @@
+"""The verdict of a run, in plain sentences: whether Stage 2 beat Stage 1, and Stage 1 no memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mempi.runtime.training_record import TrainingRecord
+from mempi_eval import intervals
+from mempi_eval.episodes import EPISODES, read_trials
+from mempi_eval.results import Row, outcomes_of
+
+NO_MEMORY = "none"
+STAGE_ONE = "distilled"
+STAGE_TWO = "mempi"
+TITLES = {NO_MEMORY: "no memory", STAGE_ONE: "Stage 1", STAGE_TWO: "Stage 2"}
+
+
+def verdict(
+    rows: Sequence[Row],
+    outcomes: Mapping[str, np.ndarray],
+    failed: Sequence[str] = (),
+    record: TrainingRecord | None = None,
+) -> list[str]:
+    """`outcomes` has each row's successes [tasks, seeds]. Without a training run or a guide there is nothing to say."""
+    by_name = {row["memory"]: row for row in rows}
+    if not record and not {STAGE_ONE, STAGE_TWO} & {*by_name, *failed}:
+        return []
+    # A row knows which guide played; one of an earlier release does not, and its guide is the run's.
+    step = by_name.get(STAGE_TWO, {}).get("guide_step", record.exported_step() if record else None)
+    has_stage_one = STAGE_ONE in by_name or not record or record.has_stage_one
+    titles = TITLES | ({STAGE_TWO: "the exported guide"} if step == 0 else {})
+    table = _Table(by_name, outcomes, failed, titles)
+    sentences = [_nothing_added(record, has_stage_one)] if step == 0 else []
+    if not has_stage_one:
+        return [*sentences, "This run has no Stage 1.", table.judge(STAGE_TWO, NO_MEMORY)]
+    sentences += [table.judge(STAGE_TWO, STAGE_ONE), table.judge(STAGE_ONE, NO_MEMORY)]
+    if STAGE_ONE not in by_name and {STAGE_TWO, NO_MEMORY} <= by_name.keys():
+        sentences.append(table.judge(STAGE_TWO, NO_MEMORY))
+    return sentences
+
+
+def verdict_of(results: Mapping[str, Any], folder: Path, run: Path | None) -> list[str]:
+    """The verdict in `results`. For those of an earlier release, it is worked out from the episodes in `folder`."""
+    if "verdict" in results or "merged" in results:
+        return list(results.get("verdict", ()))
+    if not (folder / EPISODES).exists():
+        return [f"There is no verdict, as the run's {EPISODES} is gone."]
+    return verdict(results["results"], outcomes_of(read_trials(folder)), record=TrainingRecord.read(run))
+
+
+def verdict_without_comparison(run: Path) -> list[str]:
+    """For a training run that played no memory."""
+    return verdict([], {}, record=TrainingRecord.read(run))
+
+
+def _nothing_added(record: TrainingRecord | None, has_stage_one: bool) -> str:
+    writer = "Stage 1's" if has_stage_one else "the untrained model's"
+    if record and not record.steps:
+        return f"Stage 2 was not run (algo.steps=0), so the hints of {STAGE_TWO} are {writer}."
+    return (
+        "Stage 2 added nothing: no step did better on validation than step 0, so step 0's guide was exported, "
+        f"and the hints of {STAGE_TWO} are {writer}."
+    )
+
+
+@dataclass
+class _Table:
+    rows: Mapping[str, Row]
+    outcomes: Mapping[str, np.ndarray]
+    failed: Sequence[str]
+    titles: Mapping[str, str]
+
+    def judge(self, name: str, baseline: str) -> str:
+        """One sentence on whether the memory beat the baseline."""
+        ours = self.titles[name]
+        theirs = self.titles[baseline]
+        if obstacle := self._obstacle(name, baseline):
+            return f"Whether {ours} beat {theirs} is not known: {obstacle}."
+        found = intervals.difference(self.outcomes[name] - self.outcomes[baseline])
+        tasks, seeds = self.outcomes[name].shape
+        played = f"{tasks} task{'s' * (tasks != 1)}" + (f" and {seeds} seeds" if seeds > 1 else "")
+        figures = (
+            f"success {self.outcomes[name].mean():.3f} against {self.outcomes[baseline].mean():.3f} on {played}, "
+            f"a paired difference of {found.mean:+.3f} with the 95% interval [{found.low:+.3f}, {found.high:+.3f}]"
+        )
+        subject = ours[0].upper() + ours[1:]
+        if found.low > 0:
+            return f"{subject} beat {theirs}: {figures}."
+        if found.high < 0:
+            return f"{subject} did worse than {theirs}: {figures}."
+        return f"{subject} was not shown to beat {theirs}: {figures}, which includes zero."
+
+    def _obstacle(self, *names: str) -> str | None:
+        if failed := [name for name in names if name in self.failed]:
+            return f"{' and '.join(failed)} failed"
+        if missing := [name for name in names if name not in self.rows]:
+            were, them = ("was", "it") if len(missing) == 1 else ("were", "them")
+            return f"{' and '.join(missing)} {were} not played; add {them} to memories"
+        if len({self.rows[name].get("attempt_budget", 1) for name in names}) > 1:
+            return f"{' and '.join(names)} had different numbers of attempts"
+        return None

@@ -1,0 +1,1 @@
+"""Expert iteration, the control for Stage 2's objective."""
