@@ -1,13 +1,14 @@
 """The bank: (task, observation) -> hint, with where each hint came from."""
 
 import hashlib
+import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.readers.tables import read_records
+from mempi.bank.readers.tables import read_records, read_records_in_folder
 from mempi.errors import MempiError, require
 from mempi.types import Bank, Entry, Episode, Hint, Hinter
 from mempi.utils.files import atomic, check_format, write_jsonl
@@ -16,6 +17,8 @@ from mempi.utils.seeding import digest
 from mempi.utils.text import encodable
 
 __all__ = ["Bank", "Entry", "Hint", "Hinter"]  # they are defined in mempi.types, and can be imported from here too
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 MAX_FIELD_CHARS = 100_000
@@ -62,15 +65,15 @@ def save_bank(path: Path, bank: Bank) -> None:
 
 
 def load_bank(path: Path) -> Bank:
-    """Reads mempi's own file, or a user's JSON, JSON Lines or CSV table that has `task` and `hint` columns."""
+    """Reads mempi's own file, or a user's JSON, table or workbook that has `task` and `hint` columns."""
     bank = read_table(path)
     require(bank, f"{path} holds no hints")
     return bank
 
 
-def read_table(path: Path) -> list[Entry]:
-    """The entries of a file, as `load_bank` reads them, but it may hold none."""
-    records = read_records(path, required=(TASK_NAMES, HINT_NAMES))
+def read_table(path: Path, in_folder: bool = False) -> list[Entry]:
+    """The entries of a file, as `load_bank` reads them, but it may hold none. `in_folder`: a search found it."""
+    records = (read_records_in_folder if in_folder else read_records)(path, (TASK_NAMES, HINT_NAMES))
     return [entry for place, record in records for entry in entries_of(f"{path}, {place}", record, path.parent)]
 
 
@@ -83,7 +86,6 @@ def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
     def text(name: str, value: object) -> str:
         require(isinstance(value, str | int | float | None), f"{where}: {name} must be text")
         found = "" if value is None else encodable(str(value).replace("\r\n", "\n")).strip()
-        require(len(found) <= MAX_FIELD_CHARS, f"{where}: {name} is over {MAX_FIELD_CHARS:,} characters")
         require(found or name not in ("task", "hint"), f"{where}: there is no {name}")
         return found
 
@@ -96,7 +98,17 @@ def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
         "trajectories": tuple(map(str, sources)) if isinstance(sources, list) else (),
         "screenshot": _screenshot(where, folder, shot) if shot else None,
     }
-    return [Entry(hint=text("hint", hint), **shared) for hint in (hints if isinstance(hints, list) else [hints])]
+    entries = [Entry(hint=text("hint", hint), **shared) for hint in (hints if isinstance(hints, list) else [hints])]
+    return [entry for entry in entries if fits(where, task=entry.task, observation=entry.observation, hint=entry.hint)]
+
+
+def fits(where: str, **fields: str) -> bool:
+    """Whether a bank takes these texts. If one is too long, a warning says that what is at `where` is left out."""
+    for name, text in fields.items():
+        if len(text) > MAX_FIELD_CHARS:
+            log.warning("%s is left out: its %s is over %s characters", where, name, f"{MAX_FIELD_CHARS:,}")
+            return False
+    return True
 
 
 def _screenshot(where: str, folder: Path, name: str) -> bytes:

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from mempi import Episode, MempiError, Step, Task
 from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
-from mempi.bank.readers import tables
 from mempi.bank.bank import build_bank, load_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
 from mempi.bank.quoting import QuotingHinter
+from mempi.bank.readers import tables
 from mempi.bank.reflecting import LlmHinter
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Entry, Reply
@@ -96,6 +96,7 @@ def test_exploring_solves_more_and_leaves_solved_tasks_alone():
         CSV,
         "\ufeff" + CSV.replace("\n", "\r\n\r\n"),
         CSV.encode("utf-16"),
+        CSV.encode("cp1252"),
         "My hints\n\n" + CSV.replace("task,hint", " Task , HINT ,") + ",,\n",
         'hint;task\n"Say ""hi""; wait.";Café, open?\nc;b',
         'task\thint\nCafé, open?\tSay "hi"; wait.\nb\tc',
@@ -117,8 +118,9 @@ def test_a_bank_reads_the_same_however_it_was_saved(content):
         ("task,hint\na,b\nc,", "line 3: there is no hint"),
         ("task,hint\na,b, then c", "line 2: more cells than columns"),
         ('task,hint\na,"b\nc,d', "unexpected end of data"),
-        (CSV.encode("cp1252"), "line 2: not UTF-8"),
-        (b"PK\3\4\0", "not a text file"),
+        ("task,hint\nTea, пожди".encode("cp1251"), "line 2: not UTF-8"),
+        (b"PK\3\4\0", "cannot be read as a workbook"),
+        (b"\x89PNG\r\n\0", "not a text file"),
         (JSONL + "{oops", "line 3: not valid JSON"),
         (JSONL + '\n{"task": "a", "hint": {"b": 1}}', "line 4: hint must be text"),
         ('{"format": 2, "task": "a", "hint": "b"}', "format 2"),
@@ -144,4 +146,8 @@ cells = st.text(st.sampled_from([*',;\t|"\n {}é', *"ab"]), min_size=1).map(lamb
 def test_any_text_survives_a_table(rows, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("task", "hint"), *rows])
-    assert [(entry.task, entry.hint) for entry in read(text.getvalue())] == rows
+    try:
+        assert [(entry.task, entry.hint) for entry in read(text.getvalue())] == rows
+    except MempiError as error:  # the same bytes could be rows with stray quote marks
+        assert separator in "\t|" and "look like rows" in str(error)
+        assert any("\n" in cell and separator in cell for row in rows for cell in row)

@@ -6,19 +6,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mempi.bank.readers.tables import read_records
-from mempi.errors import require
+from mempi.bank.readers import workbooks
+from mempi.bank.readers.tables import read_records, read_records_in_folder
+from mempi.errors import MempiError, require
 from mempi.types import SPLITS, LanguageModel
 from mempi.utils.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits, split_of_number
 from mempi_envs.task_files import Record, files_in, parquet_records
 from mempi_envs.writing import house_style, judges
+from mempi_envs.writing.criteria import Criterion, parse_criteria
 
 log = logging.getLogger(__name__)
 
 COLUMNS = ("task", "prompt", "rubric")
-SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", *workbooks.SUFFIXES)
 MAX_CHARS = 100_000
+MAX_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -70,18 +73,36 @@ class Rubric(SplitSuite):
     def _read(self, root: Path) -> Iterator[Brief]:
         require(root.exists(), f"env.data_dir={root} does not exist")
         seen: dict[tuple[str, str], Brief] = {}
+        doubts: dict[str, str] = {}
+        read = read_records_in_folder if root.is_dir() else read_records
         for path in files_in(root, SUFFIXES):
             is_parquet = path.suffix.lower() == ".parquet"
-            for place, record in parquet_records(path) if is_parquet else read_records(path, [[c] for c in COLUMNS]):
+            for place, record in parquet_records(path) if is_parquet else read(path, [[c] for c in COLUMNS]):
                 brief = Brief(*(_field(f"{path}, {place}", record, name) for name in (*COLUMNS, "reference")))
-                require(
-                    self.judge or judges.criteria(brief.rubric),
-                    f"{path}, {place}: this rubric needs a judge (+endpoint@env.judge=openai), or else each of its "
-                    f"lines must start with one of {', '.join(judges.TESTS)} and a colon",
-                )
+                for doubt in self._doubts(f"{path}, {place}", brief):
+                    doubts.setdefault(doubt, f"{path}, {place}")
                 if seen.setdefault((brief.task, brief.prompt), brief) != brief:
                     log.warning("%s, %s replaces an earlier row with the same task and prompt", path, place)
                 yield brief
+        for doubt, where in list(doubts.items())[:MAX_WARNINGS]:
+            log.warning("%s: %s", where, doubt)
+
+    def _doubts(self, where: str, brief: Brief) -> Iterator[str]:
+        """Signs that the criteria are not read as they were meant. Refuses a rubric that nothing can grade."""
+        try:
+            criteria = parse_criteria(brief.rubric)
+        except ValueError as error:
+            if self.judge:
+                return
+            raise MempiError(
+                f"{where}: this rubric needs a judge (+endpoint@env.judge=openai), as it is no list of criteria: "
+                f"{error}"
+            ) from error
+        for each in criteria:
+            if each.doubtful:
+                yield f"{each.test} takes {each.value!r:.60} as one exact phrase; put quotes around each phrase"
+        if brief.reference and (verdict := _by_criteria(criteria, brief.reference)).score < self.pass_score:
+            yield f"the reference fails its own rubric: {verdict.critique:.200}"
 
 
 class RubricEnv(TextEnv):
@@ -101,14 +122,21 @@ class RubricEnv(TextEnv):
         brief = self._brief
         judge = self._suite.judge
         text = action[:MAX_CHARS]
-        listed = judges.criteria(brief.rubric)
-        if judge and not listed:
+        try:
+            criteria = parse_criteria(brief.rubric)
+        except ValueError:
+            criteria = []
+        if judge and not criteria:
             verdict = judges.by_model(judge, brief.prompt, brief.rubric, text)
         else:
-            verdict = judges.by_criteria(listed or [], text)
+            verdict = _by_criteria(criteria, text)
         won = verdict.score >= self._suite.pass_score
         critique = verdict.critique or None
         return Scene("It is handed in.", reward=verdict.score, won=won, lost=not won, feedback=critique)
+
+
+def _by_criteria(criteria: list[Criterion], text: str) -> judges.Verdict:
+    return judges.by_criteria([(each.test, each.value) for each in criteria], text)
 
 
 def _field(where: str, record: Record, name: str) -> str:

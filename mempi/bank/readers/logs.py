@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.bank import HINT_NAMES, entries_of, read_table
+from mempi.bank.bank import HINT_NAMES, entries_of, fits, read_table
+from mempi.bank.readers import workbooks
 from mempi.bank.readers.chats import read_chat
 from mempi.bank.readers.tables import parse_records, read_text, suffix_of
 from mempi.bank.readers.transcripts import read_transcripts, verdict_of
@@ -19,7 +20,8 @@ from mempi.utils.seeding import digest
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (".json", ".jsonl", ".txt", ".log", ".csv", ".tsv")
+TABLE_SUFFIXES = (".csv", ".tsv", *workbooks.SUFFIXES)
+SUFFIXES = (".json", ".jsonl", ".txt", ".log", *TABLE_SUFFIXES)
 MESSAGE_NAMES = ("messages", "traj", "trajectory", "conversation")
 REWARD_NAMES = ("reward", "score", "success", "is_success")
 
@@ -45,8 +47,8 @@ def read_logs(path: Path, success_reward: float = 1.0, unlabelled: str = "succes
     progress = Progress("reading logs", len(files))
     for file in files:
         before = reader.count
-        reader.read(file)
-        if reader.count == before and path.is_dir():
+        reader.read(file, in_folder=path.is_dir())
+        if reader.count == before and path.is_dir() and suffix_of(file) not in workbooks.SUFFIXES:
             log.warning("%s holds no episodes or hints", file)
         progress.advance()
     require(reader.count, f"{path} holds no episodes or hints; expected chat messages, ReAct text or a table of hints")
@@ -66,9 +68,9 @@ class _Reader:
     def count(self) -> int:
         return len(self.found.episodes) + len(self.found.hints)
 
-    def read(self, path: Path) -> None:
-        if suffix_of(path) in (".csv", ".tsv"):
-            self.found.hints += read_table(path)
+    def read(self, path: Path, in_folder: bool) -> None:
+        if suffix_of(path) in TABLE_SUFFIXES:
+            self.found.hints += read_table(path, in_folder)
             return
         text = read_text(path)
         if suffix_of(path) in (".json", ".jsonl") or re.match(r"\s*(\{|\[\s*[\[{])", text):
@@ -79,7 +81,7 @@ class _Reader:
                     cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
                     raise MempiError(f"{where}: not a conversation with a reward ({cause})") from error
         else:
-            self._transcripts(text, None)
+            self._transcripts(str(path), text, None)
 
     def _record(self, where: str, record: dict[str, Any], folder: Path) -> None:
         messages = next((record[name] for name in MESSAGE_NAMES if isinstance(record.get(name), list)), None)
@@ -90,24 +92,32 @@ class _Reader:
             goal, steps = read_chat(messages)
             goal = record["task"] if isinstance(record.get("task"), str) else goal
             require(goal.strip(), f"{where}: it has no user message, so no task")
-            self._add(record.get("task_id"), goal, "", steps, reward)
+            if fits(where, task=goal):
+                self._add(record.get("task_id"), goal, "", steps, reward)
         elif any(name in record for name in HINT_NAMES):
             self.found.hints += entries_of(where, record, folder)
         else:
-            before = self.count
-            for text in record.values():
-                self._transcripts(text if isinstance(text, str) else "", reward)
-            require(self.count > before, f"{where}: it has no messages, hint or ReAct text")
+            texts = {name: text for name, text in record.items() if isinstance(text, str)}
+            held = [self._transcripts(f"{where}, field {name!r}", text, reward) for name, text in texts.items()]
+            require(any(held), f"{where}: it has no messages, hint or ReAct text")
 
-    def _transcripts(self, text: str, reward: float | None) -> None:
+    def _transcripts(self, where: str, text: str, reward: float | None) -> bool:
+        """Takes the episodes and lessons in ReAct text, and says whether it held any."""
+        held = False
         for found in read_transcripts(text.replace("\r\n", "\n")):
             steps = [Step(action, "\n".join(lines), admissible=bool(action)) for action, lines in found.moves]
             lesson = " ".join(found.lesson).strip()
             stated = reward if found.success is None else found.success * self._success_reward
-            if steps and found.goal:
+            if not (found.goal and (steps or lesson)):
+                continue
+            held = True
+            if not fits(f"{where}, line {found.line}", task=found.goal, observation=found.start, reflection=lesson):
+                continue
+            if steps:
                 self._add(None, found.goal, found.start, steps, stated, lesson or None)
-            if lesson and found.goal:
+            if lesson:
                 self.found.hints.append(Entry(found.goal, found.start, lesson, hinter="log"))
+        return held
 
     def _add(
         self,

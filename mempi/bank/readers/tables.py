@@ -1,46 +1,76 @@
-"""Reads a table of records the way people save one: JSON, JSON Lines, or text with separators."""
+"""Reads a file of records the way people save one: JSON, JSON Lines, a table in text, or a workbook."""
 
-import codecs
-import csv
 import gzip
 import io
 import json
+import logging
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mempi.bank.readers import workbooks
+from mempi.bank.readers.rows import NoHeaderError, Records, Required, column_key
+from mempi.bank.readers.separated import separated_records
 from mempi.errors import MempiError, require
+from mempi.utils.text import decoded
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 100
-SEPARATORS = ",;\t|"
-HEADER_SEARCH_LINES = 20
-
-Records = Iterator[tuple[str, dict[str, Any]]]
+# A bracket alone proves nothing, since a table's title may be "[Draft] Hints".
+_JSON_START = re.compile(r"""\s*(\{\s*["'}]|\[\s*[\[\]{"])""")
 
 
-def read_records(path: Path, required: Sequence[Sequence[str]] | None, limit: int = 0) -> Records:
+def read_records(path: Path, required: Required | None, limit: int = 0) -> Records:
     """Each record with its place in the file. Keys come in lower case, with `_` for spaces and hyphens.
 
     A header must have a name from each entry of `required`. With None, the file must be JSON.
     """
-    return parse_records(path, read_text(path, limit), required)
+    raw = _read_bytes(path, limit or MAX_BYTES)
+    if required is not None and workbooks.is_workbook(raw):
+        return workbooks.workbook_records(path, raw, required, limit or MAX_BYTES)
+    return parse_records(path, _text_of(path, raw), required)
 
 
-def parse_records(path: Path, text: str, required: Sequence[Sequence[str]] | None) -> Records:
-    """As `read_records`, for text that has been read already. `path` only names it in errors."""
+def read_records_in_folder(path: Path, required: Required) -> Records:
+    """As `read_records`, for a file that the user did not name.
+
+    A workbook gives none if it is on another subject, or if it lies beside its own export.
+    """
+    if suffix_of(path) not in workbooks.SUFFIXES:
+        return read_records(path, required)
+    if path.name.startswith("~$"):  # Excel's lock on a workbook that is open
+        return iter(())
+    if path.with_suffix(".csv").is_file():
+        log.warning("%s is left out, since a CSV file of the same name is read", path)
+        return iter(())
+    try:
+        return read_records(path, required)
+    except NoHeaderError as error:
+        log.warning("%s, so it is left out", error)
+        return iter(())
+
+
+def parse_records(path: Path, text: str, required: Required | None) -> Records:
+    """As `read_records`, for text that has been read already from `path`."""
     if not text.strip():
         return iter(())
-    if required is None or re.match(r"\s*[\[{]", text):
+    if required is None or _JSON_START.match(text):
         return _json_records(path, text)
-    return _separated_records(path, text, required)
+    try:
+        return separated_records(path, text, required)
+    except NoHeaderError:
+        if suffix_of(path) in (".json", ".jsonl"):
+            return _json_records(path, text)  # which says where it is not JSON
+        raise
 
 
 def keyed(record: Mapping[str, Any]) -> dict[str, Any]:
     """The record with its keys in lower case, and `_` for their spaces and hyphens."""
-    return {_key(name): field for name, field in record.items()}
+    return {column_key(name): field for name, field in record.items()}
 
 
 def suffix_of(path: Path) -> str:
@@ -49,8 +79,11 @@ def suffix_of(path: Path) -> str:
 
 
 def read_text(path: Path, limit: int = 0) -> str:
-    """The text of a UTF-8 or UTF-16 file, which may be gzipped. `limit` is in bytes, and 0 means `MAX_BYTES`."""
-    limit = limit or MAX_BYTES
+    """The text of a user's file, which may be gzipped. `limit` is in bytes, and 0 means `MAX_BYTES`."""
+    return _text_of(path, _read_bytes(path, limit or MAX_BYTES))
+
+
+def _read_bytes(path: Path, limit: int) -> bytes:
     require(path.is_file(), f"there is no file {path}")
     require(path.stat().st_size <= limit, f"{path} is over the limit of {limit // 2**20} MiB")
     raw = path.read_bytes()
@@ -60,15 +93,11 @@ def read_text(path: Path, limit: int = 0) -> str:
         except (EOFError, OSError, zlib.error) as error:
             raise MempiError(f"{path} is a damaged gzip file: {error}") from error
         require(len(raw) <= limit, f"{path} unpacks to more than the limit of {limit // 2**20} MiB")
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and b"\0" in raw:
-        line = raw.count(b"\n", 0, raw.index(b"\0")) + 1
-        raise MempiError(f"{path} is not a text file (line {line} has a NUL); save it as CSV or JSON Lines, in UTF-8")
-    try:
-        return re.sub(r"\r\n?", "\n", raw.decode("utf-16" if wide else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise MempiError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from error
+    return raw
+
+
+def _text_of(path: Path, raw: bytes) -> str:
+    return re.sub(r"\r\n?", "\n", decoded(raw, str(path)))
 
 
 def _json_records(path: Path, text: str) -> Records:
@@ -106,36 +135,3 @@ def _is_shallow(record: dict[str, Any]) -> bool:
 def _encodable(record: dict[str, Any]) -> dict[str, Any]:
     """Text that was cut in the middle of an emoji holds half of it, which no tokenizer takes."""
     return dict(json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace")))
-
-
-def _separated_records(path: Path, text: str, required: Sequence[Sequence[str]]) -> Records:
-    lines = io.StringIO(text).readlines()
-    skipped, separator, header = _find_header(path, lines, required)
-    for name in header:
-        require(not name or header.count(name) == 1, f"{path} has two columns named {name}")
-    # With skipinitialspace, a quoted cell is still recognised after ", ".
-    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            place = f"line {skipped + reader.line_num}"
-            if "".join(row).strip() and list(map(_key, row)) != header:
-                require(
-                    not "".join(row[len(header) :]).strip(),
-                    f"{path}, {place}: more cells than columns; put quotes around text that holds {separator!r}",
-                )
-                yield place, dict(zip(header, row, strict=False))
-    except csv.Error as error:
-        raise MempiError(f"{path}, line {skipped + reader.line_num}: {error}") from error
-
-
-def _find_header(path: Path, lines: Sequence[str], required: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
-    for number, line in enumerate(lines[:HEADER_SEARCH_LINES], 1):
-        for separator in SEPARATORS:
-            header = [_key(name) for name in next(csv.reader([line[:10_000]], delimiter=separator), [])]
-            if all(set(names) & set(header) for names in required):
-                return number, separator, header
-    raise MempiError(f"{path} needs a header row with the columns {' and '.join(names[0] for names in required)}")
-
-
-def _key(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())

@@ -24,6 +24,7 @@ class Transcript:
     goal: str
     start: str
     success: bool | None  # None: the text does not say
+    line: int = 1  # of the text, where the task is stated
     moves: list[tuple[str, list[str]]] = field(default_factory=list)  # an action, and the lines of its result
     lesson: list[str] = field(default_factory=list)
 
@@ -42,13 +43,14 @@ def read_transcripts(text: str) -> Iterator[Transcript]:
     section: bool | None = None  # the outcome that a banner gives to the episodes under it
     sink: list[str] = []  # where unlabelled lines go
     owned = 0  # how many of its lines cannot be the next episode's first observation
-    for line in map(str.strip, _COLOUR.sub("", text).replace("\xa0", " ").split("\n")):
+    lines = _COLOUR.sub("", text).replace("\xa0", " ").split("\n")
+    for number, line in enumerate(map(str.strip, lines), 1):
         label, status, lesson, banner = (pattern.match(line) for pattern in (_LABEL, _STATUS, _LESSON, _BANNER))
         if task := _TASK.match(line):
             start = sink.pop() if line.lower().startswith("your task") and len(sink) > owned else ""
             if current:
                 yield _finished(current)
-            current = Transcript(task[1].strip(), start, section)
+            current = Transcript(task[1].strip(), start, section, number)
             sink = []
             owned = 0
         elif label or status or lesson or banner or line.startswith(">") or _GOLD.match(line) or _HEADER.match(line):
