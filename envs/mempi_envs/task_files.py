@@ -1,6 +1,7 @@
 """Finds and reads a benchmark's task files: JSON or JSON Lines, gzipped or not, or Parquet."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +9,10 @@ from typing import Any, TypeVar
 
 from mempi.bank.readers.tables import MAX_BYTES, keyed, read_records, suffix_of
 from mempi.errors import MempiError, first_line, require, require_extra
+from mempi.utils.seeding import digest
 from mempi_envs.terminal.answers import literal
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = (".json", ".jsonl", ".parquet")
 
@@ -17,16 +21,24 @@ Record = Mapping[str, Any]
 
 
 def load_tasks(
-    data_dir: str, field: str, what: str, convert: Callable[[Record, Path], T], limit: int = MAX_BYTES
+    data_dir: str,
+    field: str,
+    what: str,
+    convert: Callable[[Record, Path], T],
+    limit: int = MAX_BYTES,
+    skip: Callable[[Path], bool] | None = None,
 ) -> dict[str, T]:
     """Every task, by `<file>/<number>`, of every file whose records have one of the names in `field`.
 
     `convert` makes a task from a record and its file. `what` names the tasks in errors. `limit` is a file's most bytes.
+    `skip` picks the folders under `data_dir` that hold no tasks.
     """
     root = Path(data_dir).expanduser()
     require(root.exists(), f"env.data_dir={data_dir} does not exist")
     tasks = {}
     for path in files_in(root, SUFFIXES):
+        if skip and any(skip(root / folder) for folder in path.relative_to(root).parents[:-1]):
+            continue
         stem = path.stem if root.is_file() else path.relative_to(root).with_suffix("").as_posix()
         records = list(_records(path, limit))
         if not any(name in record for _, record in records for name in field.split()):
@@ -42,6 +54,23 @@ def load_tasks(
     names = " or ".join(map(repr, field.split()))
     require(tasks, f"env.data_dir={data_dir} holds none of {what}: no JSON or Parquet record has {names}")
     return tasks
+
+
+def distinct(tasks: Mapping[str, T], content: Callable[[T], object], whole_files: bool = False) -> dict[str, T]:
+    """The tasks of `load_tasks`, less those that repeat an earlier one's `content` and could land in another split.
+
+    With `whole_files`, a repeat is left out only if its file holds nothing new.
+    """
+    first: dict[str, str] = {}
+    original = {task_id: first.setdefault(digest(content(task)), task_id) for task_id, task in tasks.items()}
+    kept = set(first.values())
+    if whole_files:
+        files = {task_id.rpartition("/")[0] for task_id in kept}
+        kept = {task_id for task_id in tasks if task_id.rpartition("/")[0] in files}
+    if repeats := [task_id for task_id in tasks if task_id not in kept]:
+        example = f"{repeats[0]} is {original[repeats[0]]}"
+        log.warning("tasks that env.data_dir holds twice count once (%d repeats; %s)", len(repeats), example)
+    return {task_id: task for task_id, task in tasks.items() if task_id in kept}
 
 
 def nested(value: Any) -> Any:

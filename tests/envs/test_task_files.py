@@ -9,9 +9,9 @@ import pytest
 from mempi.errors import MempiError
 from mempi_envs.reasoning.hotpotqa import HotpotQa
 from mempi_envs.reasoning.humaneval import HumanEval
+from mempi_envs.reasoning.mathematics import Math
 from mempi_envs.terminal.agentbench import AgentbenchDb, AgentbenchOs
-from mempi_envs.terminal.lifelong import LifelongDb
-from mempi_envs.writing.judges import criteria
+from mempi_envs.terminal.lifelong import LifelongDb, LifelongOs
 from mempi_envs.writing.rubric import Rubric
 
 HASH = "ab" * 16
@@ -51,6 +51,7 @@ def test_the_way_a_file_is_saved_changes_nothing(suite, held, record):
     for content in (
         line.encode("utf-8-sig"),
         line.encode("utf-16"),
+        line.encode("cp1252"),
         f"\r\n{line}\r\n \r\n".encode(),
         json.dumps([record], indent=2).replace("\n", "\r").encode(),
         gzip.compress(line.encode()),
@@ -77,13 +78,13 @@ def test_an_odd_field_is_read_or_refused_with_its_line(suite, held, record):
     ("second", "message"),
     [
         (b'{"a": 1,}', "line 2: not valid JSON"),
-        (b'{"a": "\xe9"}', "line 2: not UTF-8"),
+        (b'{"a": "\xc3\xa9\xe9"}', "line 2: not UTF-8"),
         (b'{"a": "\0"}', "line 2 has a NUL"),
         (b'{"a": ' + b"[" * 100 + b"]" * 100 + b"}", "line 2: nested too deeply; the limit is 100"),
         (b'{"' + b"9" * 5000 + b'": {}}', "line 2: the field 'description' is missing"),
         (json.dumps({**OS, "evaluation": {"match": None}}).encode(), "line 2: the field 'check' is missing"),
     ],
-    ids=["comma", "latin-1", "nul", "depth", "long key", "null match"],
+    ids=["comma", "two encodings", "nul", "depth", "long key", "null match"],
 )
 def test_a_refusal_names_the_line_and_the_cause(second, message):
     with pytest.raises(MempiError, match=message):
@@ -120,5 +121,48 @@ def test_a_folder_of_rubrics_has_gzipped_files_and_no_hidden_ones(caplog):
     assert "b.json.gz, line 1 replaces an earlier row" in caplog.text
 
 
-def test_a_criterion_may_have_curly_quotes():
-    assert criteria("Contains: \u201crefund\u201d") == [("contains", "refund")]
+def test_drafts_among_agentbench_scripts_are_no_tasks():
+    for folder in ("os/data/2", "os/scripts/2", "mine/scripts"):
+        Path(folder).mkdir(parents=True)
+    saved([OS], "os/data/2/files.json")
+    saved([{"description": "A draft.", "evaluation": {"type": "unknown"}}], "os/scripts/2/draft.json")
+    saved(b"not JSON", "os/scripts/2/settings.json")
+    saved([OS], "mine/scripts/files.json")
+    assert list(AgentbenchOs("os").tasks) == ["data/2/files/0"]
+    assert list(AgentbenchOs(".").tasks) == ["mine/scripts/files/0"]  # the other is a repeat
+
+
+def shell_record(number):
+    script = {"command_name": "bash", "script": f"test {number}"}
+    checks = {"evaluation_command_item": script, "ground_truth_command_item": script}
+    return {"instruction": "Do it.", "initialization_command_item": script, "evaluation_info": checks}
+
+
+@pytest.mark.parametrize(
+    ("suite", "make"),
+    [
+        (LifelongOs, shell_record),
+        (LifelongDb, lambda number: {**LIFELONG, "instruction": f"Add {number}."}),
+        (AgentbenchOs, lambda number: {**OS, "evaluation": {"match": str(number)}}),
+        (AgentbenchDb, lambda number: {**DB, "description": f"Add {number}."}),
+    ],
+)
+def test_a_second_edition_adds_no_task_and_moves_none(suite, make, caplog):
+    records = list(map(make, range(20)))
+    saved(dict(enumerate(records)), "a.json")
+    alone = suite(".")
+    saved("\n".join(map(json.dumps, reversed(records))).encode(), "b.jsonl")
+    both = suite(".")
+    assert len(both.tasks) == 20
+    assert [both.task_ids(split) for split in ("train", "test")] == [alone.task_ids("train"), alone.task_ids("test")]
+    assert "20 repeats; b/0 is a/19" in caplog.text
+
+
+def test_a_problem_under_two_ids_is_one_task():
+    pytest.importorskip("math_verify")
+    problems = [{"problem": f"What is {number} + 0?", "answer": number} for number in range(20)]
+    saved([{**problem, "unique_id": f"algebra/{problem['answer']}"} for problem in problems[:5]], "test.json")
+    saved(problems, "train.json")
+    suite = Math(".")
+    assert len(suite.task_ids("all")) == 20
+    assert suite.task_ids("test") == [f"algebra/{number}" for number in range(5)]

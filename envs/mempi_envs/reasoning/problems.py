@@ -54,9 +54,13 @@ class ProblemSuite(SplitSuite, Generic[Gold]):
         self.problems: dict[str, Problem[Gold]] = {}
         training = list[str]()
         held_out = list[str]()
+        ids: dict[str, str] = {}
         for place, problem in load_tasks(data_dir, field, what, read, MAX_FILE_BYTES).items():
             if self.problems.get(problem.id, problem).goal != problem.goal:  # each file numbers its own
                 problem = replace(problem, id=place)
+            # Two editions may give one problem two ids, and so two splits.
+            content = digest(problem.goal.split(), problem.text, problem.gold)
+            problem = replace(problem, id=ids.setdefault(content, problem.id))
             self.problems.setdefault(problem.id, problem)
             (training if "train" in re.split(r"[\W_]+", place.lower()) else held_out).append(problem.id)
         if not (training and held_out):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mempi.bank.readers.tables import read_text
-from mempi_envs.task_files import Record, load_tasks, text
+from mempi_envs.task_files import Record, distinct, load_tasks, text
 from mempi_envs.terminal.answers import READERS, same_values
 from mempi_envs.terminal.database import Table
 from mempi_envs.terminal.mariadb import Server
@@ -23,7 +23,10 @@ class AgentbenchOs(ShellSuite):
     name = "agentbench_os"
 
     def __init__(self, data_dir: str, max_steps: int = 8, sandbox: Sandbox | None = None) -> None:
-        super().__init__(load_tasks(data_dir, "evaluation", "AgentBench's OS tasks", _os_task), sandbox, max_steps)
+        tasks = load_tasks(data_dir, "evaluation", "AgentBench's OS tasks", _os_task, skip=_holds_scripts)
+        # The benchmark itself lists a few tasks twice, and its scores count both.
+        tasks = distinct(tasks, repr, whole_files=True)
+        super().__init__(tasks, sandbox, max_steps)
 
 
 class AgentbenchDb(SqlSuite):
@@ -35,7 +38,13 @@ class AgentbenchDb(SqlSuite):
         self, data_dir: str, max_steps: int = 5, statement_seconds: float = 20.0, server: Server | None = None
     ) -> None:
         tasks = load_tasks(data_dir, "table", "AgentBench's database tasks", _db_task)
+        tasks = distinct(tasks, lambda task: (task.goal, task.table, task.statement))
         super().__init__(tasks, server, max_steps, statement_seconds)
+
+
+def _holds_scripts(folder: Path) -> bool:
+    """The benchmark's `scripts/` also holds drafts of tasks, in a form that it does not run."""
+    return folder.name == "scripts" and folder.with_name("data").is_dir()
 
 
 def _os_task(record: Record, path: Path) -> ShellTask:

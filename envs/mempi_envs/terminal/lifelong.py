@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mempi_envs.task_files import Record, load_tasks, nested, text
+from mempi_envs.task_files import Record, distinct, load_tasks, nested, text
 from mempi_envs.terminal.answers import same_rows
 from mempi_envs.terminal.database import Table
 from mempi_envs.terminal.mariadb import Server
@@ -22,7 +22,7 @@ class LifelongOs(ShellSuite):
 
     def __init__(self, data_dir: str, max_steps: int = 5, sandbox: Sandbox | None = None) -> None:
         tasks = load_tasks(data_dir, "evaluation_info", "LifelongAgentBench's OS tasks", _os_task)
-        super().__init__(tasks, sandbox, max_steps)
+        super().__init__(distinct(tasks, repr), sandbox, max_steps)
 
 
 class LifelongDb(SqlSuite):
@@ -34,6 +34,7 @@ class LifelongDb(SqlSuite):
         self, data_dir: str, max_steps: int = 3, statement_seconds: float = 20.0, server: Server | None = None
     ) -> None:
         tasks = load_tasks(data_dir, "answer_info", "LifelongAgentBench's database tasks", _db_task)
+        tasks = distinct(tasks, lambda task: (task.goal, task.table, task.statement))
         super().__init__(tasks, server, max_steps, statement_seconds)
 
 
