@@ -19,6 +19,7 @@ _SUITES = {
     "WorkArena": "web.workarena:Workarena",
     "Compose": "text.compose:Compose",
     "TextWorldChallenge": "text.challenges:Challenge",
+    "TextWorldExpress": "text.express:TextworldExpress",
     "Drift": "text.drift:Drift",
     "Rubric": "writing.rubric:Rubric",
     "HumanEval": "reasoning.humaneval:HumanEval",
