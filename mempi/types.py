@@ -321,6 +321,13 @@ class Reply:
     text: str
     tokens: int = field(default=0, compare=False)  # read and written
     calls: tuple[ToolCall, ...] = ()
+    cut: bool = False  # the token limit ended it, and not the model
+    thought: str | None = None  # what a reasoning model wrote before `text`; empty if it thought in secret
+
+    @property
+    def cut_thinking(self) -> bool:
+        """Whether the token limit came before any answer did."""
+        return self.cut and self.thought is not None and not (self.text or self.calls)
 
 
 class LanguageModel(Protocol):

@@ -1,9 +1,11 @@
 """An agent on a local model, which ranks the admissible actions or writes its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_reply
+from mempi.agents.replies import THINKING_TOKENS
 from mempi.errors import require
 from mempi.models.tokens import encode_text, shorten
 from mempi.types import Action, Messages, Turn
@@ -39,6 +41,8 @@ class LocalAgent:
         cache: str | None = None,
         prefix_cache_mib: float = 512,
         length_penalty: float = 0.0,
+        thinking_tokens: int = THINKING_TOKENS,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         require(mode in ("rank", "write"), f"agent.mode must be rank or write, not {mode!r}")
         require(0 <= length_penalty <= 2, f"agent.length_penalty must be from 0 to 2, not {length_penalty}")
@@ -57,7 +61,9 @@ class LocalAgent:
         self.length_penalty = length_penalty
         self.max_prompt_tokens = max_prompt_tokens
         self.max_action_tokens = max_action_tokens
-        self.language_model = LocalModel(model, device, dtype, batch_tokens, cache, prefix_cache_mib)
+        self.language_model = LocalModel(
+            model, device, dtype, batch_tokens, cache, prefix_cache_mib, thinking_tokens, chat_template_kwargs
+        )
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
         ranked = [index for index, turn in enumerate(turns) if self.mode == "rank" and turn.observation.actions]
@@ -119,6 +125,6 @@ class LocalAgent:
             seed=derive_seed([turn.seed for turn in turns]),
         )
         return [
-            Action(parse_reply(reply.text, turn.task.family, turn.observation.actions), reply.tokens)
+            Action(parse_reply(reply, turn.task.family, turn.observation.actions), reply.tokens)
             for reply, turn in zip(replies, turns, strict=True)
         ]

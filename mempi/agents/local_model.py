@@ -1,32 +1,37 @@
 """A frozen Hugging Face model, causal or seq2seq, that completes conversations and scores candidate replies."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
+from mempi.agents.chat_format import ChatFormat
 from mempi.agents.prefix_cache import PrefixCache
 from mempi.agents.ranking import score_candidates
+from mempi.agents.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
 from mempi.models.fused_layers import fuse_layers
 from mempi.models.loading import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
-from mempi.models.tokens import encode_chat, encode_text, length_batches, pad
+from mempi.models.tokens import encode_text, length_batches, pad
 from mempi.types import Messages, Reply
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest
 
 # Generation reads every weight for each token, so it pays to take larger batches than scoring does.
 WRITING_BATCHES = 4
+THINKING_BATCH = 8  # rows at most, since each one's KV cache may grow by thousands of tokens
 
 
 class LocalModel:
     """A `LanguageModel` that runs in this process, and can also score given replies.
 
     `cache` is the path of a file that keeps scores and greedy replies between runs. `prefix_cache_mib` bounds the KV
-    cache of recent prompts.
+    cache of recent prompts. A reply that thinks may run `thinking_tokens` past a caller's `max_tokens`.
     """
 
     def __init__(
@@ -37,7 +42,10 @@ class LocalModel:
         batch_tokens: int = 1024,
         cache: str | None = None,
         prefix_cache_mib: float = 0,
+        thinking_tokens: int = THINKING_TOKENS,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
+        check_thinking_options(thinking_tokens, chat_template_kwargs)
         require(batch_tokens > 0, f"batch_tokens must be above 0, not {batch_tokens}")
         self.name = name
         self.batch_tokens = batch_tokens
@@ -45,6 +53,9 @@ class LocalModel:
         self.dtype = pick_dtype(dtype, self.device)
         self.seq2seq = is_seq2seq(name)
         self.tokenizer = load_tokenizer(name)
+        self.thinking_tokens = thinking_tokens
+        self.cut_thoughts = cut_thoughts(name, thinking_tokens)
+        self._format = ChatFormat(name, self.tokenizer, self.seq2seq, chat_template_kwargs or {})
         self._scores = ScoreCache(cache)
         self._prefixes = PrefixCache(prefix_cache_mib)
 
@@ -55,8 +66,12 @@ class LocalModel:
         fuse_layers(model)
         # Keep the model's stop tokens, and drop the sampling settings that it ships with.
         shipped = model.generation_config
+        stops = self.tokenizer.eos_token_id if shipped.eos_token_id is None else shipped.eos_token_id
+        stops = [stops] if isinstance(stops, int) else list(stops)
+        if self.tokenizer.chat_template and self._format.end_of_turn not in stops:
+            stops.append(self._format.end_of_turn)
         model.generation_config = GenerationConfig(
-            eos_token_id=self.tokenizer.eos_token_id if shipped.eos_token_id is None else shipped.eos_token_id,
+            eos_token_id=stops,
             pad_token_id=self.tokenizer.pad_token_id,
             decoder_start_token_id=shipped.decoder_start_token_id,
         )
@@ -64,10 +79,7 @@ class LocalModel:
 
     def encode(self, messages: Messages) -> list[int]:
         """A conversation's token ids: by the chat template, or without one as the messages' texts joined."""
-        if self.tokenizer.chat_template:
-            return encode_chat(self.tokenizer, messages)
-        text = "\n\n".join(message["content"] for message in messages)
-        return encode_text(self.tokenizer, text if self.seq2seq else text + "\n", special=True)
+        return self._format.encode(messages)
 
     def complete(
         self, conversations: Sequence[Messages], *, max_tokens: int, temperature: float = 0.0, seed: int = 0
@@ -75,14 +87,22 @@ class LocalModel:
         """A reply to each conversation. At temperature 0, replies are cached."""
         prompts = [self.encode(messages) for messages in conversations]
         if temperature:
-            texts = self._generate(prompts, max_tokens, temperature, seed)
+            replies = self._think_through(prompts, max_tokens, temperature, seed)
         else:
-            keys = [digest(self.name, self.dtype, max_tokens, prompt) for prompt in prompts]
-            new = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if not self._scores.get(key)}
-            for key, text in zip(new, self._generate(list(new.values()), max_tokens, 0.0, 0), strict=True):
-                self._scores.put(key, {text: 0.0})
-            texts = [next(iter(self._scores.get(key))) for key in keys]
-        return [Reply(text, self.count(messages, text)) for messages, text in zip(conversations, texts, strict=True)]
+            keys = [digest(self.name, self.dtype, max_tokens, self.thinking_tokens, prompt) for prompt in prompts]
+            known = {key: reply for key in keys if (reply := self._scores.get_reply(key))}
+            new = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in known}
+            for key, reply in zip(new, self._think_through(list(new.values()), max_tokens, 0.0, 0), strict=True):
+                self._scores.put_reply(key, reply)
+                known[key] = reply
+            replies = [known[key] for key in keys]
+        for reply in replies:
+            if reply.cut_thinking:
+                self.cut_thoughts.add()
+        return [
+            replace(reply, tokens=self.count(messages, (reply.thought or "") + reply.text))
+            for messages, reply in zip(conversations, replies, strict=True)
+        ]
 
     def count(self, messages: Messages, reply: str) -> int:
         """How many tokens the prompt and the reply have together."""
@@ -90,15 +110,17 @@ class LocalModel:
 
     def score(self, conversations: Sequence[Messages], candidates: Sequence[Sequence[str]]) -> list[list[float]]:
         """The log-likelihood of each candidate as the whole reply."""
-        prompts = [self.encode(messages) for messages in conversations]
-        keys = [digest(self.name, self.dtype, prompt) for prompt in prompts]
+        prompts = [self._format.encode_for_answer(messages) for messages in conversations]
+        end = self._format.end_of_turn
+        # Scores that end with `eos_token` have a key without it, which caches on disk already use.
+        ending = () if end == self.tokenizer.eos_token_id else (end,)
+        keys = [digest(self.name, self.dtype, prompt, *ending) for prompt in prompts]
         known = {key: self._scores.get(key) for key in keys}
         wanted: dict[str, dict[str, list[int]]] = {}
         for key, options in zip(keys, candidates, strict=True):
             for option in options:
                 if option not in known[key]:
-                    ids = [*encode_text(self.tokenizer, option), self.tokenizer.eos_token_id]
-                    wanted.setdefault(key, {})[option] = ids
+                    wanted.setdefault(key, {})[option] = [*encode_text(self.tokenizer, option), end]
 
         prompt_of = dict(zip(keys, prompts, strict=True))
         pending = list(wanted)
@@ -111,26 +133,48 @@ class LocalModel:
                 self._scores.put(key, known[key])
         return [[known[key][option] for option in options] for key, options in zip(keys, candidates, strict=True)]
 
-    def _generate(self, prompts: Sequence[list[int]], max_tokens: int, temperature: float, seed: int) -> list[str]:
+    def _think_through(
+        self, prompts: Sequence[list[int]], max_tokens: int, temperature: float, seed: int
+    ) -> list[Reply]:
+        """Writes the replies, and writes again with room those that began to think and were cut off."""
+        if self._format.opening:
+            return self._generate(prompts, max_tokens, self.thinking_tokens, temperature, seed)
+        replies = self._generate(prompts, max_tokens, 0, temperature, seed)
+        cut = [row for row, reply in enumerate(replies) if reply.cut and reply.thought is not None]
+        if self.thinking_tokens:
+            longer = self._generate([prompts[row] for row in cut], max_tokens, self.thinking_tokens, temperature, seed)
+            for row, reply in zip(cut, longer, strict=True):
+                replies[row] = reply
+        return replies
+
+    def _generate(
+        self, prompts: Sequence[list[int]], max_tokens: int, room: int, temperature: float, seed: int
+    ) -> list[Reply]:
         if not prompts:
             return []
         sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
         model = self.model
-        replies = dict[int, str]()
+        window = getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+        budget = self.batch_tokens * WRITING_BATCHES
+        lengths = [max(len(prompt), budget // THINKING_BATCH if room else 0) for prompt in prompts]
+        replies = dict[int, Reply]()
         progress = Progress(f"asking {self.name}", len(prompts))
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []), torch.inference_mode():
             torch.manual_seed(seed)
-            for batch in length_batches([len(prompt) for prompt in prompts], self.batch_tokens * WRITING_BATCHES):
-                written = self._write(model, [prompts[index] for index in batch], max_new_tokens=max_tokens, **sampling)
-                replies.update(zip(batch, self.tokenizer.batch_decode(written, skip_special_tokens=True), strict=True))
+            for batch in length_batches(lengths, budget):
+                chosen = [prompts[index] for index in batch]
+                limit = max(max_tokens, min(max_tokens + room, window - max(map(len, chosen))))
+                written = self._write(model, chosen, max_new_tokens=limit, **sampling)
+                for index, row in zip(batch, written.tolist(), strict=True):
+                    replies[index] = self._format.decode(row, model.generation_config.eos_token_id)
                 progress.advance(len(batch))
-        return [replies[index].strip() for index in range(len(prompts))]
+        return [replies[index] for index in range(len(prompts))]
 
     def _write(self, model: Any, prompts: Sequence[list[int]], **options: Any) -> Any:
         """The generated token ids, with shape [prompts, tokens]."""
         ids, mask = pad(prompts, self.device, left=not self.seq2seq)
         if self.seq2seq:
-            return model.generate(input_ids=ids, attention_mask=mask, **options)
+            return model.generate(input_ids=ids, attention_mask=mask, **options)[:, 1:]  # past the start token
         if (known := self._prefixes.recall(prompts)) is not None:
             options["cache"] = known
         output = model.generate(input_ids=ids, attention_mask=mask, return_dict_in_generate=True, **options)

@@ -5,6 +5,10 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+from mempi.agents.replies import read_reply
+from mempi.agents.sentences import sentence_ends
+from mempi.types import Reply
+
 MAX_REPLY_CHARS = 100_000
 MAX_CALL_TRIES = 50
 MAX_CALL_CHARS = 20_000
@@ -25,9 +29,34 @@ _WRAPPED = re.compile(r"(\*\*|`)(.+)\1", re.DOTALL)
 _TOOL_NAME = re.compile(r"\s*(?:bash|sql|operation|answer)[ \t]*(?:\n|$)", re.IGNORECASE)
 
 
-def parse_reply(reply: str, family: str, admissible: Sequence[str] = ()) -> str:
-    """The action, written as that family of environments takes it. Empty if the reply has none."""
-    reply = reply[:MAX_REPLY_CHARS].replace("\r\n", "\n").rpartition("</think>")[2]
+def parse_reply(reply: Reply | str, family: str, admissible: Sequence[str] = ()) -> str:
+    """The action, written as that family of environments takes it. Empty if the reply has none.
+
+    A thought is searched only if it is all that the model wrote, and the model itself ended it.
+    """
+    reply = read_reply(Reply(reply) if isinstance(reply, str) else reply)
+    if reply.thought and not (reply.text.strip() or reply.cut):
+        return _parse(_conclusion(reply.thought, family), family, admissible)
+    return _parse(reply.text, family, admissible)
+
+
+def has_whole_action(text: str, family: str, admissible: Sequence[str] = ()) -> bool:
+    """Whether a ReAct reply that was cut off had got past its thought, to an action that more text would not change."""
+    return bool(_LABEL.search(text)) and _parse(text, family, admissible) == _parse(text + "x", family, admissible)
+
+
+def _conclusion(thought: str, family: str) -> str:
+    """The end of a thought, as the actions before it were only weighed."""
+    if family in WHOLE_REPLY:
+        return thought
+    for pattern in (_LABEL, _FENCE):
+        if found := list(pattern.finditer(thought)):
+            return thought[found[-1].start() :]
+    return thought[max((end for end in sentence_ends(thought) if end < len(thought)), default=0) :].split("\n")[-1]
+
+
+def _parse(reply: str, family: str, admissible: Sequence[str]) -> str:
+    reply = reply[:MAX_REPLY_CHARS].replace("\r\n", "\n")
     if family in WHOLE_REPLY:
         return reply.strip("\n")  # code may start with an indent
     if family in ("terminal", "database"):

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mempi.agents.endpoint import Endpoint, PromptTooLongError
-from mempi.agents.parsing import parse_reply
+from mempi.agents.parsing import WHOLE_REPLY, has_whole_action, parse_reply
 from mempi.agents.prompts import PROMPTS
+from mempi.agents.replies import CutReplies
+from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
-from mempi.types import Action, Messages, Turn
+from mempi.types import Action, Messages, Reply, Turn
 from mempi.utils.templates import check_template, fill
 from mempi.utils.text import clipped
 
@@ -17,7 +19,10 @@ PAST_PAGE_CHARS = 200  # an earlier page's ids are stale, so only its first line
 
 
 class ReactAgent:
-    """A ReAct agent on an OpenAI-compatible endpoint. Options that it does not take itself go to its `Endpoint`."""
+    """A ReAct agent on an OpenAI-compatible endpoint. Options that it does not take itself go to its `Endpoint`.
+
+    `cache` is the path of a file that keeps a deterministic agent's replies between runs.
+    """
 
     forwards_to = Endpoint
 
@@ -31,13 +36,23 @@ class ReactAgent:
         max_prompt_chars: int = 60_000,
         vision: bool = False,
         deterministic: bool = False,
+        cache: str | None = None,
         **endpoint: Any,
     ) -> None:
         check_template("agent.template", template, ["task", "observation", "hint"])
         check_template("agent.hint_template", hint_template, ["hint"])
         require(min(max_tokens, max_prompt_chars) > 0 and temperature >= 0, "the agent's limits must be above 0")
         require(not (deterministic and temperature), "agent.deterministic needs agent.temperature=0")
+        require(
+            deterministic or not cache,
+            "agent.cache gives a prompt the same reply every time, so it needs agent.deterministic=true",
+        )
         self.endpoint = Endpoint(**endpoint)
+        self.endpoint.cache = ScoreCache(cache) if cache else None
+        self.cut_actions = CutReplies(
+            f"a reply of {self.endpoint.model} was cut off at agent.max_tokens={max_tokens} before its action or "
+            "answer was whole: raise that limit"
+        )
         self.template = template
         self.hint_template = hint_template
         self.prompts = PROMPTS | {family: text for family, text in (prompts or {}).items() if text}
@@ -104,7 +119,15 @@ class ReactAgent:
                 if not shrinks_left:
                     raise
                 budget //= 2
-        return Action(parse_reply(reply.text, turn.task.family, turn.observation.actions), reply.tokens)
+        return Action(self._action(reply, turn), reply.tokens)
+
+    def _action(self, reply: Reply, turn: Turn) -> str:
+        family = turn.task.family
+        if reply.cut and reply.text and not has_whole_action(reply.text, family, turn.observation.actions):
+            self.cut_actions.add()
+            if family not in WHOLE_REPLY:  # half an answer can be graded, but half a command must not run
+                return ""
+        return parse_reply(reply, family, turn.observation.actions)
 
 
 def _written(action: str, family: str) -> str:

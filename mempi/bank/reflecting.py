@@ -1,12 +1,18 @@
 """A hinter that asks a language model: first which steps were decisive, then what to learn from them."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+from mempi.agents.replies import read_reply
+from mempi.agents.sentences import complete_sentences, sentence_ends
 from mempi.errors import require
-from mempi.types import Episode, Hint, LanguageModel
+from mempi.types import Episode, Hint, LanguageModel, Reply
 from mempi.utils.progress import Progress
 from mempi.utils.templates import check_template, fill
+
+log = logging.getLogger(__name__)
 
 STEPS_TEMPLATE = """An agent worked on this task: {task}
 
@@ -35,6 +41,7 @@ class LlmHinter:
 
     `single` reflects on the best episode, `pair` contrasts it, if it succeeded, with the best failure, and `multi`
     reads the best `max_traces` together. The model sees the results of up to `max_steps` steps of each, which it picks.
+    A hint is never the model's thinking, nor a sentence that the token limit cut off.
     """
 
     def __init__(
@@ -62,12 +69,15 @@ class LlmHinter:
     def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
         hints: list[list[Hint]] = []
         progress = Progress("reflecting on tasks", len(tries))
+        losses = Counter[str]()
         for start in range(0, len(tries), TASKS_PER_BATCH):
-            hints += self._reflect(tries[start : start + TASKS_PER_BATCH])
+            hints += self._reflect(tries[start : start + TASKS_PER_BATCH], losses)
             progress.advance(len(hints) - start)
+        for loss, count in losses.items():
+            log.warning("%d of %d hints %s", count, sum(map(len, hints)), loss)
         return hints
 
-    def _reflect(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
+    def _reflect(self, tries: Sequence[Sequence[Episode]], losses: Counter[str]) -> list[list[Hint]]:
         plans = [list(self._plan(episodes)) for episodes in tries]
         reflections = [reflection for plan in plans for reflection in plan]
         decisive = self._pick_steps(list(dict.fromkeys(each for _, sources in reflections for each in sources)))
@@ -81,7 +91,21 @@ class LlmHinter:
             for mode, sources in reflections
         ]
         replies = iter(self._ask(prompts, self.max_tokens))
-        return [[Hint(two_sentences(next(replies)), sources) for _, sources in plan] for plan in plans]
+        return [[Hint(self._hint(next(replies), losses), sources) for _, sources in plan] for plan in plans]
+
+    def _hint(self, reply: Reply, losses: Counter[str]) -> str:
+        """The reply's hint, or nothing. What is lost is counted in `losses`, by a phrase that says why."""
+        hint = two_sentences(complete_sentences(reply.text) if reply.cut else reply.text)
+        limit = f"hinter.max_tokens={self.max_tokens}"
+        if reply.cut_thinking:
+            losses[f"are left out: the model was cut off while thinking; raise its thinking_tokens, or {limit}"] += 1
+        elif reply.cut and not hint:
+            losses[f"are left out: they were cut off in their first sentence; raise {limit}"] += 1
+        elif not hint:
+            losses["are left out: the model gave no answer" + (" after thinking" if reply.thought else "")] += 1
+        elif hint != two_sentences(reply.text):
+            losses[f"lose a second sentence that was cut off; raise {limit}"] += 1
+        return hint
 
     def _plan(self, episodes: Sequence[Episode]) -> Iterator[tuple[str, tuple[Episode, ...]]]:
         readable = [episode for episode in episodes if episode.steps or episode.feedback]
@@ -104,13 +128,14 @@ class LlmHinter:
             for each in long
         ]
         for episode, reply in zip(long, self._ask(prompts, 8 * self.max_steps), strict=True):
-            named = [number for number in map(int, re.findall(r"\b\d{1,4}\b", reply)) if number in picked[episode]]
+            numbers = map(int, re.findall(r"\b\d{1,4}\b", reply.text))
+            named = [number for number in numbers if number in picked[episode]]
             picked[episode] = list(dict.fromkeys(named))[: self.max_steps] or picked[episode][-self.max_steps :]
         return picked
 
-    def _ask(self, prompts: Sequence[str], max_tokens: int) -> list[str]:
+    def _ask(self, prompts: Sequence[str], max_tokens: int) -> list[Reply]:
         conversations = [[{"role": "user", "content": prompt}] for prompt in prompts]
-        return [reply.text for reply in self.model.complete(conversations, max_tokens=max_tokens)] if prompts else []
+        return list(map(read_reply, self.model.complete(conversations, max_tokens=max_tokens))) if prompts else []
 
 
 def _clip(text: str) -> str:
@@ -127,5 +152,8 @@ def trace(episode: Episode, shown: Sequence[int], clip: Callable[[str], str] = _
 
 def two_sentences(reply: str) -> str:
     """A reply's first two sentences on one line, without a leading "Hint:" or surrounding quotes."""
-    text = re.sub(r"^\W*hint\W*:[\s*]*", "", " ".join(reply.split()), flags=re.IGNORECASE).strip('"')
-    return " ".join(re.split(r"(?<=[.!?]) ", text)[:2])
+    text = re.sub(r"^\W*hint\W*:[\s*]*", "", " ".join(reply.split()), flags=re.IGNORECASE)
+    if text.startswith('"') and (text.endswith('"') or text.count('"') % 2):
+        text = text[1:].removesuffix('"')
+    ends = sentence_ends(text)
+    return text[: ends[1]] if len(ends) > 1 else text

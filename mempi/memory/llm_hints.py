@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from mempi.agents.endpoint import EndpointError
+from mempi.agents.replies import read_reply
+from mempi.agents.sentences import complete_sentences
 from mempi.bank.reflecting import MAX_RESULT_CHARS, trace, two_sentences
 from mempi.errors import MempiError, UnavailableError
 from mempi.memory.base import Tally
@@ -34,9 +36,10 @@ def needed(llm: LanguageModel | None) -> LanguageModel:
 def ask(llm: LanguageModel, conversations: Sequence[Messages], max_tokens: int, **more: Any) -> list[Reply]:
     """A reply to each conversation; `more` goes to `llm.complete`. An endpoint's failure becomes a `MempiError`."""
     try:
-        return llm.complete(conversations, max_tokens=max_tokens, **more) if conversations else []
+        replies = llm.complete(conversations, max_tokens=max_tokens, **more) if conversations else []
     except EndpointError as error:
         raise MempiError(f"a memory's endpoint failed; the same command goes on from what is saved. {error}") from error
+    return list(map(read_reply, replies))
 
 
 def usable(text: str, prompt: str = "") -> bool:
@@ -52,12 +55,14 @@ def write_hints(
 ) -> list[str | None]:
     """A hint for each prompt, or None where the reply is unusable. Each reply is counted in `tally`.
 
-    With `whole`, a hint may be longer than two sentences, and may copy from its prompt.
+    With `whole`, a hint may be longer than two sentences, and may copy from its prompt. A reply that was cut off
+    keeps its complete sentences; if it has none, it ends in an ellipsis.
     """
     hints = []
     replies = ask(llm, [[{"role": "user", "content": prompt}] for prompt in prompts], max_tokens)
     for prompt, reply in zip(prompts, replies, strict=True):
-        hint = " ".join(reply.text.split()) if whole else two_sentences(reply.text)
+        text = (complete_sentences(reply.text) or f"{reply.text} ...") if reply.cut else reply.text
+        hint = " ".join(text.split()) if whole else two_sentences(text)
         tally.add(reply.tokens, fine := usable(hint, "" if whole else prompt))
         hints.append(hint if fine else None)
     return hints

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mempi import MempiError, Observation, Step, Task, Turn
 from mempi.agents import rate_limiter
-from mempi.agents.endpoint import Endpoint, EndpointError
+from mempi.agents.endpoint import CHECK, Endpoint, EndpointError
 from mempi.agents.parsing import parse_reply
 from mempi.agents.react import ReactAgent
 from mempi.errors import SpendingCapError
@@ -58,13 +58,64 @@ def test_a_billing_error_stops_at_once(endpoint, code):
     [
         refused(429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 37313."),
         refused(400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
+        refused(500, "request is bigger than the available context size"),
+        refused(200, "Your input is too long for this model"),
+        (200, json.dumps({"choices": [{"error": {"code": 413}, "message": {"content": ""}}]}), {}),
+        refused(400, "prompt plus max_tokens exceeds the model's context"),
+        refused(422, "`inputs` tokens + `max_new_tokens` must be <= 8"),
     ],
-    ids=["minute", "context"],
+    ids=["minute", "context", "500", "200", "in a choice", "other words", "sum"],
 )
 def test_a_prompt_that_can_never_pass_is_shortened(endpoint, fault):
     endpoint.script = [fault]
     assert agent(endpoint, retries=0).act([TURN]) == ["look"]
     assert ["A room." in json.dumps(body) for body in endpoint.requests] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        refused(504, "upstream took too long"),
+        refused(500, "context deadline exceeded"),
+        refused(429, "Too many tokens, please wait"),
+        refused(200, "overloaded"),
+    ],
+    ids=str,
+)
+def test_a_passing_fault_is_no_overflow(endpoint, fault):
+    endpoint.script = [fault]
+    assert agent(endpoint).act([TURN]) == ["look"]
+    assert endpoint.requests[0] == endpoint.requests[1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (refused(400, "Your credit balance is too low; buy more."), "out of credit"),
+        (refused(400, "Budget has been exceeded"), "out of credit"),
+        ((200, json.dumps({"error": {"code": 402}}), {}), "out of credit"),
+        (refused(400, "API key expired."), "check the key"),
+        (refused(500, "AuthenticationError from the provider"), "check the key"),
+        (refused(400, "The model `m` does not exist"), "check base_url and model"),
+    ],
+    ids=str,
+)
+def test_an_accounts_fault_stops_at_once_whatever_its_status(endpoint, fault, message):
+    endpoint.answer = lambda _: fault
+    with pytest.raises(MempiError, match=message):
+        agent(endpoint, concurrency=1).act([TURN] * 5)
+    assert len(endpoint.requests) == 1
+
+
+def test_an_error_that_echoes_a_task_about_money_does_not_stop_the_run(endpoint):
+    endpoint.answer = lambda body: refused(400, f"cannot take {body['messages']}")
+    (failed,) = agent(endpoint).act([replace(TURN, hint="Warn of insufficient funds or an invalid API key.")])
+    assert isinstance(failed, EndpointError)
+
+
+def test_a_finished_batch_does_not_stop_a_later_request(endpoint):
+    model, messages = Endpoint("m", endpoint.url), [{"role": "user", "content": "Go."}]
+    assert model.complete([messages], max_tokens=5) == [model.reply(messages, 5, 0.0, 0)]
 
 
 def test_pacing(monkeypatch):
@@ -119,14 +170,14 @@ def test_an_overflow_sheds_old_steps_and_keeps_the_task_and_the_hint(endpoint):
 
 
 def test_a_model_that_thinks_until_it_is_cut_off_gives_no_action(endpoint):
-    endpoint.script = [said(None, "length")]
+    endpoint.script = [said(None, "length")] * 2
     assert agent(endpoint).act([TURN]) == [""]
     endpoint.script = [
         refused(400, "Unsupported parameter: 'max_tokens'."),
-        refused(400, "Could not finish the message because max_tokens or model output limit was reached."),
+        *[refused(400, "Could not finish the message because max_tokens or model output limit was reached.")] * 2,
     ]
-    thinker = agent(endpoint, max_tokens=9)
-    assert (thinker.act([TURN]), thinker.endpoint.meter.spent["output_tokens"]) == ([""], 9)
+    thinker = agent(endpoint, max_tokens=9, thinking_tokens=100)
+    assert (thinker.act([TURN]), thinker.endpoint.meter.spent["output_tokens"]) == ([""], 9 + 109)
 
 
 @pytest.mark.parametrize(
@@ -180,6 +231,11 @@ def test_each_family_has_its_prompt_and_a_screenshot_can_be_sent(endpoint):
     assert endpoint.requests[0]["messages"][-1]["content"][1]["image_url"]["url"] == "data:image/png;base64,cG5n"
 
 
+def paid(endpoint):
+    """Its requests, but for the checks at the start of a run."""
+    return [body for body in endpoint.requests if body["messages"] != CHECK.messages]
+
+
 def wander(body):
     """Answers as an agent with the first action, or as a hinter."""
     listed = re.search(r"Admissible actions:\n(.*)", body["messages"][-1]["content"])
@@ -199,15 +255,15 @@ def test_the_cap_stops_each_stage_and_a_higher_one_goes_on_without_paying_twice(
         "algo.save_every=9",
     ]
     run_training(config(*options, "output_dir=whole", "stage_dir=a"))
-    needed = len(endpoint.requests)
+    needed = len(paid(endpoint))
     for cap in (3, 19, 33, needed - 3):  # in collection, in Stage 2, in validation or later, and in the comparison
         with pytest.raises(SpendingCapError, match="raise the cap"):
             run_training(config(*options, "output_dir=cut", "stage_dir=b", f"spending.max_cost={cap}"))
-        assert json.loads(Path("cut/usage.json").read_text())["cost"] == cap == len(endpoint.requests) - needed
+        assert json.loads(Path("cut/usage.json").read_text())["cost"] == cap == len(paid(endpoint)) - needed
     run_training(config(*options, "output_dir=cut", "stage_dir=b", "spending.max_cost=999"))
-    assert len(endpoint.requests) - 2 * needed < 12  # at most the step or the validation that was under way
+    assert len(paid(endpoint)) == 2 * needed
     assert read_jsonl("cut/episodes.jsonl") == read_jsonl("whole/episodes.jsonl")
-    assert not list(Path().glob("*/.episodes-*"))
+    assert not list(Path().glob("*/.hints-*"))
 
 
 def test_a_cap_needs_prices(endpoint):
@@ -223,7 +279,7 @@ def test_the_hinter_and_the_final_agent_may_be_endpoints(endpoint):
     assert {entry["hint"] for entry in read_jsonl("run/bank.jsonl")} == {"Try the attic."}
     (row,) = json.loads(Path("run/results.json").read_text())["results"]
     played = sum(len(episode["steps"]) for episode in read_jsonl("run/episodes.jsonl"))
-    assert sum(body["model"] == "strong" for body in endpoint.requests) == played == row["usage"]["requests"]
+    assert sum(body["model"] == "strong" for body in paid(endpoint)) == played == row["usage"]["requests"]
     assert row["usage"]["input_tokens"] == 100 * played
 
 

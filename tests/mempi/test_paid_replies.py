@@ -1,12 +1,17 @@
 """An endpoint is checked before it is paid, and no reply is paid for twice."""
 
+import shutil
+from dataclasses import replace
+from pathlib import Path
 from threading import Barrier
 
 import pytest
 from endpoints import FakeEndpoint, called, refused, said
+from helpers import evaluated
 
-from mempi import MempiError
+from mempi import MempiError, Observation, Task, Turn
 from mempi.agents.endpoint import Endpoint
+from mempi.agents.react import ReactAgent
 from mempi.errors import SpendingCapError
 from mempi.utils.spending import SpendingMeter
 
@@ -61,6 +66,7 @@ def test_a_journaled_reply_answers_only_the_same_request_and_needs_no_budget(end
     [
         (refused(404, "no such thing"), "check base_url and model", 1),
         (refused(400, "m is not something we serve"), "not something we serve.*check model", 1),
+        (refused(400, "Invalid model: m"), "check base_url and model", 1),
         (refused(401), r"check the key in \$OPENAI_API_KEY", 1),
         (refused(402), "out of credit", 1),
         (refused(503, "warming up"), "warming up.*check base_url", 3),
@@ -97,3 +103,38 @@ def test_a_placeholder_key_leaves_messages_readable(endpoint, monkeypatch, key):
     endpoint.script = [refused(401, "The token has expired")]
     with pytest.raises(MempiError, match="The token has expired"):
         Endpoint("m", endpoint.url).complete(asked("a"), max_tokens=9)
+
+
+def test_a_cache_answers_a_later_run(endpoint):
+    options = [*endpoint.options, "agent.deterministic=true", "agent.cache=kept/replies.db", "max_tasks.test=3"]
+    rows = []
+    for _ in range(2):
+        rows += evaluated(*options, "rollout.max_steps=2")["results"]
+        shutil.rmtree("out")
+    assert [row["usage"]["requests"] for row in rows] == [6, 0]
+    assert rows[0]["agent_tokens"] == rows[1]["agent_tokens"] > 0
+
+
+def test_a_cache_tells_apart_all_but_the_seeds_of_greedy_turns(endpoint):
+    def requests_after(turn, **options):
+        options = {"model": "m", "base_url": endpoint.url, "deterministic": True, "cache": "replies.db", **options}
+        assert ReactAgent(**options).act([turn]) == ["look"]
+        return len(endpoint.requests)
+
+    turn = Turn(Task("t", "Find the lamp."), "A room.", (), Observation("A room."))
+    assert [requests_after(replace(turn, seed=seed)) for seed in (1, 2)] == [1, 1]
+    assert [requests_after(replace(turn, seed=seed, temperature=1.0)) for seed in (1, 2, 1)] == [2, 3, 3]
+    assert requests_after(replace(turn, hint="Look up.")) == 4
+    assert requests_after(turn, model="n") == 5
+    assert requests_after(turn, thinking_tokens=9) == 6
+    assert requests_after(turn, chat_template_kwargs={"enable_thinking": False}) == 7
+
+
+@pytest.mark.parametrize(
+    ("deterministic", "message"), [(False, "agent.deterministic=true"), (True, "cannot use notes")]
+)
+def test_a_cache_needs_a_deterministic_agent_and_a_file_of_its_own(endpoint, deterministic, message):
+    Path("notes").write_text("These are not replies.")
+    with pytest.raises(MempiError, match=message):
+        ReactAgent(model="m", base_url=endpoint.url, deterministic=deterministic, cache="notes")
+    assert Path("notes").read_text() == "These are not replies."

@@ -14,3 +14,5 @@ device: auto
 dtype: auto
 cache: null # a file in which runs share the model's scores
 prefix_cache_mib: 512 # lets a causal model read only what is new in an episode's next prompt
+thinking_tokens: 8192 # more for a reply, if the model thinks first
+chat_template_kwargs: {} # such as {enable_thinking: false}

@@ -11,3 +11,4 @@ max_tokens: 512 # of a reply
 max_prompt_chars: 60000 # of observations and actions; the oldest go first
 vision: false # also send the screenshot
 deterministic: false # true lets episodes be reused; few servers are
+cache: null # a file in which runs share the replies; it needs deterministic

@@ -11,3 +11,5 @@ backoff_seconds: 1.0 # doubles with each retry
 input_price: 0.0 # for a million tokens
 output_price: 0.0
 extra_body: {} # sent with every request
+thinking_tokens: 8192 # more for a reply, if the model thinks first
+chat_template_kwargs: {} # such as {enable_thinking: false}

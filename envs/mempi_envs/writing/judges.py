@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mempi.agents.replies import read_reply
 from mempi.types import LanguageModel
 from mempi.utils.templates import fill
 
@@ -75,8 +76,12 @@ def by_criteria(listed: list[tuple[str, str]], text: str) -> Verdict:
 def by_model(judge: LanguageModel, prompt: str, rubric: str, text: str) -> Verdict:
     """Has a language model grade the text that was written for `prompt`. Raises JudgeError if it gives no score."""
     asked = fill(JUDGE_TEMPLATE, prompt=prompt, rubric=rubric, text=re.sub(r"(?i)</?\s*writing", "[writing", text))
-    (reply,) = judge.complete([[{"role": "user", "content": asked}]], max_tokens=JUDGE_TOKENS)
+    (reply,) = map(read_reply, judge.complete([[{"role": "user", "content": asked}]], max_tokens=JUDGE_TOKENS))
     *_, last = [None, *_SCORE.finditer(reply.text)]
+    if reply.cut_thinking:
+        raise JudgeError("the judge was cut off while thinking; raise its thinking_tokens")
+    if reply.cut and (not last or last.end() == len(reply.text)):  # a last "Score: 1" may be the start of 10
+        raise JudgeError(f"the judge was cut off at its limit of {JUDGE_TOKENS} tokens, before a whole score")
     if not last or float(last[1]) > (scale := int(last[2] or 10)) or not scale:
         raise JudgeError(f"the judge gave no score from 0 to 10: {reply.text[-100:]!r}")
     return Verdict(float(last[1]) / scale, reply.text[: last.start()].strip(" *\n") or reply.text[last.end() :].strip())

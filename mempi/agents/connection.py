@@ -1,0 +1,172 @@
+"""One request to a chat endpoint, sent until it is answered or fails for good."""
+
+import json
+import logging
+import os
+import random
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from threading import Event
+from typing import Any
+from urllib.parse import urlsplit
+
+from mempi.agents.completions import Completion, estimate_tokens, read_completion
+from mempi.agents.rate_limiter import RateLimiter
+from mempi.agents.refusals import MAX_WAIT_SECONDS, Refusal, diagnose, retry_after
+from mempi.errors import MempiError, SpendingCapError, require_extra
+from mempi.types import Messages
+
+log = logging.getLogger(__name__)
+
+Tools = Sequence[Mapping[str, Any]]
+
+MIN_SECRET_CHARS = 7  # a shorter key is a placeholder, such as x or EMPTY, and hiding it would garble messages
+
+
+class EndpointError(Exception):
+    """A request failed for good; the episode behind it is a fault."""
+
+
+class PromptRefusedError(EndpointError):
+    """The server is well, and will not take this prompt."""
+
+
+class PromptTooLongError(PromptRefusedError):
+    """The prompt is over the context window or another size limit, so a shorter one may succeed."""
+
+
+class _RefusedError(Exception):
+    """The server answered with an error."""
+
+    def __init__(self, status: int, said: str, headers: Mapping[str, str]) -> None:
+        self.status = status
+        self.said = said
+        self.headers = headers
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is asked of the model. `room` is the tokens for thinking, on top of `max_tokens`."""
+
+    messages: Messages
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    tools: Tools = ()
+    room: int = 0
+
+    @property
+    def limit(self) -> int:
+        """The most tokens that the model may write."""
+        return self.max_tokens + self.room
+
+
+class Connection:
+    """Sends questions to one model, within the rate limits, and without the options that its server rejects."""
+
+    def __init__(
+        self, model: str, base_url: str, api_key_env: str, timeout: float, extra: Mapping[str, Any], pace: RateLimiter
+    ) -> None:
+        require_extra("openai", "openai")
+        import openai
+
+        self._model = model
+        self._host = urlsplit(base_url).netloc
+        self._key_name = api_key_env
+        self._key = os.environ.get(api_key_env, "").strip()
+        self._client = openai.OpenAI(base_url=base_url, api_key=self._key or "none", timeout=timeout, max_retries=0)
+        self._extra = extra
+        self._pace = pace
+        self._refused: set[str] = set()  # options that this server has rejected
+
+    def send(
+        self, question: Question, retries: int, backoff: float, stop: Event, permit: Callable[[], None] = lambda: None
+    ) -> Completion:
+        """Retries with exponential backoff until `stop` is set. `permit` is called before each try, and may raise."""
+        import openai
+
+        failures = 0
+        suspects = set[str]()
+        while True:
+            self._pace.wait_turn(estimate_tokens(question.messages) + question.limit, stop)
+            permit()
+            if stop.is_set():
+                raise EndpointError("stopped")
+            options = _options(question, self._refused | suspects)
+            try:
+                completion = read_completion(self._post(question, options), question.messages)
+                # An error may name an option only because it echoes the request; this success is the proof.
+                for name in suspects - self._refused:
+                    log.warning("%s rejects the option %s; going on without it", self._host, name)
+                self._refused |= suspects
+                return completion
+            except _RefusedError as error:
+                cause = f"HTTP {error.status} from {self._host}: {self._scrub(error.said)}"
+                if suspect := self._blame(error, cause, question, options):
+                    suspects.add(suspect)
+                    continue
+            except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:
+                cause = f"no usable reply from {self._host}: {type(error).__name__}: {self._scrub(str(error))}"
+            if (failures := failures + 1) > retries:
+                raise EndpointError(cause)
+            if failures > 2:
+                log.warning("trying again after %s", cause)
+            stop.wait(min(backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
+
+    def _post(self, question: Question, options: Mapping[str, Any]) -> Any:
+        import openai
+
+        request: dict[str, Any] = {"model": self._model, "messages": question.messages, **options}
+        if question.tools:
+            request["tools"] = question.tools
+        try:
+            response = self._client.chat.completions.with_raw_response.create(**request, extra_body=self._extra)
+        except openai.APIStatusError as error:
+            # OpenAI may answer 400, and not with an empty message, when a model thinks until its limit.
+            if "max_tokens or model output limit was reached" not in error.response.text:
+                raise _RefusedError(error.status_code, error.response.text, error.response.headers) from None
+            choice = {"message": {"content": ""}, "finish_reason": "length"}
+            return {"choices": [choice], "usage": {"completion_tokens": question.limit}}
+        body = json.loads(response.content)
+        # A gateway that has already sent its 200 puts the error into the body, and may give the real status there.
+        if failure := (body.get("choices") or [body])[0].get("error"):
+            code = failure.get("code") if isinstance(failure, dict) else None
+            status = int(str(code)) if re.fullmatch(r"[45]\d\d", str(code)) else 200
+            raise _RefusedError(status, json.dumps(failure), response.headers)
+        return body
+
+    def _blame(self, error: _RefusedError, cause: str, question: Question, options: Mapping[str, Any]) -> str | None:
+        """An option to try without, or None to try again later. Raises where another try cannot help."""
+        match diagnose(error.status, error.said, json.dumps(question.messages, default=str)):
+            case Refusal.NO_CREDIT:
+                raise SpendingCapError(f"the account has run out of credit. Finished work is saved. {cause}")
+            case Refusal.BAD_KEY:
+                raise MempiError(f"{cause}; check the key in ${self._key_name}")
+            case Refusal.NOT_FOUND:
+                raise MempiError(f"{cause}; check base_url and model")
+            case Refusal.TOO_LONG:
+                raise PromptTooLongError(cause)
+            case Refusal.PASSING:
+                self._pace.pause(retry_after(error.headers))
+                return None
+        needed = {"max_completion_tokens"}
+        if question.room and "max_completion_tokens" not in error.said:
+            needed.add("max_tokens")  # its size is what the server objects to
+        for name in options:
+            if name not in needed and re.search(rf"\b{name}\b", error.said):
+                return name
+        raise PromptRefusedError(cause)
+
+    def _scrub(self, text: str) -> str:
+        if len(self._key) >= MIN_SECRET_CHARS:
+            text = text.replace(self._key, "[key]")
+        return " ".join(text.split())[:300]
+
+
+def _options(question: Question, refused: set[str]) -> dict[str, Any]:
+    length = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
+    options = {length: question.limit, "temperature": question.temperature}
+    if question.seed:
+        options["seed"] = question.seed % 2**31
+    return {name: value for name, value in options.items() if name not in refused}

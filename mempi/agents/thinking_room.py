@@ -1,0 +1,59 @@
+"""Finds out from an endpoint's replies whether its model thinks, and so needs more tokens than a caller allows."""
+
+import re
+from dataclasses import replace
+
+from mempi.types import Reply
+
+MIN_ROOM = 256
+_ANSWERING = re.compile(r"\W*(?:thought|action|answer|hint)\W{0,3}:", re.IGNORECASE)  # the forms that prompts ask for
+
+
+class ThinkingRoom:
+    """Up to `tokens` more for each reply, once the model has been seen to think.
+
+    Where the chat template opens the thought, a reply that is cut off has no tag, and looks like a long answer. Only a
+    reply that ends shows which it was, so the first such request is asked again with room.
+    """
+
+    def __init__(self, tokens: int) -> None:
+        self.tokens = tokens
+        self._thinks = False
+        self._answers_at_once = False
+        self._tried_room = False
+
+    @property
+    def given(self) -> int:
+        """The room for a new request."""
+        return self.tokens if self._thinks else 0
+
+    def notice(self, reply: Reply, room: int) -> None:
+        """Learns from a reply that was given so much room."""
+        if reply.thought is not None:
+            self._thinks = True
+        elif reply.text and not reply.cut:
+            self._answers_at_once = True
+        if room:
+            self._tried_room = True
+
+    def would_help(self, reply: Reply) -> bool:
+        """Whether a request whose reply had no room is worth asking again with it."""
+        if not (reply.cut and self.tokens):
+            return False
+        return reply.thought is not None or (self._may_be_thought(reply) and (self._thinks or not self._tried_room))
+
+    def settled(self, reply: Reply) -> Reply:
+        """The reply, with its text taken for a thought if it was cut off and may be one."""
+        return replace(reply, text="", thought=reply.text) if self._may_be_thought(reply) else reply
+
+    def _may_be_thought(self, reply: Reply) -> bool:
+        if not reply.cut or reply.thought is not None or reply.calls:
+            return False
+        if self._thinks:
+            return True
+        return self.tokens > 0 and not (self._answers_at_once or _ANSWERING.match(reply.text))
+
+
+def shrinking(room: int) -> list[int]:
+    """The rooms to try in turn, since a context window or a server's own limit may not allow the first."""
+    return [room, *shrinking(room // 2)] if room >= 2 * MIN_ROOM else [room]
