@@ -57,7 +57,7 @@ def compare(
     for name, draft in drafts.items():
         memory = memories[name]
         with failures.of(name):
-            result = _result(evaluator, name, memory, bank, meter, draft)
+            result = _result(evaluator, name, memory, bank, meter, draft, name in compared.passed)
             result.facts |= _origin(evaluator, name, memory, costs, result)
             played[name] = result
         if name not in played:
@@ -143,14 +143,24 @@ def _origin(
 
 
 def _result(
-    evaluator: Evaluator, name: str, memory: BaseMemory, bank: Callable[[], Bank], meter: SpendingMeter, draft: Path
+    evaluator: Evaluator,
+    name: str,
+    memory: BaseMemory,
+    bank: Callable[[], Bank],
+    meter: SpendingMeter,
+    draft: Path,
+    is_passed: bool,
 ) -> MemoryResult:
+    """A passed object may have changed unseen. It is asked again, and only the episodes of the same hints stand."""
     played = draft.with_suffix(".played")
     fitted = draft.with_suffix(".fitted")
     saved = evaluator.folder / FITTED / name
+    if is_passed:
+        played.unlink(missing_ok=True)
+        fitted.unlink(missing_ok=True)
     if played.exists():
         return MemoryResult.of(read_json(played, FORMAT))
-    with evaluator.scheduler.journaled(draft.with_suffix(".episodes")):
+    with evaluator.scheduler.journaled(draft.with_suffix(".episodes"), keep=is_passed):
         # Another run with other settings may have saved over it since.
         if fitted.exists() and saved.exists() and read_json(fitted)["saved"] == saved.stat().st_mtime_ns:
             evaluator.load(name, memory, saved)

@@ -28,6 +28,7 @@ class MemorySet:
     memories: dict[str, Memory] = field(default_factory=dict)
     settings: dict[str, object] = field(default_factory=dict)  # for each, the options that shape its results
     notes: list[str] = field(default_factory=list)  # for the reader of the table
+    passed: set[str] = field(default_factory=set)  # those given as objects, whose state no setting shows
     run: Path | None = None  # the training run that has the guides
     bank_run: Path | None = None  # the one that has the bank, unless a file takes its place
 
@@ -57,6 +58,8 @@ def build_memories(
             log.warning("leaving out %s", said)
             built.notes.append(f"Left out {said}")
             continue
+        if is_instance(config.memory[name]):
+            built.passed.add(name)
         built.settings[name] = _settings(config, name, sources or {})
     built.notes += _origins(config, run)
     for name in set(config.compare.online) & set(built.memories):

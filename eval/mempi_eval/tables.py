@@ -89,11 +89,12 @@ def cells(rows: Sequence[Row]) -> list[list[str]]:
 
 
 def parts(rows: Sequence[Row]) -> list[list[list[str]]]:
-    """The outcomes, a task's tokens, and the costs of fitting with the times, as tables that each fit a screen."""
+    """The columns in up to three groups, as tables that each fit a screen."""
     lines = cells(rows)
     head = lines[0]
     names = head.index("memory") + 1
-    starts = [names, *(head.index(heading) for heading in ("speak rate", "fit episodes") if heading in head), len(head)]
+    breaks = ["helped" if "helped" in head else "speak rate", "fit episodes"]
+    starts = [names, *(head.index(heading) for heading in breaks if heading in head), len(head)]
     return [[line[:names] + line[start:end] for line in lines] for start, end in pairwise(starts)]
 
 

@@ -81,16 +81,6 @@ THREE = (
 )
 
 
-def compared(*overrides):
-    """The results, whether or not the call ends in an error because a memory failed."""
-    try:
-        evaluated(*overrides)
-    except MempiError:
-        if not Path("out/results.json").exists():
-            raise
-    return json.loads(Path("out/results.json").read_text())
-
-
 def names(results):
     return [row["memory"] for row in results["results"]]
 
@@ -98,7 +88,7 @@ def names(results):
 @pytest.mark.parametrize("place", ["fit", "advise"])
 def test_a_failed_memory_is_left_out_and_then_played_alone(place, played, capsys):
     Path("broken").write_text(f"y {place}")
-    results = compared(*THREE)
+    results = evaluated(*THREE)
     assert names(results) == ["none", "good"] and list(results["failed"]) == ["bad"]
     assert (
         results["failed"]["bad"].startswith("RuntimeError: out of") and "test_failures.py" in results["failed"]["bad"]
@@ -114,13 +104,34 @@ def test_a_failed_memory_is_left_out_and_then_played_alone(place, played, capsys
 
 def test_correcting_the_failed_memorys_options_plays_no_other_again(played):
     Path("broken").write_text("y fit")
-    compared(*THREE)
+    evaluated(*THREE)
     assert names(evaluated(*THREE, "memory.bad.hint=z", "llm=local", "llm.name=tiny")) == ["none", "bad", "good"]
     assert set(played.values()) == {1}
 
 
+def test_a_passed_memory_that_has_changed_is_not_given_its_old_row():
+    class Listed(BaseMemory):
+        def advise(self, contexts):
+            return [Guidance(self.hints[each.task.id]) for each in contexts]
+
+    asked, memory = [], Listed()
+
+    def run(task, hint):
+        asked.append((task.id, hint))
+        return hint == "x"
+
+    tasks = {"train": ["a"], "validation": ["b"], "test": [Task("c", "c"), Task("d", "d")]}
+    options = {"output_dir": "out", "overrides": ["tokenizer=tiny", "memories=[listed,bad]"]}
+    Path("broken").write_text("y fit")
+    for hints, success in [({"c": "x", "d": "z"}, 0.5), ({"c": "x", "d": "x"}, 1)]:
+        memory.hints = hints
+        found = evaluate(run, tasks, memories={"listed": memory, "bad": Fragile("y")}, **options)
+        assert found.results["listed"]["success"] == success and list(found.failed) == ["bad"]
+    assert len(asked) == len(set(asked)) == 4
+
+
 def test_a_memory_that_breaks_as_it_acts_is_no_fault_of_the_agent():
-    results = compared(*DOORS, "memories=[actor,none]", "+memory.actor._target_=helpers.Acting")
+    results = evaluated(*DOORS, "memories=[actor,none]", "+memory.actor._target_=helpers.Acting")
     assert names(results) == ["none"] and "no weights" in results["failed"]["actor"]
 
 
@@ -157,15 +168,12 @@ def test_a_bad_key_stops_the_run_and_an_outage_of_a_memorys_model_does_not(endpo
             evaluated(*options)
         assert not Path("out/results.json").exists()
     else:
-        assert "HTTP 503" in compared(*options)["failed"]["reflexion"]
+        assert "HTTP 503" in evaluated(*options)["failed"]["reflexion"]
 
 
 def test_a_bank_that_cannot_be_made_after_training_costs_only_its_memories():
     options = "guide=tiny", "distill.enabled=false", "algo.steps=0", "collect.tries=1", "max_tasks.train=1"
-    try:
-        run_training(config(*DOORS, *options, "memories=[none,retrieval]", "output_dir=run"))
-    except MempiError as error:
-        assert "retrieval" in str(error)
+    run_training(config(*DOORS, *options, "memories=[none,retrieval]", "output_dir=run"))
     results = json.loads(Path("run/results.json").read_text())
     assert names(results) == ["none"] and "gave no hints" in results["failed"]["retrieval"]
 

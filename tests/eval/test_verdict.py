@@ -120,7 +120,7 @@ def test_each_row_has_what_it_cost_to_fit(capsys):
     assert mempi == (len(collected) + 4 * 2 * 3 + 3 * 2 * 2, None)
     assert "for mempi they come from its config" in " ".join(results["notes"])
     assert tables.parts(results["results"])[2][-1][1:3] == [str(mempi[0]), "?"]
-    assert max(len(line.rstrip()) for line in capsys.readouterr().out.splitlines() if "─" in line) <= 108
+    assert max(len(line.rstrip()) for line in capsys.readouterr().out.splitlines() if "─" in line) <= 105
 
     counted = [each if each["stage"] == "distill" else {**each, "episodes": 5, "agent_tokens": 70} for each in lines]
     write_jsonl(run / "metrics.jsonl", counted)
