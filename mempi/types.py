@@ -203,6 +203,7 @@ class Hint:
 
     text: str
     sources: tuple[Episode, ...]
+    kind: str = field(default="", compare=False)  # where a hinter writes several kinds; distill.search chooses one
 
 
 class Hinter(Protocol):
@@ -223,6 +224,7 @@ class Entry:
     trajectories: tuple[str, ...] = ()  # ids in trajectories.jsonl
     hinter: str = ""
     screenshot: bytes | None = field(default=None, repr=False)
+    hint_kind: str = field(default="", compare=False)
 
 
 Bank = Sequence[Entry]

@@ -41,14 +41,18 @@ def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
     by_task: dict[str, dict[str, Episode]] = defaultdict(dict)
     for episode in episodes:
         if not episode.fault and (episode.steps or episode.feedback or episode.task.family != "log"):
-            by_task[episode.task.id].setdefault(trajectory_id(episode), episode)
+            known = by_task[episode.task.id].setdefault(trajectory_id(episode), episode)
+            if episode.merit > known.merit:  # where outcomes vary, the same actions may fail and then succeed
+                by_task[episode.task.id][trajectory_id(episode)] = episode
     tries = [list(distinct.values()) for distinct in by_task.values()]
     bank = []
     name = type(hinter).__name__
     for (first, *_), hints in zip(tries, hinter.write(tries), strict=True):
         for text, hint in {hint.text: hint for hint in hints if hint.text}.items():
             sources = tuple(map(trajectory_id, hint.sources))
-            bank.append(Entry(first.task.goal, first.observation, text, first.task.id, sources, name))
+            bank.append(
+                Entry(first.task.goal, first.observation, text, first.task.id, sources, name, hint_kind=hint.kind)
+            )
     return bank
 
 
@@ -94,7 +98,7 @@ def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
     shot = text("screenshot", record.get("screenshot"))
     shared: dict[str, Any] = {
         "task": text("task", task),
-        **{name: text(name, record.get(name)) for name in ("observation", "task_id", "hinter")},
+        **{name: text(name, record.get(name)) for name in ("observation", "task_id", "hinter", "hint_kind")},
         "trajectories": tuple(map(str, sources)) if isinstance(sources, list) else (),
         "screenshot": _screenshot(where, folder, shot) if shot else None,
     }

@@ -42,10 +42,10 @@ class QuotingHinter:
         actions = ", then ".join(" ".join(step.action.split())[:MAX_ACTION_CHARS] for step in steps)
         # Pages and the output of commands and tools are not sentences, and case matters in a command.
         if best.messages or best.task.family != "text":
-            return [Hint(actions, (best,))]
+            return [Hint(actions, (best,), "plan")]
         seen = " ".join(_first_sentence(step.result) for step in steps[-2:])
-        plan = Hint(f"{actions[0].upper()}{actions[1:]}.", (best,))
-        return [plan, Hint(seen.strip(), (best,))] if self.observations else [plan]
+        plan = Hint(f"{actions[0].upper()}{actions[1:]}.", (best,), "plan")
+        return [plan, Hint(seen.strip(), (best,), "observation")] if self.observations else [plan]
 
 
 def _first_sentence(text: str) -> str:

@@ -23,6 +23,7 @@ ADDED = {
     "algo._target_": None,
     "algo.hint_price": 0.0,
     "algo.fit_decision": True,
+    "distill.search": False,
     "thinking_tokens": 8192,
     "env.success_reward": None,
 }

@@ -27,7 +27,8 @@ SOURCES = "sources.json"
 STAGES = "stages"
 JOURNALS = ".journals"  # paid work that no finished stage holds yet
 EARLIER = "earlier"  # what fresh=true has moved aside
-NOT_WORK = (CONFIG, VERSIONS, SOURCES, USAGE, STAGES, JOURNALS, EARLIER, ".lock", "wandb")
+PILOT = "pilot.json"
+NOT_WORK = (PILOT, CONFIG, VERSIONS, SOURCES, USAGE, STAGES, JOURNALS, EARLIER, ".lock", "wandb")
 
 
 @contextmanager

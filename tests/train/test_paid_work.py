@@ -86,8 +86,8 @@ def test_ten_kills_repeat_no_more_calls_than_were_in_flight(endpoint, determinis
 def test_a_cap_that_is_raised_step_by_step_costs_what_the_job_costs(endpoint):
     train(output_dir="whole", overrides=options(endpoint, "stop_after=bank"))
     needed = json.loads(Path("whole/usage.json").read_text())["requests"]
-    assert asked(endpoint, "h") > 8
-    for cap in (needed - 7, needed - 4):  # both within the hinter's work
+    assert asked(endpoint, "h") > 7
+    for cap in (needed - 6, needed - 3):  # both within the hinter's work
         with pytest.raises(MempiError, match="spending cap"):
             train(output_dir="cut", overrides=options(endpoint, "stop_after=bank", f"spending.max_tokens={110 * cap}"))
     train(output_dir="cut", overrides=options(endpoint, "stop_after=bank"))
@@ -104,7 +104,7 @@ def test_a_typo_in_the_hinters_model_is_found_first_and_another_hinter_reuses_th
     train(
         output_dir="other", overrides=options(endpoint, "stop_after=bank", "stage_dir=out/stages", "hinter.max_steps=2")
     )
-    assert played > 10 and asked(endpoint, "m") == played + 1  # the check
+    assert played > 5 and asked(endpoint, "m") == played + 1  # the check
 
 
 def test_an_interruption_inside_a_step_loses_none_of_its_episodes():

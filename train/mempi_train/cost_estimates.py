@@ -18,6 +18,7 @@ SYSTEM_PROMPT_TOKENS = 250
 TOKENS_A_STEP = 100
 REPLY_TOKENS = 80
 USUAL_STEPS = 10
+STAGE_ONE_RECIPES = 6  # that distill.search tries, with three kinds of hint
 # Bytes kept for the backward pass, for each token, layer and unit of width, in bfloat16.
 KEPT_PLAIN = 80
 KEPT_RECOMPUTED = 2
@@ -31,14 +32,22 @@ class Shape(NamedTuple):
     vocabulary: int
 
 
-def lines(config: TrainConfig, tasks: Mapping[str, int] | None, start_chars: int) -> Iterator[str]:
+def episode_counts(config: TrainConfig, tasks: Mapping[str, int] | None) -> dict[str, int]:
+    """The most that each part of the run plays. `tasks` has the size of each split, if that is known."""
     algo = config.algo
     counts = {"Stage 2": algo.steps * algo.tasks_per_step * algo.group_size}
     if tasks:
         attempts = sum(map(config.compare.attempts_for, config.compared))
         counts["collection"] = 0 if config.bank or config.logs else tasks["train"] * config.collect.tries
-        counts["validation"] = 2 * tasks["validation"] * (-(-algo.steps // algo.validate_every) + 1)
+        rounds = 2 * (-(-algo.steps // algo.validate_every) + 1) if algo.steps else 0
+        counts["validation"] = tasks["validation"] * (rounds + STAGE_ONE_RECIPES * config.distill.search)
         counts["comparison"] = tasks[config.split] * attempts
+    return counts
+
+
+def lines(config: TrainConfig, tasks: Mapping[str, int] | None, start_chars: int) -> Iterator[str]:
+    """The estimates, as a dry run prints them."""
+    counts = episode_counts(config, tasks)
     total = sum(counts.values())
     parts = ", ".join(f"{name} {count:,}" for name, count in counts.items())
     yield f"episodes: at most {total:,} ({parts}), and those that baselines play as they are fitted"

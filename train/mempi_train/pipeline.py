@@ -29,10 +29,12 @@ from mempi_eval.memories import MemorySet, build_memories
 from mempi_eval.report.publish import publish
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.model_card import write_card
+from mempi_train.pilot import run_pilot
 from mempi_train.preflight import check_endpoints, check_goals_fit, check_training, warn_of_default_env
 from mempi_train.run_artifacts import RunArtifacts
 from mempi_train.stages.collect import import_logs
 from mempi_train.stages.distill import distill_on_rank
+from mempi_train.stages.distill_search import Recipe
 from mempi_train.stages.reinforce import reinforce
 from mempi_train.stored_work import COMPARISON_KEYS, StoredWork
 
@@ -49,6 +51,8 @@ def run_training(config: TrainConfig) -> Path:
 def _run_stages(run: RunArtifacts, eval_scheduler: Scheduler, memories: MemorySet, meter: SpendingMeter) -> str:
     """The pipeline itself. Returns the line that tells the user where its product is."""
     folder = run.folder
+    if run.config.pilot:
+        return run_pilot(run, meter)
     if run.config.stop_after == "bank":
         return f"bank of {len(run.collect())} hints: {folder / BANK}"
     if run.config.stop_after != "distill" and (folder / "guide").exists():
@@ -111,7 +115,8 @@ def _main(config: TrainConfig, world: World) -> str:
                 if own_bank:
                     run.adopt_bank(own_bank)
                 product = _run_stages(run, eval_scheduler, memories, meter)
-            stored.note_finished()
+            if not (config.pilot or config.stop_after):
+                stored.note_finished()
     print(product)
     return str(folder)
 
@@ -129,9 +134,9 @@ def _worker(config: TrainConfig, world: World) -> None:
                 case "play":
                     play_shard(world, schedulers[job["agent"]], job)
                 case "distill":
-                    distill_on_rank(
-                        config, load_bank(Path(job["bank"])), process_group, Path(job["scratch"]), NoMetrics()
-                    )
+                    bank = load_bank(Path(job["bank"]))
+                    recipe = Recipe(**job["recipe"])
+                    distill_on_rank(config, bank, recipe, process_group, Path(job["scratch"]), NoMetrics())
                 case "reinforce":
                     folder = Path(job["folder"])
                     journals = Path(job["journals"])

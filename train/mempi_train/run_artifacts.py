@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mempi.bank.bank import load_bank, save_bank
 from mempi.bank.corrupting import corrupt
@@ -19,8 +20,10 @@ from mempi.utils.seeding import digest
 from mempi_configs.schema import TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.checkpoints import Checkpoints
+from mempi_train.stages.bank_limits import fitted_prompt, teachable
 from mempi_train.stages.collect import TRAJECTORIES, collect, world_key
-from mempi_train.stages.distill import distill
+from mempi_train.stages.distill import distill, prompt_and_tokenizer
+from mempi_train.stages.distill_search import SEARCH, Recipe, search, validate_stage_one
 from mempi_train.stages.reinforce import reinforce, starting_guide
 from mempi_train.stored_work import START_AFRESH
 
@@ -89,8 +92,11 @@ class RunArtifacts:
             log.info("no Stage 1: starting from %s as it is", config.guide.checkpoint)
             Checkpoints.export(Path(config.guide.checkpoint), distilled)
         elif config.distill.enabled:
-            stage = distill(config, bank, self.folder / BANK, self.process_group, self.tracker, self.callbacks)
+            recipe, tried = self._search(bank) if config.distill.search else (Recipe(config.distill.epochs), [])
+            stage = distill(config, bank, self.folder / BANK, recipe, self.process_group, self.tracker, self.callbacks)
             copy(stage / METRICS, self.folder / METRICS)
+            for number, line in enumerate(tried, 1):
+                MetricsLog(self.folder / METRICS).log(SEARCH, number, line)
             copy(stage / "guide", distilled)
 
     def reinforce(self) -> None:
@@ -113,3 +119,16 @@ class RunArtifacts:
         """Has every rank leave the process group."""
         self.process_group.world.dispatch("end_training")
         self.process_group.close()
+
+    def _search(self, bank: Bank) -> tuple[Recipe, list[dict[str, Any]]]:
+        config = self.config
+        scheduler = across_ranks(self.scheduler, self.process_group.world)
+
+        def score(recipe: Recipe) -> dict[str, Any]:
+            stage = distill(config, bank, self.folder / BANK, recipe, self.process_group, Tracker(), ())
+            with scheduler.journaled(self.journals / stage.name, keep=True):
+                return validate_stage_one(stage / "guide", config.guide, scheduler)
+
+        prompt, tokenizer = prompt_and_tokenizer(config.guide)
+        fitting = teachable(fitted_prompt(config, prompt, tokenizer, bank), tokenizer, bank)
+        return search(fitting, config.distill.epochs, score)

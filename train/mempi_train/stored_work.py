@@ -14,6 +14,7 @@ from mempi.runtime.run_folder import (
     EARLIER,
     FORMAT,
     JOURNALS,
+    PILOT,
     RESULTS,
     SOURCES,
     STAGES,
@@ -36,7 +37,7 @@ COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "co
 RUN_FILES = (
     *(BANK, "trajectories.jsonl", "screenshots", "distilled", "checkpoints", "guide", METRICS, STAGES, JOURNALS),
     *(RESULTS, "episodes.jsonl", "memories", "learned", ".unfinished", "report.html", "timing.json", "wandb"),
-    *("table.md", "table.csv", "table.tex", "pilot.json", USAGE, VERSIONS, CONFIG, SOURCES),
+    *("table.md", "table.csv", "table.tex", PILOT, USAGE, VERSIONS, CONFIG, SOURCES),
 )
 START_AFRESH = "Choose another output_dir, or give fresh=true to start afresh in this one"
 UNSEEN = "mempi cannot see a change to the model behind an endpoint, to a library, or to files that your code opens"

@@ -16,7 +16,7 @@ class PromptConfig:
     template: str = "Task: {task}\n{observation}\nHint:\n"
     chat: bool = False  # wrap the prompt in the model's chat template
     max_prompt_tokens: int = II("oc.select:env.guide_tokens,512")
-    max_hint_tokens: int = 32
+    max_hint_tokens: int = 32  # unless you set it, it is raised to the bank's longest hint, up to 512
     screenshot: bool = False  # the model is a vision-language model, and sees one
     screenshot_pixels: int = 512  # on its longer side
 
@@ -39,7 +39,7 @@ class GuideConfig:
     """`guide.*`"""
 
     model: str = SMALL_MODEL  # any causal model
-    checkpoint: str | None = None  # a guide folder to start Stage 2 from; it brings its own model, prompt and adapter
+    checkpoint: str | None = None  # a guide folder to go on from; it brings its own model, prompt and adapter
     device: str = "auto"  # or cuda, mps or cpu
     dtype: str = "auto"  # bfloat16 on a GPU that has it, else float32
     prompt: PromptConfig = field(default_factory=PromptConfig)

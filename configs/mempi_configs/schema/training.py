@@ -38,6 +38,7 @@ class DistillConfig:
     epochs: float = 6.0
     learning_rate: float = 1.5e-3
     batch_size: int = 8  # prompts, each with all its hints
+    search: bool = False  # choose the kind of hint, and half, all or twice these epochs, on validation
 
     def __post_init__(self) -> None:
         check_range(self, "distill.", "epochs learning_rate batch_size", 0, above=True)
@@ -83,7 +84,8 @@ class TrainConfig(RunConfig):
     checkpoints: CheckpointsConfig = field(default_factory=CheckpointsConfig)
     sampler: SamplerConfig = field(default_factory=SamplerConfig)
     callbacks: dict[str, Any] = field(default_factory=dict)  # each hears of every step: +callbacks.name._target_=…
-    keep_work: bool = False  # go on with a run although your function, command or tasks have changed
+    keep_work: bool = False  # go on with a run although your code or data has changed
+    pilot: bool = False  # play a few dozen episodes, say whether training looks worth paying for, and stop
     dry_run: bool = False  # check the set-up and estimate the cost, without loading weights
 
     def check(self) -> None:

@@ -36,24 +36,25 @@ def teachable(prompt: PromptFormat, tokenizer: Any, bank: Bank) -> Bank:
     ]
 
 
-def report_left_out(prompt: PromptFormat, tokenizer: Any, bank: Bank) -> None:
-    """Names the entries that `teachable` leaves out, and refuses a bank that has no others."""
-    lengths = [len(encode_text(tokenizer, entry.hint)) for entry in bank]
-    long_hints = [line for line, length in enumerate(lengths, 1) if length > prompt.max_hint_tokens]
-    long_tasks = [line for line, entry in enumerate(bank, 1) if not prompt.fits(tokenizer, entry.task)]
+def report_left_out(prompt: PromptFormat, tokenizer: Any, bank: Bank, hint_kind: str | None = None) -> None:
+    """Names the entries that `teachable` leaves out, of that kind or of any, and refuses a bank that has no others."""
+    entries = {line: entry for line, entry in enumerate(bank, 1) if hint_kind in (None, entry.hint_kind)}
+    lengths = {line: len(encode_text(tokenizer, entry.hint)) for line, entry in entries.items()}
+    long_hints = [line for line, length in lengths.items() if length > prompt.max_hint_tokens]
+    long_tasks = [line for line, entry in entries.items() if not prompt.fits(tokenizer, entry.task)]
     causes = []
     if long_hints:
         causes.append(
-            f"{len(long_hints)} of {len(bank)} hints are over {prompt.max_hint_tokens} tokens ({_lines(long_hints)}); "
-            f"guide.prompt.max_hint_tokens={max(lengths)} would take them all"
+            f"{len(long_hints)} of {len(entries)} hints are over {prompt.max_hint_tokens} tokens "
+            f"({_lines(long_hints)}); guide.prompt.max_hint_tokens={max(lengths.values())} would take them all"
         )
     if long_tasks:
         causes.append(
-            f"{len(long_tasks)} of {len(bank)} hints have a task of over {prompt.max_prompt_tokens} tokens "
-            f"({_lines(long_tasks)}, such as {bank[long_tasks[0] - 1].task[:40]!r}); "
+            f"{len(long_tasks)} of {len(entries)} hints have a task of over {prompt.max_prompt_tokens} tokens "
+            f"({_lines(long_tasks)}, such as {entries[long_tasks[0]].task[:40]!r}); "
             "raise guide.prompt.max_prompt_tokens to take them"
         )
-    require(len({*long_hints, *long_tasks}) < len(bank), f"no hint in the bank fits the guide: {'. '.join(causes)}")
+    require(len({*long_hints, *long_tasks}) < len(entries), f"no hint in the bank fits the guide: {'. '.join(causes)}")
     for cause in causes:
         log.warning("left out of the guide's training: %s", cause)
 

@@ -47,17 +47,13 @@ def collect(config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: 
     tasks = scheduler.suite.task_ids("train")
     screenshots = config.guide.prompt.screenshot
     inputs = _bank_inputs(config, scheduler, sources)
-    # This journal is kept, so that a run with another hinter, more tries or more tasks finds what was paid for.
-    played = Path(config.stage_dir, f".episodes-{world_key(config, sources)}")
 
     def make(folder: Path) -> None:
         log.info("collecting trajectories on %d training tasks", len(tasks))
         with suppress(FileNotFoundError):  # where earlier releases kept an unfinished collection
-            Path(config.stage_dir, f".episodes-{digest(inputs)[:12]}").rename(played)
-        with FileLock(f"{played}-lock"), scheduler.journaled(played, keep=True):
-            episodes = _play(config, scheduler, tasks, hinter)
-        with scheduler.journaled(Path(config.stage_dir, f".hints-{digest(inputs)[:12]}")):
-            bank = _hints(episodes, hinter)
+            Path(config.stage_dir, f".episodes-{digest(inputs)[:12]}").rename(_played(config, sources))
+        episodes, bank = play_and_reflect(config, scheduler, tasks, hinter, sources)
+        _hints_journal(config, sources).unlink(missing_ok=True)
         if not bank:
             raise MempiError(explain_empty_bank(episodes, hinter))
         if screenshots:
@@ -67,6 +63,17 @@ def collect(config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: 
         _save(folder, episodes, bank)
 
     return shared_stage(config.stage_dir, "bank", inputs, make)
+
+
+def play_and_reflect(
+    config: TrainConfig, scheduler: Scheduler, tasks: Sequence[str], hinter: Hinter, sources: Mapping[str, str]
+) -> tuple[list[Episode], Bank]:
+    """The episodes of these tasks, and their hints. A run with another hinter, more tries or more tasks reuses them."""
+    played = _played(config, sources)
+    with FileLock(f"{played}-lock"), scheduler.journaled(played, keep=True):
+        episodes = _play(config, scheduler, tasks, hinter)
+    with scheduler.journaled(_hints_journal(config, sources), keep=True):
+        return episodes, _hints(episodes, hinter)
 
 
 def import_logs(config: TrainConfig, hinter: Hinter, sources: Mapping[str, str], journal: Journal) -> Path:
@@ -92,6 +99,14 @@ def world_key(config: TrainConfig, sources: Mapping[str, str]) -> str:
     """A hash of all that shapes the episode for a given request."""
     options = _options(config, WORLD, sources)
     return digest({key: value for key, value in options.items() if not key.startswith("rollout.ask_")})[:12]
+
+
+def _played(config: TrainConfig, sources: Mapping[str, str]) -> Path:
+    return Path(config.stage_dir, f".episodes-{world_key(config, sources)}")
+
+
+def _hints_journal(config: TrainConfig, sources: Mapping[str, str]) -> Path:
+    return Path(config.stage_dir, f".hints-{digest(_options(config, (*WORLD, 'hinter'), sources))[:12]}")
 
 
 def _bank_inputs(config: TrainConfig, scheduler: Scheduler, sources: Mapping[str, str]) -> list[object]:

@@ -30,6 +30,7 @@ from mempi_configs.schema import GuideConfig, TrainConfig
 from mempi_train.engines.ddp import DdpEngine
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.stages.bank_limits import fitted_prompt, report_left_out, teachable
+from mempi_train.stages.distill_search import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -58,16 +59,21 @@ def distill(
     config: TrainConfig,
     bank: Bank,
     bank_file: Path,
+    recipe: Recipe,
     process_group: ProcessGroup,
     tracker: Tracker,
     callbacks: Sequence[StepCallback],
 ) -> Path:
     """Rank 0's part. Returns the shared stage's folder, with `guide/` and the stage's metrics."""
+    whole_bank = bank
+    bank = recipe.lessons(bank)
+    options = {**asdict(config.distill), "epochs": recipe.epochs}
+    del options["search"]
     lessons = [(entry.task, entry.observation, entry.hint, digest(entry.screenshot)) for entry in bank]
-    inputs: list[object] = [lessons, asdict(config.guide), asdict(config.distill), config.seed]
+    inputs: list[object] = [lessons, asdict(config.guide), options, config.seed]
     given, tokenizer = prompt_and_tokenizer(config.guide)
     prompt = fitted_prompt(config, given, tokenizer, bank)
-    report_left_out(prompt, tokenizer, bank)
+    report_left_out(prompt, tokenizer, whole_bank, recipe.hint_kind)
     if prompt != given:
         log.info("hints may have up to %d tokens (guide.prompt.max_hint_tokens)", prompt.max_hint_tokens)
     if len(teachable(given, tokenizer, bank)) < len(bank):  # earlier releases cut such hints, and keyed without this
@@ -80,9 +86,11 @@ def distill(
     def make(folder: Path) -> None:
         log.info("Stage 1: distilling %d hints", len(bank))
         scratch.mkdir(exist_ok=True)
-        process_group.world.dispatch("distill", bank=str(bank_file.absolute()), scratch=str(scratch))
+        process_group.world.dispatch(
+            "distill", bank=str(bank_file.absolute()), recipe=asdict(recipe), scratch=str(scratch)
+        )
         metrics = MetricsLog(scratch / METRICS, tracker, callbacks)
-        distill_on_rank(config, bank, process_group, scratch, metrics, folder / "guide")
+        distill_on_rank(config, bank, recipe, process_group, scratch, metrics, folder / "guide")
         shutil.copyfile(scratch / METRICS, folder / METRICS)
         made.append(folder)
 
@@ -96,31 +104,36 @@ def distill(
 def distill_on_rank(
     config: TrainConfig,
     bank: Bank,
+    recipe: Recipe,
     process_group: ProcessGroup,
     scratch: Path,
     metrics: MetricsLog,
     target: Path | None = None,
 ) -> None:
     """Every rank's part. It goes on from the state in `scratch`, and rank 0 saves the guide to `target`."""
+    process_group.free_engine()
     guide = new_guide(config.guide, config.seed)
+    bank = recipe.lessons(bank)
     guide.prompt = fitted_prompt(config, guide.prompt, guide.tokenizer, bank)
     bank = teachable(guide.prompt, guide.tokenizer, bank)
     with timed("Stage 1"):
         engine = process_group.make_engine(guide, MAX_GRAD_NORM, config.algo.micro_batch_tokens)
-        _run_resumably(config, bank, engine, scratch / STATE, metrics)
+        _run_resumably(config, bank, recipe.epochs, engine, scratch / STATE, metrics)
     with engine.gathered_weights():
         if target:
             guide.save_pretrained(target)
         engine.world.barrier()
 
 
-def _run_resumably(config: TrainConfig, bank: Bank, engine: DdpEngine, saved: Path, metrics: MetricsLog) -> None:
+def _run_resumably(
+    config: TrainConfig, bank: Bank, epochs: float, engine: DdpEngine, saved: Path, metrics: MetricsLog
+) -> None:
     world = engine.world
     options = config.distill
     loop = bank_loop(
         engine,
         bank,
-        epochs=options.epochs,
+        epochs=epochs,
         learning_rate=options.learning_rate,
         batch_size=options.batch_size,
         seed=config.seed,

@@ -14,6 +14,7 @@ from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.rl.trainer import RlTrainer
 from mempi_train.stages.bank_limits import fitted_prompt, report_left_out, teachable
 from mempi_train.stages.distill import new_guide
+from mempi_train.stages.distill_search import chosen_lessons
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def reinforce(
     """Every rank's part. Returns the best checkpoint. `journals` holds the episodes since the last one."""
     process_group.free_engine()
     guide = starting_guide(config.guide, config.seed, folder)
-    bank = load_bank(folder / BANK) if use_bank else []
+    bank = chosen_lessons(folder, load_bank(folder / BANK)) if use_bank else []
     if bank and not (folder / "distilled").exists():
         guide.prompt = fitted_prompt(config, guide.prompt, guide.tokenizer, bank)
         report_left_out(guide.prompt, guide.tokenizer, bank)

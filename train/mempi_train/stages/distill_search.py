@@ -1,0 +1,82 @@
+"""`distill.search=true`: Stage 1's kinds of hint and its epochs are chosen on validation, as Stage 2's step is."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from mempi.errors import require
+from mempi.guide.guide import Guide
+from mempi.rollout.scheduler import Scheduler
+from mempi.runtime.metrics import METRICS, MetricsLog
+from mempi.types import Bank, Request
+from mempi_configs.schema import GuideConfig
+
+log = logging.getLogger(__name__)
+
+SEARCH = "distill_search"  # the stage of its lines in metrics.jsonl
+EPOCH_FACTORS = (0.5, 2.0)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to run Stage 1."""
+
+    epochs: float
+    hint_kind: str | None = None  # None: every kind
+
+    def lessons(self, bank: Bank) -> Bank:
+        """The part of the bank that it teaches."""
+        return [entry for entry in bank if self.hint_kind in (None, entry.hint_kind)]
+
+
+def search(bank: Bank, epochs: float, score: Callable[[Recipe], dict[str, Any]]) -> tuple[Recipe, list[dict[str, Any]]]:
+    """The best recipe, and a line of metrics for each that was tried. The earlier of two equal ones wins.
+
+    It tries the whole bank and each kind of hint alone, and then the best of those with half and twice the epochs.
+    """
+    scores: dict[Recipe, dict[str, Any]] = {}
+
+    def best_with(recipes: list[Recipe]) -> Recipe:
+        for recipe in recipes:
+            scores[recipe] = score(recipe)
+            log.info("Stage 1 on %s: validation success %.2f", _described(recipe), scores[recipe]["success"])
+        return max(scores, key=lambda recipe: (scores[recipe]["success"], scores[recipe]["score"]))
+
+    kinds = sorted({entry.hint_kind for entry in bank})
+    best = best_with([Recipe(epochs), *(Recipe(epochs, kind) for kind in kinds if len(kinds) > 1)])
+    best = best_with([Recipe(factor * epochs, best.hint_kind) for factor in EPOCH_FACTORS])
+    log.info("Stage 1: keeping the guide of %s", _described(best))
+    return best, [{**asdict(recipe), **found, "chosen": recipe == best} for recipe, found in scores.items()]
+
+
+def validate_stage_one(folder: Path, config: GuideConfig, scheduler: Scheduler) -> dict[str, Any]:
+    """Plays the validation tasks with the greedy hints of the guide in that folder."""
+    guide = Guide.from_pretrained(folder, config.device, config.dtype)
+    starts = scheduler.contexts(scheduler.suite.task_ids("validation"))
+    starts = [start for start in starts if guide.prompt.fits(guide.tokenizer, start.task.goal)]
+    advice = guide.advise_batch([start.shown for start in starts], threshold=0.0)
+    requests = [Request(start.task.id, each.text) for start, each in zip(starts, advice, strict=True)]
+    episodes = [episode for episode in scheduler.play(requests, "validating Stage 1") if not episode.fault]
+    require(episodes, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
+    return {
+        "success": fmean(episode.success for episode in episodes),
+        "score": fmean(episode.score for episode in episodes),
+        "episodes": len(episodes),
+        "agent_tokens": sum(episode.tokens for episode in episodes),
+    }
+
+
+def chosen_lessons(run_folder: Path, bank: Bank) -> Bank:
+    """The part of the bank that the run's Stage 1 guide was taught, which is the part that Stage 2 replays."""
+    for line in MetricsLog(run_folder / METRICS).read():
+        if line["stage"] == SEARCH and line["chosen"]:
+            return Recipe(line["epochs"], line["hint_kind"]).lessons(bank)
+    return bank
+
+
+def _described(recipe: Recipe) -> str:
+    kind = "all" if recipe.hint_kind is None else f"the {recipe.hint_kind or 'other'}"
+    return f"{kind} hints for {recipe.epochs:g} epochs"
