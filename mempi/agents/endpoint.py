@@ -29,6 +29,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 CHECK = Question([{"role": "user", "content": "Say yes."}], max_tokens=16)  # the least that some servers take
+PROBE = replace(CHECK, max_tokens=64)  # enough for a model that does not think to end its answer
 CHECK_RETRIES = 2
 CHECK_BACKOFF_SECONDS = 0.5
 
@@ -149,13 +150,24 @@ class Endpoint:
         """Asks, and asks again with room if the reply was cut off for want of it."""
         given = self._thinking.given
         reply, room = self._pay(key, question, [*shrinking(given), 0] if given else [0])
+        self._thinking.probe_if_unsure(reply, self._probe)
         if not room and self._thinking.would_help(reply):
-            with suppress(PromptRefusedError):  # no room fits
+            try:
                 longer, _ = self._pay(f"{key} again", question, shrinking(self._thinking.tokens))
                 # A model that turns out not to think is held to the caller's limit, as its later replies will be.
                 kept = longer if self._thinking.given else reply
                 reply = replace(kept, tokens=reply.tokens + longer.tokens)
+            except PromptRefusedError:
+                log.debug("%s has no room to think", self.model)
+            finally:
+                self._thinking.tried = True
         return self._thinking.settled(reply)
+
+    def _probe(self) -> Reply:
+        """The reply to a tiny question. Like a check, it is not metered."""
+        with suppress(PromptRefusedError):
+            return self._send(PROBE, [0]).reply
+        return Reply("")
 
     def _pay(self, key: str, question: Question, rooms: Sequence[int]) -> tuple[Reply, int]:
         """A reply from the journal, or one that is paid for and journaled; and the most room that was asked for it."""
@@ -167,7 +179,7 @@ class Endpoint:
             cost = (completion.input_tokens * self._prices[0] + completion.output_tokens * self._prices[1]) / 1e6
             self.meter.add(completion.input_tokens, completion.output_tokens, cost)
         reply = reply_from(record["reply"])
-        self._thinking.notice(reply, record["room"])
+        self._thinking.notice(reply)
         return reply, record["room"]
 
     def _send(self, question: Question, rooms: Sequence[int]) -> Completion:

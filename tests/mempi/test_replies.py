@@ -70,6 +70,11 @@ def hints(endpoint, **options):
     return [entry.hint for entry in build_bank([WON], LlmHinter(Endpoint("m", endpoint.url, **options)))]
 
 
+def probe(form):
+    """The limit of the tiny question that is asked where a cut thought has no tag."""
+    return [64] if form == "opened by the template" else []
+
+
 def limits(endpoint):
     return [body["max_tokens"] for body in endpoint.requests]
 
@@ -79,7 +84,7 @@ def test_a_thinker_is_given_room_and_only_its_answer_is_used(endpoint, form):
     endpoint.answer = thinker(form, "Action: open shed")
     actions = agent(endpoint).act([TURN, TURN])
     assert [(action, action.tokens) for action in actions] == [("open shed", 220), ("open shed", 110)]
-    assert limits(endpoint) == [512, 8704, 8704]
+    assert limits(endpoint) == [512, *probe(form), 8704, 8704]
     endpoint.answer = thinker(form, "Look in the shed.")
     assert hints(endpoint) == ["Look in the shed."]
 
@@ -89,7 +94,7 @@ def test_an_unfinished_thought_is_neither_action_nor_hint_and_is_counted(endpoin
     endpoint.answer = thinker(form, "Action: open shed", needs=10**6)
     player = agent(endpoint)
     assert player.act([TURN] * 3) == [""] * 3
-    assert (player.endpoint.cut_thoughts.count, len(endpoint.requests)) == (3, 4)
+    assert (player.endpoint.cut_thoughts.count, len(endpoint.requests)) == (3, 4 + len(probe(form)))
     assert "while thinking" in caplog.text and "thinking_tokens=8192" in caplog.text
     assert hints(endpoint) == []
     assert "1 of 1 hints are left out: the model was cut off while thinking" in caplog.text
@@ -148,7 +153,7 @@ def test_a_model_that_does_not_think_keeps_its_limit(endpoint):
     model = Endpoint("m", endpoint.url, concurrency=1)
     replies = model.complete([[{"role": "user", "content": "?"}]] * 3, max_tokens=9)
     assert replies == [Reply("Row. Then", cut=True)] * 3
-    assert limits(endpoint) == [9, 8201, 9, 9]
+    assert limits(endpoint) == [9, 64, 9, 9]
 
 
 def test_a_resumed_run_pays_for_neither_a_cut_thought_nor_a_whole_one_again(endpoint, tmp_path):
@@ -193,7 +198,7 @@ def test_half_an_action_is_not_played(endpoint, family, text, action, caplog):
     ],
 )
 def test_a_cut_hint_keeps_only_its_complete_sentences(endpoint, text, kept, warning, caplog):
-    endpoint.answer = lambda body: said(text, "length" if body["max_tokens"] == 64 else "stop")
+    endpoint.answer = lambda body: said(text, "length" if "oar" in str(body) else "stop")
     assert hints(endpoint) == kept
     assert warning in caplog.text and ("hinter.max_tokens=64" in caplog.text) == bool(warning)
 
