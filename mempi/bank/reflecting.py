@@ -91,7 +91,7 @@ class LlmHinter:
             for mode, sources in reflections
         ]
         replies = iter(self._ask(prompts, self.max_tokens))
-        return [[Hint(self._hint(next(replies), losses), sources) for _, sources in plan] for plan in plans]
+        return [[Hint(self._hint(next(replies), losses), sources, mode) for mode, sources in plan] for plan in plans]
 
     def _hint(self, reply: Reply, losses: Counter[str]) -> str:
         """The reply's hint, or nothing. What is lost is counted in `losses`, by a phrase that says why."""

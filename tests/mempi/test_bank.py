@@ -75,7 +75,7 @@ def test_the_llm_hinter_picks_steps_then_reflects_in_three_ways():
 
 
 def test_the_llm_hinter_on_a_real_chat_model():
-    hinter = LlmHinter(LocalModel("HuggingFaceTB/SmolLM2-135M-Instruct"), ["pair"], max_steps=2, max_tokens=12)
+    hinter = LlmHinter(LocalModel("HuggingFaceTB/SmolLM2-135M-Instruct"), ["pair"], max_steps=2, max_tokens=24)
     (entry,) = build_bank([LOST, WON], hinter)
     assert len(entry.hint.split()) > 2 and "<|" not in entry.hint
 

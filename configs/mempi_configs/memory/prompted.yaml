@@ -5,6 +5,8 @@ llm:
   name: ${memory_models.small}
   device: ${oc.select:guide.device,auto}
   dtype: ${oc.select:guide.dtype,auto}
+  thinking_tokens: 8192
+  chat_template_kwargs: {}
 template:
   - "An agent is about to try this task: {task}\n{observation}\nGive it one short hint."
   - "Task: {task}\n{observation}\nIn one sentence, what should be done first?"

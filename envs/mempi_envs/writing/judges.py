@@ -27,7 +27,6 @@ _SCORE = re.compile(
     r"(?: ?(?:/|out of) ?(\d{1,3}))?[ *.]*$",
     re.IGNORECASE | re.MULTILINE,
 )
-_CRITERION = re.compile(r"[-*\s]*([a-z][a-z _]{3,15}):\s*(.+)", re.IGNORECASE)
 
 # Each test gets the text and the criterion's value in lower case.
 TESTS: dict[str, tuple[Callable[[str, str], bool], str]] = {
@@ -50,18 +49,6 @@ class Verdict:
 
     score: float
     critique: str
-
-
-def criteria(rubric: str) -> list[tuple[str, str]] | None:
-    """The rubric as (test, value) pairs, or None unless every line is a criterion such as `contains: refund`."""
-    found = []
-    for line in filter(str.strip, rubric.splitlines()):
-        match = _CRITERION.fullmatch(line.strip())
-        name = match[1].strip().lower().replace(" ", "_") if match else ""
-        if not match or name not in TESTS or (name.endswith("words") and not re.fullmatch(r"[0-9]{1,9}", match[2])):
-            return None
-        found.append((name, match[2].strip('"\u201c\u201d')))
-    return found or None
 
 
 def by_criteria(listed: list[tuple[str, str]], text: str) -> Verdict:

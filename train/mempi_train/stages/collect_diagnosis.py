@@ -30,6 +30,9 @@ def explain_empty_bank(episodes: Sequence[Episode], hinter: Hinter) -> str:
     if hinter_cannot_read(episodes, hinter):
         cause = "they came with no messages to learn from"
         options = ["Return the agent's conversation, as RolloutResult(score, messages=...)."]
+    elif isinstance(hinter, LlmHinter):
+        cause = "the hinter's model gave no whole hint; a warning above says why"
+        options = ["Raise hinter.max_tokens, or choose a stronger model with hinter=openai."]
     elif not any(episode.success for episode in sound):
         cause = f"the agent never succeeded alone (its best score was {max(each.score for each in sound):g})"
         options = [
