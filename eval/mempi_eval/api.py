@@ -1,7 +1,7 @@
 """`evaluate`: a comparison from Python. The `mempi-eval` command calls it too."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +19,22 @@ class EvaluationResult:
     """A finished comparison. Its tables and `report.html` are in `folder`."""
 
     folder: Path
-    # The rows of results.json, by memory. In a merged table of several sections, by `<section>/<memory>`.
-    results: dict[str, dict[str, Any]] = field(init=False, repr=False)
-    failed: dict[str, str] = field(init=False)  # the memories that have no row, each with the cause
 
     def __post_init__(self) -> None:
         path = self.folder / RESULTS  # read at once, as a later call may write over it
-        stored = read_json(path, FORMAT) if path.exists() else {}
-        self.failed = stored.get("failed", {})
-        rows = stored.get("results", [])
+        self._stored = read_json(path, FORMAT) if path.exists() else {}
+
+    @property
+    def results(self) -> dict[str, dict[str, Any]]:
+        """The rows of results.json, by memory. In a merged table of several sections, by `<section>/<memory>`."""
+        rows = self._stored.get("results", [])
         sections = len({row.get("suite") for row in rows}) > 1
-        self.results = {f"{row['suite']}/{row['memory']}" if sections else row["memory"]: row for row in rows}
+        return {f"{row['suite']}/{row['memory']}" if sections else row["memory"]: row for row in rows}
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """The memories that have no row, each with the cause."""
+        return dict(self._stored.get("failed", {}))
 
     def require_complete(self) -> None:
         """Raises a MempiError if a memory failed."""
