@@ -89,7 +89,7 @@ class TrainingRecord:
         algo = self.config["algo"]
         planned = {"reinforce": algo["tasks_per_step"] * algo["group_size"], "validation": 2 * validation_tasks}
         lines = [line for line in MetricsLog(self.folder / METRICS).read() if line["stage"] in STAGE_TWO_LINES]
-        if self.steps and not lines:
+        if self.steps and not (lines and (self.folder / EXPORTED).is_dir()):  # of an unfinished run, all it will play
             lines = [{"stage": "reinforce"}] * self.steps + [{"stage": "validation"}] * (self.validations + 1)
         return total(
             _line_cost(line) if "episodes" in line else Cost(planned[line["stage"]], None, estimated=True)
@@ -102,7 +102,9 @@ class TrainingRecord:
         return int(-(-self.steps // self.config["algo"]["validate_every"]))
 
     def exported_step(self) -> int | None:
-        """The step of Stage 2 whose guide was exported, or None if the folder cannot tell."""
+        """The step of Stage 2 whose guide was exported, or None if none was, or the folder cannot tell."""
+        if not (self.folder / EXPORTED).is_dir():
+            return None
         if not self.steps:
             return 0
         states = sorted(self.folder.glob("checkpoints/step-*/trainer.json"))

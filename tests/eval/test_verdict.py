@@ -98,6 +98,14 @@ def test_without_its_checkpoints_the_weights_tell_step_zero():
     assert TrainingRecord.read(run).exported_step() == 0
 
 
+def test_an_unfinished_run_has_exported_no_step_and_its_budget_is_the_whole():
+    run = stored(best_step=0)
+    shutil.rmtree(run / "guide")
+    write_jsonl(run / "metrics.jsonl", [{"stage": "validation", "step": 0, "episodes": 4}])
+    record = TrainingRecord.read(run)
+    assert record.exported_step() is None and record.stage_two(2).episodes == 2 * 2 * 3 + 2 * 2 * 2
+
+
 def test_a_run_without_stage_two_or_a_comparison_says_so():
     options = *DOORS, "guide=tiny", "distill.enabled=false", "algo.steps=0", "output_dir=run"
     run_training(config(*options, "memories=[]"))
