@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from mempi.errors import MempiError, first_line
 from mempi_configs.checking import checked, given_keys
+from mempi_configs.experiments import check_experiments
 from mempi_configs.plugins import Passed
 from mempi_configs.schema import ALGORITHMS, RunConfig, register
 
@@ -38,7 +39,11 @@ def load_config(
     with _hydra():
         # Hydra applies all its overrides at once, so those that must come after `values` take a second round.
         first = [each for each in overrides if not values or _chooses_a_group(each)]
-        raw = compose(name, [*_algorithm_group(config), *first])
+        try:
+            raw = compose(name, [*_algorithm_group(config), *first])
+        except (HydraException, OmegaConfBaseException):
+            check_experiments(name, overrides)
+            raise
         for key, value in values.items():
             _set(raw, key, value)
         others = [each for each in overrides if each not in first]

@@ -41,11 +41,19 @@ def public() -> Table:
     for experiment in ("miniwob", "treasure_hunter"):
         found = {f"`{name}`": each for name, each in results(experiment).items()}
         if experiment == "treasure_hunter":
+            found["`distilled`, on the plan hints alone"] = results("treasure_hunter_plans")["distilled"]
             found["`none`, with the options listed"] = results("treasure_hunter_options")["none"]
         for place, (name, each) in enumerate(found.items()):
             gap = "" if name == "`mempi`" else _gap(found["`mempi`"].against(each))
             title = "" if place else f"{SUITES[experiment]}, {len(each.bits())} tasks"
             yield title, name, _rate(each), gap, *_speech(each)
+
+
+def commonsense() -> Table:
+    found = results("commonsense")
+    yield "memory", "success", "against `none`", "speak rate", "hint tokens"
+    for name, each in found.items():
+        yield f"`{name}`", _rate(each), "" if name == "none" else _gap(each.against(found["none"])), *_speech(each)
 
 
 def errands() -> Table:

@@ -18,6 +18,7 @@ SYSTEM_PROMPT_TOKENS = 250
 TOKENS_A_STEP = 100
 REPLY_TOKENS = 80
 USUAL_STEPS = 10
+SAME_BUDGET = ("expert_iteration", "gepa")  # they play as many episodes as Stage 2
 STAGE_ONE_RECIPES = 6  # that distill.search tries, with three kinds of hint
 # Bytes kept for the backward pass, for each token, layer and unit of width, in bfloat16.
 KEPT_PLAIN = 80
@@ -42,6 +43,9 @@ def episode_counts(config: TrainConfig, tasks: Mapping[str, int] | None) -> dict
         rounds = 2 * (-(-algo.steps // algo.validate_every) + 1) if algo.steps else 0
         counts["validation"] = tasks["validation"] * (rounds + STAGE_ONE_RECIPES * config.distill.search)
         counts["comparison"] = tasks[config.split] * attempts
+    if controls := [name for name in config.compared if name in SAME_BUDGET]:
+        stage_two = counts["Stage 2"] + counts.get("validation", 0)
+        counts["controls"] = sum(config.memory[name].get("episodes") or stage_two for name in controls)
     return counts
 
 
@@ -50,7 +54,7 @@ def lines(config: TrainConfig, tasks: Mapping[str, int] | None, start_chars: int
     counts = episode_counts(config, tasks)
     total = sum(counts.values())
     parts = ", ".join(f"{name} {count:,}" for name, count in counts.items())
-    yield f"episodes: at most {total:,} ({parts}), and those that baselines play as they are fitted"
+    yield f"episodes: at most {total:,} ({parts}), and those that other baselines play as they are fitted"
     if "base_url" in config.agent:
         steps = config.rollout.max_steps or config.env.get("max_steps") or USUAL_STEPS
         first = SYSTEM_PROMPT_TOKENS + (start_chars // CHARS_PER_TOKEN or config.env.get("max_tokens", TOKENS_A_STEP))

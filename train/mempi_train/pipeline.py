@@ -27,6 +27,8 @@ from mempi_configs.schema import TrainConfig
 from mempi_eval.comparison import compare, discard_unfinished_work
 from mempi_eval.memories import MemorySet, build_memories
 from mempi_eval.report.publish import publish
+from mempi_eval.tables import print_verdict
+from mempi_eval.verdict import verdict_without_comparison
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.model_card import write_card
 from mempi_train.pilot import run_pilot
@@ -67,6 +69,8 @@ def _run_stages(run: RunArtifacts, eval_scheduler: Scheduler, memories: MemorySe
     run.end_training()
     if memories.memories:
         _compare(run, eval_scheduler, memories, meter)
+    else:
+        print_verdict(verdict_without_comparison(folder))
     shutil.rmtree(folder / JOURNALS, ignore_errors=True)
     write_card(folder / "guide", folder / "guide")
     log_artifacts(run.tracker, folder / BANK, folder / "guide")

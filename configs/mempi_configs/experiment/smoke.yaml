@@ -22,4 +22,5 @@ memory:
   parammem_prefix: {epochs: 1, diversity_tasks: 0, max_tokens: 8}
   memory_tool: {max_tokens: 8}
   self_critique: {max_tokens: 8}
+  gepa: {max_tokens: 8, max_trace_chars: 100}
   peam: {epochs: 1, rank: 4}
