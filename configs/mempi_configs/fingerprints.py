@@ -9,6 +9,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from mempi.errors import PACKAGES, MempiError
 from mempi.rollout.own_loop.command import command_words
 from mempi.rollout.suite import BaseSuite
@@ -37,7 +39,9 @@ def sources_of(config: RunConfig, suite: BaseSuite) -> dict[str, str]:
             fingerprint = _command(value)
         elif isinstance(value, Passed):
             fingerprint = code_fingerprint(value.value)
-        elif key.endswith("._target_") or key == "env.run" or GYM_ID.fullmatch(key):
+        elif GYM_ID.fullmatch(key):
+            fingerprint = _gym_code(key, value)
+        elif key.endswith("._target_") or key == "env.run":
             fingerprint = _named_code(key, value)
         else:
             fingerprint = _data(value, config) if DATA_OPTION.fullmatch(key) else None
@@ -74,13 +78,21 @@ def _leaves(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
 def _named_code(key: str, name: object) -> str | None:
     if not isinstance(name, str) or re.split("[.:]", name)[0] in PACKAGES:
         return None
-    module, has_module, rest = name.partition(":")
-    if GYM_ID.fullmatch(key) and not has_module:
-        return None
-    is_registered = has_module and not rest.replace(".", "_").isidentifier()  # as in module:Game-v0
     with suppress(MempiError):  # it may be importable only under env.python; building it reports any other cause
-        return code_fingerprint(locate(key, module if is_registered else name))
+        return code_fingerprint(locate(key, name))
     return None
+
+
+def _gym_code(key: str, name: object) -> str | None:
+    """Of `module:Class`, or of a registered id, with the module that registers it."""
+    module, _, rest = str(name).rpartition(":")
+    if module and rest.replace(".", "_").isidentifier():
+        return _named_code(key, name)
+    parts = [_named_code(key, module)] if module else []
+    if spec := gymnasium.registry.get(rest):
+        made_by = spec.entry_point
+        parts.append(_named_code(key, made_by) if isinstance(made_by, str) else code_fingerprint(made_by))
+    return digest(parts) if any(parts) else None
 
 
 def _command(command: Any) -> str:
@@ -93,15 +105,19 @@ def _command(command: Any) -> str:
 
 def _data(value: object, config: RunConfig) -> str | None:
     """The names and contents of the files at a path, without hidden ones and what runs write."""
+    if isinstance(value, list):
+        parts = [_data(each, config) for each in value]
+        return digest(parts) if any(parts) else None
     if not isinstance(value, str) or not value or not os.path.exists(Path(value).expanduser()):  # noqa: PTH110
         return None
     root = Path(value).expanduser().resolve()
     if root.is_file():
         return checksum(root)
-    outputs = {Path(each).resolve() for each in ("outputs", config.stage_dir, config.output_dir or "outputs")}
+    skipped = {Path(each).resolve() for each in ("outputs", config.stage_dir, config.output_dir or "outputs")}
     sums = {}
-    for folder, folders, files in os.walk(root):
-        folders[:] = [each for each in folders if _is_data(each) and Path(folder, each) not in outputs]
+    for folder, folders, files in os.walk(root, followlinks=True):
+        skipped.add(Path(folder).resolve())  # links may go round in a circle
+        folders[:] = sorted(each for each in folders if _is_data(each) and Path(folder, each).resolve() not in skipped)
         for path in (Path(folder, each) for each in files if _is_data(each)):
             if path.is_file() and os.access(path, os.R_OK):
                 sums[path.relative_to(root).as_posix()] = checksum(path)

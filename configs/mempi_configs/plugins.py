@@ -43,6 +43,11 @@ def takes(target: Any, option: str) -> bool:
     return open_ended or option in _parameters(target)
 
 
+def takes_by_name(target: Any, option: str) -> bool:
+    """Whether the target declares that option, and so would be given it if it is offered."""
+    return option in _parameters(target)
+
+
 def bind(label: str, node: Plugin, **offered: Any) -> partial[Any]:
     """The target with its options filled in, plus those of `offered` that it takes and the config leaves out."""
     target = target_of(label, node)

@@ -1,9 +1,10 @@
 """`run=…` is compared in the environment, and with the agent, that it was trained for."""
 
 import logging
+import os
 import re
-from collections.abc import Iterator
 from copy import copy
+from dataclasses import asdict, replace
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,12 +13,15 @@ from typing import Any
 from mempi.errors import PACKAGES, is_users_module, require
 from mempi.runtime.identity import identity
 from mempi.runtime.run_folder import CONFIG, read_config
+from mempi_configs.builders.rollouts import check_own_loop, is_own_loop
 from mempi_configs.schema import EvalConfig
 
 log = logging.getLogger(__name__)
 
-# A run's folder may come from someone else, so it is never trusted to start a program.
+# A run's folder may come from someone else, so it is never trusted to start a program, nor to say where a key goes.
 STARTS_PROGRAMS = ("command", "python", "reset_command", "browser")
+OPENAI = "https://api.openai.com/v1"
+EPISODE_RULES = ("max_steps", "ask_every", "ask_after_error")
 NAMES_CODE = ("_target_", "run", "id", "tasks")
 
 
@@ -26,16 +30,21 @@ def in_runs_world(config: EvalConfig) -> EvalConfig:
     stored = _stored(config)
     if not stored or config.gives("env", "mix", "experiment"):
         return config
-    groups = ["env", "mix"] if config.gives("agent") else ["env", "mix", "agent"]
-    world = {group: stored[group] for group in groups}
     passed = str(stored["env"].get("run")).startswith("<") or str(stored["env"]["_target_"]).startswith("<")
     require(not passed, f"{config.run} was trained from Python, so give evaluate() your function or env, or give env=")
-    if not all(_can_be_trusted(name, value) for name, value in _leaves(world)):
+    if not _is_trusted({"env": stored["env"], "mix": stored["mix"]}):
         return config
     adopted = copy(config)
-    vars(adopted).update(world)
-    if _differences(config, stored):
-        log.info("playing with the %s of %s", " and ".join(each for each in groups if stored[each]), config.run)
+    adopted.env = stored["env"]
+    adopted.mix = stored["mix"]
+    if not config.gives("agent") and _is_trusted(stored["agent"]):
+        adopted.agent = stored["agent"]
+    rules = {name: value for name, value in stored["rollout"].items() if not config.gives(f"rollout.{name}")}
+    adopted.rollout = replace(config.rollout, **rules)
+    if is_own_loop(adopted.env):
+        check_own_loop(adopted, config.given)
+    if taken := sorted(set(_differences(config, stored)) - set(_differences(adopted, stored))):
+        log.info("taking %s from %s", ", ".join(taken), config.run)
     return adopted
 
 
@@ -55,7 +64,12 @@ def _stored(config: EvalConfig) -> dict[str, Any]:
     if not config.run or not path.is_file():
         return {}
     stored = read_config(path)
-    return {"env": stored["env"], "mix": stored.get("mix") or {}, "agent": stored.get("eval_agent") or stored["agent"]}
+    return {
+        "env": stored["env"],
+        "mix": stored.get("mix") or {},
+        "agent": stored.get("eval_agent") or stored["agent"],
+        "rollout": {name: value for name, value in stored["rollout"].items() if name in EPISODE_RULES},
+    }
 
 
 def _differences(config: EvalConfig, stored: dict[str, Any]) -> list[str]:
@@ -63,15 +77,22 @@ def _differences(config: EvalConfig, stored: dict[str, Any]) -> list[str]:
     keys = []
     for group, node in stored.items():
         before = identity({group: node})
-        now = identity({group: getattr(config, group)})
+        own = asdict(config)[group]
+        now = identity({group: {name: own[name] for name in node} if group == "rollout" else own})
         changed = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
         keys += [group] if f"{group}._target_" in changed else changed
     return keys
 
 
-def _leaves(options: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in options.items():
-        yield from _leaves(value) if isinstance(value, dict) else [(name, value)]
+def _is_trusted(options: dict[str, Any]) -> bool:
+    if "base_url" in options and os.environ.get(str(options.get("api_key_env", "OPENAI_API_KEY"))):
+        is_own = options["base_url"] == os.environ.get("OPENAI_BASE_URL", OPENAI)
+        if not is_own or options.get("api_key_env", "OPENAI_API_KEY") != "OPENAI_API_KEY":
+            return False
+    return all(
+        _is_trusted(value) if isinstance(value, dict) else _can_be_trusted(name, value)
+        for name, value in options.items()
+    )
 
 
 def _can_be_trusted(name: str, value: Any) -> bool:

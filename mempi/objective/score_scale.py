@@ -9,53 +9,69 @@ from mempi.types import Episode
 
 @dataclass(frozen=True)
 class ScoreScale:
-    """Until it is measured, scores are taken to run from 0 to 1."""
+    """The extremes that have been seen. Until there are any, scores are taken to run from 0 to 1."""
 
-    low: float = 0.0
-    unit: float = 1.0
+    lowest: float = 0.0
+    highest: float = 1.0
+    best_failure: float = -math.inf
     lowest_success: float = math.inf
 
-    @classmethod
-    def measured(cls, episodes: Sequence[Episode]) -> "ScoreScale":
-        """The unit is the scores' range, widened where the best failure would lie above the middle of it."""
-        scores = [episode.score for episode in episodes]
-        low = 0.0 if 0 <= min(scores) <= max(scores) <= 1 else min(scores)
-        best_failure = max((episode.score for episode in episodes if not episode.success), default=low)
-        unit = max(max(scores) - low, 2 * (best_failure - low)) or max(abs(low), 1.0)
-        return cls(low, unit, min((episode.score for episode in episodes if episode.success), default=math.inf))
+    def widened(self, episode: Episode) -> "ScoreScale":
+        """This scale, once it has seen the episode."""
+        score = episode.score
+        return ScoreScale(
+            min(self.lowest, score),
+            max(self.highest, score),
+            self.best_failure if episode.success else max(self.best_failure, score),
+            min(self.lowest_success, score) if episode.success else self.lowest_success,
+        )
 
     def share(self, score: float) -> float:
-        """0 for the lowest score that was seen, and about 1 for the highest."""
-        return (score - self.low) / self.unit
+        """0 for the lowest score, and at most 1 for the highest."""
+        return (score - self._zero) / self._unit
 
     def margin(self, score: float) -> float:
-        """By how many units a success beats the lowest that was seen."""
-        return max(score - self.lowest_success, 0.0) / self.unit
+        """By how many units a success beats the lowest one."""
+        return max(score - self.lowest_success, 0.0) / self._unit
+
+    @property
+    def _zero(self) -> float:
+        return 0.0 if 0 <= self.lowest <= self.highest <= 1 else self.lowest
+
+    @property
+    def _unit(self) -> float:
+        """The scores' range, widened where the best failure would lie above the middle of it."""
+        return max(self.highest - self._zero, 2 * (self.best_failure - self._zero)) or 1.0
+
+
+NOTHING_SEEN = ScoreScale(math.inf, -math.inf)
 
 
 class ScoreScales:
-    """A scale for each suite of a mixture. They are measured once, so that rewards can be compared across steps."""
+    """A scale for each suite of a mixture."""
 
     def __init__(self, suite_of: Callable[[str], str] = lambda task_id: "") -> None:
         self._suite_of = suite_of
-        self._scales: dict[str, ScoreScale] | None = None
+        self._scales: dict[str, ScoreScale] = {}
+        self._first = NOTHING_SEEN
 
     def of(self, episode: Episode) -> ScoreScale:
         """That of the episode's suite."""
-        return (self._scales or {}).get(self._suite_of(episode.task.id), ScoreScale())
+        return self._scales.get(self._suite_of(episode.task.id), ScoreScale())
 
-    def measure_once(self, episodes: Sequence[Episode]) -> None:
-        """Later calls change nothing."""
-        if self._scales is None:
-            by_suite: dict[str, list[Episode]] = {}
-            for episode in episodes:
-                by_suite.setdefault(self._suite_of(episode.task.id), []).append(episode)
-            self._scales = {name: ScoreScale.measured(its) for name, its in by_suite.items()}
+    def observe(self, episodes: Sequence[Episode]) -> bool:
+        """Widens the scales to hold these episodes, and says whether any changed."""
+        before = dict(self._scales)
+        for episode in episodes:
+            name = self._suite_of(episode.task.id)
+            self._scales[name] = self._scales.get(name, self._first).widened(episode)
+        return self._scales != before
 
     def state(self) -> dict[str, tuple[float, ...]]:
         """By suite, for a checkpoint."""
-        return {name: astuple(scale) for name, scale in (self._scales or {}).items()}
+        return {name: astuple(scale) for name, scale in self._scales.items()}
 
     def load(self, state: dict[str, Sequence[float]]) -> None:
-        """A run of an earlier release has none, and goes on with scores from 0 to 1."""
+        """A run of an earlier release has none, and goes on from a scale of 0 to 1."""
         self._scales = {name: ScoreScale(*values) for name, values in state.items()}
+        self._first = NOTHING_SEEN if state else ScoreScale()

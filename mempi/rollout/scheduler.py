@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing
 from copy import copy
 from dataclasses import asdict, dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -142,26 +143,36 @@ class Scheduler:
         counts = self._counts
         progress = Progress(label, len(items))
         pending = list(range(len(items)))
-        for tries_left in reversed(range(self._retries + 1)):
-            again = []
-            with timed("environments"), closing(try_once([items[index] for index in pending])) as results:
-                for place, result in results:
-                    if isinstance(result, Episode) and not math.isfinite(result.score):
-                        result = as_fault(result, f"the score is {result.score}")
-                    fault = isinstance(result, Episode) and result.fault
-                    hopeless = fault and bool(why_broken(result))
-                    if tries_left == self._retries and not hopeless:  # retries are all of faults
-                        counts.faults_in_a_row = counts.faults_in_a_row + 1 if fault else 0
-                    retry = fault and tries_left > 0 and not hopeless
-                    if fault:
-                        self._count_fault(result, final=not retry)
-                    if retry:
-                        again.append(pending[place])
-                    else:
-                        progress.advance()
-                        yield pending[place], result
-            if not (pending := sorted(again)):
-                return
+        journal = self._journal
+        excused = journal.taken  # each reply that is replayed excuses one fault, which may be an earlier run's
+        try:
+            for attempt in count():
+                again = []
+                with timed("environments"), closing(try_once([items[index] for index in pending])) as results:
+                    for place, result in results:
+                        if isinstance(result, Episode) and not math.isfinite(result.score):
+                            result = as_fault(result, f"the score is {result.score}")
+                        fault = isinstance(result, Episode) and result.fault
+                        hopeless = fault and bool(why_broken(result))
+                        if fault and not hopeless and not attempt and excused < journal.taken:
+                            excused += 1
+                            again.append(pending[place])
+                            continue
+                        if not attempt and not hopeless:  # retries are all of faults
+                            counts.faults_in_a_row = counts.faults_in_a_row + 1 if fault else 0
+                        retry = fault and attempt < self._retries and not hopeless
+                        if fault:
+                            self._count_fault(result, final=not retry)
+                        if retry:
+                            again.append(pending[place])
+                        else:
+                            progress.advance()
+                            yield pending[place], result
+                if not (pending := sorted(again)):
+                    return
+                journal.replays = False
+        finally:
+            journal.replays = True
 
     def _count_fault(self, episode: Episode, final: bool) -> None:
         counts = self._counts

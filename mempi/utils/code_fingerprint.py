@@ -13,9 +13,13 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from mempi.errors import is_users_code, is_users_module
+from mempi.utils.plain_content import plain_content
 from mempi.utils.seeding import digest
 
 CONSTANT = str | int | float | None
+PLAIN = CONSTANT | tuple | list | dict | set | frozenset | Path
+# A variable that is made with one of these differs in every process, so only its statement counts.
+VOLATILE = {"time", "datetime", "uuid", "uuid4", "random", "secrets", "tempfile", "socket", "getpid", "perf_counter"}
 WRAPPERS = ("__func__", "fget", "func", "__wrapped__")  # of class methods, properties and cached functions
 
 
@@ -108,6 +112,8 @@ class _Walk:
                     yield from self._variables(attributes, vars(value), attributes)
                 continue
             yield from self._made_by(name, scope)
+            if isinstance(value, CONSTANT) and self._is_volatile(name, scope, set()):
+                continue
             if name.isupper() and isinstance(value, dict | list) and not self._source(scope):
                 value = tuple(value.items() if isinstance(value, dict) else value)  # a constant in a notebook
             yield from self.parts(value)
@@ -125,6 +131,13 @@ class _Walk:
                 read = [each.id for each in nodes if isinstance(each, ast.Name) and each.id != name]
                 attributes = [each.attr for each in nodes if isinstance(each, ast.Attribute)]
                 yield from self._variables(dict.fromkeys(read), scope, attributes)
+
+    def _is_volatile(self, name: str, scope: Mapping[str, Any], asked: set[str]) -> bool:
+        asked.add(name)
+        nodes = [node for each in self._source(scope) if name in _subjects(each) for node in ast.walk(each)]
+        read = {each.id for each in nodes if isinstance(each, ast.Name)}
+        attributes = {each.attr for each in nodes if isinstance(each, ast.Attribute)}
+        return bool((read | attributes) & VOLATILE) or any(self._is_volatile(n, scope, asked) for n in read - asked)
 
     def _imported(self, name: str, statement: ast.ImportFrom, scope: Mapping[str, Any]) -> Iterator[object]:
         for alias in statement.names:
@@ -183,7 +196,11 @@ def _kept_arguments(value: Any) -> dict[str, object]:
     code = getattr(type(value).__init__, "__code__", None)
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     attributes = getattr(value, "__dict__", {})
-    return {name: kept for name, kept in attributes.items() if name.lstrip("_") in names and isinstance(kept, CONSTANT)}
+    return {
+        name: plain_content(kept)
+        for name, kept in attributes.items()
+        if name.lstrip("_") in names and isinstance(kept, PLAIN)
+    }
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

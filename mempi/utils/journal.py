@@ -21,6 +21,8 @@ class Journal:
         self._path: Path | None = None
         self._earlier: dict[str, deque[Any]] = {}
         self._lock = Lock()
+        self.replays = True  # False while faults are retried, as a kept reply may have been their cause
+        self.taken = 0  # records given back so far
 
     @property
     def path(self) -> Path | None:
@@ -45,10 +47,19 @@ class Journal:
         for each in () if keep else [path, *path.parent.glob(f"{glob.escape(path.name)}.*")]:
             each.unlink(missing_ok=True)
 
+    def follow(self, path: Path | None, replays: bool) -> None:
+        """For another rank, which uses the file that rank 0 names until it names another."""
+        with self._lock:
+            self.replays = replays
+            if path != self._path:
+                self._path = path
+                self._earlier = _read(path) if path else {}
+
     def take(self, key: str) -> Any:
         """A record that an earlier process added under this key, or None."""
         with self._lock:
-            waiting = self._earlier.get(key)
+            waiting = self._earlier.get(key) if self.replays else None
+            self.taken += bool(waiting)
             return waiting.popleft() if waiting else None
 
     def add(self, key: str, record: Any) -> None:

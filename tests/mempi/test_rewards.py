@@ -20,7 +20,7 @@ def episode(won, score, task_id="t"):
 def reward_after(seen, length_weight=0.25):
     scales = ScoreScales()
     if seen:
-        scales.measure_once([episode(*each) for each in seen])
+        scales.observe([episode(*each) for each in seen])
     return lambda won, score, share=0.0: outcome_minus_length(episode(won, score), share, length_weight, 1.0, scales)
 
 
@@ -52,8 +52,13 @@ def test_scores_from_zero_to_one_are_taken_as_they_are():
 
 def test_each_suite_of_a_mixture_has_its_own_scale_and_keeps_it():
     scales = ScoreScales(lambda task_id: task_id)
-    scales.measure_once([episode(won, top * won, name) for name, top in (("a", 1), ("b", 100)) for won in (0, 1)])
-    scales.measure_once([episode(True, 5, "a")])
+    scales.observe([episode(won, top * won, name) for name, top in (("a", 1), ("b", 100)) for won in (0, 1)])
     resumed = ScoreScales(lambda task_id: task_id)
     resumed.load(scales.state())
     assert [resumed.of(episode(0, 0, name)).share(0.5) for name in "ab"] == [0.5, 0.005]
+
+
+@pytest.mark.parametrize("top", [1, 100])
+def test_a_weak_start_does_not_flatten_later_progress(top):
+    reward = reward_after([(False, 0), (False, 0.01 * top), (False, 0.4 * top), (False, 0.9 * top)])
+    assert reward(False, 0.9 * top, 0.6) > reward(False, 0.4 * top, 0.2)

@@ -11,8 +11,13 @@ from endpoints import refused, said
 from helpers import read_jsonl
 
 from mempi import MempiError, RolloutResult
+from mempi.agents.endpoint import Endpoint
+from mempi.rollout.own_loop.function import FunctionRollout
+from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.run_folder import lock_folder
+from mempi.types import Request, Task
 from mempi.utils.seeding import derive_seed
+from mempi.utils.spending import SpendingMeter
 from mempi_train import train
 
 AT_ONCE = 2
@@ -134,3 +139,27 @@ def test_the_drafts_of_a_killed_run_are_cleared():
         Path("out", name).mkdir(parents=True)
     with lock_folder(Path("out")):
         assert {path.name for path in Path("out").iterdir()} == {".lock", "distilled", "mine.draft"}
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_a_kept_reply_that_caused_a_fault_is_asked_for_again(endpoint, retries):
+    def run(task, hint):
+        return float(judge.reply([{"role": "user", "content": task.goal}], 8, 0.0, 0).text)
+
+    def scheduler():
+        nonlocal judge
+        meter = SpendingMeter()
+        judge = Endpoint("m", endpoint.url, meter=meter)
+        return Scheduler(FunctionRollout(run, tasks=tasks), retries=retries, journal=meter.journal)
+
+    judge = None
+    tasks = [Task(str(n), f"task {n}") for n in range(8)]
+    requests = [Request(task.id) for task in tasks]
+    endpoint.answer = lambda _: said("no score")
+    first = scheduler()
+    with pytest.raises(MempiError, match="too many faults"), first.journaled(Path("journal")):
+        first.play(requests)
+    endpoint.answer = lambda _: said("1")
+    second = scheduler()
+    with second.journaled(Path("journal")):
+        assert all(episode.success for episode in second.play(requests))

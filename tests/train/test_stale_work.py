@@ -3,16 +3,21 @@
 import importlib
 import json
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
+import gymnasium
 import pytest
-from helpers import read_jsonl, shake, tiny_guide
+from helpers import config, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
 
 from mempi import MempiError
+from mempi.runtime.run_folder import record_run
 from mempi.utils.code_fingerprint import code_fingerprint
 from mempi.utils.imports import locate
+from mempi_configs.fingerprints import sources_of
 from mempi_eval import evaluate
+from mempi_eval.run_world import in_runs_world, world_notes
 from mempi_train import train
 
 MINE = """
@@ -196,3 +201,40 @@ def test_a_run_is_evaluated_in_its_own_world_or_the_table_says_otherwise():
     record = Path("out/config.yaml")
     record.write_text(record.read_text().replace("mine.Suite", "os.mkdir").replace("data_dir: data", "path: made"))
     assert compared("agent=idle") == ("errands", True) and not Path("made").exists()
+
+
+def test_a_run_folder_cannot_say_where_a_key_goes(monkeypatch, endpoint):
+    record_run(Path("out"), asdict(config(*endpoint.options, "env.size=5", "rollout.max_steps=2")))
+    adopted = in_runs_world(config("run=out", name="eval"))
+    assert (adopted.agent["base_url"], adopted.env["size"], adopted.rollout.max_steps) == (endpoint.url, 5, 2)
+    monkeypatch.setenv("OPENAI_API_KEY", "mine")
+    adopted = in_runs_world(config("run=out", name="eval"))
+    assert "base_url" not in adopted.agent and "(agent)" in world_notes(adopted)[0]
+    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+    assert not world_notes(in_runs_world(config("run=out", name="eval")))
+
+
+def test_registered_environments_linked_data_and_passed_lists_are_seen(monkeypatch):
+    class Keeper:
+        def __init__(self, words):
+            self.words = words
+
+    def sources(word, data):
+        save("parts.py", f"import time\nBEGAN = time.time()\nclass Game:\n    def step(self): return {word!r}, BEGAN")
+        Path("elsewhere/rows").write_text(data)
+        return sources_of(config("env=gym", "env.id=Mine-v0", "+env.options.data=[data]"), None)
+
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", gymnasium.envs.registration.EnvSpec("Mine-v0", "parts:Game"))
+    Path("elsewhere").mkdir()
+    Path("data/linked").symlink_to("../elsewhere")
+    Path("elsewhere/circle").symlink_to("../data")
+    assert sources("b", "1") != sources("a", "1") == sources("a", "1") != sources("a", "2")
+    assert code_fingerprint(Keeper(["a"])) != code_fingerprint(Keeper(["b"]))
+
+
+def test_fresh_works_each_time_and_never_moves_its_own_input():
+    for _ in range(2):
+        run("stop_after=bank", "fresh=true")
+    assert Path("out/earlier/1/bank.jsonl").exists()
+    with pytest.raises(MempiError, match="would move"):
+        run("stop_after=bank", "fresh=true", "bank=out/bank.jsonl")

@@ -112,15 +112,15 @@ def _main(config: TrainConfig, world: World) -> str:
             process_group = ProcessGroup(world, config.distributed)
             run = RunArtifacts(config, folder, scheduler, hinter, pinned, process_group, tracker, callbacks)
             check_endpoints(run, stored, meter)
-            scheduler.outcomes.keep_in(run.journals / "outcomes-0")
+            if not config.pilot:  # which times its episodes
+                scheduler.outcomes.keep_in(run.journals / "outcomes-0")
             with tracker.tracking(folder, asdict(config), "train"):
                 if config.logs:
                     own_bank = load_checked_bank(import_logs(config, hinter, pinned, meter.journal) / BANK, scheduler)
                 if own_bank:
                     run.adopt_bank(own_bank)
                 product = _run_stages(run, eval_scheduler, memories, meter)
-            if not (config.pilot or config.stop_after):
-                stored.note_finished()
+            stored.note_finished()
     print(product)
     return str(folder)
 

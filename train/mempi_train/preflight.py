@@ -83,7 +83,7 @@ def check_endpoints(run: RunArtifacts, stored: StoredWork, meter: SpendingMeter)
     reinforces = config.algo.steps and not config.stop_after and not (run.folder / "guide").exists()
     compares = config.compared and not config.stop_after and not run.is_compared
     needed = {
-        "hinter": collects and (run.trains_on_bank or config.stop_after == "bank"),
+        "hinter": collects and (run.trains_on_bank or config.stop_after == "bank" or compares),
         "agent": (collects and run.trains_on_bank) or reinforces or (compares and not config.eval_agent),
         **dict.fromkeys(("env", "mix"), collects or reinforces or compares),
         **dict.fromkeys(("eval_agent", "llm", "memory"), compares),

@@ -103,6 +103,8 @@ class StoredWork:
         """An option may be corrected until the stage that it shapes has left something."""
         group = key.split(".")[0]
         began_stage_two = (self._folder / "guide").exists() or any(self._folder.glob("checkpoints/step-*"))
+        if group in ("hinter", "collect"):
+            return (self._folder / BANK).exists()
         if group == "algo":
             return began_stage_two
         if group in ("guide", "distill") and key != "guide.prompt.screenshot":
@@ -121,6 +123,10 @@ class StoredWork:
             log.warning("an earlier fresh=true in %s did not finish, and this goes on from it", folder)
             return
         if found := [folder / name for name in RUN_FILES if (folder / name).exists()]:
+            config = self._config
+            for given in filter(None, (config.guide.checkpoint, config.bank, config.logs)):
+                is_moved = any(Path(given).resolve().is_relative_to(path.resolve()) for path in found)
+                require(not is_moved, f"fresh=true would move {given} aside; choose another output_dir")
             aside = folder / EARLIER / str(len(list(folder.glob(f"{EARLIER}/*"))) + 1)
             while aside.exists():
                 aside = aside.with_name(str(int(aside.name) + 1))

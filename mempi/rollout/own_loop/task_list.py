@@ -1,11 +1,8 @@
 """A user's tasks, from Python or from a file, as a suite."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
-from datetime import date
-from decimal import Decimal
-from enum import Enum
-from pathlib import Path, PurePath
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from mempi.bank.readers.tables import read_records
@@ -13,6 +10,7 @@ from mempi.errors import MempiError, require
 from mempi.rollout.suite import SplitSuite, hash_splits
 from mempi.types import SPLITS, Task
 from mempi.utils.imports import locate
+from mempi.utils.plain_content import plain_content
 from mempi.utils.seeding import digest
 from mempi.utils.text import encodable
 
@@ -56,7 +54,7 @@ class TaskList(SplitSuite):
 
     def fingerprint(self) -> str:
         splits = [[self._tasks[task_id] for task_id in self.task_ids(split)] for split in SPLITS[:3]]
-        return digest([[(t.id, t.goal, t.observation, t.kind, _content(t.data)) for t in each] for each in splits])
+        return digest([[(t.id, t.goal, t.observation, t.kind, plain_content(t.data)) for t in each] for each in splits])
 
 
 def _items(tasks: Any) -> Iterator[tuple[str, Any, str | None]]:
@@ -103,21 +101,3 @@ def _task_of(where: str, item: Any, split: str | None) -> tuple[Task, str | None
         data = {**rest, **(data if isinstance(data, Mapping) else {} if data is None else {"data": data})}
     task = Task(task_id or digest(goal, observation)[:12], goal, observation=observation, data=data, kind=kind)
     return task, split or stated_split or None
-
-
-def _content(data: Any) -> Any:
-    """What can be told of a task's data in any process. An object's repr may hold its address."""
-    if isinstance(data, Mapping):
-        return {str(key): _content(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return list(map(_content, data))
-    if isinstance(data, set | frozenset):
-        return sorted(digest(_content(each)) for each in data)
-    if is_dataclass(data) and not isinstance(data, type):
-        return _content({each.name: getattr(data, each.name) for each in fields(data)})
-    for as_plain in ("model_dump", "tolist"):  # pydantic; NumPy and torch
-        if hasattr(data, as_plain) and not isinstance(data, type):
-            return _content(getattr(data, as_plain)())
-    if isinstance(data, bytes | PurePath | date | Decimal | Enum):
-        return str(data)
-    return data if isinstance(data, str | int | float | None) else type(data).__name__

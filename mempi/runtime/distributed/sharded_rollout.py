@@ -1,7 +1,7 @@
 """Episodes across ranks. Rank 0 shards the requests and takes episodes in as they end; retries stay its job."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from mempi.rollout.episode_json import episode_of, episode_record, request_of
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.world import World
 from mempi.types import Request
+from mempi.utils.journal import Journal
 
 
 class ShardedRollout(Rollout):
@@ -39,12 +40,13 @@ class ShardedRollout(Rollout):
         world = self._world
         stride = world.rollout_ranks
         busy = set(range(1, min(stride, len(requests))))
-        journal = world.meter.journal.path if world.meter else None
+        journal = world.meter.journal if world.meter else Journal()
         for rank in busy:
             job = {
                 "agent": self._agent,
                 "requests": list(map(asdict, requests[rank::stride])),
-                "journal": journal and f"{journal.absolute()}.{rank}",
+                "journal": journal.path and f"{journal.path.absolute()}.{rank}",
+                "replays": journal.replays,
             }
             world.send(rank, ["play", job])
         with closing(self._local.play(world.shard(requests))) as own:
@@ -75,8 +77,9 @@ def across_ranks(scheduler: Scheduler, world: World, agent: str = "agent") -> Sc
 
 def play_shard(world: World, scheduler: Scheduler, job: Mapping[str, Any]) -> None:
     """Another rank's side of a `play` job. Rank 0 journals the episodes, and this rank the replies within them."""
-    with scheduler.journaled(Path(job["journal"]), keep=True) if job["journal"] else nullcontext():
-        for place, episode in scheduler.rollout.play(list(map(request_of, job["requests"]))):
-            world.send(0, [place, episode_record(episode)])
+    if world.meter:
+        world.meter.journal.follow(Path(job["journal"]) if job["journal"] else None, job["replays"])
+    for place, episode in scheduler.rollout.play(list(map(request_of, job["requests"]))):
+        world.send(0, [place, episode_record(episode)])
     world.sync_spending()
     world.send(0, None)

@@ -8,7 +8,7 @@ import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class TrainerProgress:
     best_step: int = 0
     best_reward: float = 0.0
     validated_step: int = -1
+    best_outcome: list[float] = field(default_factory=list)  # its success and score; empty where the reward alone ranks
 
 
 class Checkpoints:
@@ -65,6 +66,7 @@ class Checkpoints:
                 if progress.best_step != progress.step and not self._sound(self.path(progress.best_step)):
                     progress.best_step = progress.step
                     progress.best_reward = float("-inf")
+                    progress.best_outcome = [float("-inf")] * len(progress.best_outcome)
                 return progress
         return None
 
@@ -115,7 +117,7 @@ class Checkpoints:
 
 def read_progress(folder: Path) -> TrainerProgress:
     """What a checkpoint records."""
-    record = read_json(folder / STATE, FORMAT)
+    record = {"best_outcome": [], **read_json(folder / STATE, FORMAT)}
     require(all(each.name in record for each in fields(TrainerProgress)), f"{folder / STATE} lacks a field")
     return TrainerProgress(**{each.name: record[each.name] for each in fields(TrainerProgress)})
 

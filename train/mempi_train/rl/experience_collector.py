@@ -80,7 +80,7 @@ class ExperienceCollector:
             self._vllm.sync()
         return self._on_all_ranks(partial(self._journaled, step, "groups", play_shard))
 
-    def validate(self, step: int, score_scales: ScoreScales, hint_price: float) -> Validation:
+    def validate(self, step: int, score_scales: ScoreScales | None, hint_price: float) -> Validation:
         """Scores the guide on the validation tasks."""
         scheduler = self._scheduler
         tasks = self._world.shard(scheduler.suite.task_ids("validation"))

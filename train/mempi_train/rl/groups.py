@@ -11,6 +11,7 @@ from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
 from mempi.guide.sampling import Sample
 from mempi.models.tokens import encode_text, fill_batches
 from mempi.objective.advantages import silence_gain
+from mempi.objective.score_scale import ScoreScales
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Context, Episode, Request, Reward
 from mempi.utils.seeding import derive_seed
@@ -133,6 +134,14 @@ def _later_hints(episode: Episode, group: Group) -> list[str]:
 def count_tokens(guide: Guide, hints: Sequence[str]) -> int:
     """Of all the hints together."""
     return sum(len(encode_text(guide.tokenizer, hint)) for hint in hints)
+
+
+def rescale(groups: Sequence[Group], reward: Reward, score_scales: ScoreScales) -> None:
+    """Shows the scales these episodes. If that widens one, the branches' rewards are worked out again."""
+    branches = [branch for group in groups for branch in group.branches]
+    if score_scales.observe([branch.episode for branch in branches]):
+        for branch in branches:
+            branch.reward = float(reward(branch.episode, branch.length_share))
 
 
 def waive_length_penalty(group: Group, reward: Reward) -> Group:

@@ -23,7 +23,7 @@ from mempi.types import Bank, Reward
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import derive_seed
 from mempi.utils.timing import timed
-from mempi_configs.plugins import build_callable
+from mempi_configs.plugins import build_callable, takes_by_name, target_of
 from mempi_configs.schema import AlgoConfig, SamplerConfig
 from mempi_train.algorithms.base import make_algorithm
 from mempi_train.engines.process_group import ProcessGroup
@@ -31,7 +31,7 @@ from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.rl.curriculum import Curriculum
 from mempi_train.rl.experience_collector import ExperienceCollector
-from mempi_train.rl.groups import waive_length_penalty
+from mempi_train.rl.groups import rescale, waive_length_penalty
 from mempi_train.rl.metrics import group_metrics
 from mempi_train.rl.state import TrainerState
 from mempi_train.rl.update import Updater
@@ -62,6 +62,7 @@ class RlTrainer:
         self.config = config
         self.score_scales = ScoreScales(lambda task_id: part_name(scheduler.suite, task_id))
         self.reward: Reward = build_callable("algo.reward", config.reward, score_scales=self.score_scales)
+        self._reads_scales = takes_by_name(target_of("algo.reward", config.reward), "score_scales")
         self.algorithm = make_algorithm(config, guide.head)
         self.curriculum = Curriculum(training_shares(scheduler.suite), bank, config.focus)
         self.abstain_estimates = AbstainEstimates(scheduler.suite.task_ids("train"), config.abstain_period)
@@ -112,6 +113,8 @@ class RlTrainer:
         tasks = self.curriculum.draw(config.tasks_per_step, rng.getrandbits(32))
         skip_abstain = self.abstain_estimates.skippable(tasks)
         groups = self.experience.play(tasks, self.algorithm, skip_abstain, step, rng)
+        if self._reads_scales:
+            rescale(groups, self.reward, self.score_scales)
         groups = self.abstain_estimates.apply(groups)
         if config.waive_length_on_failure:
             groups = [waive_length_penalty(group, self.reward) for group in groups]
@@ -128,10 +131,15 @@ class RlTrainer:
     def validate(self) -> dict[str, float]:
         """Sets the guide's threshold, and notes whether this is the best step so far."""
         progress = self.state.progress
-        found = self.experience.validate(progress.step, self.score_scales, self.config.hint_price)
+        scales = self.score_scales if self._reads_scales else None
+        found = self.experience.validate(progress.step, scales, self.config.hint_price)
         self.guide.threshold = found.threshold
         progress.validated_step = progress.step
-        if progress.step == 0 or found.reward >= progress.best_reward:
+        # The default reward's scale may have widened since the best step, so only a reward of the user's ranks them.
+        ranks_by_outcome = self._reads_scales and (progress.step == 0 or progress.best_outcome)
+        outcome = [found.success - self.config.hint_price * found.length_share, found.score] if ranks_by_outcome else []
+        if progress.step == 0 or [*outcome, found.reward] >= [*progress.best_outcome, progress.best_reward]:
+            progress.best_outcome = outcome
             progress.best_step = progress.step
             progress.best_reward = found.reward
         log.info("step %d: validation success %.2f, speak rate %.2f", progress.step, found.success, found.speak_rate)

@@ -11,7 +11,7 @@ from mempi.objective.score_scale import ScoreScales
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Context, Reward
 from mempi_train.rl.fork_points import advice
-from mempi_train.rl.groups import Branch, Group, count_tokens, play_groups
+from mempi_train.rl.groups import Branch, Group, count_tokens, play_groups, rescale
 
 # Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
 THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1, 0.0)
@@ -29,6 +29,8 @@ class Validation:
     speak_rate: float
     success_abstain: float  # with no hint on any task
     success_speak: float  # with one on every task
+    score: float = 0.0
+    length_share: float = 0.0  # of the hints that were given, over the most that each task's may have
     episodes: int = 0
     agent_tokens: int = 0
 
@@ -46,18 +48,12 @@ def validate(
     score_scales: ScoreScales | None = None,
     hint_price: float = 0.0,
 ) -> Validation:
-    """Plays each task without a hint and with the greedy one, which gives the outcome at every threshold.
-
-    The first validation measures `score_scales`, which the reward reads.
-    """
+    """Plays each task without a hint and with the greedy one, which gives the outcome at every threshold."""
     played = on_all_ranks(lambda: play_groups(guide, scheduler, contexts, lambda _: [False, True], reward, 0.0, seed=0))
     groups = [group for group in played if len(group.branches) == 2]
     require(groups, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
-    branches = [branch for group in groups for branch in group.branches]
     if score_scales:
-        score_scales.measure_once([branch.episode for branch in branches])
-        for branch in branches:
-            branch.reward = float(reward(branch.episode, branch.length_share))
+        rescale(groups, reward, score_scales)
     threshold = max(THRESHOLDS, key=lambda each: _merit(_chosen(each, groups), reward, hint_price))
     best = _at(threshold, groups)
     if not scheduler.rollout.asks_during_episode:
@@ -69,6 +65,8 @@ def validate(
     lengths = [count_tokens(guide, episode.hints) for episode in episodes]
     return replace(
         best,
+        score=fmean(episode.score for episode in episodes),
+        length_share=fmean(lengths) / guide.prompt.max_hint_tokens,
         episodes=best.episodes + len(episodes),
         agent_tokens=best.agent_tokens + sum(episode.tokens for episode in episodes),
         reward=fmean(reward(e, n / guide.prompt.max_hint_tokens) for e, n in zip(episodes, lengths, strict=True)),
@@ -100,6 +98,8 @@ def _at(threshold: float, groups: Sequence[Group]) -> Validation:
         speak_rate=fmean(branch.sample is not None for branch in chosen),
         success_abstain=fmean(group.branches[0].episode.success for group in groups),
         success_speak=fmean(group.branches[1].episode.success for group in groups),
+        score=fmean(branch.episode.score for branch in chosen),
+        length_share=fmean(branch.length_share for branch in chosen),
         episodes=2 * len(groups),
         agent_tokens=sum(branch.episode.tokens for group in groups for branch in group.branches),
     )

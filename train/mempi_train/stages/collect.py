@@ -53,8 +53,8 @@ def collect(config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: 
         with suppress(FileNotFoundError):  # where earlier releases kept an unfinished collection
             Path(config.stage_dir, f".episodes-{digest(inputs)[:12]}").rename(_played(config, sources))
         episodes, bank = play_and_reflect(config, scheduler, tasks, hinter, sources)
-        _hints_journal(config, sources).unlink(missing_ok=True)
         if not bank:
+            _hints_journal(config, sources).unlink(missing_ok=True)
             raise MempiError(explain_empty_bank(episodes, hinter))
         if screenshots:
             starts = scheduler.contexts([entry.task_id for entry in bank])
@@ -62,7 +62,9 @@ def collect(config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: 
             bank = [replace(entry, screenshot=shots.get(entry.task_id)) for entry in bank]
         _save(folder, episodes, bank)
 
-    return shared_stage(config.stage_dir, "bank", inputs, make)
+    stage = shared_stage(config.stage_dir, "bank", inputs, make)
+    _hints_journal(config, sources).unlink(missing_ok=True)
+    return stage
 
 
 def play_and_reflect(
