@@ -1,6 +1,7 @@
 """Functions that the YAML files call in their interpolations."""
 
 from contextlib import suppress
+import os
 from pathlib import Path
 
 import yaml
@@ -18,6 +19,11 @@ def if_equal(first: object, second: object, then: object, otherwise: object) -> 
     return then if first == second else otherwise
 
 
+def workers_for(requests: object) -> int:
+    """Four, or for an agent that takes more `requests` at once, as many as that, up to two for each core."""
+    return max(min(requests if isinstance(requests, int) else 0, 2 * (os.cpu_count() or 1)), 4)
+
+
 def register_resolvers() -> None:
-    for resolver in (base_model_of, if_equal):
+    for resolver in (base_model_of, if_equal, workers_for):
         OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)

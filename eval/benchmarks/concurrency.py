@@ -1,68 +1,93 @@
-"""Rollouts against an endpoint that takes 200 ms, 32 at once beside one: python eval/benchmarks/concurrency.py"""
+"""How busy the commands keep an endpoint under an uneven workload: python eval/benchmarks/concurrency.py
 
+`--beside <checkout>` runs the same commands from another checkout of mempi at the same time, each against an endpoint
+of its own. The runs mostly wait, so they hardly slow each other.
+"""
+
+import argparse
 import json
 import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
 import time
-from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from multiprocessing.connection import Connection
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
 
-from workloads import settings
+import psutil
+from uneven import serve
 
-from mempi.rollout.gym.loop import gym_scheduler
-from mempi.types import Request
-from mempi_configs.plugins import build
-from mempi_envs.text.errands import Errands
-
-LATENCY = 0.2
-AT_ONCE = 32
-ROUNDS = 6
-REPLY = json.dumps({"choices": [{"message": {"content": "Action: wait"}, "finish_reason": "stop"}]}).encode()
+HERE = Path(__file__).resolve().parent
+WORLD = ["env=custom", "env._target_=uneven.Uneven", "env.workers=0", "agent=openai", "agent.model=m", "tokenizer=tiny"]
+STAGE_TWO = ["guide=tiny", "memories=[]", "distill.enabled=false", "algo.imitation_weight=0"]
+STAGE_TWO += ["algo.steps=30", "algo.tasks_per_step=8", "algo.group_size=4"]
 
 
-class Slow(BaseHTTPRequestHandler):
-    def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
-        time.sleep(LATENCY)
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(REPLY)
+@dataclass(frozen=True)
+class Case:
+    """A command, the requests that it may have under way, and the endpoint's median latency."""
 
-    def log_message(self, *_: object) -> None:
-        pass
+    package: str
+    options: list[str]
+    allowed: int = 32
+    latency: float = 0.4
+    in_other_checkout: bool = True
 
 
-class Server(ThreadingHTTPServer):
-    request_queue_size = 2 * AT_ONCE
+CASES = {
+    "comparison": Case("mempi_eval", ["memories=[none]", "+env.test_tasks=1000"]),
+    "stage_two": Case("mempi_train", STAGE_TWO),
+    "pipeline": Case("mempi_train", [*STAGE_TWO, "algo.max_staleness=4"], in_other_checkout=False),
+    "wide": Case("mempi_eval", ["memories=[none]", "+env.test_tasks=10000"], 512, 5.0, in_other_checkout=False),
+}
 
 
-def serve(line: Connection) -> None:
-    server = Server(("127.0.0.1", 0), Slow)
-    line.send(server.server_port)
-    server.serve_forever()
-
-
-def episodes_a_second(port: int, at_once: int) -> float:
-    address = f"agent.base_url=http://127.0.0.1:{port}/v1"
-    suite = Errands()
-    agent = build("agent", settings("agent=openai", "agent.model=m", address, f"agent.concurrency={at_once}").agent)
-    requests = list(map(Request, suite.task_ids("all")[: at_once * ROUNDS]))
-    with closing(gym_scheduler(suite, agent, batch_size=at_once)) as scheduler:
-        scheduler.play(requests[:1])
-        started = time.perf_counter()
-        episodes = scheduler.play(requests)
-        seconds = time.perf_counter() - started
-    assert {(episode.outcome, len(episode.steps)) for episode in episodes} == {("failure", 4)}
-    return len(episodes) / seconds
+def measure(case: Case, checkout: Path) -> dict[str, float]:
+    """From the first turn's request to the last one's reply, as the endpoint saw it."""
+    line, its_end = multiprocessing.Pipe()
+    multiprocessing.get_context("spawn").Process(target=serve, args=(its_end, case.latency), daemon=True).start()
+    options = [f"agent.base_url=http://127.0.0.1:{line.recv()}/v1", "output_dir=out"]
+    options += [f"agent.concurrency={case.allowed}", f"rollout.batch_size={case.allowed}"]
+    roots = [HERE, checkout, *(checkout / name for name in ("train", "eval", "envs", "configs"))]
+    variables = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, roots)), "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, "-m", case.package, *WORLD, *case.options, *options]
+    sizes = {}
+    with tempfile.TemporaryDirectory() as folder:
+        process = psutil.Popen(command, cwd=folder, env=variables, stdout=sys.stderr)
+        while process.poll() is None:
+            sizes[time.monotonic()] = process.memory_info().rss / 2**20
+            time.sleep(1)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    line.send(None)
+    spans = line.recv()
+    first = min(began for began, _ in spans)
+    seconds = max(ended for _, ended in spans) - first
+    thirds = [[size for at, size in sizes.items() if 3 * (at - first) // seconds == third] for third in range(3)]
+    return {
+        "busy": sum(ended - began for began, ended in spans) / seconds / case.allowed,
+        "seconds": seconds,
+        "requests": len(spans),
+        "mib_first_third": median(thirds[0]),
+        "mib_last_third": median(thirds[2]),
+    }
 
 
 def main() -> None:
-    line, its_end = multiprocessing.Pipe()
-    multiprocessing.Process(target=serve, args=(its_end,), daemon=True).start()
-    port = line.recv()
-    rates = {count: episodes_a_second(port, count) for count in (1, AT_ONCE)}
-    print(json.dumps({"ratio": rates[AT_ONCE] / rates[1], "episodes_a_second": rates}))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--beside", type=Path)
+    options = parser.parse_args()
+    runs = {}
+    with ThreadPoolExecutor(2 * len(CASES)) as pool:
+        for name in options.cases:
+            runs[name] = pool.submit(measure, CASES[name], HERE.parents[1])
+            if options.beside and CASES[name].in_other_checkout:
+                runs[f"{name}, beside"] = pool.submit(measure, CASES[name], options.beside.resolve())
+    print(json.dumps({name: run.result() for name, run in runs.items()}))
 
 
 if __name__ == "__main__":

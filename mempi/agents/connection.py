@@ -7,7 +7,7 @@ import random
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from threading import Event
+from threading import Event, Semaphore
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -66,7 +66,14 @@ class Connection:
     """Sends questions to one model, within the rate limits, and without the options that its server rejects."""
 
     def __init__(
-        self, model: str, base_url: str, api_key_env: str, timeout: float, extra: Mapping[str, Any], pace: RateLimiter
+        self,
+        model: str,
+        base_url: str,
+        api_key_env: str,
+        timeout: float,
+        extra: Mapping[str, Any],
+        pace: RateLimiter,
+        concurrency: int,
     ) -> None:
         require_extra("openai", "openai")
         import openai
@@ -78,12 +85,19 @@ class Connection:
         self._client = openai.OpenAI(base_url=base_url, api_key=self._key or "none", timeout=timeout, max_retries=0)
         self._extra = extra
         self._pace = pace
+        self._slots = Semaphore(concurrency)
         self._refused: set[str] = set()  # options that this server has rejected
 
     def send(
         self, question: Question, retries: int, backoff: float, stop: Event, permit: Callable[[], None] = lambda: None
     ) -> Completion:
         """Retries with exponential backoff until `stop` is set. `permit` is called before each try, and may raise."""
+        with self._slots:
+            return self._send(question, retries, backoff, stop, permit)
+
+    def _send(
+        self, question: Question, retries: int, backoff: float, stop: Event, permit: Callable[[], None]
+    ) -> Completion:
         import openai
 
         failures = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
-from threading import Event, local
+from threading import Event
 from typing import Any, TypeVar
 
 from mempi.agents.completions import CHARS_PER_TOKEN, Completion
@@ -15,7 +15,7 @@ from mempi.agents.rate_limiter import RateLimiter
 from mempi.agents.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts, reply_from
 from mempi.agents.score_cache import ScoreCache
 from mempi.agents.thinking_room import ThinkingRoom, shrinking
-from mempi.agents.threads import in_threads
+from mempi.agents.threads import STOP, in_threads
 from mempi.errors import MempiError, require
 from mempi.types import Messages, Reply
 from mempi.utils.seeding import digest
@@ -71,7 +71,7 @@ class Endpoint:
         if chat_template_kwargs:
             extra["chat_template_kwargs"] = {**extra.get("chat_template_kwargs", {}), **chat_template_kwargs}
         pace = RateLimiter(requests_per_minute, tokens_per_minute)
-        self._connection = Connection(model, base_url, api_key_env, timeout, extra, pace)
+        self._connection = Connection(model, base_url, api_key_env, timeout, extra, pace, concurrency)
         self.meter = meter or SpendingMeter()
         priced = input_price or output_price
         require(
@@ -83,11 +83,10 @@ class Endpoint:
         self.cut_thoughts = cut_thoughts(model, thinking_tokens)
         self._identity = digest(base_url.rstrip("/"), model, extra, thinking_tokens)
         self._thinking = ThinkingRoom(thinking_tokens)
-        self._concurrency = concurrency
+        self.concurrency = concurrency
         self._retries = retries
         self._backoff = backoff_seconds
         self._prices = (input_price, output_price)
-        self._batch = local()  # has `stop` in the threads of `each`
 
     def complete(
         self,
@@ -110,13 +109,7 @@ class Endpoint:
 
     def each(self, job: Callable[[T], R], items: Sequence[T]) -> list[R | Exception]:
         """Runs jobs that send requests, several at once. What stops the run is raised; other errors are returned."""
-        stop = Event()
-
-        def run(item: T) -> R:
-            self._batch.stop = stop
-            return job(item)
-
-        return in_threads(run, items, self._concurrency, stop)
+        return in_threads(job, items, self.concurrency)
 
     def reply(self, messages: Messages, max_tokens: int, temperature: float, seed: int, tools: Tools = ()) -> Reply:
         """One conversation's reply: from the cache, from the journal of an interrupted run, or from the server.
@@ -184,7 +177,7 @@ class Endpoint:
 
     def _send(self, question: Question, rooms: Sequence[int]) -> Completion:
         """Sends the question with the first of the rooms that the server accepts."""
-        stop = getattr(self._batch, "stop", None) or Event()
+        stop = STOP.get() or Event()
         send = partial(
             self._connection.send, retries=self._retries, backoff=self._backoff, stop=stop, permit=self.meter.permit
         )

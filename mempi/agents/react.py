@@ -67,9 +67,14 @@ class ReactAgent:
         """The agent's endpoint, which is lent to memories that need a model."""
         return self.endpoint
 
+    @property
+    def turns_at_once(self) -> int:
+        """As many as its endpoint allows."""
+        return self.endpoint.concurrency
+
     def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
-        """An action or an error for each turn. A prompt that is too long is sent again with less of the episode."""
-        return self.endpoint.each(self._act, turns)
+        """An action or an error for each turn."""
+        return self.endpoint.each(self.act_alone, turns)
 
     def prompt(self, turn: Turn, budget: int) -> Messages:
         """The turn as a chat. `budget` bounds the characters of observations and actions; the oldest steps go first."""
@@ -106,7 +111,8 @@ class ReactAgent:
             messages[-1]["content"] = parts
         return messages
 
-    def _act(self, turn: Turn) -> str:
+    def act_alone(self, turn: Turn) -> str:
+        """One turn's action. A prompt that is too long is sent again with less of the episode."""
         shown = len(turn.start) + sum(len(step.action) + len(step.result) for step in turn.history)
         budget = min(self.max_prompt_chars, shown)
         for shrinks_left in reversed(range(SHRINKS + 1)):

@@ -2,7 +2,9 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import ContextVar, copy_context
 from threading import Event, Thread
 from typing import TypeVar
 
@@ -11,16 +13,21 @@ from mempi.errors import MempiError
 T = TypeVar("T")
 R = TypeVar("R")
 
+# Set once nobody waits for the call that runs in this context, which then sends no further request.
+STOP: ContextVar[Event | None] = ContextVar("stop", default=None)
 
-def in_threads(job: Callable[[T], R], items: Sequence[T], count: int, stop: Event) -> list[R | Exception]:
-    """Each item's result or error. A MempiError, or Ctrl-C, sets `stop` and is raised.
+
+def in_threads(job: Callable[[T], R], items: Sequence[T], count: int) -> list[R | Exception]:
+    """Each item's result or error. A MempiError, or Ctrl-C, sets their `STOP` and is raised.
 
     Not a ThreadPoolExecutor, whose threads would keep an interrupted program alive until every request timed out.
     """
+    stop = Event()
     waiting = deque(enumerate(items))
     results = dict[int, R | Exception]()
 
     def work() -> None:
+        STOP.set(stop)
         with suppress(IndexError):
             while not stop.is_set():
                 index, item = waiting.popleft()
@@ -31,7 +38,7 @@ def in_threads(job: Callable[[T], R], items: Sequence[T], count: int, stop: Even
                     if isinstance(error, MempiError):
                         stop.set()
 
-    threads = [Thread(target=work, daemon=True) for _ in range(min(count, len(items)))]
+    threads = [Thread(target=copy_context().run, args=(work,), daemon=True) for _ in range(min(count, len(items)))]
     try:
         for thread in threads:
             thread.start()
@@ -43,3 +50,17 @@ def in_threads(job: Callable[[T], R], items: Sequence[T], count: int, stop: Even
         if isinstance(result, MempiError):
             raise result
     return [results[index] for index in range(len(items))]
+
+
+def in_a_thread(call: Callable[[], R]) -> "Future[R]":
+    """Starts the call, in a copy of this context. If it hangs, it does not keep the program alive."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    return future

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing
 from copy import copy
 from dataclasses import asdict, dataclass, replace
@@ -10,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mempi.agents.threads import in_a_thread
 from mempi.errors import BrokenTaskError, require
 from mempi.rollout.base import Advise, Rollout
 from mempi.rollout.episode_cache import OutcomeCache
@@ -100,6 +102,15 @@ class Scheduler:
             self.outcomes.add(request, episode)
         return [known[request] for request in requests]
 
+    def start(self, requests: Sequence[Request], label: str, journal: Path) -> "Future[list[Episode]]":
+        """`play` in another thread, with a journal of its own. The rollout must be a `BackgroundRollout`."""
+
+        def play() -> list[Episode]:
+            self._journal.use_in_this_context(journal)
+            return self.play(requests, label)
+
+        return in_a_thread(play)
+
     def play_advised(self, starts: Sequence[Context], advise: Advise, label: str = "episodes") -> list[Episode]:
         """An episode for each task, with advice at its start and wherever more is due."""
         advised = zip(starts, advise(starts), strict=True)
@@ -143,7 +154,7 @@ class Scheduler:
         counts = self._counts
         progress = Progress(label, len(items))
         pending = list(range(len(items)))
-        journal = self._journal
+        journal = self._journal.book
         excused = journal.taken  # each reply that is replayed excuses one fault, which may be an earlier run's
         try:
             for attempt in count():

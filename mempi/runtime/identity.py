@@ -22,6 +22,7 @@ ADDED = {
     "eval_agent.length_penalty": 0.0,
     "algo._target_": None,
     "algo.hint_price": 0.0,
+    "algo.max_staleness": 0,
     "algo.fit_decision": True,
     "distill.search": False,
     "thinking_tokens": 8192,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from mempi.rollout.occupancy import OCCUPANCY
 from mempi.runtime.metrics import FORMAT, Tracker
 from mempi.utils.files import write_json
 from mempi.utils.timing import CLOCK, timed
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 def timekeeping() -> Iterator[None]:
     """Starts the count anew."""
     CLOCK.seconds.clear()
+    OCCUPANCY.clear()
     with timed("the rest"):
         yield
 
@@ -28,3 +30,5 @@ def report_time(folder: Path, tracker: Tracker) -> None:
     tracker.log("seconds", 0, seconds)
     parts = [f"{name} {value:.0f} s" for name, value in seconds.items() if value >= 0.5]
     log.info("time: %s", ", ".join(parts) or "under a second")
+    if usage := OCCUPANCY.summary():
+        log.info("while episodes were played, %s", usage)

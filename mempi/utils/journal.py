@@ -5,9 +5,24 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
 from typing import Any
+
+
+@dataclass
+class Book:
+    """One piece of work's file, and what an earlier process left in it."""
+
+    path: Path | None = None
+    earlier: dict[str, deque[Any]] = field(default_factory=dict)
+    replays: bool = True  # False while faults are retried, as a kept reply may have been their cause
+    taken: int = 0  # records given back so far
+
+
+_OWN_BOOK: ContextVar[Book | None] = ContextVar("book", default=None)
 
 
 class Journal:
@@ -18,16 +33,13 @@ class Journal:
     """
 
     def __init__(self) -> None:
-        self._path: Path | None = None
-        self._earlier: dict[str, deque[Any]] = {}
+        self._book = Book()
         self._lock = Lock()
-        self.replays = True  # False while faults are retried, as a kept reply may have been their cause
-        self.taken = 0  # records given back so far
 
     @property
-    def path(self) -> Path | None:
-        """The file in use."""
-        return self._path
+    def book(self) -> Book:
+        """The one in use."""
+        return _OWN_BOOK.get() or self._book
 
     @contextmanager
     def kept_in(self, path: Path, keep: bool = False) -> Iterator[None]:
@@ -35,38 +47,39 @@ class Journal:
 
         Other ranks' files, `<path>.<rank>`, are removed with it.
         """
-        outer = self._path, self._earlier
-        with self._lock:
-            self._path = path
-            self._earlier = _read(path)
+        outer = self._book
+        self._book = Book(path, _read(path))
         try:
             yield
         finally:
             with self._lock:
-                self._path, self._earlier = outer
+                self._book = outer
         for each in () if keep else [path, *path.parent.glob(f"{glob.escape(path.name)}.*")]:
             each.unlink(missing_ok=True)
 
+    def use_in_this_context(self, path: Path) -> None:
+        """For one of several pieces of work at once: that file serves this `contextvars` context and its copies."""
+        _OWN_BOOK.set(Book(path, _read(path)))
+
     def follow(self, path: Path | None, replays: bool) -> None:
         """For another rank, which uses the file that rank 0 names until it names another."""
-        with self._lock:
-            self.replays = replays
-            if path != self._path:
-                self._path = path
-                self._earlier = _read(path) if path else {}
+        if path != self._book.path:
+            self._book = Book(path, _read(path) if path else {})
+        self._book.replays = replays
 
     def take(self, key: str) -> Any:
         """A record that an earlier process added under this key, or None."""
         with self._lock:
-            waiting = self._earlier.get(key) if self.replays else None
-            self.taken += bool(waiting)
+            book = self.book
+            waiting = book.earlier.get(key) if book.replays else None
+            book.taken += bool(waiting)
             return waiting.popleft() if waiting else None
 
     def add(self, key: str, record: Any) -> None:
         """The record is anything that JSON can hold. Any thread may call this."""
         with self._lock:
-            if self._path:
-                append_record(self._path, key, record)
+            if path := self.book.path:
+                append_record(path, key, record)
 
 
 def append_record(path: Path, key: Any, record: Any) -> None:

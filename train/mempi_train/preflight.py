@@ -37,6 +37,7 @@ def check_training(config: TrainConfig) -> None:
     build_callable("algo.reward", config.algo.reward)
     build_callable("algo.advantage", config.algo.advantage)
     new_algorithm(config.algo)
+    _check_pipeline(config)
     if config.sampler.engine == "vllm":
         check_vllm(config.guide.prompt.screenshot)
     if config.guide.checkpoint:
@@ -45,6 +46,16 @@ def check_training(config: TrainConfig) -> None:
         PromptFormat(**asdict(config.guide.prompt))
         check_backbone(config.guide.model)
     load_tokenizer(config.tokenizer)
+
+
+def _check_pipeline(config: TrainConfig) -> None:
+    obstacles = {
+        "rollout.ask_every, which asks the guide while it is being trained": config.rollout.ask_every,
+        "rollout.ask_after_error, which asks the guide while it is being trained": config.rollout.ask_after_error,
+        "env.concurrency=0, which keeps episodes in the main thread": config.env.get("concurrency") == 0,
+    }
+    for obstacle in filter(obstacles.get, obstacles):
+        require(not config.algo.max_staleness, f"give algo.max_staleness=0 with {obstacle}")
 
 
 def check_goals_fit(config: TrainConfig, scheduler: Scheduler) -> None:

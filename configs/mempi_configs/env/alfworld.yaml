@@ -7,3 +7,4 @@ data_dir: ??? # holds json_2.1.1/, or is that folder
 max_steps: 50
 collect_source: reference # small agents do not win these games by exploring
 remember_steps: true
+workers: ${workers_for:${oc.select:agent.concurrency,0}} # 4, or more for an endpoint if there are cores

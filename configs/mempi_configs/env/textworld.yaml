@@ -11,3 +11,4 @@ quest_length: 3
 max_steps: 10
 cache_dir: outputs/textworld # compiled games
 remember_steps: true
+workers: ${workers_for:${oc.select:agent.concurrency,0}} # 4, or more for an endpoint if there are cores

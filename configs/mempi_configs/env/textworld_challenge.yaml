@@ -10,3 +10,4 @@ max_steps: 10
 seed: 0
 cache_dir: outputs/textworld # compiled games
 remember_steps: true
+workers: ${workers_for:${oc.select:agent.concurrency,0}} # 4, or more for an endpoint if there are cores

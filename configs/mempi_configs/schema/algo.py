@@ -26,6 +26,7 @@ class AlgoConfig:
     group_size: int = 8  # branches for each task
     focus: float = 0.95  # how far to favour tasks that still fail; 0 draws them evenly
     temperature: float = 1.0  # of sampled hints
+    max_staleness: int = 0  # a hint may be this many updates old, so that later steps' episodes are played meanwhile
 
     # length_weight is λ, and 0 removes the length term. A failed episode earns partial_credit of its score.
     reward: Plugin = field(
@@ -52,7 +53,7 @@ class AlgoConfig:
 
     def __post_init__(self) -> None:
         check_range(self, "algo.", "steps kl_weight entropy_weight imitation_weight decision_learning_rate", 0)
-        check_range(self, "algo.", "hint_price", 0)
+        check_range(self, "algo.", "hint_price max_staleness", 0)
         check_range(self, "algo.", "tasks_per_step group_size passes micro_batch_tokens validate_every save_every", 1)
         check_range(self, "algo.", "temperature learning_rate clip max_grad_norm", 0, above=True)
         check_range(self, "algo.", "final_rate_share", 0, 1)

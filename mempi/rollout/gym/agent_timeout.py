@@ -8,11 +8,14 @@ import logging
 import signal
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from functools import partial
 from typing import Any, TypeVar
 
 from mempi.agents.base import BaseAgent
+from mempi.agents.threads import in_a_thread
 from mempi.errors import PACKAGES, MempiError, require, user_location
+from mempi.rollout.in_background import PlayerThread
 from mempi.types import Agent, Episode, Turn
 from mempi.utils.hooks import with_defaults
 
@@ -36,8 +39,12 @@ class AgentTimeoutError(TimeoutError):
 
 def with_timeout(agent: Agent, seconds: float | None) -> Agent:
     """The agent with a time limit on each call. A built-in one gets none: it is slow at times, but does not hang."""
-    is_built_in = str(getattr(agent.act, "__module__", "")).split(".")[0] in PACKAGES
-    return agent if seconds is None or is_built_in else TimedAgent(agent, seconds)
+    return agent if seconds is None or is_built_in(agent.act) else TimedAgent(agent, seconds)
+
+
+def is_built_in(method: object) -> bool:
+    """Whether the method is one of mempi's own."""
+    return str(getattr(method, "__module__", "")).split(".")[0] in PACKAGES
 
 
 class TimedAgent:
@@ -100,7 +107,17 @@ def checked_actions(agent: Agent, turns: Sequence[Turn]) -> list[str | Exception
     return actions
 
 
+def _abandon_after(seconds: float, call: Callable[[], T]) -> T:
+    """For an agent that has left its own thread already, where no signal can reach it."""
+    future = in_a_thread(call)
+    if not wait([future], min(seconds, threading.TIMEOUT_MAX)).done:
+        raise AgentTimeoutError(f"no answer in {seconds:g} s (rollout.timeout)")
+    return future.result()
+
+
 def _call_within(seconds: float, call: Callable[[], T]) -> T:
+    if isinstance(threading.current_thread(), PlayerThread):
+        return _abandon_after(seconds, call)
     if threading.current_thread() is not threading.main_thread():  # only the main thread handles signals
         return call()
     number = signal.SIGVTALRM  # not SIGALRM, with which an agent may time its own calls

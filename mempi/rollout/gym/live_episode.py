@@ -10,7 +10,8 @@ from uuid import uuid4
 
 from mempi.errors import describe
 from mempi.rollout.gym.step_result import read_flag, read_reward, reports_error
-from mempi.types import Context, Episode, Observation, Outcome, Request, Step, Task, Turn
+from mempi.rollout.job_queue import Job
+from mempi.types import Context, Episode, Observation, Outcome, Step, Task, Turn
 from mempi.utils.seeding import derive_seed
 
 
@@ -18,7 +19,7 @@ from mempi.utils.seeding import derive_seed
 class LiveEpisode:
     """An unfinished episode. `begin` and `step` call the environment, and may run in another thread."""
 
-    request: Request
+    job: Job
     max_steps: int | None = None
     env: Any = None
     start: str = ""
@@ -26,12 +27,15 @@ class LiveEpisode:
     steps: list[Step] = field(default_factory=list)
     seconds: float = 0.0
     id: str = field(default_factory=lambda: uuid4().hex)
+    is_ready: bool = False  # the environment has answered, and the agent has not yet been asked
     agent_had_turn: bool = False
     outcome_was_guessed: bool = False  # from the last reward, as the environment did not state it
     pending: "Future[Episode | None]" = field(default_factory=Future)  # of the last call of `begin` or `step`
+    reply: "Future[str | BaseException] | None" = None  # while the agent is asked for this turn alone
+    asked_at: float = 0.0
 
     def __post_init__(self) -> None:
-        request = self.request
+        self.request = request = self.job.request
         self.task = Task(request.task_id, "")
         self.hint = request.hint or (request.prefix[-1].hint if request.prefix else None)
 

@@ -1,23 +1,26 @@
-"""The Gymnasium loop. It plays episodes side by side, so that the agent acts on a batch of turns."""
+"""The Gymnasium loop. Episodes go side by side: each at its own pace, or in batches for an agent that needs them."""
 
 import logging
 import math
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
 from copy import copy
 from functools import partial
-from typing import Any
+from threading import Event
+from typing import Any, cast
 
 from mempi.agents.base import BaseAgent
 from mempi.errors import MempiError
 from mempi.rollout.base import Advise, Opened, Played, Rollout, WrapAgent
-from mempi.rollout.gym.agent_timeout import checked_actions, with_timeout
+from mempi.rollout.gym.agent_timeout import checked_actions, is_built_in, with_timeout
 from mempi.rollout.gym.env_pool import EnvPool
 from mempi.rollout.gym.live_episode import LiveEpisode
+from mempi.rollout.gym.lone_turns import LoneTurns, acts_alone
+from mempi.rollout.job_queue import Job, JobQueue
 from mempi.rollout.mixture import route
+from mempi.rollout.occupancy import BATCH_SIZE, ENVIRONMENTS, NO_WORK, OCCUPANCY, WORKERS
+from mempi.rollout.own_loop.background import DaemonThreads
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Agent, Context, Episode, Request, Suite
@@ -37,7 +40,7 @@ class GymRollout(Rollout):
     """A suite and an agent. An exception in either ends an episode as a fault.
 
     `batch_size` episodes are in play at once. A memory is asked again after every `ask_every` steps, and with
-    `ask_after_error` after an action that went wrong. A user's own agent has `timeout` seconds for each batch of turns.
+    `ask_after_error` after an action that went wrong. A user's own agent has `timeout` seconds for each call.
     """
 
     has_turns = True
@@ -63,6 +66,7 @@ class GymRollout(Rollout):
         self._timeout = timeout
         self._guessed_suites: set[str] = set()
         self._pool = EnvPool(self.suite, batch_size)
+        self._threads = DaemonThreads()
         self._starts: dict[str, Context] = {}
         self._advise: Advise | None = None
         self._acting_seconds = math.inf
@@ -84,85 +88,141 @@ class GymRollout(Rollout):
             other._actor = wrap(self._agent)
             if other._actor is not self._agent:
                 other._listeners = [with_defaults(other._actor, BaseAgent), *self._listeners]
+                other._lone_turns = None
                 other.resumable = False  # the memory may have changed since
         return other
 
     def open_tasks(self, task_ids: Sequence[str]) -> Opened:
-        new = [place for place, task_id in enumerate(task_ids) if task_id not in self._starts]
-        yield from [(place, self._starts[each]) for place, each in enumerate(task_ids) if each in self._starts]
-        with closing(self._run([Request(task_ids[place]) for place in new], only_open=True)) as opened:
-            for place, episode in opened:
-                yield new[place], episode if episode.fault else self._starts[episode.task.id]
+        return self.play_queue(JobQueue.of([Request(task_id) for task_id in task_ids], only_open=True))
 
     def play(self, requests: Sequence[Request]) -> Played:
-        return self._run(requests, only_open=False)
+        return cast(Played, self.play_queue(JobQueue.of(requests)))
+
+    def play_queue(self, queue: JobQueue) -> Opened:
+        running: dict[int, LiveEpisode] = {}
+        stop = Event()
+        sampled = False  # what a model samples depends on its batch
+        try:
+            while not queue.is_done(len(running)):
+                change = queue.next_change()
+                while job := queue.first:
+                    task_id = job.request.task_id
+                    if job.only_open and task_id in self._starts:
+                        queue.take(job)
+                        yield job.place, self._starts[task_id]
+                    elif len(running) < self._batch_size and self._pool.has_room(task_id):
+                        queue.take(job)
+                        running[job.place] = self._begin(job)
+                        sampled |= bool(job.request.temperature)
+                    else:
+                        break
+                if not queue.is_done(len(running)):
+                    self._wait(list(running.values()), queue, change, sampled)
+                    yield from self._advance(running, stop)
+        except MempiError:
+            stop.set()
+            wait([live.reply for live in running.values() if live.reply])  # they are paid for, and get journaled
+            raise
+        finally:
+            stop.set()
+            self._pool.recall()
+            for live in running.values():
+                if live.reply:
+                    live.reply.cancel()
+                self._finish(live, live.fault("run", InterruptedError("it was stopped")))
 
     def close(self) -> None:
         self._pool.close()
+        self._threads.close()
 
     def _use_agent(self, agent: Agent) -> None:
+        self._lone_turns = None
+        if acts_alone(agent):
+            timeout = None if is_built_in(cast(BaseAgent, agent).act_alone) else self._timeout
+            self._lone_turns = LoneTurns(agent, timeout, self._threads)
         agent = with_timeout(agent, self._timeout)
         hooks = with_defaults(agent, BaseAgent)
         self._agent = agent
         self._actor = agent  # the agent, or a memory that acts in its place
         self._listeners = [hooks]
+        self._turns_at_once = hooks.turns_at_once or self._batch_size
         self.language_model = hooks.language_model
         self.deterministic = hooks.deterministic and self.suite.deterministic
 
-    def _run(self, requests: Sequence[Request], only_open: bool) -> Played:
-        waiting = deque(enumerate(requests))
-        running: dict[int, LiveEpisode] = {}
-        sampled = any(request.temperature for request in requests)  # what a model samples depends on its batch
-        try:
-            while waiting or running:
-                for place, request in self._admit(waiting, self._batch_size - len(running)):
-                    running[place] = self._begin(request)
-                ready = {}
-                for place in self._wait(running, sampled):
-                    live = running[place]
-                    ended = self._settle(live)
-                    if not ended and only_open:
-                        self._pool.take_back(live.task.id, live.env)
-                        ended = Episode(live.task, live.start, (), "failure")
-                    if ended:
-                        yield place, self._finish(running.pop(place), ended)
-                    else:
-                        ready[place] = running[place] = running.pop(place)  # to the back of the queue
-                for (place, live), action in zip(ready.items(), self._act(list(ready.values())), strict=True):
-                    if isinstance(action, BaseException):
-                        self._pool.take_back(live.task.id, live.env)
-                        yield place, self._finish(running.pop(place), live.fault("agent", action))
-                    else:
-                        live.pending = self._pool.submit(live.task.id, partial(live.step, action))
-        finally:
-            self._pool.recall()
-            for live in running.values():
-                self._finish(live, live.fault("run", InterruptedError("it was stopped")))
-
-    def _admit(self, waiting: deque[tuple[int, Request]], room: int) -> Iterator[tuple[int, Request]]:
-        while room and waiting and self._pool.has_room(waiting[0][1].task_id):
-            room -= 1
-            yield waiting.popleft()
-
-    def _begin(self, request: Request) -> LiveEpisode:
-        live = LiveEpisode(request, self._max_steps)
-        task_id = request.task_id
+    def _begin(self, job: Job) -> LiveEpisode:
+        live = LiveEpisode(job, self._max_steps)
+        task_id = job.request.task_id
         part, inner_id = route(self.suite, task_id)
         try:
             live.env = self._pool.lend(task_id)
         except Exception as error:
             live.pending.set_exception(error)
             return live
-        begin = partial(live.begin, inner_id, derive_seed(self._seed, task_id), part.deterministic)
-        live.pending = self._pool.submit(task_id, begin)
+        self._call_env(live, partial(live.begin, inner_id, derive_seed(self._seed, task_id), part.deterministic))
         return live
 
-    def _wait(self, running: dict[int, LiveEpisode], sampled: bool) -> list[int]:
-        """The episodes whose environment has answered."""
-        futures: list[Future[Any]] = [live.pending for live in running.values()]
-        wait(futures, return_when=FIRST_COMPLETED)
-        wait(futures, min(math.inf if sampled else PATIENCE_SHARE * self._acting_seconds, PATIENCE_SECONDS))
-        return [place for place, live in running.items() if live.pending.done()]
+    def _call_env(self, live: LiveEpisode, call: Callable[[], Episode | None]) -> None:
+        live.pending = self._pool.submit(live.task.id, partial(live.job.run, call))
+
+    def _wait(self, running: Sequence[LiveEpisode], queue: JobQueue, change: "Future[None]", sampled: bool) -> None:
+        """Until an environment or the agent has answered, or the queue has changed."""
+        if not self._lone_turns:
+            futures: list[Future[Any]] = [live.pending for live in running]
+            wait([*futures, change], return_when=FIRST_COMPLETED)
+            wait(futures, min(math.inf if sampled else PATIENCE_SHARE * self._acting_seconds, PATIENCE_SECONDS))
+            return
+        asking = sum(live.reply is not None for live in running)
+        free = self._turns_at_once - asking
+        # An episode that only waits for a free turn has nothing to wait on.
+        futures = [live.reply or live.pending for live in running if live.reply or free or not live.is_ready]
+        since = time.monotonic()
+        with timed("the agent" if asking else "environments"):
+            wait([*futures, change], return_when=FIRST_COMPLETED)
+        stepping = min(len(running) - asking, free)
+        cause = NO_WORK if not queue.first else BATCH_SIZE if len(running) == self._batch_size else WORKERS
+        if running:
+            OCCUPANCY.add(since, asking, {ENVIRONMENTS: stepping, cause: free - stepping})
+
+    def _advance(self, running: dict[int, LiveEpisode], stop: Event) -> Opened:
+        """Takes in every answer that has arrived, and asks the agent for the turns that follow."""
+        ready = []
+        for place, live in list(running.items()):
+            if live.reply and live.reply.done():
+                action = live.reply.result()
+                live.reply = None
+                live.seconds += time.monotonic() - live.asked_at
+                if isinstance(action, MempiError | KeyboardInterrupt):
+                    raise action
+                yield from self._take_action(running, live, action)
+            if place not in running or live.reply or not live.pending.done():
+                continue
+            if ended := None if live.is_ready else self._settle(live):
+                yield place, self._finish(running.pop(place), ended)
+            elif live.job.only_open:
+                self._pool.take_back(live.task.id, live.env)
+                yield place, self._starts[running.pop(place).task.id]
+            else:
+                live.is_ready = True
+                ready.append(live)
+        if self._lone_turns:
+            ready = ready[: self._turns_at_once - sum(live.reply is not None for live in running.values())]
+        self._begin_turns(ready)
+        for live in ready:
+            running[live.job.place] = running.pop(live.job.place)  # to the back of the queue
+        if self._lone_turns:
+            for live in ready:
+                live.asked_at = time.monotonic()
+                live.reply = live.job.run(partial(self._lone_turns.ask, live.turn, stop))
+        else:
+            for live, action in zip(ready, self._act(ready), strict=True):
+                yield from self._take_action(running, live, action)
+
+    def _take_action(self, running: dict[int, LiveEpisode], live: LiveEpisode, action: str | BaseException) -> Played:
+        if isinstance(action, BaseException):
+            self._pool.take_back(live.task.id, live.env)
+            yield live.job.place, self._finish(running.pop(live.job.place), live.fault("agent", action))
+        else:
+            self._call_env(live, partial(live.step, action))
 
     def _settle(self, live: LiveEpisode) -> Episode | None:
         """The episode, if the environment's answer has ended it."""
@@ -197,18 +257,21 @@ class GymRollout(Rollout):
         periodic = self._ask_every is not None and taken % self._ask_every == 0
         return taken > len(live.request.prefix) and (periodic or (self._ask_after_error and live.steps[-1].error))
 
-    def _act(self, ready: Sequence[LiveEpisode]) -> Sequence[str | Exception]:
-        if not ready:
-            return []
+    def _begin_turns(self, ready: Sequence[LiveEpisode]) -> None:
         if self._advise and (asking := list(filter(self._hint_is_due, ready))):
             for live, guidance in zip(asking, self._advise([live.context for live in asking]), strict=True):
                 live.hint = guidance.text or live.hint  # silence leaves the last hint standing
         for live in ready:
             live.agent_had_turn = True
+            live.is_ready = False
+
+    def _act(self, ready: Sequence[LiveEpisode]) -> Sequence[str | Exception]:
+        if not ready:
+            return []
         started = time.monotonic()
         try:
             with timed("the agent"):
-                actions = checked_actions(self._actor, [live.turn for live in ready])
+                actions = ready[0].job.run(partial(checked_actions, self._actor, [live.turn for live in ready]))
         except MempiError:
             raise
         except Exception as error:

@@ -1,14 +1,16 @@
 """What the function and the command share: calls side by side, their time-outs and the spending cap."""
 
 import time
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from mempi.errors import MempiError, SpendingCapError, describe, require
 from mempi.rollout.base import Opened, Played, Rollout
+from mempi.rollout.job_queue import JobQueue
+from mempi.rollout.occupancy import NO_WORK, OCCUPANCY
 from mempi.rollout.own_loop.results import episode_from, result_of
 from mempi.rollout.own_loop.task_list import TaskList
 from mempi.types import Context, Episode, Request, Task
@@ -67,31 +69,45 @@ class OwnLoopRollout(Rollout):
         raise NotImplementedError
 
     def open_tasks(self, task_ids: Sequence[str]) -> Opened:
-        for place, task in enumerate(map(self._tasks.public, task_ids)):
-            yield place, Context(task, task.observation)
+        for place, task_id in enumerate(task_ids):
+            yield place, self._opening(task_id)
 
     def play(self, requests: Sequence[Request]) -> Played:
-        waiting = deque(enumerate(requests))
+        return cast(Played, self.play_queue(JobQueue.of(requests)))
+
+    def play_queue(self, queue: JobQueue) -> Opened:
         running: dict[Future[Any], _Call] = {}
         stop: MempiError | None = None  # raised once the episodes that are being paid for have ended
         try:
-            while waiting or running:
+            while not queue.is_done(len(running)) and (running or not stop):
+                change = queue.next_change()
                 try:
-                    while waiting and len(running) < max(self.concurrency, 1):
-                        self._meter.permit()
-                        call = _Call(*waiting.popleft(), time.monotonic())
-                        running[self._start(call.request)] = call
+                    yield from () if stop else self._admit(queue, running)
                 except SpendingCapError as error:
                     stop = error
-                    waiting.clear()
-                for future in self._wait(running):
-                    call = running.pop(future)
-                    yield call.place, self._episode(call, future)
+                if running or not (stop or queue.is_done(0)):
+                    for future in self._wait(running, change):
+                        call = running.pop(future)
+                        yield call.place, self._episode(call, future)
         finally:
             for future in running:
                 future.cancel()
         if stop:
             raise stop
+
+    def _opening(self, task_id: str) -> Context:
+        task = self._tasks.public(task_id)
+        return Context(task, task.observation)
+
+    def _admit(self, queue: JobQueue, running: "dict[Future[Any], _Call]") -> Opened:
+        while (job := queue.first) and (job.only_open or len(running) < max(self.concurrency, 1)):
+            queue.take(job)
+            if job.only_open:
+                yield job.place, self._opening(job.request.task_id)
+                continue
+            self._meter.permit()
+            call = _Call(job.place, job.request, time.monotonic())
+            running[job.run(partial(self._start, job.request))] = call
 
     def _start(self, request: Request) -> "Future[Any]":
         # A task's branches share a seed, so that luck is the same for all the hints that are compared.
@@ -100,12 +116,16 @@ class OwnLoopRollout(Rollout):
         with timed("the agent"):
             return self.call(self._tasks.private(request.task_id), request.hint, seed, temperature)
 
-    def _wait(self, running: "dict[Future[Any], _Call]") -> "list[Future[Any]]":
-        """The calls that have ended or run out of time."""
-        if running:
+    def _wait(self, running: "dict[Future[Any], _Call]", change: "Future[None]") -> "list[Future[Any]]":
+        """The calls that have ended or run out of time, once there is one or the queue has changed."""
+        if not running:
+            change.result()
+        else:
+            since = time.monotonic()
             first_deadline = min(call.started for call in running.values()) + self._timeout
             with timed("the agent"):
-                wait(running, max(first_deadline - time.monotonic(), 0), FIRST_COMPLETED)
+                wait([*running, change], max(first_deadline - since, 0), FIRST_COMPLETED)
+            OCCUPANCY.add(since, len(running), {NO_WORK: max(self.concurrency - len(running), 0)})
         now = time.monotonic()
         return [future for future, call in running.items() if future.done() or now - call.started >= self._timeout]
 

@@ -11,7 +11,7 @@ from mempi.rollout.episode_json import episode_of, episode_record, request_of
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.world import World
 from mempi.types import Request
-from mempi.utils.journal import Journal
+from mempi.utils.journal import Book
 
 
 class ShardedRollout(Rollout):
@@ -40,7 +40,7 @@ class ShardedRollout(Rollout):
         world = self._world
         stride = world.rollout_ranks
         busy = set(range(1, min(stride, len(requests))))
-        journal = world.meter.journal if world.meter else Journal()
+        journal = world.meter.journal.book if world.meter else Book()
         for rank in busy:
             job = {
                 "agent": self._agent,

@@ -16,7 +16,7 @@ from mempi_train.algorithms.fitted_heads import WindowFit
 from mempi_train.algorithms.micro_batch import MicroBatch
 from mempi_train.rl.groups import Branch, Group
 
-# Truncated importance sampling, for hints from another sampler; the weight is 1 for those from the guide itself.
+# Truncated importance sampling, for hints from vLLM or an older guide; the weight is 1 for this guide's own.
 MAX_SAMPLER_WEIGHT = 3.0
 
 
@@ -31,6 +31,7 @@ class Algorithm(HasHooks):
     advantage: Any  # what `algo.advantage` names
     fits: dict[str, WindowFit]  # heads that are fitted outright; they are saved with each checkpoint
     decision_is_fitted: bool = False  # if so, the decision head gets no gradient
+    samples_decisions: bool = True  # False where `decide` ignores the probability, so stale decisions need no weight
 
     def setup(self, config: AlgoConfig, decision_head: LinearHead) -> None:
         """Called once, before the first step and before `load_state_dict`."""
@@ -71,7 +72,10 @@ class Algorithm(HasHooks):
         loss, _ = clipped_surrogate(
             batch.decision_log_probs, batch.old_decision_log_probs, batch.decision_advantages, self.config.clip
         )
-        return loss
+        if not self.samples_decisions:
+            return loss
+        drift = batch.old_decision_log_probs - batch.sampler_decision_log_probs
+        return loss * drift.exp().clamp(max=MAX_SAMPLER_WEIGHT)
 
     def has_gradient(self, branch: Branch) -> bool:
         """False spares the branch its forward pass. With a loss of your own, every branch is run."""

@@ -14,6 +14,8 @@ from mempi_train.rl.groups import Group
 class Grpo(CoupledGrpo):
     """Each group has one branch that abstains, so that it measures Δ: what abstaining earns over speaking."""
 
+    samples_decisions = False
+
     def setup(self, config: AlgoConfig, decision_head: LinearHead) -> None:
         if not isinstance(config, GrpoConfig):
             raise MempiError(f"{type(self).__name__} builds on Grpo, so it needs algo=grpo")

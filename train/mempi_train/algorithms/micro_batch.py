@@ -47,12 +47,12 @@ class MicroBatch:
 
     @cached_property
     def old_log_probs(self) -> Tensor:
-        """[tokens], under the guide as it was when the hints were sampled."""
+        """[tokens], under the guide as it was before this step's update."""
         return self._tensor([each for sample in self._samples for each in sample.log_probs])
 
     @cached_property
     def sampler_log_probs(self) -> Tensor:
-        """[tokens], as the sampler gave them. They differ from `old_log_probs` only with vLLM."""
+        """[tokens], as the sampler gave them. They differ from `old_log_probs` with vLLM or stale hints."""
         return self._tensor([each for sample in self._samples for each in sample.sampler_log_probs or sample.log_probs])
 
     @cached_property
@@ -77,9 +77,13 @@ class MicroBatch:
 
     @cached_property
     def old_decision_log_probs(self) -> Tensor:
-        """[branches], as they were when the hints were sampled."""
-        logits = self._tensor([group.speak_probability for group in self.groups]).logit(1e-7)
-        return decision_log_probs(logits, self.spoke)
+        """[branches], as they were before this step's update."""
+        return self._log_probs_of([group.speak_probability for group in self.groups])
+
+    @cached_property
+    def sampler_decision_log_probs(self) -> Tensor:
+        """[branches], under the guide that made the decisions. It is an older one only with stale hints."""
+        return self._log_probs_of([group.sampler_probability for group in self.groups])
 
     @cached_property
     def decision_advantages(self) -> Tensor:
@@ -94,6 +98,9 @@ class MicroBatch:
     def per_branch(self, values: Tensor) -> Tensor:
         """From [tokens] to [branches]: the sum over each branch's tokens."""
         return torch.stack([part.sum() for part in values.split([len(branch.ids) for branch in self.branches])])
+
+    def _log_probs_of(self, speak_probabilities: Sequence[float]) -> Tensor:
+        return decision_log_probs(self._tensor(speak_probabilities).logit(1e-7), self.spoke)
 
     def _tensor(self, values: Sequence[Any]) -> Tensor:
         return torch.tensor(values, device=self.log_probs.device)

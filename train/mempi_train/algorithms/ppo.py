@@ -68,7 +68,7 @@ class Ppo(Algorithm):
 
     def _delta(self, group: Group, branch: Branch) -> float:
         """One branch's unbiased estimate of Δ: its advantage, over the probability of the decision that it took."""
-        speak_probability = self._sampled_with(group.speak_probability)
+        speak_probability = self._sampled_with(group.sampler_probability)
         if branch.sample:
             return -branch.decision_advantage / speak_probability
         return branch.decision_advantage / (1 - speak_probability)

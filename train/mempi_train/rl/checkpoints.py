@@ -18,14 +18,16 @@ from torch import Tensor
 
 from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
-from mempi.guide.storage import check_finite, read_settings
+from mempi.guide.storage import SETTINGS, check_finite, read_settings
 from mempi.utils.files import NewerFormatError, atomic, checksum, clear_drafts, read_json, write_json, write_tensors
+from mempi_train.rl.in_flight import Batch
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 STATE = "trainer.json"
 TENSORS = "trainer.safetensors"
+IN_FLIGHT = "in_flight.json"
 
 
 @dataclass
@@ -37,6 +39,7 @@ class TrainerProgress:
     best_reward: float = 0.0
     validated_step: int = -1
     best_outcome: list[float] = field(default_factory=list)  # its success and score; empty where the reward alone ranks
+    being_validated: list[int] = field(default_factory=list)  # the steps whose validation is still in the pipeline
 
 
 class Checkpoints:
@@ -55,7 +58,7 @@ class Checkpoints:
         """Copies the guide without the trainer's state."""
         check_finite(checkpoint)
         with atomic(target) as draft:
-            ignore = shutil.ignore_patterns(STATE, TENSORS, "README.md")
+            ignore = shutil.ignore_patterns(STATE, TENSORS, IN_FLIGHT, "README.md")
             shutil.copytree(checkpoint, draft, ignore=ignore, copy_function=shutil.copyfile)
 
     def latest(self) -> TrainerProgress | None:
@@ -75,18 +78,37 @@ class Checkpoints:
         return sorted(self._folder.glob("step-*"), reverse=True)
 
     def save(
-        self, progress: TrainerProgress, guide: Guide, tensors: Mapping[str, Tensor], values: Mapping[str, Any]
+        self,
+        progress: TrainerProgress,
+        guide: Guide,
+        tensors: Mapping[str, Tensor],
+        values: Mapping[str, Any],
+        in_flight: Sequence[Batch] = (),
     ) -> None:
         """`values` is the part of the algorithm's state that is not tensors. Older checkpoints are dropped."""
         with atomic(self.path(progress.step)) as draft:
             guide.save_pretrained(draft)
             write_tensors(draft / TENSORS, tensors)
+            if in_flight:
+                write_json(draft / IN_FLIGHT, {"format": FORMAT, "batches": list(map(asdict, in_flight))})
             sums = {path.name: checksum(path, sync=True) for path in sorted(draft.iterdir()) if path.is_file()}
             write_json(draft / STATE, {"format": FORMAT, **asdict(progress), "algorithm": values, "sha256": sums})
         newest = self.saved()[: self._keep]
-        best = set(self.best(newest))
-        for folder in set(self.saved()) - {*newest, *best}:
+        for folder in set(self.saved()) - {*newest, *self.best(newest), *self._being_validated(newest)}:
             shutil.rmtree(folder)
+
+    def set_threshold(self, step: int, threshold: float) -> bool:
+        """Gives a saved guide the threshold that its validation found later. False if that checkpoint is damaged."""
+        folder = self.path(step)
+        if not self._sound(folder):
+            return False
+        with atomic(folder) as draft:
+            shutil.copytree(folder, draft, copy_function=shutil.copyfile)
+            write_json(draft / SETTINGS, {**read_json(draft / SETTINGS), "threshold": threshold})
+            state = read_json(draft / STATE)
+            state["sha256"] = {name: checksum(draft / name, sync=True) for name in state["sha256"]}
+            write_json(draft / STATE, state)
+        return True
 
     def best(self, folders: Sequence[Path]) -> Iterator[Path]:
         """The best checkpoint as each of these records it, if it can be read."""
@@ -99,6 +121,16 @@ class Checkpoints:
         folder = self.path(step)
         values = read_json(folder / STATE, FORMAT).get("algorithm", {})
         return load_file(folder / TENSORS), values, read_settings(folder).threshold
+
+    def load_in_flight(self, step: int) -> list[Batch]:
+        """The batches that were being played when that checkpoint was saved."""
+        path = self.path(step) / IN_FLIGHT
+        return [Batch(**record) for record in read_json(path, FORMAT)["batches"]] if path.exists() else []
+
+    def _being_validated(self, folders: Sequence[Path]) -> Iterator[Path]:
+        for folder in folders:
+            with suppress(MempiError):
+                yield from map(self.path, read_progress(folder).being_validated)
 
     def _sound(self, folder: Path) -> TrainerProgress | None:
         try:
@@ -117,7 +149,7 @@ class Checkpoints:
 
 def read_progress(folder: Path) -> TrainerProgress:
     """What a checkpoint records."""
-    record = {"best_outcome": [], **read_json(folder / STATE, FORMAT)}
+    record = {"best_outcome": [], "being_validated": [], **read_json(folder / STATE, FORMAT)}
     require(all(each.name in record for each in fields(TrainerProgress)), f"{folder / STATE} lacks a field")
     return TrainerProgress(**{each.name: record[each.name] for each in fields(TrainerProgress)})
 

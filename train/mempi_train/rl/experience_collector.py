@@ -124,8 +124,11 @@ class ExperienceCollector:
 
     def _journaled(self, step: int, name: str, work: Callable[[], Sequence[Any]]) -> Sequence[Any]:
         """A step that is taken again samples the same hints, and so finds their episodes."""
-        with self._scheduler.journaled(self._journals / f"step-{step}-{name}-{self._world.rank}", keep=True):
+        with self._scheduler.journaled(self._journal_path(step, name), keep=True):
             return work()
+
+    def _journal_path(self, step: int, name: str) -> Path:
+        return self._journals / f"step-{step}-{name}-{self._world.rank}"
 
     def _on_all_ranks(self, work: Callable[[], Sequence[Any]]) -> list[Any]:
         """What every rank makes of its shard of the tasks, on every rank."""

@@ -46,6 +46,12 @@ class Group:
     speak_probability: float
     branches: list[Branch]
     estimated_delta: float | None = None  # a critic's
+    stale_probability: float | None = None  # of speaking, where an older guide made the decisions
+
+    @property
+    def sampler_probability(self) -> float:
+        """The speak probability that `decide` was given."""
+        return self.speak_probability if self.stale_probability is None else self.stale_probability
 
     @property
     def rewards(self) -> list[float]:
@@ -68,6 +74,10 @@ class Group:
         return not any(branch.episode.success for branch in self.branches)
 
 
+Write = Callable[[Sequence[Sequence[int]], int], list[Sample]]
+Plan = list[tuple[Group, list[Sample | None]]]  # groups without branches, and the hint of each branch to be played
+
+
 def play_groups(
     guide: Guide,
     scheduler: Scheduler,
@@ -76,15 +86,29 @@ def play_groups(
     reward: Reward,
     temperature: float,
     seed: int,
-    write: Callable[[Sequence[Sequence[int]], int], list[Sample]] | None = None,
+    write: Write | None = None,
     skip_abstain: Container[str] = (),
 ) -> list[Group]:
-    """`decide` turns a speak probability into a group's decisions. Branches that ended in a fault are left out.
+    """Samples the branches as `plan_groups` does, plays them, and rewards them."""
+    plan = plan_groups(guide, contexts, decide, temperature, seed, write, skip_abstain)
+    episodes = scheduler.play(requests_of(plan), rollout=scheduler.rollout.with_memory(advice(guide)))
+    return rewarded_groups(guide, scheduler, plan, episodes, reward)
+
+
+def plan_groups(
+    guide: Guide,
+    contexts: Sequence[Context],
+    decide: Callable[[float], list[bool]],
+    temperature: float,
+    seed: int,
+    write: Write | None = None,
+    skip_abstain: Container[str] = (),
+) -> Plan:
+    """`decide` turns a speak probability into a group's decisions.
 
     `write` samples a hint for each prompt in the guide's place. The tasks in `skip_abstain` play no abstain branch.
     """
-    groups: list[Group] = []
-    planned: list[tuple[Group, Sample | None]] = []
+    plan: Plan = []
     encoded = list(zip(contexts, guide.encode_all([context.shown for context in contexts]), strict=True))
     for batch in fill_batches(encoded, lambda item: len(item[1]), PROMPT_BATCH_TOKENS):
         prefill = guide.prefill([prompt for _, prompt in batch])
@@ -94,18 +118,29 @@ def play_groups(
         decisions = [(row, speaks) for row, speaks in decisions if speaks or batch[row][0].task.id not in skip_abstain]
         owners = [row for row, speaks in decisions if speaks]
         if write:
-            samples = iter(write([batch[row][1] for row in owners], derive_seed(seed, len(groups))))
+            samples = iter(write([batch[row][1] for row in owners], derive_seed(seed, len(plan))))
         else:
-            samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(groups))))
-        fresh = [Group(*item, features[row].clone(), probabilities[row], []) for row, item in enumerate(batch)]
-        planned += [(fresh[row], next(samples) if speaks else None) for row, speaks in decisions]
-        groups += fresh
+            samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(plan))))
+        for row, item in enumerate(batch):
+            hints = [next(samples) if speaks else None for owner, speaks in decisions if owner == row]
+            plan.append((Group(*item, features[row].clone(), probabilities[row], []), hints))
+    return plan
 
-    requests = [
+
+def requests_of(plan: Plan) -> list[Request]:
+    """One for each branch."""
+    return [
         Request(group.context.task.id, (sample.text or None) if sample else None, group.context.history)
-        for group, sample in planned
+        for group, samples in plan
+        for sample in samples
     ]
-    episodes = scheduler.play(requests, rollout=scheduler.rollout.with_memory(advice(guide)))
+
+
+def rewarded_groups(
+    guide: Guide, scheduler: Scheduler, plan: Plan, episodes: Sequence[Episode], reward: Reward
+) -> list[Group]:
+    """The plan's groups, given the episodes of its requests. Branches that ended in a fault are left out."""
+    planned = [(group, sample) for group, samples in plan for sample in samples]
     for (group, sample), episode in zip(planned, episodes, strict=True):
         if not episode.fault:
             # A hint that comes later costs as much as one now, or waiting would always pay.
@@ -116,7 +151,7 @@ def play_groups(
                 group.branches.append(Branch(sample, episode, float(earned), length_share=share))
             else:
                 scheduler.report_fault(episode, f"algo.reward gave {earned!r:.60}, which is not a finite number")
-    return [group for group in groups if group.branches]
+    return [group for group, _ in plan if group.branches]
 
 
 def _is_finite(reward: Any) -> bool:

@@ -15,6 +15,7 @@ from mempi_train.engines.ddp import DdpEngine
 from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.checkpoints import Checkpoints, TrainerProgress
 from mempi_train.rl.curriculum import Curriculum
+from mempi_train.rl.in_flight import Batch
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class TrainerState:
     abstain_estimates: AbstainEstimates
     score_scales: ScoreScales
     progress: TrainerProgress = field(default_factory=TrainerProgress)
+    in_flight: list[Batch] = field(default_factory=list)  # empty unless Stage 2 is a pipeline
 
     @timed("checkpoints")
     def save(self) -> None:
@@ -54,7 +56,7 @@ class TrainerState:
         }
         with self.engine.gathered_weights():
             if world.is_main:
-                self.checkpoints.save(self.progress, self.engine.guide, tensors, values)
+                self.checkpoints.save(self.progress, self.engine.guide, tensors, values, self.in_flight)
             world.barrier()
 
     def restore(self) -> None:
@@ -67,6 +69,7 @@ class TrainerState:
         self.progress = TrainerProgress(**saved)
         log.info("resuming after step %d", self.progress.step)
         tensors, values, self.engine.guide.threshold = self.checkpoints.load(self.progress.step)
+        self.in_flight = self.checkpoints.load_in_flight(self.progress.step)
         if "decision" in self.algorithm.fits and "fit/decision" not in tensors:
             del self.algorithm.fits["decision"]  # a PPO run of an earlier release goes on by policy gradient
             self.algorithm.decision_is_fitted = False
@@ -76,8 +79,8 @@ class TrainerState:
         own = {name.removeprefix(OWN): tensor for name, tensor in tensors.items() if name.startswith(OWN)}
         self.algorithm.load_state_dict({**values, **own})
         self.engine.load(tensors)
-        if self.progress.validated_step >= 0:
-            scales = {name: tensor.tolist() for name, tensor in tensors.items() if name.startswith(SCALE)}
+        scales = {name: tensor.tolist() for name, tensor in tensors.items() if name.startswith(SCALE)}
+        if scales or self.progress.validated_step >= 0:
             self.score_scales.load({name.removeprefix(SCALE): values for name, values in scales.items()})
         self.curriculum.failure_rates.copy_(tensors["failure_rates"])
         self.abstain_estimates.sums.copy_(tensors.get("abstain_sums", self.abstain_estimates.sums))

@@ -31,10 +31,11 @@ from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.rl.curriculum import Curriculum
 from mempi_train.rl.experience_collector import ExperienceCollector
-from mempi_train.rl.groups import rescale, waive_length_penalty
+from mempi_train.rl.groups import Group, rescale, waive_length_penalty
 from mempi_train.rl.metrics import group_metrics
 from mempi_train.rl.state import TrainerState
 from mempi_train.rl.update import Updater
+from mempi_train.rl.validation import Validation
 from mempi_train.rl.vllm_sampler import VllmSampler
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ CALIBRATION_TASKS = 32
 
 class RlTrainer:
     """Trains the guide in place. `bank` is for SFT replay and for the curriculum, and may be empty."""
+
+    collector: type[ExperienceCollector] = ExperienceCollector
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class RlTrainer:
         )
         self.interruptions = Interruptions(process_group.world, self.state.save)
         vllm = VllmSampler(self.engine, config, sampler) if sampler.engine == "vllm" else None
-        self.experience = ExperienceCollector(
+        self.experience = self.collector(
             self.engine, process_group, scheduler, self.reward, self.interruptions, vllm, journals
         )
 
@@ -81,22 +84,13 @@ class RlTrainer:
         """Goes on from the newest checkpoint if there is one, and returns the one that did best on validation."""
         config = self.config
         with self.interruptions:
-            self.state.restore()
+            self._resume(metrics)
             progress = self.state.progress
-            head_is_untrained = not self.guide.head.weight.any()
-            if progress.validated_step < 0 and head_is_untrained:
-                self._calibrate_decision_head()
-            metrics.rewind(("reinforce",), progress.step)
-            metrics.rewind(("validation",), progress.validated_step)
             first_step = progress.step
             progress_bar = Progress("Stage 2 steps", config.steps - first_step)
             while True:
                 step = progress.step
-                if progress.validated_step != step and (step % config.validate_every == 0 or step == config.steps):
-                    metrics.log("validation", step, self.validate())
-                    self._save()
-                elif step > first_step and step % config.save_every == 0:
-                    self._save()
+                self._between_steps(metrics, save_is_due=step > first_step and step % config.save_every == 0)
                 if step == config.steps:
                     return self.state.checkpoints.path(progress.best_step)
                 record = self.step(step + 1)
@@ -110,9 +104,7 @@ class RlTrainer:
         started = time.monotonic()
         rng = random.Random(derive_seed(self.scheduler.seed, "step", step))
 
-        tasks = self.curriculum.draw(config.tasks_per_step, rng.getrandbits(32))
-        skip_abstain = self.abstain_estimates.skippable(tasks)
-        groups = self.experience.play(tasks, self.algorithm, skip_abstain, step, rng)
+        groups = self._groups(step, rng)
         if self._reads_scales:
             rescale(groups, self.reward, self.score_scales)
         groups = self.abstain_estimates.apply(groups)
@@ -128,26 +120,62 @@ class RlTrainer:
         counts = self.engine.sum_over_ranks(self.scheduler.metrics)
         return {**group_metrics(groups), **losses, **counts, "seconds": time.monotonic() - started}
 
-    def validate(self) -> dict[str, float]:
-        """Sets the guide's threshold, and notes whether this is the best step so far."""
+    def _resume(self, metrics: MetricsLog) -> None:
+        self.state.restore()
         progress = self.state.progress
-        scales = self.score_scales if self._reads_scales else None
-        found = self.experience.validate(progress.step, scales, self.config.hint_price)
+        has_begun = progress.validated_step >= 0 or self.state.in_flight
+        if not has_begun and not self.guide.head.weight.any():
+            self._calibrate_decision_head()
+        metrics.rewind(("reinforce",), progress.step)
+        metrics.rewind(("validation",), progress.validated_step)
+
+    def _groups(self, step: int, rng: random.Random) -> list[Group]:
+        tasks = self.curriculum.draw(self.config.tasks_per_step, rng.getrandbits(32))
+        return self.experience.play(tasks, self.algorithm, self.abstain_estimates.skippable(tasks), step, rng)
+
+    def _between_steps(self, metrics: MetricsLog, save_is_due: bool) -> None:
+        step = self.state.progress.step
+        if self._validation_is_due:
+            found = self.experience.validate(step, self._scales_to_widen, self.config.hint_price)
+            metrics.log("validation", step, self._note_validation(step, found))
+            self._save()
+        elif save_is_due:
+            self._save()
+
+    @property
+    def _validation_is_due(self) -> bool:
+        step = self.state.progress.step
+        is_scheduled = step % self.config.validate_every == 0 or step == self.config.steps
+        return is_scheduled and self.state.progress.validated_step != step
+
+    @property
+    def _scales_to_widen(self) -> ScoreScales | None:
+        return self.score_scales if self._reads_scales else None
+
+    def _note_validation(self, step: int, found: Validation) -> dict[str, float]:
+        """Sets the guide's threshold, and notes whether that step is the best so far."""
+        progress = self.state.progress
         self.guide.threshold = found.threshold
-        progress.validated_step = progress.step
+        progress.validated_step = step
         # The default reward's scale may have widened since the best step, so only a reward of the user's ranks them.
-        ranks_by_outcome = self._reads_scales and (progress.step == 0 or progress.best_outcome)
+        ranks_by_outcome = self._reads_scales and (step == 0 or progress.best_outcome)
         outcome = [found.success - self.config.hint_price * found.length_share, found.score] if ranks_by_outcome else []
-        if progress.step == 0 or [*outcome, found.reward] >= [*progress.best_outcome, progress.best_reward]:
+        is_best = step == 0 or [*outcome, found.reward] >= [*progress.best_outcome, progress.best_reward]
+        if is_best and self._can_export(step, found):
             progress.best_outcome = outcome
-            progress.best_step = progress.step
+            progress.best_step = step
             progress.best_reward = found.reward
-        log.info("step %d: validation success %.2f, speak rate %.2f", progress.step, found.success, found.speak_rate)
+        log.info("step %d: validation success %.2f, speak rate %.2f", step, found.success, found.speak_rate)
         return asdict(found)
+
+    def _can_export(self, step: int, found: Validation) -> bool:
+        """Sees to it that the step's checkpoint has the threshold that was found. Here it is saved next."""
+        return True
 
     def _save(self) -> None:
         self.state.save()
-        self.experience.drop_journals(self.state.progress.step)
+        progress = self.state.progress
+        self.experience.drop_journals(min([progress.step + 1, *progress.being_validated]) - 1)
 
     def _replay_batch(self, rng: random.Random) -> PromptHintPairs:
         """A sample of the bank as (prompt, hint) token ids. Stage 1's loss on it is added to the RL loss."""

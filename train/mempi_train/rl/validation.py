@@ -49,13 +49,8 @@ def validate(
     hint_price: float = 0.0,
 ) -> Validation:
     """Plays each task without a hint and with the greedy one, which gives the outcome at every threshold."""
-    played = on_all_ranks(lambda: play_groups(guide, scheduler, contexts, lambda _: [False, True], reward, 0.0, seed=0))
-    groups = [group for group in played if len(group.branches) == 2]
-    require(groups, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
-    if score_scales:
-        rescale(groups, reward, score_scales)
-    threshold = max(THRESHOLDS, key=lambda each: _merit(_chosen(each, groups), reward, hint_price))
-    best = _at(threshold, groups)
+    played = on_all_ranks(lambda: play_groups(guide, scheduler, contexts, both_decisions, reward, 0.0, seed=0))
+    best = at_best_threshold(played, reward, score_scales, hint_price)
     if not scheduler.rollout.asks_during_episode:
         return best
     # Those branches got their later hints at the old threshold.
@@ -73,6 +68,23 @@ def validate(
         success=fmean(episode.success for episode in episodes),
         speak_rate=fmean(bool(episode.hints) for episode in episodes),
     )
+
+
+def both_decisions(speak_probability: float) -> list[bool]:
+    """A validation group's branches: one abstains, and one speaks."""
+    return [False, True]
+
+
+def at_best_threshold(
+    played: Sequence[Group], reward: Reward, score_scales: ScoreScales | None, hint_price: float
+) -> Validation:
+    """What groups with `both_decisions` give at the threshold that serves them best."""
+    groups = [group for group in played if len(group.branches) == 2]
+    require(groups, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
+    if score_scales:
+        rescale(groups, reward, score_scales)
+    threshold = max(THRESHOLDS, key=lambda each: _merit(_chosen(each, groups), reward, hint_price))
+    return _at(threshold, groups)
 
 
 def _chosen(threshold: float, groups: Sequence[Group]) -> list[Branch]:

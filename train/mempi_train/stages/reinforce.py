@@ -11,6 +11,7 @@ from mempi.runtime.run_folder import BANK
 from mempi_configs.schema import GuideConfig, TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.checkpoints import Checkpoints
+from mempi_train.rl.pipelined_trainer import PipelinedTrainer
 from mempi_train.rl.trainer import RlTrainer
 from mempi_train.stages.bank_limits import fitted_prompt, report_left_out, teachable
 from mempi_train.stages.distill import new_guide
@@ -46,5 +47,6 @@ def reinforce(
     if len(whole) < len(bank):
         log.info("Stage 2 replays the %d of %d hints that fit the guide whole", len(whole), len(bank))
     checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
-    trainer = RlTrainer(guide, scheduler, whole, config.algo, checkpoints, journals, process_group, config.sampler)
+    kind = PipelinedTrainer if config.algo.max_staleness else RlTrainer
+    trainer = kind(guide, scheduler, whole, config.algo, checkpoints, journals, process_group, config.sampler)
     return trainer.train(metrics)

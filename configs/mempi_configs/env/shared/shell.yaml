@@ -4,3 +4,4 @@ defaults:
   - _self_
 
 screen: true # leave out tasks that their own solution fails, or that doing nothing passes
+workers: ${workers_for:${oc.select:agent.concurrency,0}} # 4, or more for an endpoint if there are cores

@@ -18,6 +18,7 @@ distill: {epochs: 3, learning_rate: 1e-4, batch_size: 16}
 algo:
   steps: 200
   tasks_per_step: 16
+  max_staleness: 4 # ours, so that the endpoint is kept busy; 0 is on-policy
   learning_rate: 1e-5
   reward: {length_weight: 0.1}
   micro_batch_tokens: 8192

@@ -1,0 +1,90 @@
+"""Plays episodes in a thread of their own, so that the agent works on while the guide is trained."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from contextvars import copy_context
+from itertools import count
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any
+
+from mempi.rollout.base import Opened, Played, Rollout
+from mempi.rollout.job_queue import Job, JobQueue
+from mempi.types import Request
+
+CLOSE_SECONDS = 30.0  # a call that hangs must not keep the run from ending
+
+Inbox = SimpleQueue[tuple[int, Any] | BaseException]
+
+
+class PlayerThread(Thread):
+    """The one thread on which a `BackgroundRollout` runs its rollout."""
+
+
+class BackgroundRollout(Rollout):
+    """Any number of threads may `play` at once. Their requests share the rollout's room, in the order of asking."""
+
+    def __init__(self, rollout: Rollout) -> None:
+        self.suite = rollout.suite
+        self.deterministic = rollout.deterministic
+        self.has_turns = rollout.has_turns
+        self.resumable = rollout.resumable
+        self._queue = JobQueue(stays_open=True)
+        self._numbers = count()
+        self._askers: dict[int, list[tuple[Inbox, int]]] = {}  # by job; each with its own place for the result
+        self._shared: dict[Request, int] = {}  # the jobs under way whose episode would be the same for anyone
+        self._error: BaseException | None = None
+        self._lock = Lock()
+        self._thread = PlayerThread(target=self._run, args=(rollout,), name="mempi-episodes", daemon=True)
+        self._thread.start()
+
+    def open_tasks(self, task_ids: Sequence[str]) -> Opened:
+        return self._ask([Request(task_id) for task_id in task_ids], only_open=True)
+
+    def play(self, requests: Sequence[Request]) -> Played:
+        return self._ask(requests, only_open=False)
+
+    def close(self) -> None:
+        """Abandons what is under way. The rollout itself stays open."""
+        self._queue.abandon()
+        self._thread.join(CLOSE_SECONDS)
+
+    def _ask(self, requests: Sequence[Request], only_open: bool) -> Generator[tuple[int, Any], None, None]:
+        inbox: Inbox = SimpleQueue()
+        can_share = self.deterministic and not only_open
+        with self._lock:
+            if self._error:
+                raise self._error
+            for place, request in enumerate(requests):
+                if can_share and request in self._shared:
+                    self._askers[self._shared[request]].append((inbox, place))
+                    continue
+                number = next(self._numbers)
+                self._askers[number] = [(inbox, place)]
+                if can_share:
+                    self._shared[request] = number
+                self._queue.put(Job(number, request, only_open, copy_context()))
+        for _ in requests:
+            if isinstance(arrived := inbox.get(), BaseException):
+                raise arrived
+            yield arrived
+
+    def _run(self, rollout: Rollout) -> None:
+        ending: BaseException = InterruptedError("the episodes were abandoned")
+        try:
+            with closing(rollout.play_queue(self._queue)) as results:
+                for number, result in results:
+                    self._deliver(number, result)
+        except BaseException as error:
+            ending = error
+        with self._lock:
+            self._error = ending
+            for askers in self._askers.values():
+                for inbox, _ in askers:
+                    inbox.put(ending)
+
+    def _deliver(self, number: int, result: Any) -> None:
+        with self._lock:
+            self._shared = {request: its for request, its in self._shared.items() if its != number}
+            for inbox, place in self._askers.pop(number):
+                inbox.put((place, result))
