@@ -1,7 +1,7 @@
 """Functions that the YAML files call in their interpolations."""
 
-from contextlib import suppress
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import yaml

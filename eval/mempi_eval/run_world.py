@@ -75,9 +75,10 @@ def _stored(config: EvalConfig) -> dict[str, Any]:
 def _differences(config: EvalConfig, stored: dict[str, Any]) -> list[str]:
     """A group that names another class differs as a whole."""
     keys = []
+    whole = asdict(config)
     for group, node in stored.items():
         before = identity({group: node})
-        own = asdict(config)[group]
+        own = whole[group]
         now = identity({group: {name: own[name] for name in node} if group == "rollout" else own})
         changed = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
         keys += [group] if f"{group}._target_" in changed else changed

@@ -1,7 +1,7 @@
 """How busy the agent is kept while episodes are played, and what keeps it from more."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 
 ENVIRONMENTS = "the environments' own resets and steps"
@@ -22,7 +22,7 @@ class Occupancy:
         """Starts the count anew."""
         self._seconds = 0.0
         self._busy = 0.0
-        self._idle: dict[str, float] = Counter()
+        self._idle: dict[str, float] = defaultdict(float)
 
     def add(self, since: float, busy: int, idle: Mapping[str, int]) -> None:
         """From the monotonic time `since` until now, so many slots were busy, and so many idle for each cause."""

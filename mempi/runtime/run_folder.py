@@ -4,6 +4,8 @@ import platform
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -74,12 +76,18 @@ def record_run(folder: Path, config: Mapping[str, Any]) -> None:
 def read_config(path: Path) -> dict[str, Any]:
     """A run's `config.yaml`."""
     try:
-        stored = yaml.safe_load(path.read_bytes())
+        stored = deepcopy(_parsed(path.read_bytes()))
     except yaml.YAMLError as error:
         raise MempiError(f"cannot read {path}: {first_line(error)}") from error
     require(isinstance(stored, dict) and "format" in stored, f"{path} is not mempi's; choose another output_dir")
     check_format(str(path), stored["format"], FORMAT)
     return dict(stored)
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: bytes) -> Any:
+    """A comparison reads its run's config for every row."""
+    return yaml.safe_load(text)
 
 
 def has_work(folder: Path) -> bool:

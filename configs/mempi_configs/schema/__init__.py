@@ -3,6 +3,8 @@
 The YAML files beside this package choose the plug-ins, and bundle values into experiments.
 """
 
+from functools import cache
+
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
@@ -52,7 +54,11 @@ ALGORITHMS = {"grpo": GrpoConfig, "paper": PaperConfig, "ppo": PpoConfig, "grpo_
 def register() -> None:
     """Makes the dataclasses known to Hydra."""
     register_resolvers()
-    store = ConfigStore.instance()
+    _store_schemas(ConfigStore.instance())
+
+
+@cache
+def _store_schemas(store: ConfigStore) -> None:
     store.store("train_schema", TrainConfig(algo=MISSING))  # the algo group says which of them it is
     store.store("eval_schema", EvalConfig)
     store.store("export_schema", ExportConfig)

@@ -117,7 +117,8 @@ def _bank_inputs(config: TrainConfig, scheduler: Scheduler, sources: Mapping[str
 
 
 def _options(config: TrainConfig, groups: Sequence[str], sources: Mapping[str, str]) -> dict[str, object]:
-    options = identity({key: asdict(config)[key] for key in groups})
+    whole = asdict(config)
+    options = identity({key: whole[key] for key in groups})
     options = {key: value for key, value in options.items() if not STAGE_TWO_ONLY.fullmatch(key)}
     return options | _under(sources, groups)
 
