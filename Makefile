@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: quickstart test lint bench webarena
+.PHONY: quickstart test test-all lint bench webarena
 
 quickstart: .venv/.core
 	$(BIN)/mempi-train
 
 test: lint webarena
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -m "not variant"
+
+test-all: lint webarena
+	$(PYTEST)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -36,6 +36,11 @@ def need(present, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
+def variant(*values):
+    """A case that adds little to the test's others for its time. Only `make test-all` runs it."""
+    return pytest.param(*values, marks=pytest.mark.variant)
+
+
 def need_module(name):
     need(find_spec(name), f"the extra that has {name}")
 
@@ -116,6 +121,13 @@ def real_server():
 def _ctrl_c_is_heard():
     """A shell starts a background job with SIGINT ignored."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _quick_charts(request, monkeypatch):
+    """Drawing is a fifth of a tiny run. The tests of the report, and every command in a process of its own, draw."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("mempi_eval.report.charts._draw", lambda *_: "<svg></svg>")
 
 
 @pytest.fixture(autouse=True)

@@ -70,7 +70,8 @@ def test_a_command(words, monkeypatch):
     {"train": run_training, "eval": lambda checked: evaluate(config=checked), "export": export}[name](
         config(*options, *tiny, name=name)
     )
-    assert len([*Path().glob("**/results.json"), *Path().glob("my-guide/guide.json")]) == 3
+    products = ["**/results.json", "**/pilot.json", "my-guide/guide.json"]
+    assert len([path for pattern in products for path in Path().glob(pattern)]) == 3
 
 
 @pytest.mark.parametrize("name", ["errands", "miniwob", "treasure_hunter", "treasure_hunter_options", "transfer"])
@@ -88,7 +89,7 @@ def test_each_ablation_changes_something_of_its_own():
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: str(len(code)))
 def test_python(code, monkeypatch):
     def tiny_train(*arguments, overrides=(), **options):
-        return train(*arguments, overrides=[*overrides, "experiment=smoke", "algo.steps=1", *FEW], **options)
+        return train(*arguments, overrides=["experiment=smoke", "algo.steps=1", *FEW, *overrides], **options)
 
     monkeypatch.setattr("mempi_train.train", tiny_train)
     scope = {"my_agent": lambda goal, hint: [{"role": "assistant", "content": "refund"}], "grade": lambda *_: 1.0}

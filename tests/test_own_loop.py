@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pandas
 import pytest
+from conftest import variant
 from helpers import config, read_jsonl
 from safetensors.torch import load_file
 
@@ -200,7 +201,7 @@ def test_the_spending_cap_counts_reported_tokens():
     assert json.loads(Path("out/usage.json").read_text())["requests"] == 4
 
 
-@pytest.mark.parametrize("stop_at", [3, 14, 25])  # in collection, in Stage 2, and in the comparison
+@pytest.mark.parametrize("stop_at", [variant(3), 14, variant(25)])  # in collection, in Stage 2, and in the comparison
 def test_an_interrupted_run_resumes_to_the_same_guide(stop_at):
     def outcome(folder, stops):
         def run(task, hint, temperature):

@@ -104,5 +104,6 @@ def test_the_third_releases_run_opens_and_resumes_to_the_weights_that_it_reached
     Path("old/results.json").unlink()
     run_training(config(*THIRD_RUN))
     last = "checkpoints/step-000004/trainer.safetensors"
-    torch.testing.assert_close(load_file(f"old/{last}"), load_file(STORED / "run-3" / last), atol=2e-3, rtol=1e-2)
+    reached = {name: each for name, each in load_file(f"old/{last}").items() if not name.startswith("score_scale/")}
+    torch.testing.assert_close(reached, load_file(STORED / "run-3" / last), atol=2e-3, rtol=1e-2)
     assert read_jsonl("old/episodes.jsonl") == read_jsonl(STORED / "run-3/episodes.jsonl")

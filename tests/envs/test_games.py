@@ -4,6 +4,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+from conftest import variant
 from gymnasium.utils.env_checker import check_env
 
 from mempi import MempiError
@@ -43,7 +44,7 @@ def test_alfworld_prefers_train_and_cuts_validation_from_it(alfworld_data):
 
 
 @pytest.mark.parametrize(
-    ("folder", "other_wording"), [("alfworld", "move {} to {}"), ("alfworld_move", "put {} in/on {}")]
+    ("folder", "other_wording"), [variant("alfworld", "move {} to {}"), ("alfworld_move", "put {} in/on {}")]
 )
 def test_alfworld_plays_in_either_wording(alfworld_data, folder, other_wording):
     suite = Alfworld(str(alfworld_data / folder))

@@ -51,6 +51,7 @@ def by_name(results):
     return {row["memory"]: row for row in results["results"]}
 
 
+@pytest.mark.draws
 def test_smoke_compares_every_memory():
     settings = config("experiment=smoke", "output_dir=run")
     run_training(settings)
@@ -186,6 +187,7 @@ def test_text_stays_text_in_the_tables(hostile_report):
     assert "\\<img" in (hostile_report / "table.md").read_text()
 
 
+@pytest.mark.draws
 @pytest.mark.usefixtures("browser")
 def test_the_page_browses_episodes_in_a_browser(hostile_report):
     from playwright.sync_api import sync_playwright

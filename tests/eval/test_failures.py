@@ -62,7 +62,6 @@ def played(monkeypatch):
     """How often the agent has had each task with each hint."""
     for memory in (Fragile, Acting):
         monkeypatch.setattr(f"helpers.{memory.__name__}", memory, raising=False)
-    monkeypatch.setattr("mempi_eval.report.page.charts", lambda *_: {})  # they are slow, and tested elsewhere
     counts, act = Counter(), Parrot.act
 
     def counting(self, turns):

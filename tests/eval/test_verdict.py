@@ -22,11 +22,6 @@ STORED = Path(__file__).parents[1] / "stored"
 SMALL = "agent=tiny", "max_tasks.train=4", "max_tasks.validation=2", "max_tasks.test=2", "rollout.max_steps=3"
 
 
-@pytest.fixture(autouse=True)
-def _no_charts(monkeypatch):
-    monkeypatch.setattr("mempi_eval.report.page.charts", lambda *_: {})  # they are slow, and tested elsewhere
-
-
 def judged(failed=(), **solved):
     outcomes = {name: (np.arange(40) < count).astype(float)[:, None] for name, count in solved.items()}
     return verdict([{"memory": name} for name in solved], outcomes, failed)

@@ -6,7 +6,7 @@ from helpers import config
 
 from mempi import MempiError
 from mempi_train import cost_estimates
-from mempi_train.preflight import dry_run
+from mempi_train.dry_run import dry_run
 
 PAPER = ["paper_alfworld", "paper_lifelong", "paper_one_gpu", "paper_webarena", "paper_workarena"]
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import variant
 from helpers import Doors, config, read_jsonl
 from safetensors.torch import load_file
 
@@ -78,7 +79,7 @@ run_training(config(*sys.argv[1:]))
 """
 
 
-@pytest.mark.parametrize("algo", ["algo.abstain_every=2", "algo=ppo"])
+@pytest.mark.parametrize("algo", ["algo.abstain_every=2", variant("algo=ppo")])
 def test_killed_and_resumed_equals_uninterrupted(algo, monkeypatch):
     options = [*DOORS, algo, "algo.steps=7", "algo.save_every=3", "algo.validate_every=2", "memories=[]"]
     options += ["algo.kl_weight=0.05", "algo.tasks_per_step=6"]

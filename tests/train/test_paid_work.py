@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from conftest import variant
 from endpoints import refused, said
 from helpers import read_jsonl
 
@@ -47,7 +48,7 @@ def asked(endpoint, model):
     return sum(request["model"] == model for request in endpoint.requests)
 
 
-@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("deterministic", [False, variant(True)])
 def test_ten_kills_repeat_no_more_calls_than_were_in_flight(endpoint, deterministic):
     overrides = options(endpoint, f"agent.deterministic={deterministic}", "algo.steps=3", "guide.device=cpu")
     processes = multiprocessing.get_context("forkserver")

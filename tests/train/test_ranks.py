@@ -13,7 +13,7 @@ import psutil
 import pytest
 import ranked
 import torch
-from conftest import need_module
+from conftest import need_module, variant
 from helpers import DOORS, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
 from updates import without_short_cuts
@@ -97,7 +97,8 @@ def test_two_ranks_in_bfloat16_are_as_near_to_float32_as_one_process(case, on_tw
 
 
 @pytest.mark.parametrize(
-    ("strategy", "memories"), [("ddp", FEW), ("zero2", "memories=[all]"), ("zero3", "memories=[mempi,memory_r1]")]
+    ("strategy", "memories"),
+    [variant("ddp", FEW), ("zero2", "memories=[all]"), ("zero3", "memories=[mempi,memory_r1]")],
 )
 def test_smoke_runs_through_to_an_export(strategy, memories):
     need_module("deepspeed")
@@ -126,12 +127,12 @@ def test_two_launchers_act_as_two_nodes_and_share_the_episodes(endpoint, monkeyp
         nodes.append(start("mempi-train", *SMOKE, FEW, "collect.source=explore", *where, *options))
     for node in nodes:
         finish(node)
-    # Every stage has as many tasks for one rank as for the other.
-    assert endpoint.keys.count("Bearer node-0") == endpoint.keys.count("Bearer node-1") > 0
-    assert json.loads(Path("run/results.json").read_text())["usage"]["requests"] == len(endpoint.requests)
+    # Every stage has as many tasks for one rank as for the other. Rank 0 also checks the endpoint, unmetered.
+    assert endpoint.keys.count("Bearer node-0") - 1 == endpoint.keys.count("Bearer node-1") > 0
+    assert json.loads(Path("run/results.json").read_text())["usage"]["requests"] == len(endpoint.requests) - 1
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+@pytest.mark.parametrize("launcher", ["torchrun", variant("accelerate")])
 def test_other_launchers(launcher):
     port = str(free_port())
     command = {
@@ -176,6 +177,7 @@ def test_a_sweep_runs_through_submitit():
     assert sorted(json.loads(path.read_text())["seed"] for path in Path("outputs").glob("*/results.json")) == [0, 1]
 
 
+@pytest.mark.variant
 def test_a_sweep_in_one_process_under_zero():
     need_module("deepspeed")
     options = "experiment=smoke", "memories=[]", "distill.enabled=false", "algo.steps=1", "seed=0,1"

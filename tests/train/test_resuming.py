@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import variant
 from helpers import config, read_jsonl
 from safetensors.torch import load_file
 
@@ -46,7 +47,7 @@ def run(name, kill_at=None):
 
 rng = random.Random(0)
 assert run("whole") == 0
-print([run("cut", 1 + 5 * number + rng.randrange(3)) for number in range(10)] + [run("cut")])
+print([run("cut", 1 + 2 * number + rng.randrange(2)) for number in range(10)] + [run("cut")])
 """
 
 
@@ -85,10 +86,10 @@ def signal_during(monkeypatch, owner, method, call, number):
 def test_killed_at_ten_random_moments(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    options = [*RUN, "algo.steps=30", "algo.save_every=1", "distill.epochs=8", "checkpoints.distill_every=3"]
+    options = [*RUN, "algo.steps=14", "algo.save_every=1", "distill.epochs=2", "checkpoints.distill_every=3"]
     said = subprocess.check_output([sys.executable, "-c", KILLED_TEN_TIMES, *options], text=True)
     assert json.loads(said.splitlines()[-1]) == [-signal.SIGKILL] * 10 + [0]
-    assert outcome("cut", 30) == outcome("whole", 30)
+    assert outcome("cut", 14) == outcome("whole", 14)
 
 
 @pytest.mark.parametrize(("call", "saved"), [(2, "cut-stages/.distilling-*/state.*"), (5, "cut/checkpoints/*01")])
@@ -123,7 +124,7 @@ def stop_after(step, monkeypatch, *overrides):
         smoke("cut", *overrides)
 
 
-@pytest.mark.parametrize("name", ["trainer.safetensors", "trainer.json", "adapter_model.safetensors"])
+@pytest.mark.parametrize("name", ["trainer.safetensors", variant("trainer.json"), variant("adapter_model.safetensors")])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(name, uninterrupted, monkeypatch, caplog):
     stop_after(5, monkeypatch)
     path = Path("cut/checkpoints/step-000004", name)

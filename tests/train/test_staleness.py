@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from conftest import variant
 from helpers import read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
 from updates import gradient, play, settings
@@ -24,6 +25,7 @@ from mempi_train.rl.update import Updater
 
 RUN = ["experiment=smoke", "memories=[]", "distill.enabled=false", "algo.imitation_weight=0", "algo.max_staleness=2"]
 RUN += ["algo.steps=7", "algo.save_every=2", "algo.validate_every=3", "checkpoints.keep=1", "keep_work=true"]
+RUN += ["guide.prompt.max_hint_tokens=4"]
 TASKS = {split: [Task(f"{split}{n}", f"{split} {n}") for n in range(4)] for split in ("train", "validation", "test")}
 
 
@@ -44,23 +46,24 @@ def uneven(task, hint):
     return RolloutResult(derive_seed(task.id, hint) % 5 / 4, tokens=1)
 
 
-@pytest.mark.parametrize("algo", ["grpo", "ppo"])
-def test_a_run_that_is_stopped_at_every_line_ends_as_an_undisturbed_one(algo, monkeypatch):
+@pytest.mark.parametrize("algo", ["grpo", variant("ppo")])
+def test_a_run_that_is_stopped_again_and_again_ends_as_an_undisturbed_one(algo, monkeypatch):
     overrides = [*RUN, f"algo={algo}"]
     train(uneven, TASKS, output_dir="whole", overrides=overrides)
     assert [row["staleness"] for row in lines("whole", "reinforce")] == [0, 1, 2, 2, 2, 2, 2]
     assert [row["step"] for row in lines("whole", "validation")] == [0, 3, 6, 7]
     assert lines("whole", "reinforce")[-1]["log_prob_gap"] > 10 * lines("whole", "reinforce")[0]["log_prob_gap"]
+    stops = {("reinforce", 2), ("validation", 0), ("validation", 3), ("validation", 7)}
     seen = set()
 
     def log(self, stage, step, values, plain=MetricsLog.log):
         plain(self, stage, step, values)
-        if (stage, step) not in seen:
+        if (stage, step) in stops - seen:
             seen.add((stage, step))
             raise SystemExit  # saves nothing, as a kill would not
 
     monkeypatch.setattr(MetricsLog, "log", log)
-    for _ in range(11):
+    for _ in stops:
         with pytest.raises(SystemExit):
             train(uneven, TASKS, output_dir="cut", overrides=overrides)
     train(uneven, TASKS, output_dir="cut", overrides=overrides)

@@ -82,7 +82,7 @@ def test_the_coupled_gradient_is_trls(off_policy):
 @pytest.mark.parametrize("algo", ["grpo", "ppo", "grpo_coupled"])
 def test_the_gradient_ignores_micro_batches_and_order(algo):
     options = [f"algo={algo}", "algo.kl_weight=0.1", "algo.detach_decision=false", "algo.group_size=3"]
-    options += {"grpo": ["algo.decision=policy"], "ppo": ["algo.gate=false"]}.get(algo, [])
+    options += {"grpo": ["algo.decision=policy"], "ppo": ["algo.gate=false", "algo.fit_decision=false"]}.get(algo, [])
     guide = tiny_guide()
     whole, cut = (Updater(guide, settings(*options, f"algo.micro_batch_tokens={size}")) for size in (9999, 1))
     groups = play(shake(guide), whole.config)
@@ -118,7 +118,7 @@ def test_equal_rewards_give_a_zero_gradient_and_are_counted(size):
 
 
 def test_a_step_in_which_nothing_speaks_trains_the_decision_alone():
-    guide, algo = tiny_guide(), settings("algo=ppo")
+    guide, algo = tiny_guide(), settings("algo=ppo", "algo.fit_decision=false")
     found = gradient(Updater(guide, algo), play(guide, algo, decide=lambda _: [False]))
     assert [name for name, grad in found.items() if grad.any()] == ["head.weight", "head.bias"]
 

@@ -52,6 +52,7 @@ def steps(monkeypatch):
     def run(name, *overrides, error=0.0):
         monkeypatch.setattr(vllm_generation, "LLM", partial(Engine, error), raising=False)
         options = "sampler.engine=vllm", "memories=[]", "guide.prompt.max_hint_tokens=4", "algo.learning_rate=1e-2"
+        options += "distill.enabled=false", "algo.imitation_weight=0"  # no hint of the bank is so short
         run_training(config("experiment=smoke", f"output_dir={name}", *options, *overrides))
         return [row for row in read_jsonl(f"{name}/metrics.jsonl") if row["stage"] == "reinforce"]
 

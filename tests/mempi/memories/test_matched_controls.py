@@ -30,11 +30,6 @@ TASKS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _no_charts(monkeypatch):
-    monkeypatch.setattr("mempi_eval.report.page.charts", lambda *_: {})  # they are slow, and tested elsewhere
-
-
 @pytest.fixture(scope="module")
 def mistaken(tmp_path_factory):
     """A Stage 1 guide that mostly says y, where x is right."""
