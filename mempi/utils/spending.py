@@ -24,6 +24,8 @@ class SpendingMeter:
         self._elsewhere: dict[str, float] = dict.fromkeys(COUNTS, 0)
         self._lock = Lock()
         self._path: Path | None = None
+        self._writing = Lock()
+        self._requests_written = 0.0
 
     @property
     def spent(self) -> dict[str, float]:
@@ -39,9 +41,10 @@ class SpendingMeter:
         """Takes in the other ranks' `own` totals, which count towards the cap too."""
         with self._lock:
             totals = {name: sum(other[name] for other in others) for name in COUNTS}
-            if totals["requests"] > self._elsewhere["requests"]:
-                self._elsewhere = totals
-                self._write()
+            if totals["requests"] <= self._elsewhere["requests"]:
+                return
+            self._elsewhere = totals
+        self._write()
 
     def keep_in(self, path: Path) -> None:
         """Goes on from the count in that file and keeps it up to date, so that the cap holds across restarts."""
@@ -68,8 +71,15 @@ class SpendingMeter:
         """Records one finished request."""
         with self._lock:
             self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))
-            self._write()
+        self._write()
 
     def _write(self) -> None:
-        if self._path:
-            write_json(self._path, {"format": FORMAT, **self.spent})
+        """One write serves all the requests that ended during the last one, or the disk would limit their rate."""
+        with self._lock:
+            requests = self.spent["requests"]
+        with self._writing:
+            if self._path and self._requests_written < requests:
+                with self._lock:
+                    spent = self.spent
+                write_json(self._path, {"format": FORMAT, **spent})
+                self._requests_written = spent["requests"]
