@@ -5,8 +5,11 @@ import logging
 import os
 import random
 import re
+import ssl
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from threading import Event, Semaphore
 from typing import Any
 from urllib.parse import urlsplit
@@ -76,13 +79,17 @@ class Connection:
         concurrency: int,
     ) -> None:
         require_extra("openai", "openai")
-        import openai
-
         self._model = model
         self._host = urlsplit(base_url).netloc
         self._key_name = api_key_env
         self._key = os.environ.get(api_key_env, "").strip()
-        self._client = openai.OpenAI(base_url=base_url, api_key=self._key or "none", timeout=timeout, max_retries=0)
+        self._client_options: dict[str, Any] = {
+            "base_url": base_url,
+            "api_key": self._key or "none",
+            "timeout": timeout,
+        }
+        # A client for each request under way: a shared one looks at all its connections under one lock, at every use.
+        self._idle_clients = deque([self._new_client()])
         self._extra = extra
         self._pace = pace
         self._slots = Semaphore(concurrency)
@@ -128,6 +135,12 @@ class Connection:
                 log.warning("trying again after %s", cause)
             stop.wait(min(backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
 
+    def _new_client(self) -> Any:
+        import openai
+
+        http_client = openai.DefaultHttpxClient(verify=_certificates())
+        return openai.OpenAI(**self._client_options, max_retries=0, http_client=http_client)
+
     def _post(self, question: Question, options: Mapping[str, Any]) -> Any:
         import openai
 
@@ -135,13 +148,19 @@ class Connection:
         if question.tools:
             request["tools"] = question.tools
         try:
-            response = self._client.chat.completions.with_raw_response.create(**request, extra_body=self._extra)
+            client = self._idle_clients.pop()
+        except IndexError:
+            client = self._new_client()
+        try:
+            response = client.chat.completions.with_raw_response.create(**request, extra_body=self._extra)
         except openai.APIStatusError as error:
             # OpenAI may answer 400, and not with an empty message, when a model thinks until its limit.
             if "max_tokens or model output limit was reached" not in error.response.text:
                 raise _RefusedError(error.status_code, error.response.text, error.response.headers) from None
             choice = {"message": {"content": ""}, "finish_reason": "length"}
             return {"choices": [choice], "usage": {"completion_tokens": question.limit}}
+        finally:
+            self._idle_clients.append(client)
         body = json.loads(response.content)
         # A gateway that has already sent its 200 puts the error into the body, and may give the real status there.
         if failure := (body.get("choices") or [body])[0].get("error"):
@@ -176,6 +195,16 @@ class Connection:
         if len(self._key) >= MIN_SECRET_CHARS:
             text = text.replace(self._key, "[key]")
         return " ".join(text.split())[:300]
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    """Certifi's and the system's, read once: each client would take a tenth of a second over them."""
+    import httpx
+
+    context = httpx.create_ssl_context()
+    context.load_default_certs()
+    return context
 
 
 def _options(question: Question, refused: set[str]) -> dict[str, Any]:
