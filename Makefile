@@ -21,11 +21,11 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 # On an idle machine. Each ends with a line of JSON.
-bench: .venv/.dev
+bench: .venv/.dev webarena
 	$(BIN)/python eval/benchmarks/train_step.py
 	$(BIN)/python eval/benchmarks/train_step.py --trl-rows 1
 	$(BIN)/python eval/benchmarks/train_step.py --prompt-tokens 32 --hints 3
-	set -e; for name in miniwob_speed concurrency latency scaling retrieval soak; do $(BIN)/python eval/benchmarks/$$name.py; done
+	set -e; for name in miniwob_speed concurrency latency scaling retrieval soak webarena_replicas; do $(BIN)/python eval/benchmarks/$$name.py; done
 
 webarena: .venv-webarena/.done
 

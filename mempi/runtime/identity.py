@@ -7,7 +7,7 @@ from typing import Any
 # Where things are kept, how fast they go and when they stop change no result. These are the ends of dotted keys.
 INCIDENTAL = (
     *("output_dir", "stage_dir", "stop_after", "spending.max_cost", "spending.max_tokens", "agent.cache"),
-    *("eval_agent.cache", "rollout.batch_size", "remember_steps", "prefix_cache_mib"),
+    *("eval_agent.cache", "rollout.batch_size", "remember_steps", "prefix_cache_mib", "replicas"),
     *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price", "token_price"),
 )

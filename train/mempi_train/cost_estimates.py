@@ -49,6 +49,11 @@ def episode_counts(config: TrainConfig, tasks: Mapping[str, int] | None) -> dict
     return counts
 
 
+def step_limit(config: TrainConfig) -> int:
+    """The most steps that an episode takes, or a usual number where the config does not say."""
+    return int(config.rollout.max_steps or config.env.get("max_steps") or USUAL_STEPS)
+
+
 def lines(config: TrainConfig, tasks: Mapping[str, int] | None, start_chars: int) -> Iterator[str]:
     """The estimates, as a dry run prints them."""
     counts = episode_counts(config, tasks)
@@ -56,7 +61,7 @@ def lines(config: TrainConfig, tasks: Mapping[str, int] | None, start_chars: int
     parts = ", ".join(f"{name} {count:,}" for name, count in counts.items())
     yield f"episodes: at most {total:,} ({parts}), and those that other baselines play as they are fitted"
     if "base_url" in config.agent:
-        steps = config.rollout.max_steps or config.env.get("max_steps") or USUAL_STEPS
+        steps = step_limit(config)
         first = SYSTEM_PROMPT_TOKENS + (start_chars // CHARS_PER_TOKEN or config.env.get("max_tokens", TOKENS_A_STEP))
         read = total * steps * (first + TOKENS_A_STEP * (steps - 1) // 2)
         written = total * steps * REPLY_TOKENS

@@ -1,11 +1,14 @@
-"""`dry_run=true`, which makes every check, loads no weights and estimates the cost."""
+"""`dry_run=true`, which makes every check, loads no weights and estimates the cost and the time."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from mempi.agents.checks import IdleAgent
 from mempi.agents.endpoint import EndpointError
@@ -14,8 +17,9 @@ from mempi.bank.readers.logs import read_logs
 from mempi.errors import MempiError, require, require_extra
 from mempi.rollout.base import Rollout
 from mempi.rollout.gym.loop import gym_scheduler
+from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
-from mempi.types import SPLITS
+from mempi.types import SPLITS, Context
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import is_own_loop, open_scheduler
 from mempi_configs.builders.suites import open_suite
@@ -25,6 +29,7 @@ from mempi_configs.schema import TrainConfig
 from mempi_eval.memories import build_memories
 from mempi_train import cost_estimates
 from mempi_train.preflight import SAMPLED_TASKS, check_training
+from mempi_train.wall_time import Pace, wall_time_lines
 
 
 def dry_run(config: TrainConfig) -> None:
@@ -38,6 +43,8 @@ def dry_run(config: TrainConfig) -> None:
             print(f"missing  {name}: {error}", flush=True)
             failed.append(name)
     print("\n".join(cost_estimates.lines(config, found.get("tasks"), found.get("start_chars", 0))))
+    episodes = sum(cost_estimates.episode_counts(config, found.get("tasks")).values())
+    print("\n".join(wall_time_lines(config, episodes, found.get("pace"), _players(config))))
     require(not failed, f"not ready: {', '.join(failed)}")
 
 
@@ -75,10 +82,36 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
 def _open_tasks(config: TrainConfig, found: dict[str, Any]) -> str:
     with _without_agent(config) as scheduler:
         found["tasks"] = {split: len(scheduler.suite.task_ids(split)) for split in SPLITS}
-        starts = scheduler.contexts(scheduler.suite.task_ids("train")[:SAMPLED_TASKS])
-    require(starts, "no task could be started")
+        starts, found["pace"] = _timed_starts(config, scheduler)
     found["start_chars"] = max(len(start.task.goal) + len(start.observation) for start in starts)
     return "{train} to train on, {validation} for validation, {test} for test".format(**found["tasks"])
+
+
+def _timed_starts(config: TrainConfig, scheduler: Scheduler) -> tuple[list[Context], Pace]:
+    """Starts a few tasks one after another, so that the first alone waits for a worker and for a reset of the sites."""
+    tasks = scheduler.suite.task_ids("train")[:SAMPLED_TASKS]
+    suite, _ = route(scheduler.suite, tasks[0])
+    starts: list[Context] = []
+    seconds = []
+    reset = 0.0
+    for task_id in tasks:
+        began = time.monotonic()
+        opened = scheduler.contexts([task_id])
+        starts += opened
+        seconds += [time.monotonic() - began] * len(opened)
+        if hasattr(suite, "time_full_reset"):
+            reset = suite.time_full_reset()
+    require(starts, "no task could be started")
+    if config.env.get("reset_command") and not config.env.get("replicas"):
+        reset = seconds[0] - min(seconds)
+    return starts, Pace(suite.name, min(seconds), reset, getattr(suite, "workers", None))
+
+
+def _players(config: TrainConfig) -> int:
+    """How many ranks will play episodes."""
+    options = config.distributed
+    ranks = (options.num_processes or torch.cuda.device_count() or 1) * options.num_nodes
+    return min(options.players or ranks, ranks)
 
 
 @contextmanager
@@ -93,7 +126,7 @@ def _without_agent(config: TrainConfig) -> Iterator[Scheduler]:
         config, env={**config.env, "screen": False}, mix={k: {**v, "screen": False} for k, v in config.mix.items()}
     )
     with (
-        open_suite(unscreened, splits, config.distributed.players or 1) as suite,
+        open_suite(unscreened, splits, _players(config)) as suite,
         closing(gym_scheduler(suite, IdleAgent(), retries=0)) as scheduler,
     ):
         yield scheduler

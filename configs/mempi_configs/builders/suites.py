@@ -17,7 +17,7 @@ from mempi.runtime.identity import identity
 from mempi.utils.files import read_json, write_json
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
-from mempi_configs.plugins import Passed, bind, build
+from mempi_configs.plugins import Passed, bind, build, target_of
 from mempi_configs.schema import Hosting, Plugin, RunConfig
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,9 @@ def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack, ranks: i
     importable = not hosting.python or str(spec.get("_target_")).startswith("mempi")
     if importable and "workers" in bind(label, spec, workers=workers).keywords:
         spec = {**spec, "workers": workers * ranks}  # for a suite that must refuse unsafe parallelism
-    return stack.enter_context(closing(RemoteSuite(spec, workers, hosting.python, hosting.timeout)))
+    remote = stack.enter_context(closing(RemoteSuite(spec, workers, hosting.python, hosting.timeout)))
+    wrap = getattr(target_of(label, spec), "wrap_remote", None) if importable else None  # as WebArena's replicas do
+    return stack.enter_context(wrap(remote, ranks)) if wrap else remote
 
 
 def _screen(part: Subset, splits: Sequence[str], spec: Plugin, config: RunConfig) -> None:

@@ -87,9 +87,11 @@ class TrainConfig(RunConfig):
     keep_work: bool = False  # go on with a run although your code or data has changed
     pilot: bool = False  # play a few dozen episodes, say whether training looks worth paying for, and stop
     dry_run: bool = False  # check the set-up and estimate the cost, without loading weights
+    dry_run_hours: float | None = None  # the job's allocation, for the dry run's warning; None: SLURM's, if known
 
     def check(self) -> None:
         super().check()
+        check_range(self, "", "dry_run_hours", 0, above=True)
         require(
             not (self.bank and self.logs), "give bank= or logs=, not both; a folder of logs may hold tables of hints"
         )

@@ -6,7 +6,7 @@ As shipped, BrowserGym starts two browsers an episode, the second for a chat win
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,6 +38,8 @@ class SharedBrowser:
         self._screenshots = screenshots
         self._slow_mo = slow_mo
         self._browser: Any = None
+        self.blocked_hosts: Sequence[str] = ()  # each as name:port; set them before the first use
+        self.on_request: Callable[[str], None] | None = None  # hears the address of every request, blocked or not
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -46,7 +48,7 @@ class SharedBrowser:
 
         playwright = _get_global_playwright()
         self._browser = self._browser or self._launch(playwright)
-        lent = SimpleNamespace(new_context=self._browser.new_context, close=lambda: None)
+        lent = SimpleNamespace(new_context=self._new_context, close=lambda: None)
         stand_in = SimpleNamespace(selectors=playwright.selectors, chromium=SimpleNamespace(launch=lambda **_: lent))
         with ExitStack() as patches:
             patches.enter_context(patch.multiple(env, _get_global_playwright=lambda: stand_in, Chat=_Transcript))
@@ -61,14 +63,22 @@ class SharedBrowser:
                 self._browser.close()
             self._browser = None
 
+    def _new_context(self, **options: Any) -> Any:
+        context = self._browser.new_context(**options)
+        if listener := self.on_request:
+            context.on("request", lambda request: listener(request.url))
+        return context
+
     def _launch(self, playwright: Any) -> Any:
         require(
             self._program or Path(playwright.chromium.executable_path).exists(),
             "web tasks need a browser: install Chromium or Chrome, or give its path as env.browser",
         )
+        # Playwright's own routes would miss redirects, and turn the cache off.
+        rules = ", ".join(f"MAP {host} ~NOTFOUND" for host in self.blocked_hosts)
         return playwright.chromium.launch(
             executable_path=self._program,
-            args=FLAGS,
+            args=[*FLAGS, f"--host-resolver-rules={rules}"] if rules else FLAGS,
             ignore_default_args=["--headless", "--hide-scrollbars"],
             slow_mo=self._slow_mo,
         )

@@ -25,15 +25,26 @@ def outage(url: str) -> str | None:
         return first_line(error)
 
 
+def reset_words(command: str | None) -> list[str]:
+    """The program and arguments in `env.reset_command`; none if it is not given."""
+    try:
+        words = shlex.split(command or "")
+    except ValueError as error:
+        raise MempiError(f"env.reset_command: {error}") from error
+    require(not words or shutil.which(words[0]), f"env.reset_command: no program in {command!r}")
+    return words
+
+
+def last_words(output: bytes) -> str:
+    """The end of what a command wrote, on one line."""
+    return " ".join(output.decode(errors="replace").split())[-200:]
+
+
 class ResetHook:
     """A command of the user's that returns once the sites are as they were. It runs without a shell."""
 
     def __init__(self, command: str | None) -> None:
-        try:
-            self._words = shlex.split(command or "")
-        except ValueError as error:
-            raise MempiError(f"env.reset_command: {error}") from error
-        require(not self._words or shutil.which(self._words[0]), f"env.reset_command: no program in {command!r}")
+        self._words = reset_words(command)
 
     def __bool__(self) -> bool:
         return bool(self._words)
@@ -44,5 +55,4 @@ class ResetHook:
             return
         done = subprocess.run(self._words, stdin=subprocess.DEVNULL, capture_output=True, check=False)
         if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())[-200:]
-            raise RuntimeError(f"env.reset_command exited with status {done.returncode}: {said}")
+            raise RuntimeError(f"env.reset_command exited with status {done.returncode}: {last_words(done.stderr)}")

@@ -4,6 +4,7 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from importlib.resources import files
 from typing import Any
@@ -11,10 +12,11 @@ from typing import Any
 from mempi.errors import MempiError, first_line, require
 from mempi.types import LanguageModel
 from mempi.utils.seeding import digest
-from mempi_envs.web.env import WebOptions, WebSuite
+from mempi_envs.web.env import WebEnv, WebOptions, WebSuite
 from mempi_envs.web.hosted import ResetHook, outage
+from mempi_envs.web.replicas.browser_env import ReplicaEnv
+from mempi_envs.web.sites import NOT_HOSTED, NOT_READY, SITES, addresses_in_environment, variable_of
 
-SITES = ("shopping", "shopping_admin", "reddit", "gitlab", "wikipedia", "map", "homepage")
 TEST_TASKS = 165
 VALIDATION_TASKS = 65
 VERDICTS = ("correct", "same", "different")
@@ -27,6 +29,7 @@ class Webarena(WebSuite):
     `sites` keeps the tasks that need no others. `split_by="template"` keeps a template's tasks in one split. `judge`
     grades free-text answers, and `judged_tasks=False` leaves those tasks out. `reset_command` restores the sites
     between episodes; without it, `allow_shared_state` must accept that episodes see each other's changes.
+    `replicas` lists several deployments of the sites, or names a file that does, and each plays one episode at a time.
     """
 
     name = "webarena"
@@ -47,11 +50,14 @@ class Webarena(WebSuite):
         screenshot: bool = False,
         settle_seconds: float = 1.5,
         browser: str | None = None,
+        replicas: str | Sequence[Mapping[str, str]] | None = None,
     ) -> None:
         require(split_by in ("task", "template"), f"env.split_by must be task or template, not {split_by!r}")
         require(set(sites) <= set(SITES), f"env.sites must be among {', '.join(SITES)}, not {sites}")
         self._judge = judge
-        self._hook = ResetHook(reset_command)
+        self._replicated = bool(replicas)
+        self._hook = ResetHook(None if replicas else reset_command)  # the driver resets replicas
+        self._resets = bool(self._hook or (replicas and reset_command and reset_command.strip()))
         self._shared = allow_shared_state
         self._workers = workers
         listed = {f"webarena.{task['task_id']}": task for task in _read_tasks()}
@@ -61,26 +67,50 @@ class Webarena(WebSuite):
             if set(task["sites"]) <= set(sites or SITES) and (judged_tasks or not _needs_judge(task))
         }
         splits = {split: [i for i in ids if i in self._tasks] for split, ids in cut(listed, split_by).items()}
-        self.sites = [url for site in SITES if (url := _address(site))]
+        self._replica = ""
+        self._addresses = addresses_in_environment()
+        self.sites = list(self._addresses.values())
         super().__init__(splits, WebOptions(max_steps, max_tokens, screenshot, settle_seconds, browser))
 
+    @staticmethod
+    def wrap_remote(remote: Any, ranks: int) -> AbstractContextManager[Any]:
+        """The driver's view of this suite, given the proxy for its workers and the number of ranks that play."""
+        from mempi_envs.web.replicas.suite import ReplicatedSuite  # a worker's interpreter lacks what it imports
+
+        return ReplicatedSuite(remote, ranks) if remote.spec.get("replicas") else nullcontext(remote)
+
+    def make_env(self) -> WebEnv:
+        return ReplicaEnv(self) if self._replicated else WebEnv(self)
+
+    def use_replica(self, name: str, addresses: Mapping[str, str]) -> None:
+        """Plays on these sites in place of the variables'. WebArena keeps those of a process's first task for good."""
+        self._replica = name
+        self._addresses = dict(addresses)
+        self.sites = list(addresses.values())
+
+    def sites_of(self, task_id: str) -> list[str]:
+        """The sites that the task needs."""
+        return list(self._tasks[task_id]["sites"])
+
     def kind(self, task_id: str) -> str:
-        return "+".join(sorted(self._tasks[task_id]["sites"]))
+        return "+".join(sorted(self.sites_of(task_id)))
 
     def check(self) -> None:
         used = [site for site in SITES if any(site in task["sites"] for task in self._tasks.values())]
-        problems = [f"WA_{site.upper()} is not set" for site in used if not _address(site)]
-        problems += self._outages([site for site in used if _address(site)]) + self._judge_problems()
-        if not (self._hook or self._shared):
+        if self._replicated:  # the driver checks their sites
+            used = []
+        problems = [f"{variable_of(site)} is not set" for site in used if site not in self._addresses]
+        problems += self._outages([site for site in used if site in self._addresses]) + self._judge_problems()
+        if not (self._resets or self._shared):
             problems.append(
                 "episodes would see each other's changes: give env.reset_command, or env.allow_shared_state=true"
             )
-        if self._workers > 1 and (self._hook or not self._shared):
+        if self._workers > 1 and not self._replicated and (self._hook or not self._shared):
             problems.append(
                 "workers share the sites, and one's reset would hit another's episode: "
-                "use env.workers=1, and on several ranks distributed.players=1"
+                "use env.workers=1 or env.replicas, and on several ranks distributed.players=1"
             )
-        require(not problems, "WebArena is not ready:\n- " + "\n- ".join(problems))
+        require(not problems, "\n- ".join([NOT_READY, *problems]))
         try:
             self.task(next(iter(self._tasks)))
         except (ImportError, OSError, ValueError) as error:
@@ -91,7 +121,7 @@ class Webarena(WebSuite):
     def task(self, task_id: str) -> tuple[Callable[..., Any], int]:
         """Also points BrowserGym at the sites, through the process's environment, and at this suite's judge."""
         for site in SITES:  # BrowserGym wants all seven, and takes "todo" for a site that is not hosted
-            os.environ[site.upper()] = os.environ[f"WA_{site.upper()}"] = _address(site) or "todo"
+            os.environ[site.upper()] = os.environ[variable_of(site)] = self._addresses.get(site, NOT_HOSTED)
         from browsergym.webarena.task import GenericWebArenaTask
         from webarena.evaluation_harness import helper_functions
 
@@ -102,11 +132,15 @@ class Webarena(WebSuite):
         self._hook.run()
 
     def confirm_failure(self, task_id: str) -> None:
-        if down := self._outages(self._tasks[task_id]["sites"]):
+        if down := self._outages(self.sites_of(task_id)):
             raise ConnectionError(down[0])
 
     def _outages(self, sites: Sequence[str]) -> list[str]:
-        return [f"WA_{site.upper()} does not answer ({why})" for site in sites if (why := outage(_address(site)))]
+        down = {site: why for site in sites if (why := outage(self._addresses.get(site, "")))}
+        return [f"{self._label(site)} does not answer ({why})" for site, why in down.items()]
+
+    def _label(self, site: str) -> str:
+        return f"{site} of replica {self._replica}" if self._replica else variable_of(site)
 
     def _judge_problems(self) -> list[str]:
         judged = sum(map(_needs_judge, self._tasks.values()))
@@ -152,11 +186,6 @@ def _read_tasks() -> list[dict[str, Any]]:
             "browsergym-webarena is not installed, and cannot be installed beside mempi. In the mempi checkout, run "
             "`make webarena`, then give env.python=.venv-webarena/bin/python"
         ) from error
-
-
-def _address(site: str) -> str:
-    url = os.environ.get(f"WA_{site.upper()}", "")
-    return "" if url == "todo" else url
 
 
 def _needs_judge(task: Mapping[str, Any]) -> bool:

@@ -44,8 +44,10 @@ class EnvPool:
         self._lent[part].remove(env)
         if broken:
             _close(env)
-        else:
-            self._idle[part].append(env)
+            return
+        if hasattr(env, "end_lease"):  # it holds a replica, whose reset need not wait for the next episode
+            env.end_lease()
+        self._idle[part].append(env)
 
     def submit(self, task_id: str, call: Callable[[], T]) -> "Future[T]":
         """Runs a call to the task's environment: in a thread if its suite has `workers`, and otherwise at once."""

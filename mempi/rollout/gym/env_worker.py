@@ -66,6 +66,10 @@ class Host:
         """Gymnasium's five results of taking the action."""
         return self._env.step(action)
 
+    def leave(self) -> Any:
+        """Ends the episode of an environment on a replica, and returns the sites that it may have changed."""
+        return self._env.leave()
+
     def close(self) -> None:
         """Closes the environment, if one was made."""
         if self._env is not None:

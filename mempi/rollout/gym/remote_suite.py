@@ -180,6 +180,10 @@ class RemoteEnv:
         """Gymnasium's five results, or a WorkerError if the worker crashes or runs past the suite's timeout."""
         return self._worker.call(self._suite.timeout, "step", action)
 
+    def leave(self) -> Any:
+        """Ends the episode of an environment on a replica, and returns the sites that it may have changed."""
+        return self._worker.call(self._suite.timeout, "leave")
+
     def close(self) -> None:
         """Stops the worker. Another thread may call it to interrupt a step."""
         with self._swapping:
