@@ -7,7 +7,7 @@ from typing import Any
 # Where things are kept, how fast they go and when they stop change no result. These are the ends of dotted keys.
 INCIDENTAL = (
     *("output_dir", "stage_dir", "stop_after", "spending.max_cost", "spending.max_tokens", "agent.cache"),
-    *("eval_agent.cache", "rollout.batch_size", "remember_steps", "prefix_cache_mib", "replicas"),
+    *("eval_agent.cache", "rollout.batch_size", "remember_steps", "prefix_cache_mib"),
     *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price", "token_price"),
 )
@@ -28,6 +28,7 @@ ADDED = {
     "thinking_tokens": 8192,
     "env.success_reward": None,
 }
+WEBARENA = "mempi_envs.web.webarena.Webarena"  # its replicas are incidental too; a user's option of that name is not
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
 SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
 
@@ -50,6 +51,8 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in without_secrets(config).items():
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
+    if config.get("_target_") == WEBARENA:
+        flat = {key: value for key, value in flat.items() if key != f"{prefix}replicas"}
     endings = tuple(f".{ending}" for ending in INCIDENTAL)
     flat = {key: value for key, value in flat.items() if not key.startswith(INCIDENTAL_GROUPS)}
     flat = {key: value for key, value in flat.items() if key not in INCIDENTAL_SWITCHES}
