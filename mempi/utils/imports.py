@@ -17,7 +17,8 @@ def locate(label: str, name: str) -> Any:
     """
     try:
         # Only then, and last: that folder may hold an `envs/` or a `wandb/` that must not pass for a package.
-        if not find_spec(name.replace(":", ".").split(".")[0]) and str(Path.cwd()) not in sys.path:
+        top = name.replace(":", ".").split(".")[0]
+        if top != "__main__" and not find_spec(top) and str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         return resolve_name(name)
     except Exception as error:
