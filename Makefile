@@ -25,7 +25,7 @@ bench: .venv/.dev webarena
 	$(BIN)/python eval/benchmarks/train_step.py
 	$(BIN)/python eval/benchmarks/train_step.py --trl-rows 1
 	$(BIN)/python eval/benchmarks/train_step.py --prompt-tokens 32 --hints 3
-	set -e; for name in miniwob_speed concurrency latency scaling retrieval soak webarena_replicas; do $(BIN)/python eval/benchmarks/$$name.py; done
+	set -e; for name in miniwob_speed concurrency latency scaling retrieval soak webarena_replicas ray_nodes; do $(BIN)/python eval/benchmarks/$$name.py; done
 
 webarena: .venv-webarena/.done
 
@@ -37,7 +37,7 @@ webarena: .venv-webarena/.done
 
 .venv/.dev: .venv/.core
 	@echo "Installing the extras; ALFWorld compiles a planner, which takes a few minutes."
-	$(INSTALL) -e '.[dev,alfworld,deepspeed,embedding,gepa,math,mem0,openai,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
+	$(INSTALL) -e '.[dev,alfworld,deepspeed,embedding,gepa,math,mem0,openai,ray,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
 	touch $@
 
 # WebArena's dependencies conflict with mempi's, so its workers get an interpreter of their own.

@@ -34,6 +34,10 @@ class BrokenTaskError(Exception):
     """One task cannot be set up or graded here, and trying again will not help."""
 
 
+class NodeLostError(Exception):
+    """The machine that was playing an episode is gone. All its episodes fail at once, and others can play them."""
+
+
 def require(condition: object, message: str) -> None:
     """Raises a MempiError with the message unless the condition holds."""
     if not condition:

@@ -40,6 +40,8 @@ def checked(raw: DictConfig, given: Collection[str] = (), passed: Mapping[str, P
         if key.endswith("._target_"):
             _drop_built_in_options(config, key, given)
     config.check()
+    if config.rollout.executor == "ray":  # so that the workers and the rate limits are the run's, and not each rank's
+        config.distributed.players = config.distributed.players or 1
     if is_own_loop(config.env):
         check_own_loop(config, given)
         config.agent = {}

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mempi.agents.threads import in_a_thread
-from mempi.errors import BrokenTaskError, require
+from mempi.errors import BrokenTaskError, NodeLostError, require
 from mempi.rollout.base import Advise, Rollout
 from mempi.rollout.episode_cache import OutcomeCache
 from mempi.rollout.episode_json import episode_of, episode_record
@@ -169,7 +169,7 @@ class Scheduler:
                             excused += 1
                             again.append(pending[place])
                             continue
-                        if not attempt and not hopeless:  # retries are all of faults
+                        if not attempt and not hopeless and not lost_its_node(result):  # retries are all of faults
                             counts.faults_in_a_row = counts.faults_in_a_row + 1 if fault else 0
                         retry = fault and attempt < self._retries and not hopeless
                         if fault:
@@ -199,6 +199,11 @@ class Scheduler:
 def as_fault(episode: Episode, cause: str) -> Episode:
     """Its steps are dropped, as their rewards may not be numbers either."""
     return replace(episode, outcome="fault", score=0.0, steps=(), feedback=cause)
+
+
+def lost_its_node(result: object) -> bool:
+    """One lost node gives many faults in a row, and they do not mean that anything else is down."""
+    return isinstance(result, Episode) and result.fault and f"{NodeLostError.__name__}: " in (result.feedback or "")
 
 
 def why_broken(episode: Episode) -> str:

@@ -10,6 +10,7 @@ INCIDENTAL = (
     *("eval_agent.cache", "rollout.batch_size", "remember_steps", "prefix_cache_mib"),
     *("workers", "python", "timeout", "browser", "retries", "max_fault_share", "api_key_env", "backoff_seconds"),
     *("concurrency", "requests_per_minute", "tokens_per_minute", "input_price", "output_price", "token_price"),
+    *("rollout.executor", "rollout.ray_address"),
 )
 INCIDENTAL_SWITCHES = ("keep_work", "fresh", "pilot")
 INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run", "callbacks.")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from copy import copy
 from dataclasses import asdict
 from typing import Any, cast
@@ -15,8 +15,9 @@ from mempi.rollout.subset import Subset
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Agent
 from mempi.utils.spending import SpendingMeter
+from mempi_configs.builders.clusters import open_cluster
 from mempi_configs.builders.suites import HOSTING, open_suite, require_tasks
-from mempi_configs.plugins import bind, build, is_instance, takes, target_of
+from mempi_configs.plugins import bind, build, is_instance, takes, takes_by_name, target_of
 from mempi_configs.schema import Plugin, RolloutConfig, RunConfig
 
 MORE_TASKS = "; give more tasks, or say which split each belongs to"
@@ -82,15 +83,20 @@ def _own_loop(config: RunConfig, splits: Sequence[str], meter: SpendingMeter) ->
     node = {
         key: value for key, value in config.env.items() if key not in HOSTING or (not passed and takes(target, key))
     }
-    whole = build("env", node, run_seed=config.seed, meter=meter)
-    try:
+    require(
+        config.rollout.executor != "ray" or (not passed and takes_by_name(target, "cluster")),
+        "rollout.executor=ray plays a function, a command or a Gymnasium environment; a Rollout of your own decides "
+        "where it plays, so leave the option out",
+    )
+    with open_cluster(config.rollout) as cluster, ExitStack() as stack:
+        on_ray = {"cluster": cluster} if cluster else {}
+        whole = build("env", node, run_seed=config.seed, meter=meter, **on_ray)
+        if not passed:
+            stack.callback(whole.close)
         rollout = copy(whole)  # the caller's own object keeps all its tasks
         rollout.suite = cast(BaseSuite, Subset(whole.suite, asdict(config.max_tasks)))
         require_tasks(rollout.suite, splits, MORE_TASKS)
         yield rollout
-    finally:
-        if not passed:
-            whole.close()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from mempi.errors import require
 from mempi.rollout.gym.remote_suite import RemoteSuite
 from mempi.rollout.gym.screening import screen
 from mempi.rollout.mixture import Mixture
+from mempi.rollout.ray.cluster import Cluster
+from mempi.rollout.ray.suite import RaySuite
 from mempi.rollout.subset import Subset
 from mempi.runtime.identity import identity
 from mempi.utils.files import read_json, write_json
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
+from mempi_configs.builders.clusters import open_cluster
 from mempi_configs.plugins import Passed, bind, build, target_of
 from mempi_configs.schema import Hosting, Plugin, RunConfig
 
@@ -31,7 +35,8 @@ def open_suite(
     config: RunConfig, splits: Sequence[str], ranks: int = 1, meter: SpendingMeter | None = None
 ) -> Iterator[Any]:
     """Refuses a suite that has no tasks in one of `splits`. `ranks` says how many processes open it."""
-    with ExitStack() as stack:
+    _require_workers_for_ray(config)
+    with open_cluster(config.rollout) as cluster, ExitStack() as stack:
         parts = {}
         weights = {}
         for key, node in {"": config.env, **config.mix}.items():
@@ -41,7 +46,7 @@ def open_suite(
                 label, {"_target_": "mempi_configs.schema.Hosting", **{k: node[k] for k in HOSTING if k in node}}
             )
             spec = {name: value for name, value in node.items() if name not in HOSTING}
-            whole = _host(label, spec, hosting, stack, ranks, meter)
+            whole = _host(label, spec, hosting, stack, ranks, meter, cluster)
             part = Subset(whole, asdict(config.max_tasks), hosting.collect_source, hosting.remember_steps)
             require_tasks(part, splits)
             part.check()
@@ -60,7 +65,23 @@ def require_tasks(suite: Any, splits: Sequence[str], advice: str = "") -> None:
         require(suite.task_ids(split), f"the {split} split of {suite.name} has no tasks{advice}")
 
 
-def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack, ranks: int, meter: SpendingMeter | None) -> Any:
+def _require_workers_for_ray(config: RunConfig) -> None:
+    nodes = [node for node in (config.env, *config.mix.values()) if isinstance(node, dict)]
+    require(
+        config.rollout.executor != "ray" or any(node.get("workers") or node.get("python") for node in nodes),
+        "rollout.executor=ray moves an environment's workers to the cluster, and this one has none; give env.workers=8",
+    )
+
+
+def _host(
+    label: str,
+    spec: Plugin,
+    hosting: Hosting,
+    stack: ExitStack,
+    ranks: int,
+    meter: SpendingMeter | None,
+    cluster: Cluster | None,
+) -> Any:
     workers = max(hosting.workers, bool(hosting.python))
     if not workers:
         return build(label, spec, workers=ranks, meter=meter)
@@ -69,7 +90,8 @@ def _host(label: str, spec: Plugin, hosting: Hosting, stack: ExitStack, ranks: i
     importable = not hosting.python or str(spec.get("_target_")).startswith("mempi")
     if importable and "workers" in bind(label, spec, workers=workers).keywords:
         spec = {**spec, "workers": workers * ranks}  # for a suite that must refuse unsafe parallelism
-    remote = stack.enter_context(closing(RemoteSuite(spec, workers, hosting.python, hosting.timeout)))
+    hosted = partial(RaySuite, cluster) if cluster else RemoteSuite
+    remote = stack.enter_context(closing(hosted(spec, workers, hosting.python, hosting.timeout)))
     wrap = getattr(target_of(label, spec), "wrap_remote", None) if importable else None  # as WebArena's replicas do
     return stack.enter_context(wrap(remote, ranks)) if wrap else remote
 

@@ -1,8 +1,10 @@
 """How episodes are played: `rollout.*`, `spending.*`, `max_tasks.*` and the hosting keys of `env`."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
+from mempi.errors import require
 from mempi.utils.checks import check_choice, check_range
 
 Plugin = dict[str, Any]  # `_target_` and its arguments
@@ -20,12 +22,22 @@ class RolloutConfig:
     ask_every: int | None = None  # also ask the memory after every this many steps
     ask_after_error: bool = False  # and after an action that went wrong
     timeout: float | None = 900.0  # seconds in which your own agent must answer a batch of turns; None: no limit
+    executor: str = "local"  # or ray: environments, or your function or command, run on the nodes of a Ray cluster
+    ray_address: str | None = None  # the cluster's head, as host:port; None: Ray is started on this machine
 
     def __post_init__(self) -> None:
         check_range(self, "rollout.", "batch_size max_steps ask_every", 1)
         check_range(self, "rollout.", "retries", 0)
         check_range(self, "rollout.", "max_fault_share", 0, 1)
         check_range(self, "rollout.", "timeout", 0, above=True)
+        check_choice("rollout.executor", self.executor, ("local", "ray"))
+        if self.ray_address is not None:
+            require(self.executor == "ray", "rollout.ray_address needs rollout.executor=ray")
+            found = re.fullmatch(r"[\w.:\[\]-]+:([0-9]{1,5})", self.ray_address)
+            require(
+                found and 0 < int(found[1]) < 2**16,
+                f"rollout.ray_address must be the head's host:port, such as node1:6379, not {self.ray_address!r}",
+            )
 
 
 @dataclass

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib.util import find_spec
 from threading import Lock
-from typing import Any
+from typing import Any, Protocol
 
 from mempi.errors import MempiError, require
 from mempi.rollout.gym import env_worker
@@ -31,6 +31,14 @@ CLOSE_SECONDS = 10.0
 
 class WorkerError(Exception):
     """A worker raised, died or hung."""
+
+
+class AnyWorker(Protocol):
+    """A `Worker`, on this machine or another."""
+
+    def call(self, timeout: float, *message: object) -> Any: ...
+
+    def stop(self) -> None: ...
 
 
 class Worker:
@@ -108,7 +116,7 @@ class RemoteSuite(BaseSuite):
         self.timeout = timeout
         self.python = shutil.which(os.path.expanduser(python)) if python else None  # noqa: PTH111
         require(self.python or not python, f"env.python={python} is not a program")
-        self._task_worker: Worker | None = None  # answers questions about the tasks, and plays none
+        self._task_worker: AnyWorker | None = None  # answers questions about the tasks, and plays none
         try:
             found = self._open()
         except WorkerError as error:
@@ -127,6 +135,10 @@ class RemoteSuite(BaseSuite):
     def make_env(self) -> Any:
         return RemoteEnv(self)
 
+    def start_worker(self, plays: bool = True) -> AnyWorker:
+        """A new worker: one that `plays` episodes, or the one that answers questions about the tasks."""
+        return Worker(self.python)
+
     def close(self) -> None:
         """Stops the worker that answers questions about the tasks. A later question starts another."""
         if self._task_worker:
@@ -134,7 +146,7 @@ class RemoteSuite(BaseSuite):
             self._task_worker = None
 
     def _open(self) -> Any:
-        self._task_worker = Worker(self.python)
+        self._task_worker = self.start_worker(plays=False)
         try:
             return self._task_worker.call(OPEN_SECONDS, "open", self.spec)
         except BaseException:
@@ -159,7 +171,7 @@ class RemoteEnv:
 
     def __init__(self, suite: RemoteSuite) -> None:
         self._suite = suite
-        self._worker = Worker(suite.python)
+        self._worker = suite.start_worker()
         self._episodes = 0
         self._closed = False
         self._swapping = Lock()
@@ -169,7 +181,7 @@ class RemoteEnv:
         with self._swapping:
             if self._episodes == EPISODES_PER_WORKER and not self._closed:
                 self._worker.stop()
-                self._worker = Worker(self._suite.python)
+                self._worker = self._suite.start_worker()
                 self._episodes = 0
         if not self._episodes:
             self._worker.call(OPEN_SECONDS, "open", self._suite.spec)

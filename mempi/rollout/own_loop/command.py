@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from threading import Event, Lock
 from typing import IO, Any
@@ -16,6 +16,8 @@ from typing import IO, Any
 from mempi.errors import MempiError, require
 from mempi.rollout.own_loop.background import DaemonThreads
 from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
+from mempi.rollout.ray.calls import RayCalls
+from mempi.rollout.ray.cluster import Cluster
 from mempi.types import Task
 from mempi.utils.supervisor import SupervisedProcess
 
@@ -29,18 +31,19 @@ class CommandError(Exception):
 
 
 class CommandRollout(OwnLoopRollout):
-    """`command` is a line or a list of words, run without a shell. Other options are `OwnLoopRollout`'s."""
+    """`command` is a line or a list of words, run without a shell, here or on the nodes of `cluster`.
+
+    Other options are `OwnLoopRollout`'s.
+    """
 
     forwards_to = OwnLoopRollout
     option = "env.command"
 
-    def __init__(self, command: str | Sequence[Any], **options: Any) -> None:
+    def __init__(self, command: str | Sequence[Any], cluster: Cluster | None = None, **options: Any) -> None:
         super().__init__(**options)
-        self._words = command_words(command)
-        require(shutil.which(self._words[0]), f"env.command: {self._words[0]} is not a program")
-        self._threads = DaemonThreads()
-        self._alive: set[SupervisedProcess] = set()
-        self._starting = Lock()
+        words = command_words(command)
+        on_node = partial(_run_on_node, words)
+        self._runs = RayCalls(cluster, self.option, on_node, self._timeout) if cluster else _Runs(words)
 
     def call(self, task: Task, hint: str | None, seed: int, temperature: float) -> "Future[Any]":
         shown = {"id": task.id, "goal": task.goal, "observation": task.observation, "data": task.data}
@@ -48,6 +51,23 @@ class CommandRollout(OwnLoopRollout):
             request = json.dumps({"task": shown, "hint": hint, "seed": seed, "temperature": temperature})
         except (TypeError, ValueError) as error:
             raise MempiError(f"the data of task {task.id} cannot be sent to a command as JSON: {error}") from error
+        return self._runs.submit(request)
+
+    def close(self) -> None:
+        self._runs.close()
+
+
+class _Runs:
+    """The runs of a program on this machine."""
+
+    def __init__(self, words: list[str]) -> None:
+        require(shutil.which(words[0]), f"env.command: {words[0]} is not a program")
+        self._words = words
+        self._threads = DaemonThreads()
+        self._alive: set[SupervisedProcess] = set()
+        self._starting = Lock()
+
+    def submit(self, request: str) -> "Future[Any]":
         abandoned = Event()
         future = self._threads.submit(partial(self._run, request, abandoned))
         future.add_done_callback(lambda _: abandoned.set())
@@ -86,6 +106,11 @@ class CommandRollout(OwnLoopRollout):
         finally:
             program.stop()
             self._alive.discard(program)
+
+
+def _run_on_node(words: list[str], request: str) -> Any:
+    with closing(_Runs(words)) as runs:
+        return runs.submit(request).result()
 
 
 def command_words(command: str | Sequence[Any]) -> list[str]:

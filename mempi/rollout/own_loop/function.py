@@ -10,6 +10,8 @@ from typing import Any
 from mempi.errors import MempiError, require
 from mempi.rollout.own_loop.background import DaemonThreads, run_on_event_loop
 from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
+from mempi.rollout.ray.calls import RayCalls
+from mempi.rollout.ray.cluster import Cluster
 from mempi.types import RolloutFunction, Task
 from mempi.utils.imports import locate
 
@@ -20,13 +22,13 @@ class FunctionRollout(OwnLoopRollout):
     """`run` is a `RolloutFunction`, or its name as `module:function`. Other options are `OwnLoopRollout`'s.
 
     An async function runs on an event loop of mempi's own, so the caller may have one too. A plain one runs in
-    threads, or with `concurrency=0` in the caller's thread.
+    threads, or with `concurrency=0` in the caller's thread. With a `cluster`, either runs in worker processes there.
     """
 
     forwards_to = OwnLoopRollout
     option = "env.run"
 
-    def __init__(self, run: RolloutFunction | str, **options: Any) -> None:
+    def __init__(self, run: RolloutFunction | str, cluster: Cluster | None = None, **options: Any) -> None:
         super().__init__(**options)
         self._run: Callable[..., Any] = locate("env.run", run) if isinstance(run, str) else run
         require(callable(self._run), f"env.run must be a function, not {self._run!r:.60}")
@@ -37,7 +39,8 @@ class FunctionRollout(OwnLoopRollout):
         except TypeError as error:
             raise MempiError(f"env.run must take (task, hint), and may take seed and temperature: {error}") from error
         self._threads = DaemonThreads()
-        self._threaded = self.concurrency > 0 and not inspect.iscoroutinefunction(self._run)
+        self._on_ray = RayCalls(cluster, self.option, run, self._timeout) if cluster else None
+        self._threaded = not cluster and self.concurrency > 0 and not inspect.iscoroutinefunction(self._run)
         if self._threaded and self.concurrency > 1:
             log.info(
                 "your function is called from up to %d threads; if it is not thread-safe, give env.concurrency=0",
@@ -46,7 +49,10 @@ class FunctionRollout(OwnLoopRollout):
 
     def call(self, task: Task, hint: str | None, seed: int, temperature: float) -> "Future[Any]":
         offered = {"seed": seed, "temperature": temperature}
-        episode = partial(_guarded, partial(self._run, task, hint, **{name: offered[name] for name in self._declared}))
+        declared = {name: offered[name] for name in self._declared}
+        if self._on_ray:
+            return self._on_ray.submit(task, hint, **declared)
+        episode = partial(_guarded, partial(self._run, task, hint, **declared))
         if self._threaded:
             return run_on_event_loop(_finish(partial(self._threads.run, episode)))
         returned = episode()
@@ -58,6 +64,8 @@ class FunctionRollout(OwnLoopRollout):
 
     def close(self) -> None:
         self._threads.close()
+        if self._on_ray:
+            self._on_ray.close()
 
 
 def _guarded(episode: Callable[[], Any]) -> Any:

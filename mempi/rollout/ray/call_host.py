@@ -1,0 +1,60 @@
+"""What a worker holds in place of a suite when it plays whole episodes: a user's function, or their command."""
+
+import inspect
+import os
+import pickle
+import traceback
+from collections.abc import Awaitable
+from typing import Any
+
+from mempi.errors import MempiError, describe
+from mempi.rollout.own_loop.background import run_on_event_loop
+from mempi.rollout.own_loop.base import Raised
+from mempi.rollout.ray.pickling import pickled
+from mempi.utils.imports import locate
+
+
+class CallHost:
+    """`function` is a pickle, from the run itself, of a function or of its name. `option` names it in messages."""
+
+    def __init__(self, function: bytes, option: str) -> None:
+        self._option = option
+        found = self._load(function)
+        self._function = locate(option, found) if isinstance(found, str) else found
+
+    def play(self, request: bytes) -> dict[str, Any]:
+        """Calls the function in the main thread. Gives its pickled result, or its error with the user's line."""
+        arguments, keywords = self._load(request)
+        try:
+            returned = self._function(*arguments, **keywords)
+        except BaseException as error:
+            returned = Raised(error)
+        if inspect.isawaitable(returned):
+            returned = run_on_event_loop(_awaited(returned)).result()
+        if isinstance(returned, Raised):
+            return _failure(returned.error)
+        return {"returned": pickled(returned, f"the result of {self._option}", "return plain values")}
+
+    def _load(self, sent: bytes) -> Any:
+        try:
+            return pickle.loads(sent)
+        except Exception as error:
+            raise MempiError(
+                f"{self._option} or its task cannot be loaded on a Ray node ({describe(error)}). Its modules must be "
+                "installed there, or lie in a folder that the nodes share"
+            ) from error
+
+
+async def _awaited(episode: Awaitable[Any]) -> Any:
+    try:
+        return await episode
+    except BaseException as error:
+        return Raised(error)
+
+
+def _failure(error: BaseException) -> dict[str, str]:
+    if isinstance(error, MempiError):
+        raise error
+    if os.environ.get("HYDRA_FULL_ERROR"):
+        traceback.print_exception(error)
+    return {"raised": describe(error)}
