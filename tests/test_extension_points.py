@@ -1,7 +1,9 @@
 """Each extension point, filled from outside by `_target_` and by an object, and the typed configs."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
@@ -25,6 +27,7 @@ from mempi import (
 )
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.suite import SplitSuite
+from mempi.utils.imports import locate
 from mempi_configs.compose import load_config
 from mempi_configs.schema import DistillConfig, GrpoConfig, GuideConfig, PpoConfig, TrainConfig
 from mempi_envs.text.errands import Errands
@@ -237,3 +240,9 @@ def test_a_call_from_inside_another_hydra_application():
     with initialize_config_module("mempi_configs", version_base="1.3"):
         assert evaluate(env=Coins(), output_dir="out", overrides=["tokenizer=tiny"]).results
         assert compose("eval").split == "test"
+
+
+def test_a_target_may_be_defined_in_the_main_script(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", script := ModuleType("__main__"))
+    script.Mine = object()
+    assert locate("env._target_", "__main__.Mine") is script.Mine

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from mempi.agents.threads import in_threads
-from mempi.rollout.own_loop.background import run_on_event_loop
 from mempi.types import Episode, LanguageModel, Turn
+from mempi.utils.background import run_on_event_loop
 from mempi.utils.hooks import HasHooks
 
 

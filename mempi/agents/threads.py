@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from threading import Event, Thread
@@ -50,17 +49,3 @@ def in_threads(job: Callable[[T], R], items: Sequence[T], count: int) -> list[R 
         if isinstance(result, MempiError):
             raise result
     return [results[index] for index in range(len(items))]
-
-
-def in_a_thread(call: Callable[[], R]) -> "Future[R]":
-    """Starts the call, in a copy of this context. If it hangs, it does not keep the program alive."""
-    future: Future[R] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    return future

@@ -11,13 +11,13 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mempi.agents.threads import in_a_thread
 from mempi.errors import BrokenTaskError, NodeLostError, require
 from mempi.rollout.base import Advise, Rollout
 from mempi.rollout.episode_cache import OutcomeCache
 from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Context, Episode, Request
+from mempi.utils.background import in_a_thread
 from mempi.utils.journal import Journal
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest

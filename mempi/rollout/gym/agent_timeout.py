@@ -13,10 +13,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 from mempi.agents.base import BaseAgent
-from mempi.agents.threads import in_a_thread
 from mempi.errors import PACKAGES, MempiError, require, user_location
 from mempi.rollout.in_background import PlayerThread
 from mempi.types import Agent, Episode, Turn
+from mempi.utils.background import in_a_thread
 from mempi.utils.hooks import with_defaults
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from mempi.agents.base import BaseAgent
 from mempi.agents.threads import STOP
 from mempi.errors import MempiError
 from mempi.rollout.gym.agent_timeout import AgentTimeoutError
-from mempi.rollout.own_loop.background import DaemonThreads, run_on_event_loop
 from mempi.types import Turn
+from mempi.utils.background import DaemonThreads, run_on_event_loop
 
 
 def acts_alone(agent: object) -> bool:

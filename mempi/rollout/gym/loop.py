@@ -20,10 +20,10 @@ from mempi.rollout.gym.lone_turns import LoneTurns, acts_alone
 from mempi.rollout.job_queue import Job, JobQueue
 from mempi.rollout.mixture import route
 from mempi.rollout.occupancy import BATCH_SIZE, ENVIRONMENTS, NO_WORK, OCCUPANCY, WORKERS
-from mempi.rollout.own_loop.background import DaemonThreads
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Agent, Context, Episode, Request, Suite
+from mempi.utils.background import DaemonThreads
 from mempi.utils.hooks import with_defaults
 from mempi.utils.seeding import derive_seed
 from mempi.utils.timing import timed

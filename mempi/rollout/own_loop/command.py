@@ -14,11 +14,11 @@ from threading import Event, Lock
 from typing import IO, Any
 
 from mempi.errors import MempiError, require
-from mempi.rollout.own_loop.background import DaemonThreads
 from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
 from mempi.rollout.ray.calls import RayCalls
 from mempi.rollout.ray.cluster import Cluster
 from mempi.types import Task
+from mempi.utils.background import DaemonThreads
 from mempi.utils.supervisor import SupervisedProcess
 
 MAX_OUTPUT_BYTES = 64 * 2**20

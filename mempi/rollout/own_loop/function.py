@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from mempi.errors import MempiError, require
-from mempi.rollout.own_loop.background import DaemonThreads, run_on_event_loop
 from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
 from mempi.rollout.ray.calls import RayCalls
 from mempi.rollout.ray.cluster import Cluster
 from mempi.types import RolloutFunction, Task
+from mempi.utils.background import DaemonThreads, run_on_event_loop
 from mempi.utils.imports import locate
 
 log = logging.getLogger(__name__)

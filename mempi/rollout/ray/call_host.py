@@ -8,9 +8,9 @@ from collections.abc import Awaitable
 from typing import Any
 
 from mempi.errors import MempiError, describe
-from mempi.rollout.own_loop.background import run_on_event_loop
 from mempi.rollout.own_loop.base import Raised
 from mempi.rollout.ray.pickling import pickled
+from mempi.utils.background import run_on_event_loop
 from mempi.utils.imports import locate
 
 

@@ -9,12 +9,12 @@ from threading import Lock
 from typing import Any
 
 from mempi.rollout.gym.remote_suite import EPISODES_PER_WORKER, OPEN_SECONDS
-from mempi.rollout.own_loop.background import DaemonThreads
 from mempi.rollout.own_loop.base import Raised
 from mempi.rollout.ray.call_host import CallHost
 from mempi.rollout.ray.cluster import Cluster
 from mempi.rollout.ray.pickling import pickled
 from mempi.rollout.ray.worker import RayWorker
+from mempi.utils.background import DaemonThreads
 
 
 @dataclass(frozen=True, eq=False)

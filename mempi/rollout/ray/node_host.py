@@ -11,7 +11,7 @@ from typing import Any
 from mempi.errors import MempiError, describe
 from mempi.rollout.gym import env_worker
 from mempi.rollout.gym.remote_suite import Worker, WorkerError
-from mempi.rollout.own_loop.background import DaemonThreads
+from mempi.utils.background import DaemonThreads
 
 Reply = tuple[str, Any]  # as a worker's: "value", "refusal" or "crash", and then the value or the cause
 

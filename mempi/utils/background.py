@@ -1,4 +1,4 @@
-"""Runs a user's calls away from the main thread, which stays free to time them out and to hear Ctrl-C."""
+"""Runs calls away from the main thread, which stays free to time them out and to hear Ctrl-C."""
 
 import asyncio
 import contextvars
@@ -9,7 +9,9 @@ from contextlib import suppress
 from functools import cache, partial
 from queue import SimpleQueue
 from threading import Semaphore, Thread
-from typing import Any
+from typing import Any, TypeVar
+
+R = TypeVar("R")
 
 
 def run_on_event_loop(work: Coroutine[Any, Any, Any]) -> "Future[Any]":
@@ -22,6 +24,20 @@ def _event_loop(process: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     Thread(target=loop.run_forever, name="mempi-async", daemon=True).start()
     return loop
+
+
+def in_a_thread(call: Callable[[], R]) -> "Future[R]":
+    """Starts the call, in a copy of this context. If it hangs, it does not keep the program alive."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return future
 
 
 class DaemonThreads:
