@@ -147,8 +147,10 @@ def test_when_a_rank_dies_the_other_exits_with_an_error():
     leader = start("mempi-train", *LONG, *TWO)
     wait_for_stage_two(leader)
     (follower,) = psutil.Process(leader.pid).children()
+    sockets = [*psutil.Process(leader.pid).net_connections(), *follower.net_connections()]
     follower.kill()
     assert "rank 1 died" in finish(leader, 1)
+    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
 def test_a_stop_saves_on_all_ranks_and_a_dead_leader_is_not_waited_for():

@@ -96,6 +96,7 @@ def _memory(config: TrainConfig, shape: Shape, ranks: int) -> float:
     trained = 24 * lora.rank * shape.width * shape.layers if lora.enabled else shape.weights
     weights = 4 * trained + 2 * shape.weights * lora.enabled
     optimiser = 12 * trained if options.strategy == "ddp" else (4 if options.offload else 16) * trained / ranks
+    buckets = 4 * trained * (options.strategy == "ddp" and ranks > 1)  # DDP keeps them beside a pass's gradients
     reference = 4 * trained * bool(algo.kl_weight)
     tokens = max(algo.micro_batch_tokens, prompt.max_prompt_tokens + algo.group_size * prompt.max_hint_tokens)
     plain_tokens = algo.micro_batch_tokens if options.checkpoints_long_micro_batches else tokens
@@ -104,4 +105,4 @@ def _memory(config: TrainConfig, shape: Shape, ranks: int) -> float:
     logits = 16 * shape.vocabulary * min(tokens, algo.tasks_per_step * algo.group_size * prompt.max_hint_tokens) / 4
     updating = weights / (ranks if options.strategy == "zero3" else 1) + kept * shape.width + logits
     playing = weights + 3 * prompt.max_prompt_tokens * shape.layers * shape.width * algo.group_size
-    return max(updating, playing) + optimiser + reference
+    return max(updating, playing) + optimiser + buckets + reference

@@ -1,7 +1,8 @@
 """The ranks of a run, and the messages between them.
 
-Messages are JSON in a key-value store, and a wait for one has no time limit, so a slow episode cannot trip a
-collective's time-out. Heartbeats tell a slow rank from a dead one.
+Messages are JSON in the queues of `torch.distributed`'s store. A wait for one has no time limit, so a slow episode
+cannot trip a collective's time-out, and unlike a wait in gloo it lets signals in. Heartbeats tell a slow rank from a
+frozen one.
 """
 
 import json
@@ -11,11 +12,10 @@ import signal
 import sys
 import time
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from subprocess import Popen
-from threading import Event, Thread, main_thread
+from threading import Event, Thread, Timer, main_thread
 from typing import Any, TypeVar
 
 from mempi.errors import MempiError
@@ -51,7 +51,6 @@ class World:
         self.interruptible = False  # while it is set, another rank's `request_halt` sends this one HALT_SIGNAL
         self._gathers = 0  # all ranks count these alike, so the count names the work between two of them
         self._halted_at = -1
-        self._sent = Counter[str]()
         self._leaving = Event()
 
     @property
@@ -76,27 +75,21 @@ class World:
     def send(self, rank: int, message: object) -> None:
         """Leaves a JSON message for a rank, without waiting."""
         packed = zlib.compress(json.dumps(message).encode(), 1)
-        key = self._key(self.rank, rank)
-        pieces = [packed[start : start + PIECE_BYTES] for start in range(0, len(packed), PIECE_BYTES)]
-        for number, piece in enumerate(pieces):
-            self.store.set(f"{key}/{number}", piece)
-        self.store.set(key, str(len(pieces)))
-        self._sent[f"{self.rank}>{rank}"] += 1
+        for start in range(0, len(packed), PIECE_BYTES):
+            self.store.queue_push(f"{self.rank}>{rank}", packed[start : start + PIECE_BYTES])
 
     def has_message(self, rank: int) -> bool:
         """Whether a message from that rank is waiting."""
-        return bool(self.store.check([self._key(rank, self.rank)]))
+        return bool(self.store.check([f"{rank}>{self.rank}"]))  # queue_len would hold the GIL while it waits
 
     def receive(self, rank: int) -> Any:
         """Waits for the next message from that rank."""
-        self.wait_until(lambda: self.has_message(rank))
-        key = self._key(rank, self.rank)
-        names = [f"{key}/{number}" for number in range(int(self.store.get(key)))]
-        packed = b"".join(map(self.store.get, names))
-        for name in (key, *names):
-            self.store.delete_key(name)
-        self._sent[f"{rank}>{self.rank}"] += 1
-        return json.loads(zlib.decompress(packed))
+        unpacker = zlib.decompressobj()
+        text = bytearray()
+        while not unpacker.eof:
+            self.wait_until(lambda: self.has_message(rank))
+            text += unpacker.decompress(self.store.queue_pop(f"{rank}>{self.rank}", block=False))
+        return json.loads(text)
 
     def wait_until(self, ready: Callable[[], object]) -> None:
         """Polls, and raises if any rank fails meanwhile."""
@@ -155,9 +148,6 @@ class World:
         """Stops that thread."""
         self._leaving.set()
 
-    def _key(self, sender: int, receiver: int) -> str:
-        return f"mail/{sender}>{receiver}/{self._sent[f'{sender}>{receiver}']}"
-
     def _listen_for_halt(self, store: Any) -> None:
         now = self._gathers
         if self.interruptible and store.check([f"halt/{now}"]):
@@ -167,6 +157,10 @@ class World:
     def _watch(self, store: Any, children: dict[int, "Popen[bytes]"], timeout: float) -> None:
         heard = {rank: (0, time.monotonic()) for rank in (range(1, self.size) if self.is_main else [0])}
         while not self.failure and not self._leaving.wait(BEAT_SECONDS):
+            # If rank 0 freezes, so does its store, and no call to that returns, here or on the main thread.
+            alarm = Timer(timeout, _end_process, [_silence(0, timeout)])
+            if not self.is_main:
+                alarm.start()
             try:
                 store.add(f"beat/{self.rank}", 1)
                 self.sync_spending(store)
@@ -180,12 +174,22 @@ class World:
                     if (now := store.add(f"beat/{rank}", 0)) != count:
                         heard[rank] = now, time.monotonic()
                     elif time.monotonic() - since > timeout:
-                        self.fail(f"rank {rank} has not been heard from for {timeout:g} s (distributed.timeout)")
+                        self.fail(_silence(rank, timeout))
             except OSError as error:
                 self.fail(f"rank {self.rank}: {error}")
             except RuntimeError:
                 self.failure = self.failure or "rank 0 is gone"
+            finally:
+                alarm.cancel()
         # The main thread may be inside a collective that will never end.
         if not self._leaving.wait(GRACE_SECONDS):
-            print(f"error: {self.failure}", file=sys.stderr, flush=True)
-            os._exit(1)
+            _end_process(self.failure)
+
+
+def _silence(rank: int, timeout: float) -> str:
+    return f"rank {rank} has not been heard from for {timeout:g} s (distributed.timeout)"
+
+
+def _end_process(cause: str | None) -> None:
+    print(f"error: {cause}", file=sys.stderr, flush=True)
+    os._exit(1)

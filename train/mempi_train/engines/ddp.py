@@ -1,24 +1,34 @@
-"""Data parallelism: every rank holds the whole guide, and the gradients are summed once for each step."""
+"""Data parallelism: every rank holds the whole guide, and PyTorch's DDP reduces the gradients once for each step."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-import torch
 from accelerate import Accelerator
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from mempi.errors import require
 from mempi.finetuning.engine import Engine, LossTerm
 from mempi.guide.guide import Guide
 from mempi.models.gradient_checkpointing import enable_gradient_checkpointing
-from mempi.models.tokens import fill_batches
 from mempi.runtime.distributed.options import DistributedConfig
 from mempi.runtime.distributed.world import World
 
 T = TypeVar("T")
 
-BUCKET_NUMBERS = 2**26
+
+class LossModule(nn.Module):
+    """What DDP or DeepSpeed wraps. The guide casts its own arithmetic inside a term, where neither undoes it."""
+
+    def __init__(self, trained: nn.Module, ranks: int) -> None:
+        super().__init__()
+        self.trained = trained
+        self._ranks = ranks
+
+    def forward(self, term: LossTerm) -> Tensor:
+        """The term's loss, scaled so that the mean over ranks, which both libraries take, is the sum."""
+        return term() * self._ranks
 
 
 class DdpEngine(Engine):
@@ -41,14 +51,19 @@ class DdpEngine(Engine):
         return micro_batches[self.world.rank :: self.world.size]
 
     def backward(self, terms: Sequence[LossTerm]) -> None:
-        super().backward(terms)
-        self._sum_gradients()
+        if self.world.size == 1:
+            return super().backward(terms)
+        *earlier, last = self.shard(terms) or [self._zero_loss]  # a rank with no term must still join the reduction
+        with self._ddp.no_sync():
+            for term in earlier:
+                self._ddp(term).backward()
+        self._ddp(last).backward()
 
     def sum_over_ranks(self, sums: Mapping[str, float]) -> dict[str, float]:
         gathered = self.world.all_gather(dict(sums))
         return {name: sum(each.get(name, 0.0) for each in gathered) for name in sorted(set().union(*gathered))}
 
-    def _prepare(self) -> list[torch.nn.Parameter]:
+    def _prepare(self) -> list[nn.Parameter]:
         if self.options.gradient_checkpointing:
             found = enable_gradient_checkpointing(self.guide.backbone, 0)
             require(found, "this model has no layers that distributed.gradient_checkpointing could recompute")
@@ -56,12 +71,15 @@ class DdpEngine(Engine):
             enable_gradient_checkpointing(self.guide.backbone, self.micro_batch_tokens)
         return super()._prepare()
 
-    def _sum_gradients(self) -> None:
-        if self.world.size == 1:
-            return
-        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
-        for bucket in fill_batches(weights, Tensor.numel, BUCKET_NUMBERS):
-            flat = torch.cat([(torch.zeros_like(w) if w.grad is None else w.grad).flatten() for w in bucket])
-            summed = self.accelerator.reduce(flat, "sum").split([weight.numel() for weight in bucket])
-            for weight, gradient in zip(bucket, summed, strict=True):
-                weight.grad = gradient.view_as(weight)
+    @cached_property
+    def _ddp(self) -> DistributedDataParallel:
+        trained = nn.ParameterList([*self.weights.values(), *self.guide.head.parameters()])
+        return DistributedDataParallel(
+            LossModule(trained, self.world.size),
+            init_sync=False,  # every rank has loaded the same weights
+            find_unused_parameters=True,  # not every term reaches the decision head
+            gradient_as_bucket_view=True,
+        )
+
+    def _zero_loss(self) -> Tensor:
+        return self.guide.score([([0], [0])]).log_probs.sum() * 0

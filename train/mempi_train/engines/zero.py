@@ -11,22 +11,11 @@ from contextlib import contextmanager
 import torch
 from accelerate import Accelerator, DeepSpeedPlugin
 from accelerate.state import AcceleratorState
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from mempi.finetuning.engine import LossTerm, require_finite
-from mempi_train.engines.ddp import DdpEngine
-
-
-class _Losses(nn.Module):
-    """What DeepSpeed wraps. The guide casts its own arithmetic inside a term, where DeepSpeed does not undo it."""
-
-    def __init__(self, backbone: nn.Module) -> None:
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, term: LossTerm) -> Tensor:
-        return term()
+from mempi_train.engines.ddp import DdpEngine, LossModule
 
 
 class ZeroEngine(DdpEngine):
@@ -38,11 +27,11 @@ class ZeroEngine(DdpEngine):
         own = [*self.shard(terms), *[self._zero_loss] * rounds][:rounds]
         for number, term in enumerate(own, 1):
             self._zero.set_gradient_accumulation_boundary(number == rounds)
-            self._zero.backward(self._zero(term) * self.world.size)  # DeepSpeed takes the mean over ranks
-        for weight in self.guide.head.parameters():
-            if weight.grad is not None:
-                weight.grad /= self.world.size
-        self._sum_gradients()
+            self._zero.backward(self._zero(term))
+        if self.world.size > 1:
+            for weight in self.guide.head.parameters():
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad / self.world.size
+                distributed.all_reduce(weight.grad)
 
     def step(self, learning_rate: float, head_learning_rate: float = 0.0) -> float:
         for group in self._zero.optimizer.param_groups:
@@ -106,13 +95,10 @@ class ZeroEngine(DdpEngine):
         AcceleratorState._reset_state()  # or Stage 2 would get Stage 1's settings
         self.accelerator = Accelerator(deepspeed_plugin=DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False))
         self._inner = torch.optim.Adam(list(self.weights.values()))
-        self._zero, _ = self.accelerator.prepare(_Losses(self.guide.backbone), self._inner)
+        self._zero, _ = self.accelerator.prepare(LossModule(self.guide.backbone, self.world.size), self._inner)
         unset_hf_deepspeed_config()  # or every model that is loaded from now on would be sharded too
         self.guide.eval()
         return []
-
-    def _zero_loss(self) -> Tensor:
-        return self.guide.score([([0], [0])]).log_probs.sum() * 0
 
     def _weight(self, weight: nn.Parameter) -> Tensor:
         from deepspeed.utils import safe_get_full_fp32_param
