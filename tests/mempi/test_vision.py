@@ -17,8 +17,11 @@ from mempi.guide import vision
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.models.tiny import tiny_tokenizer
-from mempi.types import Entry
+from mempi.types import Context, Entry, Task
 from mempi.utils.images import image_bytes
+from mempi_train.rl.groups import Branch, plan_groups
+from mempi_train.rl.in_flight import plan_of, plan_records
+from mempi_train.rl.staleness import rescore
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 TEXT = {
@@ -134,3 +137,16 @@ def test_a_bank_keeps_its_screenshots_beside_it():
     Path("kept/bank.jsonl").write_text(json.dumps({"task": "a", "hint": "x", "screenshot": "../other.png"}))
     with pytest.raises(MempiError, match="screenshot must be in"):
         load_bank(Path("kept/bank.jsonl"))
+
+
+def test_a_batch_in_flight_keeps_its_screenshots(model):
+    guide = shake(guide_of(model))
+    contexts = [Context(Task("t", "Which?"), "", screenshot=each) for each in (RED, BLUE)]
+    plan = plan_groups(guide, contexts, lambda _: [True], 1.0, seed=0)
+    stored = plan_of(json.loads(json.dumps(plan_records(plan))))
+    for group, (sample,) in stored:
+        group.branches.append(Branch(sample, None, 0.0))
+    rescore(guide, [group for group, _ in stored], 1.0)
+    for (before, (sampled,)), (after, _) in zip(plan, stored, strict=True):
+        assert after.branches[0].sample.log_probs == pytest.approx(sampled.log_probs, abs=1e-3)
+        torch.testing.assert_close(after.features, before.features, atol=1e-3, rtol=1e-3)

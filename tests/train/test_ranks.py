@@ -105,6 +105,7 @@ def test_smoke_runs_through_to_an_export(strategy, memories):
     for part in (tiny_model(), tiny_tokenizer()):  # loaded as a real model is, which ZeRO-3 would interfere with
         part.save_pretrained("outputs/base")
     options = memories, f"distributed={strategy}", "distributed.num_processes=2", "guide.model=outputs/base"
+    options += (f"algo.max_staleness={int(strategy == 'zero3')}",)  # the pipeline, where it is hardest
     said = finish(start("mempi-train", *SMOKE, *options))
     assert said.count("guide: run/guide") == 1 and sorted(path.name for path in Path().iterdir()) == ["outputs", "run"]
     steps = [row["step"] for row in read_jsonl("run/metrics.jsonl") if row["stage"] == "reinforce"]
