@@ -143,7 +143,8 @@ def _play(config: TrainConfig, scheduler: Scheduler, tasks: Sequence[str], hinte
         if hinter_cannot_read(episodes, hinter):
             break
     if requests := [Request(task_id) for task_id in tasks if has_reference(task_id)]:
-        limits = asdict(replace(config.rollout, max_steps=None))  # the agent's step limit must not cut a solution
+        # Not the agent's step limit, which must not cut a solution.
+        limits = {name: getattr(config.rollout, name) for name in ("batch_size", "retries", "max_fault_share")}
         with closing(gym_scheduler(suite, ReferenceAgent(suite), config.seed, **limits)) as solver:
             episodes += solver.play(requests, "playing solutions")
     return episodes
