@@ -5,7 +5,7 @@ from contextlib import closing
 from contextvars import copy_context
 from itertools import count
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Lock, Thread, local
 from typing import Any
 
 from mempi.rollout.base import Opened, Played, Rollout
@@ -35,21 +35,26 @@ class BackgroundRollout(Rollout):
         self._shared: dict[Request, int] = {}  # the jobs under way whose episode would be the same for anyone
         self._error: BaseException | None = None
         self._lock = Lock()
+        self._caller = local()
         self._thread = PlayerThread(target=self._run, args=(rollout,), name="mempi-episodes", daemon=True)
         self._thread.start()
 
     def open_tasks(self, task_ids: Sequence[str]) -> Opened:
-        return self._ask([Request(task_id) for task_id in task_ids], only_open=True)
+        """These go first, as the next hints cannot be written without them."""
+        return self._ask([Request(task_id) for task_id in task_ids], only_open=True, is_urgent=True)
 
     def play(self, requests: Sequence[Request]) -> Played:
-        return self._ask(requests, only_open=False)
+        """A thread that asks again is retrying faults. Those go first, or its batch would end after all later ones."""
+        is_retry = hasattr(self._caller, "has_played")
+        self._caller.has_played = True
+        return self._ask(requests, only_open=False, is_urgent=is_retry)
 
     def close(self) -> None:
         """Abandons what is under way. The rollout itself stays open."""
         self._queue.abandon()
         self._thread.join(CLOSE_SECONDS)
 
-    def _ask(self, requests: Sequence[Request], only_open: bool) -> Generator[tuple[int, Any], None, None]:
+    def _ask(self, requests: Sequence[Request], only_open: bool, is_urgent: bool) -> Generator[Any, None, None]:
         inbox: Inbox = SimpleQueue()
         can_share = self.deterministic and not only_open
         with self._lock:
@@ -63,18 +68,31 @@ class BackgroundRollout(Rollout):
                 self._askers[number] = [(inbox, place)]
                 if can_share:
                     self._shared[request] = number
-                self._queue.put(Job(number, request, only_open, copy_context()))
-        for _ in requests:
-            if isinstance(arrived := inbox.get(), BaseException):
-                raise arrived
-            yield arrived
+                self._queue.put(Job(number, request, only_open, copy_context()), is_urgent)
+        try:
+            for _ in requests:
+                if isinstance(arrived := inbox.get(), BaseException):
+                    raise arrived
+                yield arrived
+        finally:
+            self._withdraw(inbox)
+
+    def _withdraw(self, inbox: Inbox) -> None:
+        """Nobody would keep the episodes that only this inbox waits for, so they must not be paid for."""
+        with self._lock:
+            unwanted = {number for number, askers in self._askers.items() if all(its is inbox for its, _ in askers)}
+            self._shared = {request: its for request, its in self._shared.items() if its not in unwanted}
+            for number in unwanted:
+                self._queue.withdraw(number)
 
     def _run(self, rollout: Rollout) -> None:
         ending: BaseException = InterruptedError("the episodes were abandoned")
         try:
-            with closing(rollout.play_queue(self._queue)) as results:
+            with closing(_play_queue(rollout, self._queue)) as results:
                 for number, result in results:
                     self._deliver(number, result)
+                    if self._queue.is_abandoned:
+                        break
         except BaseException as error:
             ending = error
         with self._lock:
@@ -88,3 +106,9 @@ class BackgroundRollout(Rollout):
             self._shared = {request: its for request, its in self._shared.items() if its != number}
             for inbox, place in self._askers.pop(number):
                 inbox.put((place, result))
+
+
+def _play_queue(rollout: Rollout, queue: JobQueue) -> Opened:
+    """An inherited `play_queue` would go past a subclass's own `play`."""
+    owner = next(each for each in type(rollout).__mro__ if {"play", "play_queue"} & vars(each).keys())
+    return rollout.play_queue(queue) if "play_queue" in vars(owner) else Rollout.play_queue(rollout, queue)

@@ -31,8 +31,9 @@ class JobQueue:
     """A fixed list of jobs, or with `stays_open` one that other threads add to until it is abandoned."""
 
     def __init__(self, jobs: Iterable[Job] = (), stays_open: bool = False) -> None:
-        self._openings: deque[Job] = deque()  # these go first, as the next hints cannot be written without them
-        self._episodes = deque(jobs)
+        self._urgent: deque[Job] = deque()
+        self._withdrawn: set[int] = set()
+        self._others = deque(jobs)
         self._stays_open = stays_open
         self._arrival: Future[None] = Future()
         self._lock = Lock()
@@ -50,17 +51,24 @@ class JobQueue:
     @property
     def first(self) -> Job | None:
         """The job to start next. It stays in the queue until it is `take`n."""
-        waiting = self._openings or self._episodes
-        return waiting[0] if waiting else None
+        while waiting := self._urgent or self._others:
+            if waiting[0].place not in self._withdrawn:
+                return waiting[0]
+            waiting.popleft()
+        return None
 
     def take(self, job: Job) -> None:
         """Removes the job that `first` gave."""
-        (self._openings if self._openings and self._openings[0] is job else self._episodes).popleft()
+        (self._urgent if self._urgent and self._urgent[0] is job else self._others).popleft()
 
-    def put(self, job: Job) -> None:
-        """Any thread may call this."""
-        (self._openings if job.only_open else self._episodes).append(job)
+    def put(self, job: Job, is_urgent: bool) -> None:
+        """Any thread may call this. Urgent jobs go before all others."""
+        (self._urgent if is_urgent else self._others).append(job)
         self._announce()
+
+    def withdraw(self, place: int) -> None:
+        """That job is dropped, unless it has been started."""
+        self._withdrawn.add(place)
 
     def abandon(self) -> None:
         """The rollout drops what is under way, and stops."""

@@ -97,9 +97,7 @@ class Scheduler:
         known = {request: episode for request in requests if (episode := self.outcomes.get(request))}
         new = [request for request in dict.fromkeys(requests) if request not in known]
         self._counts.reused += len(requests) - len(new)
-        for request, episode in zip(new, self._play(rollout, new, label), strict=True):
-            known[request] = episode
-            self.outcomes.add(request, episode)
+        known.update(zip(new, self._play(rollout, new, label), strict=True))
         return [known[request] for request in requests]
 
     def start(self, requests: Sequence[Request], label: str, journal: Path) -> "Future[list[Episode]]":
@@ -138,11 +136,15 @@ class Scheduler:
         done = {index: episode_of(found) for index, key in enumerate(keys) if journal and (found := journal.take(key))}
         if done:
             log.info("%s: reusing %d of %d episodes that were played before", label, len(done), len(requests))
+        for index, episode in done.items() if rollout.deterministic else ():
+            self.outcomes.add(requests[index], episode)
         pending = [index for index in range(len(requests)) if index not in done]
         self._counts.requested += len(requests)  # at once, or a few early faults would be too large a share
         with closing(self._retrying(rollout.play, [requests[index] for index in pending], label)) as played:
             for place, episode in played:
                 done[pending[place]] = episode
+                if rollout.deterministic:  # at once, as another batch may ask for it before this one has ended
+                    self.outcomes.add(requests[pending[place]], episode)
                 if journal and not episode.fault:
                     journal.add(keys[pending[place]], episode_record(episode))
         return [done[index] for index in range(len(requests))]

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from endpoints import said
@@ -75,10 +76,12 @@ class Async(BaseAgent):
 def test_a_users_lone_turn_that_hangs_or_raises_is_one_fault(agent):
     with closing(gym_scheduler(Doors(), agent, retries=0, timeout=1)) as scheduler:
         episodes = scheduler.play(DOORS)
-        turn = next(iter(scheduler.rollout.with_memory(None, lambda actor: actor).play(DOORS[:1])))
+        in_batches = scheduler.rollout.with_memory(None, lambda actor: SimpleNamespace(act=actor.act))
+        hung = scheduler.play(DOORS[1:2], rollout=in_batches)[0]
+        assert "rollout.timeout" in hung.feedback and scheduler.play(DOORS[:1], rollout=in_batches)[0].success
     faults = {episode.task.id: episode.feedback for episode in episodes if episode.fault}
     assert set(faults) == {"0 open", "1 open"} and sum(episode.success for episode in episodes) == 8
-    assert "rollout.timeout" in faults["0 open"] and Path(__file__).name in faults["1 open"] and turn[1].success
+    assert "rollout.timeout" in faults["0 open"] and Path(__file__).name in faults["1 open"]
 
 
 def test_a_lone_turn_must_give_text():
@@ -150,3 +153,61 @@ def test_a_batched_agent_that_hangs_in_the_background_is_timed_out():
     agent = type("Hung", (), {"act": lambda self, turns: time.sleep(PATIENCE)})()
     with in_background(GymRollout(Doors(), agent, timeout=0.1)) as scheduler:
         assert "rollout.timeout" in scheduler.play(DOORS[:1])[0].feedback
+
+
+def test_an_episode_of_an_unfinished_batch_is_not_played_again():
+    released = threading.Event()
+    calls = []
+
+    def run(task, hint):
+        calls.append(hint)
+        return float(hint != "slow" or released.wait(PATIENCE))
+
+    with in_background(FunctionRollout(run, tasks=[Task("a", "goal")], deterministic=True)) as scheduler:
+        first = scheduler.start([Request("a", "quick"), Request("a", "slow")], "first", Path("first"))
+        while not Path("first").exists():
+            time.sleep(0.01)
+        scheduler.play([Request("a", "quick")])
+        released.set()
+        assert len(first.result(PATIENCE)) == 2 and calls.count("quick") == 1
+
+
+def test_a_retry_goes_before_later_batches_and_what_nobody_waits_for_is_not_played():
+    calls = []
+
+    def run(task, hint):
+        calls.append(hint)
+        time.sleep(0.05)
+        return 1 / (hint != "flaky" or calls.count(hint) > 1)
+
+    rollout = BackgroundRollout(FunctionRollout(run, tasks=[Task("a", "goal")], concurrency=1))
+    with closing(Scheduler(rollout)) as scheduler:
+        first = scheduler.start([Request("a", "flaky")], "first", Path("first"))
+        while not calls:
+            time.sleep(0.001)
+        with closing(rollout.play([Request("a", "later")] * 100)) as later:
+            next(later)
+            assert first.result(PATIENCE)[0].success
+        scheduler.start([Request("a", "last")], "last", Path("last")).result(PATIENCE)
+    assert calls.count("later") < 50
+
+
+def test_a_subclasses_play_is_used_in_the_background():
+    class Shouting(FunctionRollout):
+        def play(self, requests):
+            return super().play([Request(each.task_id, each.hint.upper()) for each in requests])
+
+    with in_background(Shouting(lambda task, hint: 1.0, tasks=[Task("a", "goal")])) as scheduler:
+        assert scheduler.play([Request("a", "x")])[0].hint == "X"
+
+
+def test_an_agent_with_act_may_name_a_helper_act_one():
+    class Mine(BaseAgent):
+        def act(self, turns):
+            return list(map(self.act_one, turns))
+
+        def act_one(self, turn):
+            return "x"
+
+    with closing(gym_scheduler(Doors(), Mine())) as scheduler:
+        assert scheduler.play(DOORS[:1])[0].success

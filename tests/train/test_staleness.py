@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import variant
-from helpers import read_jsonl, shake, tiny_guide
+from helpers import config, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
 from updates import gradient, play, settings
 
@@ -19,6 +19,7 @@ from mempi.runtime.metrics import MetricsLog
 from mempi.utils.seeding import derive_seed
 from mempi_train import train
 from mempi_train.algorithms.base import MAX_SAMPLER_WEIGHT
+from mempi_train.preflight import check_training
 from mempi_train.rl.checkpoints import verify
 from mempi_train.rl.staleness import rescore
 from mempi_train.rl.update import Updater
@@ -107,10 +108,10 @@ def test_a_cap_in_the_pipeline_loses_no_paid_episode():
     assert Path("cut/usage.json").read_text() == Path("whole/usage.json").read_text()
 
 
-@pytest.mark.parametrize("option", ["rollout.ask_every=1", "rollout.ask_after_error=true"])
-def test_a_guide_that_is_asked_during_episodes_cannot_be_pipelined(option):
+@pytest.mark.parametrize("option", ["rollout.ask_every=1", "rollout.ask_after_error=true", "env=math env.data_dir=."])
+def test_what_cannot_be_pipelined_is_refused(option):
     with pytest.raises(MempiError, match=r"algo\.max_staleness=0"):
-        train(output_dir="out", overrides=[*RUN, option])
+        check_training(config(*RUN, *option.split()))
 
 
 def test_a_stale_gradient_is_the_importance_weighted_policy_gradient():

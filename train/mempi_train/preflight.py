@@ -16,7 +16,7 @@ from mempi.types import Bank
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.endpoints import check_endpoint, endpoints_in
-from mempi_configs.plugins import build_callable
+from mempi_configs.plugins import build_callable, target_of
 from mempi_configs.schema import TrainConfig
 from mempi_train.algorithms.base import new_algorithm
 from mempi_train.rl.vllm_sampler import check_vllm
@@ -54,6 +54,9 @@ def _check_pipeline(config: TrainConfig) -> None:
         "rollout.ask_after_error, which asks the guide while it is being trained": config.rollout.ask_after_error,
         "env.concurrency=0, which keeps episodes in the main thread": config.env.get("concurrency") == 0,
     }
+    if config.algo.max_staleness and not (config.env.get("workers") or config.env.get("python")):
+        needs_main_thread = getattr(target_of("env", config.env), "needs_main_thread", False)
+        obstacles["env.workers=0, as this environment needs the main thread; or give it workers"] = needs_main_thread
     for obstacle in filter(obstacles.get, obstacles):
         require(not config.algo.max_staleness, f"give algo.max_staleness=0 with {obstacle}")
 

@@ -18,6 +18,7 @@ class Math(ProblemSuite[str]):
     """Problems with one final answer, from MATH's or GSM8K's files in `data_dir`."""
 
     name = family = "math"
+    needs_main_thread = True  # for the time limit of its grader
 
     def __init__(self, data_dir: str) -> None:
         require_extra("math", "math_verify")

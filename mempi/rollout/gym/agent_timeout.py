@@ -39,7 +39,8 @@ class AgentTimeoutError(TimeoutError):
 
 def with_timeout(agent: Agent, seconds: float | None) -> Agent:
     """The agent with a time limit on each call. A built-in one gets none: it is slow at times, but does not hang."""
-    return agent if seconds is None or is_built_in(agent.act) else TimedAgent(agent, seconds)
+    acts = agent.act_alone if isinstance(agent, BaseAgent) and type(agent).act is BaseAgent.act else agent.act
+    return agent if seconds is None or is_built_in(acts) else TimedAgent(agent, seconds)
 
 
 def is_built_in(method: object) -> bool:
