@@ -74,6 +74,13 @@ def ablations() -> Table:
         yield title, f"{each.mean('success'):.3f}", _seeds(each), gap, *_speech(each)
 
 
+def staleness() -> Table:
+    found = {lag: results("staleness", f"seed0-staleness{lag}")["mempi"] for lag in (0, 4)}
+    yield "`algo.max_staleness`", "success", "against 0", "speak rate", "hint tokens"
+    for lag, each in found.items():
+        yield lag, _rate(each), _gap(each.against(found[0])) if lag else "", *_speech(each)
+
+
 def difficulty() -> Table:
     found = results("errands")
     got = found["none"].bits("scored") + found["none"].bits()
