@@ -57,6 +57,7 @@ def test_every_stage_runs_on_a_mix_of_the_three_families():
 
 
 @pytest.mark.usefixtures("sandbox", "browser")
+@pytest.mark.variant
 def test_a_real_server_plays_all_three_families(real_server):
     url, model = real_server
     agent = ["agent=openai", f"agent.model={model}", f"agent.base_url={url}", "agent.max_tokens=16"]

@@ -61,6 +61,7 @@ def test_alfworld_plays_in_either_wording(alfworld_data, folder, other_wording):
     assert env.step(other_wording.format(" ".join(words[1:3]), " ".join(words[-2:])))[4]["success"]
 
 
+@pytest.mark.variant
 def test_gymnasium_accepts_alfworld(alfworld_data):
     check_env(gymnasium.make("mempi/ALFWorld-v0", data_dir=str(alfworld_data / "alfworld_move")).unwrapped)
 

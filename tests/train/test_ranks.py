@@ -98,7 +98,7 @@ def test_two_ranks_in_bfloat16_are_as_near_to_float32_as_one_process(case, on_tw
 
 @pytest.mark.parametrize(
     ("strategy", "memories"),
-    [variant("ddp", FEW), ("zero2", "memories=[all]"), ("zero3", "memories=[mempi,memory_r1]")],
+    [variant("ddp", FEW), variant("zero2", "memories=[all]"), ("zero3", "memories=[mempi,memory_r1]")],
 )
 def test_smoke_runs_through_to_an_export(strategy, memories):
     need_module("deepspeed")
@@ -172,6 +172,7 @@ def test_a_stop_saves_on_all_ranks_and_a_dead_leader_is_not_waited_for():
     assert not follower.is_running() or follower.wait(5) is None
 
 
+@pytest.mark.variant
 def test_a_sweep_runs_through_submitit():
     need_module("submitit")
     launcher = ["hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2"]

@@ -26,6 +26,9 @@ from contextlib import suppress
 from pathlib import Path
 from helpers import config
 from mempi_train.pipeline import run_training
+from helpers import tiny_guide
+
+tiny_guide().save_pretrained("warm-up")  # the libraries load much on first use
 
 def steps_done():
     logs = list(Path().glob("cut/metrics.jsonl")) or list(Path().glob("cut-stages/.distilling-*/metrics.jsonl"))
