@@ -60,7 +60,8 @@ class _Defaulted:
 
 def _near_misses(cls: type, base: type) -> Iterator[str]:
     unused = [hook for hook in vars(base) if not hook.startswith("_") and hook not in vars(cls)]
-    unused = [hook for hook in unused if hook.partition("_")[0] not in vars(cls)]  # `act` leaves `act_alone` unneeded
+    if "act" in vars(cls):  # it takes the place of `act_alone`, so a helper may be called `act_one`
+        unused = [hook for hook in unused if hook != "act_alone"]
     for name in vars(cls):
         is_new = not name.startswith("_") and not any(hasattr(parent, name) for parent in (base, *cls.__bases__))
         for hook in get_close_matches(name, unused, 1, NEAR_MISS) if is_new else ():

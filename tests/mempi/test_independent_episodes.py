@@ -13,6 +13,7 @@ from helpers import Doors
 
 from mempi import BaseAgent, MempiError
 from mempi.agents.react import ReactAgent
+from mempi.memory.base import BaseMemory
 from mempi.rollout import occupancy
 from mempi.rollout.base import Rollout
 from mempi.rollout.gym.loop import GymRollout, gym_scheduler
@@ -211,3 +212,8 @@ def test_an_agent_with_act_may_name_a_helper_act_one():
 
     with closing(gym_scheduler(Doors(), Mine())) as scheduler:
         assert scheduler.play(DOORS[:1])[0].success
+
+
+def test_a_misspelt_hook_is_named_beside_the_hook_that_its_name_begins_with():
+    with pytest.raises(MempiError, match="did you mean observe_attempts"):
+        type("Mine", (BaseMemory,), {"observe": None, "observe_atempts": None})
