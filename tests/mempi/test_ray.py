@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from ipaddress import ip_address
@@ -16,6 +15,7 @@ import psutil
 import pytest
 from conftest import need_module
 from endpoints import said
+from processes import daemons, wait_for
 
 from mempi import MempiError, Request, Rollout, RolloutResult, Task
 from mempi.agents.checks import IdleAgent
@@ -76,17 +76,6 @@ def cluster(head):
 
 def config(*overrides):
     return load_config("eval", overrides)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def daemons():
-    return [pid for path in Path().glob("daemon-*") if psutil.pid_exists(pid := int(path.name.split("-")[1]))]
 
 
 def is_under(node, pid):

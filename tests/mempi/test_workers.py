@@ -2,12 +2,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
+from processes import daemons, wait_for
 from unruly import Unruly
 
 from mempi import MempiError
@@ -26,17 +26,6 @@ def play(tasks, workers=2, timeout=60, retries=0, agent=None):
         closing(gym_scheduler(suite, agent or IdleAgent(), retries=retries)) as scheduler,
     ):
         return scheduler.play(list(map(Request, tasks)))
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def daemons():
-    return [pid for path in Path().glob("daemon-*") if psutil.pid_exists(pid := int(path.name.split("-")[1]))]
 
 
 def test_workers_are_reused_and_the_agent_gets_batches():
