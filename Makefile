@@ -25,7 +25,7 @@ bench: .venv/.dev webarena
 	$(BIN)/python eval/benchmarks/train_step.py
 	$(BIN)/python eval/benchmarks/train_step.py --trl-rows 1
 	$(BIN)/python eval/benchmarks/train_step.py --prompt-tokens 32 --hints 3
-	set -e; for name in miniwob_speed concurrency latency scaling retrieval soak webarena_replicas ray_nodes; do $(BIN)/python eval/benchmarks/$$name.py; done
+	set -e; for name in long_prompts miniwob_speed concurrency latency scaling retrieval soak webarena_replicas ray_nodes; do $(BIN)/python eval/benchmarks/$$name.py; done
 
 webarena: .venv-webarena/.done
 

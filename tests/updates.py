@@ -8,6 +8,7 @@ from unittest.mock import patch
 from helpers import Doors, Parrot, config
 
 from mempi.guide.guide import Guide
+from mempi.guide.tree_support import TreeSupport
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi_train.algorithms.base import Algorithm, make_algorithm
 from mempi_train.rl.groups import play_groups
@@ -17,7 +18,7 @@ from mempi_train.rl.groups import play_groups
 def without_short_cuts():
     """Every branch runs, as a sequence of its own."""
     with (
-        patch.object(Guide, "_tree_limit", property(lambda _: 0)),
+        patch.object(Guide, "trees", property(lambda _: TreeSupport(0))),
         patch.object(Algorithm, "has_gradient", lambda *_: True),
     ):
         yield

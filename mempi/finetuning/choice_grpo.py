@@ -11,7 +11,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from mempi.errors import require
 from mempi.finetuning.trl_options import on_one_device, quiet_options, run_trainer
-from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
+from mempi.guide.guide import Guide
 from mempi.models.tokens import encode_text, length_batches
 from mempi.utils.progress import Progress
 
@@ -48,7 +48,7 @@ class Chooser:
         prompts = list(map(self.encode, questions))
         found = {}
         progress = Progress("choosing", len(questions))
-        for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
+        for batch in length_batches([len(prompt) for prompt in prompts], self.guide.batch_tokens):
             for index, row in zip(batch, self.guide.prefill([prompts[i] for i in batch]).logits, strict=True):
                 found[index] = row[[self._token(option) for option in questions[index].options]].float().cpu()
             progress.advance(len(batch))

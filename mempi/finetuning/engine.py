@@ -9,25 +9,28 @@ from torch import Tensor, nn
 
 from mempi.errors import require
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import TREE_TOKENS, PromptHintPairs
+from mempi.guide.prefix_trees import TREE_TOKENS, PromptHintPairs
+from mempi.models.gradient_checkpointing import enable_gradient_checkpointing
 
 T = TypeVar("T")
 
 LossTerm = Callable[[], Tensor]  # one micro-batch's scalar share of a step's loss; calling runs the forward pass
+MICRO_BATCH_TOKENS = 1024
 MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Engine:
     """Adam on the backbone's trainable weights and on the decision head, each clipped and stepped at its own rate."""
 
-    def __init__(self, guide: Guide, max_grad_norm: float = 1.0, micro_batch_tokens: int = TREE_TOKENS) -> None:
+    def __init__(self, guide: Guide, max_grad_norm: float = 1.0, micro_batch_tokens: int = MICRO_BATCH_TOKENS) -> None:
         self.guide = guide
         self.max_grad_norm = max_grad_norm
         self.weights = guide.trainable_weights()
         guide.micro_batches([], 1)  # its first call runs the model, which later only all ranks together may
-        # On a CPU, attention soon costs more than a longer sequence saves.
+        # On a CPU, a longer pass is no faster, and keeps more activations.
         on_cpu = guide.backbone.device.type == "cpu"
         self.micro_batch_tokens = min(micro_batch_tokens, TREE_TOKENS) if on_cpu else micro_batch_tokens
+        self._set_checkpointing()
         self.optimizer = torch.optim.Adam([{"params": self._prepare()}, {"params": list(guide.head.parameters())}])
 
     def micro_batches(self, branches: PromptHintPairs) -> list[slice]:
@@ -87,6 +90,10 @@ class Engine:
 
     def close(self) -> None:
         """Lets go of whatever would keep the guide in memory."""
+
+    def _set_checkpointing(self) -> None:
+        """A prompt and its hints stay in one pass however long they are, so such a pass is checkpointed."""
+        enable_gradient_checkpointing(self.guide.backbone, self.micro_batch_tokens)
 
     def _prepare(self) -> list[nn.Parameter]:
         """The backbone's weights that `optimizer` steps."""

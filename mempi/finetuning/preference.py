@@ -10,7 +10,7 @@ from torch import Tensor
 from mempi.finetuning.engine import Engine, LossTerm
 from mempi.finetuning.sft import SftLoop
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import PromptHintPairs
+from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.models.tokens import fill_batches
 
 

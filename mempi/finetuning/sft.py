@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mempi.finetuning.engine import Engine, LossTerm
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import PromptHintPairs
+from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.types import Bank
 from mempi.utils.progress import Progress
 

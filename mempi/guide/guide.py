@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from mempi.errors import require
 from mempi.guide import storage
 from mempi.guide.backbone import Lora, load_backbone
+from mempi.guide.batching import gpu_bytes, micro_batches, prompt_batch_tokens, scoring_tokens
 from mempi.guide.head import LinearHead
+from mempi.guide.prefix_trees import PromptHintPairs, tree_tokens
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
-from mempi.guide.scoring import PromptHintPairs, Scores, micro_batches, score, score_once, tree_limit
+from mempi.guide.scoring import Scores, join_scores, score_plain, score_tree
+from mempi.guide.tree_support import TreeSupport, tree_support
 from mempi.guide.vision import Vision
-from mempi.models.cpu.attention import attend_in_blocks
+from mempi.models.attention import avoid_cudnn_attention, use_layouts
 from mempi.models.fused_layers import fuse_layers
 from mempi.models.loading import load_processor, load_tokenizer, pick_device, pick_dtype
 from mempi.models.tokens import length_batches
@@ -27,8 +30,6 @@ from mempi.utils.images import Screenshot, image_bytes
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import derive_seed
 from mempi.utils.timing import timed
-
-PROMPT_BATCH_TOKENS = 2048
 
 Shown = tuple[str, str] | tuple[str, str, Screenshot | None]
 
@@ -52,8 +53,11 @@ class Guide(nn.Module):
         self.precision = precision
         self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
         self.threshold = 0.5  # it speaks when its speak probability is at least this
+        self.gpu_bytes = gpu_bytes(backbone.device)
+        self.batch_tokens = prompt_batch_tokens(backbone.config.get_text_config(), precision, self.gpu_bytes)
         fuse_layers(backbone)
-        attend_in_blocks(backbone)
+        avoid_cudnn_attention()
+        self._takes_layouts = use_layouts(backbone)
         self.eval()
 
     @classmethod
@@ -99,9 +103,10 @@ class Guide(nn.Module):
         for index, prompt in enumerate(encoded := self.encode_all(inputs)):
             askers[tuple(prompt)].append(index)
         prompts = list(askers)
+        lengths = [self.batch_share(len(prompt)) for prompt in prompts]
         guidance = dict[int, Guidance]()
         progress = Progress("writing hints", len(encoded))
-        for batch in length_batches([len(prompt) for prompt in prompts], PROMPT_BATCH_TOKENS):
+        for batch in length_batches(lengths, self.batch_tokens):
             prefill = self.prefill([prompts[place] for place in batch])
             probabilities = self.speak_probabilities(prefill.features)
             rows = {index: row for row, place in enumerate(batch) for index in askers[prompts[place]]}
@@ -112,6 +117,7 @@ class Guide(nn.Module):
                 {index: Guidance(hints.get(index) or None, probabilities[row]) for index, row in rows.items()}
             )
             progress.advance(len(rows))
+            del prefill  # its cache must be gone before the next is made
         return [guidance[index] for index in range(len(encoded))]
 
     def encode(self, task: str, observation: str, screenshot: Screenshot | None = None) -> list[int]:
@@ -130,11 +136,15 @@ class Guide(nn.Module):
             progress.advance()
         return prompts
 
+    def batch_share(self, prompt_tokens: int) -> int:
+        """How many of a batch's `batch_tokens` a prompt takes. On a GPU, where memory is the limit, its hint counts."""
+        return prompt_tokens + (self.prompt.max_hint_tokens if self.gpu_bytes else 0)
+
     @torch.no_grad()
     @timed("writing hints")
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Prefill:
         """Runs the prompts in one batch, without gradients, for `speak_probabilities` and `write` to go on from."""
-        return Prefill(self._run, prompts, self._like, lambda: self._tree_limit)
+        return Prefill(self._run, prompts, self._like, lambda: self.trees)
 
     @torch.no_grad()
     def speak_probabilities(self, features: Tensor) -> list[float]:
@@ -155,17 +165,21 @@ class Guide(nn.Module):
 
         `model` stands in for the backbone: a trainer's wrapper around it, or the KL reference.
         """
-        return score(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
+        cuts = self.micro_batches(branches, scoring_tokens(self.backbone.device))
+        return join_scores([self.score_once(branches[cut], temperature, model) for cut in cuts])
 
-    def micro_batches(self, branches: PromptHintPairs, tokens: int) -> list[slice]:
+    def micro_batches(self, branches: PromptHintPairs, tokens: int, ranks: int = 1) -> list[slice]:
         """Slices of the branches that each take one forward pass, aiming at no more than `tokens` tokens."""
-        return micro_batches(branches, tokens, self._tree_limit)
+        return micro_batches(branches, tokens, self.trees.limit, ranks)
 
     def score_once(
         self, branches: PromptHintPairs, temperature: float = 1.0, model: Callable[..., Any] | None = None
     ) -> Scores:
         """`score` in exactly one forward pass, for one of `micro_batches`."""
-        return score_once(partial(self._run, model), branches, temperature, self._like, self._tree_limit)
+        forward = partial(self._run, model)
+        if len(branches) == 1 and tree_tokens(branches) > self.trees.limit:
+            return score_plain(forward, branches, temperature, self._like)
+        return score_tree(forward, branches, temperature, self._like, self.trees.dense)
 
     def trainable_weights(self) -> dict[str, nn.Parameter]:
         """The backbone's parameters that take gradients, by name. The decision head's are not among them."""
@@ -177,10 +191,13 @@ class Guide(nn.Module):
         return torch.empty(0, dtype=self.precision, device=self.backbone.device)
 
     @cached_property
-    def _tree_limit(self) -> float:
-        return tree_limit(self._run, self.backbone.config.get_text_config(), self._like)
+    def trees(self) -> TreeSupport:
+        """How the model takes a prefix tree. The first use runs the model."""
+        return tree_support(self._run, self.backbone.config.get_text_config(), self._like, self._takes_layouts)
 
     def _run(self, model: Callable[..., Any] | None = None, **inputs: Any) -> Any:
-        casting = torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
+        # A pass uses each weight once, so autocast's cache would only hold a second copy of the trained ones.
+        is_cast = self.precision == torch.bfloat16
+        casting = torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=is_cast, cache_enabled=False)
         with casting, self.vision.showing(inputs) if self.vision else nullcontext(inputs) as shown:
             return (self.backbone if model is None else model)(**shown)

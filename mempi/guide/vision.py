@@ -81,6 +81,9 @@ class Vision:
 
         Within the block, the embedding layer gives the cached embeddings for the patches.
         """
+        if inputs.get("cache") is not None:  # a hint's tokens are real, and finding that out would wait for the GPU
+            yield inputs
+            return
         ids = inputs["input_ids"]
         positions = inputs.get("position_ids")
         if positions is None:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from mempi.errors import MempiError
-from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
+from mempi.guide.guide import Guide
 from mempi.types import Guidance
 from mempi.utils.lru_cache import LruCache
 from mempi.utils.seeding import digest
@@ -17,7 +17,7 @@ Shown = tuple[str, str, bytes | None]
 
 # A batch that has begun cannot be withdrawn, so one of long inputs is kept to a few passes of the guide.
 BATCH = 64
-BATCH_TOKENS = 2 * PROMPT_BATCH_TOKENS
+BATCH_PASSES = 2
 CHARS_PER_TOKEN = 4  # roughly; it only sizes batches
 REMEMBERED = 10_000
 MAX_WAITING = 1024
@@ -126,7 +126,7 @@ class Adviser:
         keys: list[str] = []
         tokens = 0
         for key, job in self._waiting.items():
-            if len(keys) == BATCH or tokens >= BATCH_TOKENS:
+            if len(keys) == BATCH or tokens >= BATCH_PASSES * self._guide.batch_tokens:
                 break
             task, observation, _ = job.shown
             tokens += min((len(task) + len(observation)) // CHARS_PER_TOKEN, self._guide.prompt.max_prompt_tokens)

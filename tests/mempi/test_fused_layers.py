@@ -1,4 +1,4 @@
-"""The cheaper layers, attention and reading of logits give the numbers and gradients of the libraries' own."""
+"""The cheaper layers and reading of logits give the numbers and gradients of the libraries' own."""
 
 import copy
 
@@ -8,12 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.activations import NewGELUActivation
 
 from mempi.guide import logits
-from mempi.guide.scoring import score_tree
-from mempi.models.cpu import attention, matmul
+from mempi.models.cpu import matmul
 from mempi.models.fused_layers import fuse_layers
 
 
@@ -70,23 +68,6 @@ def test_an_unusual_adapter_is_left_to_peft(options):
             without = model(inputs)
         found.append((model.train()(inputs), without))
     torch.testing.assert_close(*found)
-
-
-@pytest.mark.parametrize("kind", ["llama", "qwen2", "gpt2"])
-def test_attention_in_blocks_is_the_plain_one(kind, monkeypatch):
-    monkeypatch.setattr(attention, "BLOCK_TOKENS", 4)
-    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 30}
-    heads = {} if kind == "gpt2" else {"num_key_value_heads": 2, "head_dim": 4, "intermediate_size": 16}
-    torch.manual_seed(0)
-    plain = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes, **heads, initializer_range=0.3)).eval()
-    blocked = copy.deepcopy(plain)
-    attention.attend_in_blocks(blocked)
-    assert blocked.config._attn_implementation == attention.NAME != plain.config._attn_implementation
-    branches = [([5, 6, 7, 3, 4], [8, 9, 10, 11]), ([5, 6, 7, 3, 4], [12, 13, 14]), ([15, 16], [17, 18, 19, 20])]
-    found, expected = (score_tree(model, branches, 1.0, torch.empty(0)).log_probs for model in (blocked, plain))
-    torch.testing.assert_close(found, expected)
-    close = {"atol": 1e-4, "rtol": 1e-4}
-    torch.testing.assert_close(gradients(blocked, found.sum()), gradients(plain, expected.sum()), **close)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 8)), max_size=12), st.floats(0.2, 3), st.integers(0, 99))

@@ -13,6 +13,7 @@ import psutil
 import pytest
 import ranked
 import torch
+import watched_training
 from conftest import need_module, variant
 from helpers import DOORS, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
@@ -119,15 +120,18 @@ def test_smoke_runs_through_to_an_export(strategy, memories):
     )
 
 
-def test_two_launchers_act_as_two_nodes_and_share_the_episodes(endpoint, monkeypatch):
+def test_two_launchers_act_as_two_nodes_and_every_rank_has_work_in_each_stage(endpoint, monkeypatch):
     where = ["distributed.num_nodes=2", "distributed.main_address=127.0.0.1", f"distributed.main_port={free_port()}"]
     nodes = []
     for node in (1, 0):
         monkeypatch.setenv("OPENAI_API_KEY", f"node-{node}")
         options = [*endpoint.options, f"distributed.node_rank={node}", "hinter=llm", "hinter.model.name=tiny"]
-        nodes.append(start("mempi-train", *SMOKE, FEW, "collect.source=explore", *where, *options))
+        # A whole batch would fit in one pass, and without replay only the policy's loss can occupy a rank.
+        options += ["collect.source=explore", "algo.micro_batch_tokens=100000", "algo.imitation_weight=0"]
+        nodes.append(start("python", TESTS / "watched_training.py", *SMOKE, FEW, *where, *options))
     for node in nodes:
-        finish(node)
+        said = finish(node)
+        assert all(f"worked in {stage}" in said for stage in watched_training.STAGES.values())
     # Every stage has as many tasks for one rank as for the other. Rank 0 also checks the endpoint, unmetered.
     assert endpoint.keys.count("Bearer node-0") - 1 == endpoint.keys.count("Bearer node-1") > 0
     assert json.loads(Path("run/results.json").read_text())["usage"]["requests"] == len(endpoint.requests) - 1

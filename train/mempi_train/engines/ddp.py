@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from mempi.errors import require
 from mempi.finetuning.engine import Engine, LossTerm
 from mempi.guide.guide import Guide
+from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.models.gradient_checkpointing import enable_gradient_checkpointing
 from mempi.runtime.distributed.options import DistributedConfig
 from mempi.runtime.distributed.world import World
@@ -47,6 +48,9 @@ class DdpEngine(Engine):
         cpu_ranks = self.world.size > 1 and self.guide.backbone.device.type == "cpu"
         return Accelerator(device_placement=False, cpu=cpu_ranks)
 
+    def micro_batches(self, branches: PromptHintPairs) -> list[slice]:
+        return self.guide.micro_batches(branches, self.micro_batch_tokens, self.world.size)
+
     def shard(self, micro_batches: Sequence[T]) -> Sequence[T]:
         return micro_batches[self.world.rank :: self.world.size]
 
@@ -63,13 +67,12 @@ class DdpEngine(Engine):
         gathered = self.world.all_gather(dict(sums))
         return {name: sum(each.get(name, 0.0) for each in gathered) for name in sorted(set().union(*gathered))}
 
-    def _prepare(self) -> list[nn.Parameter]:
+    def _set_checkpointing(self) -> None:
         if self.options.gradient_checkpointing:
             found = enable_gradient_checkpointing(self.guide.backbone, 0)
             require(found, "this model has no layers that distributed.gradient_checkpointing could recompute")
         elif self.options.checkpoints_long_micro_batches:
-            enable_gradient_checkpointing(self.guide.backbone, self.micro_batch_tokens)
-        return super()._prepare()
+            super()._set_checkpointing()
 
     @cached_property
     def _ddp(self) -> DistributedDataParallel:

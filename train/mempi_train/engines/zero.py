@@ -71,7 +71,6 @@ class ZeroEngine(DdpEngine):
         self._zero.destroy()
 
     def _prepare(self) -> list[nn.Parameter]:
-        super()._prepare()
         device = self.guide.backbone.device
         options = self.options
         os.environ.setdefault("DS_ACCELERATOR", device.type)

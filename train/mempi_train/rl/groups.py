@@ -1,14 +1,14 @@
 """A step's experience: for each task, a group of branches that the agent has played from the same point."""
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
 
-from mempi.guide.guide import PROMPT_BATCH_TOKENS, Guide
-from mempi.guide.sampling import Sample
+from mempi.guide.guide import Guide
+from mempi.guide.sampling import SHARING_PROMPTS, Sample
 from mempi.models.tokens import encode_text, fill_batches
 from mempi.objective.advantages import silence_gain
 from mempi.objective.score_scale import ScoreScales
@@ -75,6 +75,7 @@ class Group:
 
 
 Write = Callable[[Sequence[Sequence[int]], int], list[Sample]]
+Encoded = tuple[Context, list[int]]  # with its prompt
 Plan = list[tuple[Group, list[Sample | None]]]  # groups without branches, and the hint of each branch to be played
 
 
@@ -109,22 +110,37 @@ def plan_groups(
     `write` samples a hint for each prompt in the guide's place. The tasks in `skip_abstain` play no abstain branch.
     """
     plan: Plan = []
+    unwritten: list[tuple[Group, list[bool]]] = []
     encoded = list(zip(contexts, guide.encode_all([context.shown for context in contexts]), strict=True))
-    for batch in fill_batches(encoded, lambda item: len(item[1]), PROMPT_BATCH_TOKENS):
+    for batch in _prompt_batches(guide, encoded):
         prefill = guide.prefill([prompt for _, prompt in batch])
-        probabilities = guide.speak_probabilities(prefill.features)
         features = prefill.features.cpu()
-        decisions = [(row, speaks) for row, probability in enumerate(probabilities) for speaks in decide(probability)]
-        decisions = [(row, speaks) for row, speaks in decisions if speaks or batch[row][0].task.id not in skip_abstain]
-        owners = [row for row, speaks in decisions if speaks]
-        if write:
-            samples = iter(write([batch[row][1] for row in owners], derive_seed(seed, len(plan))))
-        else:
-            samples = iter(guide.write(prefill, owners, temperature, derive_seed(seed, len(plan))))
-        for row, item in enumerate(batch):
-            hints = [next(samples) if speaks else None for owner, speaks in decisions if owner == row]
-            plan.append((Group(*item, features[row].clone(), probabilities[row], []), hints))
+        for row, probability in enumerate(guide.speak_probabilities(prefill.features)):
+            group = Group(*batch[row], features[row].clone(), probability, [])
+            skips = group.context.task.id in skip_abstain
+            unwritten.append((group, [speaks for speaks in decide(probability) if speaks or not skips]))
+        if not write:
+            owners = [row for row, (_, decisions) in enumerate(unwritten) for speaks in decisions if speaks]
+            plan += _with_hints(unwritten, guide.write(prefill, owners, temperature, derive_seed(seed, len(plan))))
+            unwritten = []
+        del prefill  # its cache must be gone before the next is made
+    if write:  # in one call, since such an engine makes its own batches
+        prompts = [group.prompt for group, decisions in unwritten for speaks in decisions if speaks]
+        plan = _with_hints(unwritten, write(prompts, derive_seed(seed, 0)))
     return plan
+
+
+def _prompt_batches(guide: Guide, encoded: Sequence[Encoded]) -> Iterator[list[Encoded]]:
+    if not guide.gpu_bytes:
+        return fill_batches(encoded, lambda item: len(item[1]), guide.batch_tokens)
+    # Prompts are padded to the longest, and past SHARING_PROMPTS each hint would copy its prompt's cache.
+    longest = guide.batch_share(max((len(prompt) for _, prompt in encoded), default=1))
+    return fill_batches(encoded, lambda _: 1, min(guide.batch_tokens // longest, SHARING_PROMPTS))
+
+
+def _with_hints(decided: Sequence[tuple[Group, list[bool]]], samples: Sequence[Sample]) -> Plan:
+    hints = iter(samples)
+    return [(group, [next(hints) if speaks else None for speaks in decisions]) for group, decisions in decided]
 
 
 def requests_of(plan: Plan) -> list[Request]:

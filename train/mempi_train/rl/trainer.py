@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import PromptHintPairs
+from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.objective.score_scale import ScoreScales
 from mempi.rollout.mixture import part_name, training_shares
 from mempi.rollout.scheduler import Scheduler

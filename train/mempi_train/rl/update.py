@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,13 +11,14 @@ from mempi.errors import require
 from mempi.finetuning.engine import LossTerm
 from mempi.finetuning.sft import cross_entropy_terms
 from mempi.guide.guide import Guide
-from mempi.guide.scoring import PromptHintPairs
+from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.objective.losses import clipped_surrogate, kl_estimate
 from mempi_configs.schema import AlgoConfig
 from mempi_train.algorithms.base import Algorithm, make_algorithm
 from mempi_train.algorithms.micro_batch import MicroBatch
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.groups import Branch, Group
+from mempi_train.rl.reference import Reference
 
 Rows = Sequence[tuple[Group, Branch]]
 
@@ -36,10 +36,8 @@ class Updater:
         self.guide = guide
         self.config = config
         self.algorithm = algorithm or make_algorithm(config, guide.head)
-        # The KL reference is the guide as it is now. Switching adapters off would give the base model instead.
-        weights = guide.trainable_weights() if config.kl_weight else {}
-        self._reference = {name: weight.detach().clone() for name, weight in weights.items()}
         process_group = process_group or ProcessGroup()
+        self.reference = Reference(guide, process_group.world) if config.kl_weight else None  # before ZeRO shards it
         self.engine = process_group.make_engine(guide, config.max_grad_norm, config.micro_batch_tokens)
 
     def update(self, groups: Sequence[Group], replay: PromptHintPairs = (), lr_scale: float = 1.0) -> dict[str, float]:
@@ -67,8 +65,8 @@ class Updater:
         rows = [row for row in all_rows if self.algorithm.has_gradient(row[1])] or all_rows[-1:]
         cuts = self.engine.micro_batches(_token_ids(rows))
         references = {} if references is None else references
-        if config.kl_weight:
-            self._score_reference(rows, cuts, references)
+        if self.reference:
+            self._score_reference(self.reference, rows, cuts, references)
         sums = defaultdict[str, float](float)
         step_tokens = _count_tokens(all_rows)
         scored_tokens = _count_tokens(rows)
@@ -101,15 +99,14 @@ class Updater:
         return self.engine.sum_over_ranks(sums)
 
     @torch.no_grad()
-    def _score_reference(self, rows: Rows, cuts: Sequence[slice], references: dict[int, Tensor]) -> None:
-        with self.engine.gathered_weights():
+    def _score_reference(
+        self, reference: Reference, rows: Rows, cuts: Sequence[slice], references: dict[int, Tensor]
+    ) -> None:
+        with self.engine.gathered_weights(), reference.gathered() as model:
             for cut in self.engine.shard(cuts):
                 if cut.start not in references:
-                    scores = self.guide.score_once(_token_ids(rows[cut]), self.config.temperature, self._run_reference)
+                    scores = self.guide.score_once(_token_ids(rows[cut]), self.config.temperature, model)
                     references[cut.start] = scores.log_probs
-
-    def _run_reference(self, **inputs: Any) -> Any:
-        return torch.func.functional_call(self.guide.backbone, self._reference, kwargs=inputs)
 
 
 @torch.no_grad()
