@@ -13,8 +13,9 @@ log = logging.getLogger(__name__)
 
 DENSE_TOKENS = 4096  # a dense mask grows with the square of the tokens
 WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "max_position_embeddings")
-TRIAL = [([5, 6, 7], [8, 9, 10, 11]), ([5, 6, 7], [12, 13, 14]), ([15, 16], [17, 18])]
-# Of the hidden states' relative error.
+TRIAL = [([5, 6, 7], [12, 13, 14]), ([15, 16], [17, 18])]
+DECOY = ([5, 6, 7], [8, 9, 10, 11] * 4)  # it comes first, where a model that ignores the mask would see it
+# Of the hidden states' relative error. In small real models, rounding to bfloat16 gives up to 3%, and no mask over 30%.
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 
 
@@ -36,19 +37,29 @@ def tree_support(forward: Callable[..., Any], config: Any, like: Tensor, takes_l
             error = trial_error(forward, like, dense)
             if error <= TOLERANCE[like.dtype]:
                 return TreeSupport(min(window, DENSE_TOKENS) if dense else window, dense)
-        cause = f"in a trial, its states were {error:.1%} off" if error < float("inf") else "it takes no tree mask"
+        cause = f"in a trial, its states were {error:.1%} off" if error < float("inf") else "it ignores a tree's mask or positions"
     log.warning("the guide's model will read a prompt again for each of its hints, which is slower: %s", cause)
     return TreeSupport(0)
 
 
 @torch.no_grad()
 def trial_error(forward: Callable[..., Any], like: Tensor, dense: bool) -> float:
-    """How far a small tree's hidden states lie from the plain ones, relative to their size. Infinite if it fails."""
+    """How far a small tree's hidden states lie from the plain ones, relative to their size.
+
+    It is infinite for a model that fails on a tree, or ignores its positions.
+    """
+
+    def stretched(position_ids: Tensor, **inputs: Any) -> Any:
+        return forward(position_ids=2 * position_ids, **inputs)
+
     plain = score_plain(forward, TRIAL, 1.0, like).states
     try:
-        tree = score_tree(forward, TRIAL, 1.0, like, dense).states
+        tree, moved = (
+            score_tree(each, [DECOY, *TRIAL], 1.0, like, dense).states[-len(plain) :] for each in (forward, stretched)
+        )
     except torch.OutOfMemoryError:  # says nothing of the model, and the ranks must agree on the limit
         raise
     except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
         return float("inf")
-    return float((tree - plain).norm() / plain.norm())
+    # Wrong positions can move the states by less than bfloat16's rounding does, so they get a test with no tolerance.
+    return float("inf") if torch.equal(tree, moved) else float((tree - plain).norm() / plain.norm())

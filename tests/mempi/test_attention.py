@@ -140,15 +140,16 @@ def test_decoding_as_on_a_gpu_seldom_waits_and_writes_sound_hints(owners, monkey
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_model_that_ignores_positions_loses_its_trees_with_a_warning(dtype, monkeypatch):
+@pytest.mark.parametrize("ignored", [{"position_ids": None}, {"layout": None, "attention_mask": None}], ids=str)
+def test_a_model_that_ignores_positions_or_mask_loses_its_trees_with_a_warning(ignored, dtype, monkeypatch):
     warnings = []
     monkeypatch.setattr(tree_support.log, "warning", lambda *said: warnings.append(said))
     assert tiny_guide(dtype=dtype).trees == (4096, False) and not warnings
     guide = tiny_guide(dtype=dtype)
     guide.backbone.get_decoder().register_forward_pre_hook(
-        lambda _, arguments, options: (arguments, {**options, "position_ids": None}), with_kwargs=True
+        lambda _, arguments, options: (arguments, {**options, **ignored}), with_kwargs=True
     )
-    assert guide.trees.limit == 0 and "off" in warnings[0][1]
+    assert guide.trees.limit == 0 and len(warnings) == 1
 
 
 def test_a_model_that_drops_the_layout_gets_a_dense_mask():
