@@ -66,9 +66,13 @@ def measure(case: Case, checkout: Path) -> dict[str, float]:
     spans = line.recv()
     first = min(began for began, _ in spans)
     seconds = max(ended for _, ended in spans) - first
+    half = first + seconds / 2  # until then, no run is waiting for its last episodes
     thirds = [[size for at, size in sizes.items() if 3 * (at - first) // seconds == third] for third in range(3)]
     return {
         "busy": sum(ended - began for began, ended in spans) / seconds / case.allowed,
+        "busy_first_half": sum(max(min(ended, half) - began, 0) for began, ended in spans)
+        / (seconds / 2)
+        / case.allowed,
         "seconds": seconds,
         "requests": len(spans),
         "mib_first_third": median(thirds[0]),

@@ -37,7 +37,7 @@ def tree_support(forward: Callable[..., Any], config: Any, like: Tensor, takes_l
             error = trial_error(forward, like, dense)
             if error <= TOLERANCE[like.dtype]:
                 return TreeSupport(min(window, DENSE_TOKENS) if dense else window, dense)
-        cause = f"in a trial, its states were {error:.1%} off" if error < float("inf") else "it ignores a tree's mask or positions"
+        cause = f"in a trial it was {error:.1%} off" if error < float("inf") else "it cannot take a prefix tree"
     log.warning("the guide's model will read a prompt again for each of its hints, which is slower: %s", cause)
     return TreeSupport(0)
 

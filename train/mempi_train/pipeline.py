@@ -32,7 +32,13 @@ from mempi_eval.verdict import verdict_without_comparison
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.model_card import write_card
 from mempi_train.pilot import run_pilot
-from mempi_train.preflight import check_endpoints, check_goals_fit, check_training, warn_of_default_env
+from mempi_train.preflight import (
+    check_endpoints,
+    check_goals_fit,
+    check_training,
+    warn_of_default_env,
+    warn_of_idle_ranks,
+)
 from mempi_train.run_artifacts import RunArtifacts
 from mempi_train.stages.collect import import_logs
 from mempi_train.stages.distill import distill_on_rank
@@ -85,6 +91,7 @@ def _main(config: TrainConfig, world: World) -> str:
         world.meter = meter
         world.dispatch("open")  # only now, so that the tasks are screened once
         check_training(config)
+        warn_of_idle_ranks(config, world.size)
         sources = sources_of(config, scheduler.suite)
         folder = folder_for(config, scheduler.suite.name, _in_folder_name(config, sources))
         stored = StoredWork(config, folder, sources)

@@ -61,6 +61,17 @@ def _check_pipeline(config: TrainConfig) -> None:
         require(not config.algo.max_staleness, f"give algo.max_staleness=0 with {obstacle}")
 
 
+def warn_of_idle_ranks(config: TrainConfig, ranks: int) -> None:
+    """A prompt is never split between ranks, so a batch of fewer prompts leaves some with nothing to do."""
+    sizes = {
+        "distill.batch_size": config.distill.batch_size if config.distill.enabled else ranks,
+        "algo.tasks_per_step": config.algo.tasks_per_step if config.algo.steps else ranks,
+    }
+    for key, size in sizes.items():
+        if size < ranks:
+            log.warning("%s=%d leaves %d of the %d ranks idle; raise it, or use fewer", key, size, ranks - size, ranks)
+
+
 def check_goals_fit(config: TrainConfig, scheduler: Scheduler) -> None:
     """Finds tasks that are too long for the guide before any episode is played. Refuses a split that has no others.
 
