@@ -1,5 +1,6 @@
 """The guide: decides whether to speak, then writes the hint."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -98,6 +99,12 @@ class Guide(nn.Module):
         self, inputs: Sequence[Shown], threshold: float | None = None, temperature: float = 0.0, seed: int = 0
     ) -> list[Guidance]:
         """Guidance for each (task, observation), with or without a screenshot. A `threshold` of 0 always speaks."""
+        return [guidance for guidance, _ in self.advise_with_likelihood(inputs, threshold, temperature, seed)]
+
+    def advise_with_likelihood(
+        self, inputs: Sequence[Shown], threshold: float | None = None, temperature: float = 0.0, seed: int = 0
+    ) -> list[tuple[Guidance, float]]:
+        """`advise_batch`, with each hint's probability at that temperature, or at 1 if it is greedy."""
         threshold = self.threshold if threshold is None else threshold
         askers = defaultdict(list)
         for index, prompt in enumerate(encoded := self.encode_all(inputs)):
@@ -105,6 +112,7 @@ class Guide(nn.Module):
         prompts = list(askers)
         lengths = [self.batch_share(len(prompt)) for prompt in prompts]
         guidance = dict[int, Guidance]()
+        likelihoods = defaultdict[int, float](float)
         progress = Progress("writing hints", len(encoded))
         for batch in length_batches(lengths, self.batch_tokens):
             prefill = self.prefill([prompts[place] for place in batch])
@@ -116,9 +124,10 @@ class Guide(nn.Module):
             guidance.update(
                 {index: Guidance(hints.get(index) or None, probabilities[row]) for index, row in rows.items()}
             )
+            likelihoods.update(zip(speaking, (math.exp(sum(each.log_probs)) for each in samples), strict=True))
             progress.advance(len(rows))
             del prefill  # its cache must be gone before the next is made
-        return [guidance[index] for index in range(len(encoded))]
+        return [(guidance[index], likelihoods[index]) for index in range(len(encoded))]
 
     def encode(self, task: str, observation: str, screenshot: Screenshot | None = None) -> list[int]:
         """The prompt's token ids, with the observation shortened to fit."""

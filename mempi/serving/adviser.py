@@ -6,9 +6,11 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Any
 
 from mempi.errors import MempiError
 from mempi.guide.guide import Guide
+from mempi.serving.exploration import ExploringGuide
 from mempi.types import Guidance
 from mempi.utils.lru_cache import LruCache
 from mempi.utils.seeding import digest
@@ -45,7 +47,7 @@ class Adviser:
     Answers are cached, since an agent sends the same first message at every turn of an episode.
     """
 
-    def __init__(self, guide: Guide, max_waiting: int = MAX_WAITING) -> None:
+    def __init__(self, guide: Guide | ExploringGuide, max_waiting: int = MAX_WAITING) -> None:
         self._guide = guide
         self._max_waiting = max_waiting
         self._thread = ThreadPoolExecutor(1, "mempi-guide")
@@ -59,7 +61,7 @@ class Adviser:
         """How many inputs are queued, without those that the guide is working on."""
         return len(self._waiting)
 
-    async def advise(self, inputs: Sequence[Shown], max_delay: float = math.inf) -> list[Guidance]:
+    async def advise(self, inputs: Sequence[Any], max_delay: float = math.inf) -> list[Guidance]:
         """Guidance for each (task, observation, screenshot). Cancelling the call withdraws the inputs.
 
         Raises `BusyError` if the new inputs do not fit in the queue, or its oldest has waited `max_delay` seconds.
@@ -128,7 +130,7 @@ class Adviser:
         for key, job in self._waiting.items():
             if len(keys) == BATCH or tokens >= BATCH_PASSES * self._guide.batch_tokens:
                 break
-            task, observation, _ = job.shown
+            task, observation, *_ = job.shown
             tokens += min((len(task) + len(observation)) // CHARS_PER_TOKEN, self._guide.prompt.max_prompt_tokens)
             keys.append(key)
         return keys

@@ -1,11 +1,11 @@
 """The routes, and what every request must pass first: the key and the size limit."""
 
+import asyncio
 import base64
 import logging
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from dataclasses import asdict
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -13,9 +13,11 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from mempi.errors import MempiError, first_line, require
+from mempi.feedback.records import FeedbackError
 from mempi.guide.guide import Guide
-from mempi.serving.adviser import MAX_WAITING, Adviser, BusyError, Shown
+from mempi.serving.adviser import MAX_WAITING, BusyError, Shown
 from mempi.serving.cancellation import CancelWithClient
+from mempi.serving.desk import Desk
 from mempi.serving.proxy import Proxy
 from mempi.utils.files import json_object
 from mempi.utils.text import encodable
@@ -24,27 +26,37 @@ log = logging.getLogger(__name__)
 
 LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
 RETRY_SECONDS = 1
+TOLD = ("id", "text", "speak_probability", "verdict")
 
 
 def make_app(
-    guide: Guide, key: str, max_bytes: int, max_batch: int, proxy: Proxy | None, max_waiting: int = MAX_WAITING
+    guide: Guide | Desk,
+    key: str,
+    max_bytes: int,
+    max_batch: int,
+    proxy: Proxy | None,
+    max_waiting: int = MAX_WAITING,
+    background: Callable[[], Coroutine[Any, Any, None]] | None = None,
 ) -> FastAPI:
-    """The server: `/health`, `/v1/guidance`, and every other `/v1` route passed to `proxy`.
+    """The server: `/health`, the routes of guidance and feedback, and every other `/v1` route passed to `proxy`.
 
     `key` is the API key that clients must send to `/v1`; if it is empty, requests must be addressed to localhost and
     not come from a browser. `max_bytes` bounds a request's body, and `max_batch` its number of inputs.
-    `max_waiting` bounds the inputs of all requests that are queued for the guide.
+    `max_waiting` bounds the inputs of all requests that are queued for the guide. `background` runs beside it.
     """
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        running = asyncio.create_task(background()) if background else None
         yield
+        if running:
+            running.cancel()
         if proxy:
             await proxy.close()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.add_middleware(CancelWithClient)
-    adviser = Adviser(guide, max_waiting)
+    desk = guide if isinstance(guide, Desk) else Desk(guide, max_waiting)
 
     async def admitted(request: Request) -> bytes:
         sent = request.headers.get("authorization", "").partition(" ")[2].strip()
@@ -68,9 +80,17 @@ def make_app(
     async def refuse(_: Request, error: HTTPException) -> Response:
         return JSONResponse({"error": {"message": error.detail, "type": "mempi"}}, error.status_code, error.headers)
 
+    @app.exception_handler(MempiError)
+    async def refuse_feedback(request: Request, error: MempiError) -> Response:
+        if isinstance(error, FeedbackError):
+            return await refuse(request, HTTPException(error.status, str(error)))
+        log.warning("%s", error)
+        return await refuse(request, HTTPException(503, "the feedback store failed; send this again later"))
+
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        return {"status": "ok", "proxy": proxy is not None, "waiting": adviser.waiting}
+        version = {"version": desk.version} if desk.version else {}
+        return {"status": "ok", "proxy": proxy is not None, "waiting": desk.waiting, **version}
 
     @app.post("/v1/guidance")
     async def guidance(request: Request) -> dict[str, Any]:
@@ -79,7 +99,7 @@ def make_app(
             inputs = body.get("inputs") if body else None
             require(isinstance(inputs, list), 'send JSON like {"inputs": [{"task": "…", "observation": "…"}]}')
             require(len(inputs or ()) <= max_batch, f"a request may have at most {max_batch} inputs")
-            given = await adviser.advise([_shown(number, each) for number, each in enumerate(inputs or ())])
+            given = await desk.serve_all([_shown(number, each) for number, each in enumerate(inputs or ())])
         except MempiError as error:
             raise HTTPException(400, encodable(str(error))) from error
         except BusyError as error:
@@ -87,14 +107,31 @@ def make_app(
         except Exception as error:
             log.warning("the guide failed: %s", first_line(error))
             raise HTTPException(500, "the guide failed") from error
-        return {"guidance": list(map(asdict, given))}
+        return {"guidance": [{name: getattr(each, name) for name in TOLD} for each in given]}
+
+    @app.post("/v1/feedback")
+    async def feedback(request: Request) -> dict[str, str]:
+        body = json_object(await admitted(request)) or {}
+        is_new = await desk.feedback(body.get("id"), body.get("score"))
+        return {"status": "recorded" if is_new else "already recorded"}
+
+    @app.delete("/v1/feedback/{guidance_id}")
+    async def delete(request: Request, guidance_id: str) -> dict[str, str]:
+        await admitted(request)
+        await desk.delete(guidance_id)
+        return {"status": "deleted"}
+
+    @app.get("/v1/effect")
+    async def effect(request: Request) -> dict[str, Any]:
+        await admitted(request)
+        return await desk.effect()
 
     @app.api_route("/v1/{path:path}", methods=["GET", "POST"])
     async def forward(request: Request, path: str) -> Response:
         body = await admitted(request)
         if not proxy:
             raise HTTPException(404, "there is no proxy; start mempi-serve with proxy.upstream=<your endpoint>")
-        return await proxy.forward(request, path, body, adviser)
+        return await proxy.forward(request, path, body, desk)
 
     return app
 

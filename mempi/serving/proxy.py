@@ -15,7 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from mempi.errors import MempiError, first_line, require
-from mempi.serving.adviser import Adviser, Shown
+from mempi.serving.adviser import Shown
+from mempi.serving.desk import Desk
 from mempi.utils.files import json_object
 from mempi.utils.templates import check_template, fill
 
@@ -55,7 +56,7 @@ class Proxy:
         self._guide_timeout = guide_timeout
         self._client = httpx.AsyncClient(timeout=upstream_timeout, limits=httpx.Limits(max_connections=None))
 
-    async def forward(self, request: Request, path: str, body: bytes, adviser: Adviser) -> Response:
+    async def forward(self, request: Request, path: str, body: bytes, desk: Desk) -> Response:
         """Sends a request upstream, and streams the reply back.
 
         A chat completion first gets the guide's hint, and its reply's `x-mempi-hint` header says `given`, `abstained`
@@ -65,7 +66,7 @@ class Proxy:
             raise HTTPException(404, "there is no such route")
         verdict = {}
         if path.strip("/") == "chat/completions" and (chat := json_object(body)):
-            verdict["x-mempi-hint"] = await self._add_hint(chat, adviser)
+            verdict["x-mempi-hint"] = await self._add_hint(chat, desk)
             body = json.dumps(chat).encode()
         headers = {name: request.headers[name] for name in SENT_ON if name in request.headers}
         if self._key:
@@ -86,7 +87,7 @@ class Proxy:
         """Closes the connections to the upstream endpoint."""
         await self._client.aclose()
 
-    async def _add_hint(self, chat: dict[str, Any], adviser: Adviser) -> str:
+    async def _add_hint(self, chat: dict[str, Any], desk: Desk) -> str:
         stated = chat.pop(OWN_FIELD, None)
         try:
             message = next(each for each in chat["messages"] if each["role"] == "user")
@@ -95,14 +96,14 @@ class Proxy:
             shown = self._shown(stated, holder[field], parts)
             async with asyncio.timeout(self._guide_timeout):
                 # Behind a queue that is this late, it would most likely wait out its time and get no hint either.
-                (guidance,) = await adviser.advise([shown], max_delay=self._guide_timeout / 2)
+                guidance = await desk.serve(shown, max_delay=self._guide_timeout / 2)
             if guidance.text:
                 holder[field] = fill(self._template, hint=guidance.text, message=holder[field])
         except Exception as error:
             cause = "the guide took over proxy.guide_timeout" if isinstance(error, TimeoutError) else first_line(error)
             log.warning("a request goes on without a hint: %s", cause)
             return "failed"
-        return "given" if guidance.text else "abstained"
+        return guidance.verdict
 
     def _shown(self, stated: Any, text: str, parts: list[Any]) -> Shown:
         match = None if stated else self._pattern.search(text)

@@ -3,9 +3,20 @@
 import logging
 import os
 import socket
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from mempi.errors import MempiError, require, require_extra
+from mempi.feedback.store import FeedbackStore
+from mempi.feedback.versions import Versions, version_of
 from mempi.guide.guide import Guide
+from mempi.serving.desk import Desk
+from mempi.serving.exploration import Arms
+from mempi.serving.following import follow_versions
+from mempi.serving.recorder import Recorder
 from mempi_configs.schema import ServeConfig
 
 log = logging.getLogger(__name__)
@@ -36,12 +47,31 @@ def serve(config: ServeConfig) -> None:
         listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
     except OSError as error:
         raise MempiError(f"cannot listen on {config.host}:{config.port}: {error.strerror}") from error
-    with listener:
-        guide = Guide.from_pretrained(config.checkpoint, config.device, config.dtype)
-        app = make_app(guide, key, int(config.max_request_mib * 2**20), config.max_batch, proxy, config.max_waiting)
+    with listener, open_desk(config) as (desk, background):
+        app = make_app(desk, key, int(config.max_request_mib * 2**20), config.max_batch, proxy, background=background)
         log.info("serving on http://%s:%d", config.host, listener.getsockname()[1])
         settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=config.shutdown_seconds)
         try:
             uvicorn.Server(settings).run([listener])
         except KeyboardInterrupt:
             log.info("stopped")
+
+
+@contextmanager
+def open_desk(config: ServeConfig) -> Iterator[tuple[Desk, Callable[[], Coroutine[Any, Any, None]] | None]]:
+    """The desk with its guide, and with a feedback store the task that takes up new versions."""
+    load = partial(Guide.from_pretrained, device=config.device, dtype=config.dtype)
+    options = config.feedback
+    if not options.store:
+        yield Desk(load(config.checkpoint), config.max_waiting), None
+        return
+    given = version_of(Path(config.checkpoint))
+    store = FeedbackStore(Path(options.store), create=True, max_bytes=options.max_mib * 2**20)
+    with closing(Recorder(store, Arms(options.holdout, options.explore), 3600 * options.max_age_hours)) as recorder:
+        versions = Versions(store.folder)
+        versions.start_from(Path(config.checkpoint))
+        version = versions.current
+        origin = "" if version == given else f", an update of {config.checkpoint}"
+        log.info("recording in %s, with version %s%s", store.folder, version, origin)
+        desk = Desk(load(versions.folder(version)), config.max_waiting, recorder, version)
+        yield desk, partial(follow_versions, desk, versions, load)

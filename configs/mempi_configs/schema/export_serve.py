@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from mempi.errors import require
 from mempi.utils.checks import check_choice, check_range
 
 
@@ -37,6 +38,23 @@ class ProxyConfig:
 
 
 @dataclass
+class RecordingConfig:
+    """`feedback.*`: recording guidance and its outcomes, for `mempi-feedback`."""
+
+    store: str | None = None  # a folder; None: nothing is recorded, held out or explored
+    holdout: float = 0.1  # the share of conversations that get no hint, against which the effect is measured
+    explore: float = 0.1  # the share that get a sampled hint, from which an update learns
+    max_mib: float = 1024.0  # past this, the oldest records are dropped
+    max_age_hours: float = 168.0  # later feedback is refused
+
+    def __post_init__(self) -> None:
+        check_range(self, "feedback.", "holdout explore", 0, 1)
+        check_range(self, "feedback.", "max_mib", 1)
+        check_range(self, "feedback.", "max_age_hours", 0, above=True)
+        require(self.holdout + self.explore <= 1, "feedback.holdout and feedback.explore add up to more than 1")
+
+
+@dataclass
 class ServeConfig:
     """All the options of `mempi-serve`."""
 
@@ -51,6 +69,7 @@ class ServeConfig:
     proxy: ProxyConfig = field(default_factory=ProxyConfig)
     max_waiting: int = 1024  # inputs queued for the guide; more get a 503, or pass through the proxy without a hint
     shutdown_seconds: int = 5  # that requests under way get to finish, after SIGTERM or Ctrl-C
+    feedback: RecordingConfig = field(default_factory=RecordingConfig)
 
     def __post_init__(self) -> None:
         check_range(self, "", "port", 0, 65535)

@@ -1,0 +1,64 @@
+"""Does the guide help? The conversations that it served as usual, against those held out at random."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist, fmean
+from typing import Any
+
+from mempi.feedback.records import EXPLORING, HELD_OUT, USUAL
+
+MIN_SCORES = 10  # in each arm, for an interval
+Z = NormalDist().inv_cdf(0.975)
+
+Outcome = tuple[str, float, str, float | None]  # version, holdout, arm and score
+
+
+def effect(outcomes: Iterable[Outcome]) -> dict[str, Any]:
+    """The gain in mean score with its 95% interval: for each period, and over all periods that have one.
+
+    A period has one version and one held-out share. Pooling the records across shares would let a change in the
+    traffic pass for an effect, so the periods' own effects are averaged, by their numbers of scores.
+    """
+    arms: dict[tuple[str, float], dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
+    for version, holdout, arm, score in outcomes:
+        arms[version, holdout][arm].append(score)
+    periods = []
+    measured = []
+    for (version, holdout), given in arms.items():
+        scores = {arm: [each for each in given[arm] if each is not None] for arm in (USUAL, HELD_OUT, EXPLORING)}
+        counts = {
+            arm: {"conversations": len(given[arm]), "scored": len(own), "mean": fmean(own) if own else None}
+            for arm, own in scores.items()
+        }
+        parts = []
+        if min(len(scores[USUAL]), len(scores[HELD_OUT])) >= MIN_SCORES:
+            parts = [(scores[USUAL], scores[HELD_OUT])]
+        periods.append({"version": version, "holdout": holdout, **_difference(parts), "arms": counts})
+        measured += parts
+    return {**_difference(measured), "periods": periods}
+
+
+def _difference(parts: Sequence[tuple[list[float], list[float]]]) -> dict[str, Any]:
+    """Agresti and Caffo's interval: each arm gets a lowest and a highest score more, shared out over the periods."""
+    if not parts:
+        return {"effect": None, "interval": None}
+    scores = [score for part in parts for arm in part for score in arm]
+    ends = (min(*scores, 0.0), max(*scores, 1.0))
+    gain = centre = spread = 0.0
+    for usual, held_out in parts:
+        share = (len(usual) + len(held_out)) / len(scores)
+        gain += share * (fmean(usual) - fmean(held_out))
+        for arm, sign in ((usual, 1), (held_out, -1)):
+            mean, squared_error = _padded(arm, ends, 1 / len(parts))
+            centre += sign * share * mean
+            spread += share**2 * squared_error
+    return {"effect": gain, "interval": [centre - Z * math.sqrt(spread), centre + Z * math.sqrt(spread)]}
+
+
+def _padded(scores: Sequence[float], ends: Sequence[float], weight: float) -> tuple[float, float]:
+    """The mean and its squared standard error, when each of the `ends` counts as `weight` scores."""
+    values = [*scores, *ends]
+    weights = [1.0] * len(scores) + [weight] * len(ends)
+    mean = fmean(values, weights)
+    return mean, fmean([(value - mean) ** 2 for value in values], weights) / (sum(weights) - 1)

@@ -1,0 +1,163 @@
+"""Where every route gets its guidance. It gives each an id, keeps a conversation's, and records it if asked to."""
+
+import asyncio
+import logging
+import math
+import random
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mempi.errors import MempiError
+from mempi.feedback.effect import effect
+from mempi.feedback.records import EXPLORING, HELD_OUT, FeedbackError, Record
+from mempi.guide.guide import Guide
+from mempi.serving.adviser import MAX_WAITING, Adviser, Shown
+from mempi.serving.exploration import Arms, ExploringGuide
+from mempi.serving.recorder import Recorder
+from mempi.types import Guidance
+from mempi.utils.lru_cache import LruCache
+from mempi.utils.seeding import digest
+
+log = logging.getLogger(__name__)
+
+CONVERSATIONS = 100_000
+RETRY_SECONDS = 600  # for so long, the same opening with no feedback in between is taken for the same conversation
+MAX_SCORE = 1e9
+
+
+@dataclass
+class Served:
+    """A conversation's guidance."""
+
+    id: str
+    text: str | None
+    speak_probability: float | None
+    verdict: str  # given, abstained or held-out
+    time: float = field(repr=False)
+    is_scored: bool = field(default=False, repr=False)
+
+    @classmethod
+    def of(cls, record: Record) -> "Served":
+        """What a client is told of a record."""
+        verdict = HELD_OUT if record.arm == HELD_OUT else "given" if record.hint else "abstained"
+        return cls(record.id, record.hint, record.speak_probability, verdict, record.time, record.score is not None)
+
+
+class Desk:
+    """Without a `recorder`, every conversation gets the guide's own answer, and nothing is stored."""
+
+    def __init__(
+        self, guide: Guide, max_waiting: int = MAX_WAITING, recorder: Recorder | None = None, version: str = ""
+    ) -> None:
+        self.recorder = recorder
+        self._arms = recorder.arms if recorder else Arms()
+        self._max_waiting = max_waiting
+        self._rng = random.Random()
+        self._conversations: LruCache[str, Served] = LruCache(CONVERSATIONS)
+        self._by_id: LruCache[str, Served] = LruCache(CONVERSATIONS)
+        self.use(guide, version)
+
+    def use(self, guide: Guide, version: str) -> None:
+        """New conversations get this guide. Requests under way finish with the one that they began with."""
+        self._adviser = Adviser(ExploringGuide(guide) if self._arms.explore else guide, self._max_waiting)
+        self.version = version
+
+    @property
+    def waiting(self) -> int:
+        """How many inputs are queued for the guide."""
+        return self._adviser.waiting
+
+    async def serve(
+        self, shown: Shown, conversation: str | None = None, opening: bool = False, max_delay: float = math.inf
+    ) -> Served:
+        """The guidance that a conversation has, or else a new one.
+
+        An `opening` is a first turn, whose key an earlier conversation with the same words may have had.
+        """
+        if conversation is None:
+            return (await self.serve_all([shown], max_delay))[0]
+        key = digest(conversation)
+        if key not in self._conversations and self.recorder and (stored := await self._stored(self.recorder, key)):
+            self._remember(key, self._conversations.get(key) or Served.of(stored))
+        if known := self._continued(key, opening):
+            return known
+        (record,) = await self._advise([shown], key, max_delay)
+        if known := self._continued(key, opening):  # another of its requests was answered meanwhile
+            return known
+        self._remember(key, served := Served.of(record))
+        await self._record([record])
+        return served
+
+    async def serve_all(self, inputs: Sequence[Shown], max_delay: float = math.inf) -> list[Served]:
+        """New guidance for each input. Raises as `Adviser.advise` does."""
+        records = await self._advise(inputs, None, max_delay)
+        await self._record(records)
+        return list(map(Served.of, records))
+
+    async def feedback(self, guidance_id: Any, score: Any) -> bool:
+        """Records how a conversation ended. False if that was known already; a FeedbackError if it is refused."""
+        recorder = self._recording()
+        is_id = isinstance(guidance_id, str) and guidance_id.isascii()
+        if not (is_id and isinstance(score, int | float) and abs(score) <= MAX_SCORE):
+            raise FeedbackError(400, f'send JSON like {{"id": "…", "score": 1}}, with a score within ±{MAX_SCORE:g}')
+        is_new = await recorder.run(recorder.store.set_score, guidance_id, float(score), recorder.max_age)
+        if served := self._by_id.get(guidance_id):
+            served.is_scored = True
+        return is_new
+
+    async def delete(self, guidance_id: str) -> None:
+        """Removes a record from the store."""
+        recorder = self._recording()
+        await recorder.run(recorder.store.delete, guidance_id)
+        if served := self._by_id.get(guidance_id):
+            served.is_scored = True  # it can take no score, so the same opening must get a new id
+
+    async def effect(self) -> dict[str, Any]:
+        """The guide's measured effect so far."""
+        recorder = self._recording()
+        return await asyncio.to_thread(effect, await recorder.run(recorder.store.outcomes))
+
+    async def _advise(self, inputs: Sequence[Shown], conversation: str | None, max_delay: float) -> list[Record]:
+        version = self.version
+        ids = [uuid.uuid4().hex for _ in inputs]
+        arms = [self._arms.draw(self._rng.random()) for _ in inputs]
+        explored = [(*shown, own) for shown, own, arm in zip(inputs, ids, arms, strict=True) if arm == EXPLORING]
+        answers = await self._adviser.advise([*inputs, *explored], max_delay)
+        sampled = iter(answers[len(inputs) :])
+        records = []
+        for shown, own, arm, usual in zip(inputs, ids, arms, answers[: len(inputs)], strict=True):
+            given = Guidance() if arm == HELD_OUT else next(sampled) if arm == EXPLORING else usual
+            chances = self._arms.probability(given, usual), self._arms.hint_probability(usual), self._arms.holdout
+            choice = arm, given.text, usual.speak_probability or 0.0
+            records.append(Record(own, time.time(), conversation, version, *shown, *choice, *chances))
+        return records
+
+    def _continued(self, key: str, opening: bool) -> Served | None:
+        known = self._conversations.get(key)
+        is_over = known and opening and (known.is_scored or time.time() - known.time > RETRY_SECONDS)
+        return None if is_over else known
+
+    def _remember(self, key: str, served: Served) -> None:
+        self._conversations[key] = self._by_id[served.id] = served
+
+    async def _stored(self, recorder: Recorder, key: str) -> Record | None:
+        try:
+            return await recorder.run(recorder.store.latest_of, key)
+        except MempiError as error:
+            log.warning("a conversation could not be looked up: %s", error)
+            return None
+
+    async def _record(self, records: Sequence[Record]) -> None:
+        try:
+            if self.recorder:
+                await self.recorder.run(self.recorder.store.add, records)
+        except MempiError as error:  # a full disk must not stop the agent
+            log.warning("guidance is given, but not recorded: %s", error)
+
+    def _recording(self) -> Recorder:
+        if not self.recorder:
+            raise FeedbackError(404, "nothing is recorded; start mempi-serve with feedback.store=<a folder>")
+        return self.recorder
