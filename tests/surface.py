@@ -16,7 +16,7 @@ import mempi_train
 from mempi_configs import schema
 
 RELEASED = Path(__file__).parent / "stored" / "surface.txt"
-COMMANDS = ("train", "eval", "export", "serve")
+COMMANDS = ("train", "eval", "export", "serve", "feedback")
 GUIDE = ("from_pretrained", "save_pretrained", "advise", "advise_batch")
 
 

@@ -1,10 +1,10 @@
-"""`mempi-train`, `mempi-export` and `mempi-serve`. Each loads torch only once its config has been checked."""
+"""`mempi-train`, `-export`, `-serve` and `-feedback`. Each loads torch only once its config has been checked."""
 
 from importlib import import_module
 
 from mempi.runtime.process import importing_libraries
 from mempi_configs.command import run_command
-from mempi_configs.schema import ExportConfig, ServeConfig, TrainConfig
+from mempi_configs.schema import ExportConfig, FeedbackConfig, ServeConfig, TrainConfig
 from mempi_train.api import train
 
 
@@ -28,6 +28,13 @@ def _serve(config: ServeConfig) -> None:
     serve(config)
 
 
+def _feedback(config: FeedbackConfig) -> None:
+    with importing_libraries():
+        from mempi_train.feedback import run_feedback
+
+    run_feedback(config)
+
+
 def main() -> None:
     """`mempi-train`"""
     run_command("train", _train)
@@ -41,3 +48,8 @@ def export_main() -> None:
 def serve_main() -> None:
     """`mempi-serve`"""
     run_command("serve", _serve)
+
+
+def feedback_main() -> None:
+    """`mempi-feedback`"""
+    run_command("feedback", _feedback)

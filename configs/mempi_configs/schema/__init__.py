@@ -12,7 +12,7 @@ from mempi.runtime.distributed.options import DistributedConfig
 from mempi_configs.resolvers import register_resolvers
 from mempi_configs.schema.algo import AlgoConfig, CoupledConfig, GrpoConfig, PaperConfig, PpoConfig
 from mempi_configs.schema.evaluation import ALL, CompareConfig, EvalConfig, MemoryModels, RunConfig
-from mempi_configs.schema.export_serve import ExportConfig, ProxyConfig, ServeConfig
+from mempi_configs.schema.export_serve import ExportConfig, FeedbackConfig, ProxyConfig, RecordingConfig, ServeConfig
 from mempi_configs.schema.guide import GuideConfig, LoraConfig, PromptConfig
 from mempi_configs.schema.rollout import Hosting, Plugin, RolloutConfig, SpendingConfig, TaskLimits
 from mempi_configs.schema.training import CheckpointsConfig, CollectConfig, DistillConfig, SamplerConfig, TrainConfig
@@ -28,6 +28,7 @@ __all__ = [
     "DistributedConfig",
     "EvalConfig",
     "ExportConfig",
+    "FeedbackConfig",
     "GrpoConfig",
     "GuideConfig",
     "Hosting",
@@ -38,6 +39,7 @@ __all__ = [
     "PpoConfig",
     "PromptConfig",
     "ProxyConfig",
+    "RecordingConfig",
     "RolloutConfig",
     "RunConfig",
     "SamplerConfig",
@@ -63,5 +65,6 @@ def _store_schemas(store: ConfigStore) -> None:
     store.store("eval_schema", EvalConfig)
     store.store("export_schema", ExportConfig)
     store.store("serve_schema", ServeConfig)
+    store.store("feedback_schema", FeedbackConfig)
     for name, node in {**ALGORITHMS, "guide": GuideConfig, "distributed": DistributedConfig}.items():
         store.store(name, node, group="schema")

@@ -1,8 +1,9 @@
-"""The options of `mempi-export` and `mempi-serve`."""
+"""The options of `mempi-export`, `mempi-serve` and `mempi-feedback`."""
 
 from dataclasses import dataclass, field
 
 from mempi.errors import require
+from mempi.feedback.options import UpdateConfig
 from mempi.utils.checks import check_choice, check_range
 
 
@@ -75,3 +76,19 @@ class ServeConfig:
         check_range(self, "", "port", 0, 65535)
         check_range(self, "", "max_request_mib max_batch max_waiting", 0, above=True)
         check_range(self, "", "shutdown_seconds", 0)
+
+
+@dataclass
+class FeedbackConfig:
+    """All the options of `mempi-feedback`."""
+
+    store: str  # the folder that mempi-serve was given as feedback.store
+    action: str = "report"  # or update, rollback or delete
+    id: str | None = None  # of the record to delete
+    device: str = "auto"
+    dtype: str = "auto"
+    update: UpdateConfig = field(default_factory=UpdateConfig)
+
+    def __post_init__(self) -> None:
+        check_choice("action", self.action, ("report", "update", "rollback", "delete"))
+        require(bool(self.id) == (self.action == "delete"), "action=delete and id=<the guidance's id> go together")

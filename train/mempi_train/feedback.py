@@ -1,0 +1,60 @@
+"""What `mempi-feedback` does."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from mempi.feedback.effect import MIN_SCORES, effect
+from mempi.feedback.store import FeedbackStore
+from mempi.feedback.update import update_guide
+from mempi.feedback.versions import Versions
+from mempi.guide.guide import Guide
+from mempi_configs.schema import FeedbackConfig
+
+
+def run_feedback(config: FeedbackConfig) -> None:
+    """A server may be using the store meanwhile. It takes up a new version by itself."""
+    with closing(FeedbackStore(Path(config.store))) as store:
+        versions = Versions(store.folder)
+        match config.action:
+            case "report":
+                print("\n".join(_report(effect(store.outcomes()), versions.current)))
+            case "update":
+                _update(config, store, versions)
+            case "rollback":
+                print(f"back to version {versions.roll_back()}")
+            case "delete":
+                store.delete(config.id or "")
+                print(f"deleted {config.id}")
+
+
+def _update(config: FeedbackConfig, store: FeedbackStore, versions: Versions) -> None:
+    parent = versions.current
+    guide = Guide.from_pretrained(versions.folder(parent), config.device, config.dtype)
+    verdict = update_guide(guide, store.scored(config.update.records), config.update)
+    print(f"on the gate's records: p = {verdict.p_value:.2g}, and a cautious gain of {verdict.gain:+.3f}")
+    if verdict.refusal:
+        print(f"rejected, as {verdict.refusal}; version {parent} stays")
+        return
+    with tempfile.TemporaryDirectory(prefix=".update-", dir=store.folder) as scratch:
+        guide.save_pretrained(Path(scratch, "guide"))
+        version = versions.promote(Path(scratch, "guide"), parent)
+    print(f"accepted: version {version} replaces {parent}, and is in {versions.folder(version)}")
+
+
+def _report(found: dict[str, Any], current: str) -> Iterator[str]:
+    yield f"The guide's effect on the mean score, with its 95% interval: {_effect(found)}"
+    for period in found["periods"]:
+        served = " (served now)" if period["version"] == current else ""
+        yield f"\nversion {period['version']}{served}, with {period['holdout']:.0%} held out: {_effect(period)}"
+        for arm, own in period["arms"].items():
+            mean = "" if own["mean"] is None else f", with a mean of {own['mean']:.3f}"
+            yield f"  {arm:<10}{own['scored']:,} of {own['conversations']:,} conversations have a score{mean}"
+
+
+def _effect(found: dict[str, Any]) -> str:
+    if found["effect"] is None:
+        return f"unknown until {MIN_SCORES} usual and {MIN_SCORES} held-out conversations have a score"
+    return "{:+.3f} [{:+.3f}, {:+.3f}]".format(found["effect"], *found["interval"])
