@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: quickstart test test-all lint bench webarena
+.PHONY: quickstart test test-all lint bench webarena check-extras
 
 quickstart: .venv/.core
 	$(BIN)/mempi-train
@@ -27,6 +27,14 @@ bench: .venv/.dev webarena
 	$(BIN)/python eval/benchmarks/train_step.py --prompt-tokens 32 --hints 3
 	set -e; for name in long_prompts miniwob_speed concurrency latency scaling retrieval soak webarena_replicas ray_nodes; do $(BIN)/python eval/benchmarks/$$name.py; done
 
+# Resolves all the extras together, and so each alone, for Linux. It reads the packages' metadata, and installs none.
+check-extras: .venv-uv/.done
+	set -e; for python in 3.11 3.12; do \
+	  .venv-uv/bin/uv pip compile --quiet pyproject.toml --all-extras -c constraints.txt \
+	    --python-version $$python --python-platform x86_64-manylinux_2_34 >/dev/null; \
+	done
+	@echo "Every extra resolves with constraints.txt."
+
 webarena: .venv-webarena/.done
 
 .venv/.core: pyproject.toml constraints.txt
@@ -38,6 +46,11 @@ webarena: .venv-webarena/.done
 .venv/.dev: .venv/.core
 	@echo "Installing the extras; ALFWorld compiles a planner, which takes a few minutes."
 	$(INSTALL) -e '.[dev,alfworld,deepspeed,embedding,gepa,math,mem0,openai,ray,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
+	touch $@
+
+.venv-uv/.done:
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet uv
 	touch $@
 
 # WebArena's dependencies conflict with mempi's, so its workers get an interpreter of their own.

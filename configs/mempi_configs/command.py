@@ -1,10 +1,9 @@
 """What every command does around its job: check the config, set up the process, and report errors in one message."""
 
 import os
-import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import hydra
@@ -17,17 +16,18 @@ from mempi.runtime.process import error_message, own_process
 from mempi_configs.checking import checked, given_keys
 from mempi_configs.experiments import check_experiments
 from mempi_configs.schema import register
+from mempi_configs.slurm import check_slurm, reporting_failed_jobs, submits_to_slurm
 
 
 def run_command(config_name: str, job: Callable[[Any], object]) -> None:
     """Composes the config from the command line, and calls `job` with it, once for each run of a sweep."""
     # DeepSpeed's launcher adds this option, which Hydra would refuse.
     sys.argv[1:] = [each for each in sys.argv[1:] if not each.startswith(("--local_rank=", "--local-rank="))]
-    if "hydra/launcher=slurm" in sys.argv and {"-m", "--multirun"} & set(sys.argv) and not shutil.which("srun"):
-        sys.exit("error: hydra/launcher=slurm needs SLURM, and there is no srun on PATH")
     register()
     with reporting_errors(), hydra.initialize_config_module("mempi_configs", version_base="1.3"):
         check_experiments(config_name, sys.argv[1:])
+        if submits_to_slurm(sys.argv):
+            check_slurm()
     if {"-h", "--help"} & set(sys.argv):
         # To list the groups, Hydra copies every schema some 150 times, which takes seconds. Nothing changes them.
         store = ConfigStore.instance()
@@ -39,7 +39,8 @@ def run_command(config_name: str, job: Callable[[Any], object]) -> None:
         with reporting_errors():
             job(checked(raw, given_keys(HydraConfig.get().overrides.task)))
 
-    main()
+    with reporting_failed_jobs() if submits_to_slurm(sys.argv) else nullcontext():
+        main()
 
 
 @contextmanager

@@ -31,6 +31,7 @@ from mempi.types import Bank
 from mempi.utils.files import write_text
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler
+from mempi_configs.devices import check_gpus, device_choices, log_devices
 from mempi_configs.endpoints import check_endpoint, endpoints_in
 from mempi_configs.fingerprints import sources_of, unnamed_sources
 from mempi_configs.plugins import build
@@ -48,6 +49,7 @@ log = logging.getLogger(__name__)
 def run_evaluation(config: EvalConfig) -> Path:
     """Compares the memories, and returns the run's folder."""
     config = in_runs_world(config)
+    check_gpus(config)
     return Path(run_on_ranks(config.distributed, partial(_main, config), partial(_worker, config)))
 
 
@@ -88,6 +90,7 @@ def _main(config: EvalConfig, world: World) -> str:
             config.stage_dir = str(folder / UNFINISHED / STAGES)
         memories = build_memories(config, config.compared, run, scheduler.rollout, meter, sources)
         memories.notes += world_notes(config)
+        log_devices(device_choices(config), world.size)
         options = asdict(config)
         with _taking_over(folder, options), tracker.tracking(folder, options, "comparison"):
             _take_up(folder / UNFINISHED, config.fresh)

@@ -1,7 +1,10 @@
 """Loading Hugging Face models, on the best device at hand."""
 
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +19,41 @@ from transformers import (
 )
 
 from mempi.errors import MempiError, first_line, require
+from mempi.models.gpus import gpu_fault
 from mempi.models.tiny import TINY, tiny_model, tiny_tokenizer
 from mempi.utils.timing import timed
+
+log = logging.getLogger(__name__)
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """The named device, if it is available. `auto` is the first of CUDA, MPS and the CPU that is."""
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        name = next(kind for kind, present in available.items() if present)
+    """The named device, if it is available. `auto` is the first of CUDA, MPS and the CPU that is.
+
+    Where it passes over GPUs that torch cannot use, it warns. The commands stop before that.
+    """
+    if name == "cpu":
+        return torch.device(name)
+    named = re.fullmatch(r"(cuda|mps|cpu)(?::(0|[1-9][0-9]*))?", name)
+    index = int(named[2] or 0) if named else 0
+    fault = gpu_fault([index])
+    has_gpu = not fault and torch.cuda.is_available() and index < torch.cuda.device_count()
+    available = {"cuda": has_gpu, "mps": torch.backends.mps.is_available(), "cpu": True}
     usable = [kind for kind, present in available.items() if present]
-    require(name.split(":")[0] in usable, f"device {name!r} is not available; use auto, {', '.join(usable)}")
+    if name == "auto":
+        name = usable[0]
+        if fault:
+            _warn_once(f"not using a GPU: {fault}")
+    else:
+        require(not (fault and name.startswith("cuda")), f"device {name!r} is not available: {fault}")
+        require(named and named[1] in usable, f"device {name!r} is not available; use auto, {', '.join(usable)}")
     return torch.device(name, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def pick_dtype(name: str, device: torch.device) -> torch.dtype:
@@ -40,6 +64,15 @@ def pick_dtype(name: str, device: torch.device) -> torch.dtype:
         return torch.bfloat16 if native else torch.float32
     require(name in DTYPES, f"dtype must be auto, {' or '.join(DTYPES)}, not {name!r}")
     return DTYPES[name]
+
+
+def describe_device(device: torch.device, dtype: torch.dtype) -> str:
+    """For the log, as in `cuda:0 (NVIDIA H100, 79 GiB) in bfloat16`."""
+    card = ""
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        card = f" ({properties.name}, {properties.total_memory / 2**30:.0f} GiB)"
+    return f"{device}{card} in {str(dtype).removeprefix('torch.')}"
 
 
 @contextmanager

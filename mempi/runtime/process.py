@@ -14,6 +14,7 @@ from mempi.models.cpu.allocator import keep_freed_memory
 LOGGERS = ("mempi", "mempi_configs", "mempi_envs", "mempi_eval", "mempi_train")
 QUIET = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_NO_USAGE_STATS": "1",
     "TRANSFORMERS_VERBOSITY": "error",
     "TOKENIZERS_PARALLELISM": "false",
     "TORCH_CPP_LOG_LEVEL": "ERROR",

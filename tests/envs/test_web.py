@@ -194,9 +194,10 @@ def test_webarenas_validators_with_a_stand_in_site_and_judge(second_python, endp
 
 
 @pytest.mark.usefixtures("no_sites", "browser")
-def test_workarenas_tasks_load_and_its_settings_are_named():
+def test_workarenas_tasks_load_and_its_settings_are_named(monkeypatch):
+    monkeypatch.setenv("SNOW_INSTANCE_UNAME", "admin")  # with none of the three, it would ask the Hub for its pool
     with closing(RemoteSuite({"_target_": "mempi_envs.web.workarena.Workarena"}, 1)) as suite:
         assert [len(suite.task_ids(split)) for split in ("train", "validation", "test")] == [33 * 12, 33 * 3, 33 * 5]
         assert suite.kind("create-user/0") == "form"
-        with pytest.raises(MempiError, match="set SNOW_INSTANCE_URL, SNOW_INSTANCE_UNAME, SNOW_INSTANCE_PWD"):
+        with pytest.raises(MempiError, match="set SNOW_INSTANCE_URL, SNOW_INSTANCE_PWD, or unset"):
             suite.check()

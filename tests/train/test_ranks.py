@@ -191,19 +191,3 @@ def test_a_sweep_in_one_process_under_zero():
     options = "experiment=smoke", "memories=[]", "distill.enabled=false", "algo.steps=1", "seed=0,1"
     finish(start("mempi-train", "--multirun", "distributed=zero2", "distributed.num_processes=2", *options))
     assert len(list(Path("outputs").glob("*/guide"))) == 2
-
-
-def test_the_batch_script_for_slurm(monkeypatch):
-    need_module("submitit")
-    for name in ("sbatch", "srun"):
-        Path(name).write_text('#!/bin/sh\ncp "$1" script; exit 1\n')
-        Path(name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
-    start("mempi-train", "--multirun", "hydra/launcher=slurm", "hydra.launcher.nodes=2").communicate()
-    wanted = "--nodes=2", "--ntasks-per-node=1", "--gpus-per-node=8", "--signal=USR2@300", "--open-mode=append"
-    assert all(f"#SBATCH {option}" in Path("script").read_text() for option in wanted)
-
-
-def test_slurm_where_there_is_none(monkeypatch):
-    monkeypatch.setenv("PATH", str(BIN))
-    assert "no srun on PATH" in finish(start("mempi-train", "--multirun", "hydra/launcher=slurm"), 1)

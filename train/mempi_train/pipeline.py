@@ -20,6 +20,7 @@ from mempi.runtime.time_report import report_time, timekeeping
 from mempi.utils.files import read_json
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler, with_agent
+from mempi_configs.devices import check_gpus, device_choices, log_devices
 from mempi_configs.fingerprints import sources_of, unnamed_sources
 from mempi_configs.plugins import build, build_callable
 from mempi_configs.run_names import folder_for
@@ -53,6 +54,7 @@ def run_training(config: TrainConfig) -> Path:
     """Does whatever the run's folder does not already hold, and returns that folder."""
     if config.distributed.strategy != "ddp":
         require_extra("deepspeed", "deepspeed")
+    check_gpus(config)
     return Path(run_on_ranks(config.distributed, partial(_main, config), partial(_worker, config)))
 
 
@@ -111,6 +113,7 @@ def _main(config: TrainConfig, world: World) -> str:
         memories = build_memories(config, names, folder, eval_scheduler.rollout, meter, sources)
         memories.notes += warn_of_default_env(config, scheduler, own_bank)
         tracker = build("logger", config.logger)
+        log_devices(device_choices(config), world.size)
 
         with lock_folder(folder):
             log.info("run folder: %s", folder)

@@ -15,6 +15,7 @@ from mempi.runtime.run_folder import BANK
 from mempi.types import Bank
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
+from mempi_configs.devices import check_gpus
 from mempi_configs.endpoints import check_endpoint, endpoints_in
 from mempi_configs.plugins import build_callable, target_of
 from mempi_configs.schema import TrainConfig
@@ -33,19 +34,21 @@ DEFAULT_ENV = "mempi_envs.text.errands.Errands"
 
 def check_training(config: TrainConfig) -> None:
     """Finds now what would otherwise stop the run in a later stage."""
+    if config.dry_run:  # a real run has done so before it started its ranks
+        check_gpus(config)
     pick_dtype(config.guide.dtype, pick_device(config.guide.device))
     build_callable("algo.reward", config.algo.reward)
     build_callable("algo.advantage", config.algo.advantage)
     new_algorithm(config.algo)
     _check_pipeline(config)
-    if config.sampler.engine == "vllm":
-        check_vllm(config.guide.prompt.screenshot)
     if config.guide.checkpoint:
         read_settings(Path(config.guide.checkpoint))
     else:
         PromptFormat(**asdict(config.guide.prompt))
         check_backbone(config.guide.model)
     load_tokenizer(config.tokenizer)
+    if config.sampler.engine == "vllm":
+        check_vllm(config)
 
 
 def _check_pipeline(config: TrainConfig) -> None:

@@ -17,6 +17,7 @@ from mempi.serving.desk import Desk
 from mempi.serving.exploration import Arms
 from mempi.serving.following import follow_versions
 from mempi.serving.recorder import Recorder
+from mempi_configs.devices import DeviceChoice, log_devices, require_usable_gpus
 from mempi_configs.schema import ServeConfig
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,8 @@ def serve(config: ServeConfig) -> None:
     )
     upstream_key = os.environ.get(options.upstream_key_env or "", "").strip()
     require(upstream_key or not options.upstream_key_env, "the variable named by proxy.upstream_key_env is not set")
+    if config.device == "auto":
+        require_usable_gpus(1, "device=cpu")
     proxy = None
     if options.upstream:
         timeouts = options.guide_timeout, options.upstream_timeout
@@ -47,6 +50,7 @@ def serve(config: ServeConfig) -> None:
         listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
     except OSError as error:
         raise MempiError(f"cannot listen on {config.host}:{config.port}: {error.strerror}") from error
+    log_devices({"guide": DeviceChoice(config.device, config.dtype)})
     with listener, open_desk(config) as (desk, background):
         app = make_app(desk, key, int(config.max_request_mib * 2**20), config.max_batch, proxy, background=background)
         log.info("serving on http://%s:%d", config.host, listener.getsockname()[1])

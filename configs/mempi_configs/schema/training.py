@@ -60,7 +60,7 @@ class SamplerConfig:
     """`sampler.*`: what writes Stage 2's hints."""
 
     engine: str = "guide"  # or vllm, on a GPU
-    gpu_memory_share: float = 0.3  # for vLLM
+    gpu_memory_share: float | None = None  # of each GPU, for vLLM; None: its weights and a step's KV cache
 
     def __post_init__(self) -> None:
         check_choice("sampler.engine", self.engine, ("guide", "vllm"))

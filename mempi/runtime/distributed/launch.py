@@ -69,9 +69,11 @@ def _own_environment() -> Iterator[None]:
 def _joined(options: DistributedConfig, place: Placement, worker: Worker) -> Iterator[World]:
     import torch
 
+    from mempi.models.gpus import usable_gpus
+
     children = dict[int, "subprocess.Popen[bytes]"]()
-    if torch.cuda.is_available():
-        torch.cuda.set_device(place.local_rank % torch.cuda.device_count())
+    if gpus := usable_gpus():
+        torch.cuda.set_device(place.local_rank % gpus)
     threads = torch.get_num_threads()
     if place.children and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(threads // (place.children + 1), 1))

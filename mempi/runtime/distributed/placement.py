@@ -57,6 +57,6 @@ def find_placement(options: DistributedConfig) -> Placement:
 
 
 def _gpus() -> int:
-    import torch
+    from mempi.models.gpus import usable_gpus  # it imports torch
 
-    return max(torch.cuda.device_count(), 1)
+    return max(usable_gpus(), 1)
