@@ -63,7 +63,7 @@ def test_a_command(words, monkeypatch):
     settings = config(*options, name=name)
     if name in ("train", "eval"):
         bind(*(("agent", settings.agent) if settings.agent else ("env", settings.env)))
-    if name == "serve" or any(map(OUTSIDE.search, options)):
+    if name in ("serve", "feedback") or any(map(OUTSIDE.search, options)):
         return
     given = {each.split("=")[0] for each in options}
     tiny = [each for each in TINY[name] if not ({"agent", "experiment"} & given & {each.split("=")[0]})]

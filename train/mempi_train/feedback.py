@@ -11,6 +11,7 @@ from mempi.feedback.store import FeedbackStore
 from mempi.feedback.update import update_guide
 from mempi.feedback.versions import Versions
 from mempi.guide.guide import Guide
+from mempi_configs.devices import DeviceChoice, log_devices, require_usable_gpus
 from mempi_configs.schema import FeedbackConfig
 
 
@@ -31,6 +32,9 @@ def run_feedback(config: FeedbackConfig) -> None:
 
 
 def _update(config: FeedbackConfig, store: FeedbackStore, versions: Versions) -> None:
+    if config.device == "auto":
+        require_usable_gpus(1, "device=cpu")
+    log_devices({"guide": DeviceChoice(config.device, config.dtype)})
     parent = versions.current
     guide = Guide.from_pretrained(versions.folder(parent), config.device, config.dtype)
     verdict = update_guide(guide, store.scored(config.update.records), config.update)

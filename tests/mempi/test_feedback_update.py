@@ -1,0 +1,117 @@
+"""Updating a guide from scored records alone."""
+
+import random
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import config, tiny_guide
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mempi import Guide, MempiError
+from mempi.feedback.gate import Behaviour, judge
+from mempi.feedback.options import UpdateConfig
+from mempi.feedback.records import Record
+from mempi.feedback.store import FeedbackStore
+from mempi.feedback.update import update_guide
+from mempi.feedback.versions import Versions
+from mempi.finetuning.sft import fine_tune
+from mempi.objective.off_policy import correlation_z, doubly_robust_gain, logged_hint_loss
+from mempi.serving.exploration import Advice, Arms
+from mempi.types import Entry, Guidance
+from mempi_train.feedback import run_feedback
+
+TASKS = [f"{number} {door}" for number in range(4) for door in ("locked", "open")]
+UPDATE = ("store=store", "action=update", "update.epochs=12", "update.learning_rate=3e-3", "update.batch_size=4")
+
+
+def score(task, hint):
+    return float(hint == "x" if "locked" in task else not hint)
+
+
+@pytest.fixture(scope="module")
+def traffic(tmp_path_factory):
+    """A guide that mostly gives the wrong password, and what serving it recorded."""
+    guide, rng, arms, folder = tiny_guide(), random.Random(0), Arms(0.2, 0.4), tmp_path_factory.mktemp("guide")
+    bank = [Entry(task, "", hint) for task in TASKS for hint in "yyx"]
+    fine_tune(guide, bank, epochs=40, learning_rate=1e-2, batch_size=8, seed=0)
+    guide.save_pretrained(folder)
+    shown = [(task, "", None) for task in rng.choices(TASKS, k=400)]
+    usual, sampled = (
+        [Advice(each.text, 0.5, p) for each, p in guide.advise_with_likelihood(shown, 0.0, heat)] for heat in (0, 1)
+    )
+    records = []
+    for number, (context, own, other) in enumerate(zip(shown, usual, sampled, strict=True)):
+        arm = arms.draw(rng.random())
+        got = {"held-out": Guidance(), "usual": own, "exploring": other}[arm]
+        chances = arms.probability(got, own), arms.hint_probability(own), arms.holdout
+        outcome = score(context[0], got.text)
+        records.append(Record(str(number), 0, None, "v", *context, arm, got.text, 0.5, *chances, outcome))
+    return folder, records
+
+
+def updated(folder, records):
+    with closing(FeedbackStore(Path("store"), create=True)) as store:
+        store.add(records)
+    versions = Versions(Path("store"))
+    versions.start_from(folder)
+    run_feedback(config(*UPDATE, name="feedback"))
+    return versions
+
+
+def test_both_heads_learn_from_feedback(traffic):
+    versions = updated(*traffic)
+    old, new = (Guide.from_pretrained(versions.folder(each)) for each in versions.lineage)
+    assert [old.advise(task).text for task in TASKS] == ["y"] * 8
+    assert [new.advise(task).text for task in TASKS] == ["x", None] * 4
+
+
+def test_an_update_from_shuffled_scores_is_rejected(traffic, capsys):
+    folder, records = traffic
+    scores = random.Random(0).sample([each.score for each in records], len(records))
+    versions = updated(folder, [replace(each, score=own) for each, own in zip(records, scores, strict=True)])
+    assert len(versions.lineage) == 1 and "rejected" in capsys.readouterr().out
+
+
+def test_too_little_feedback_is_refused(traffic):
+    with pytest.raises(MempiError, match="needs about 120"):
+        update_guide(tiny_guide(), traffic[1][:50], UpdateConfig())
+    with pytest.raises(MempiError, match="same score"):
+        update_guide(tiny_guide(), [replace(each, score=1.0) for each in traffic[1]], UpdateConfig())
+
+
+def test_the_gate_refuses_to_drop_hints_that_help_on_hard_tasks():
+    """Moving away from them goes with the scores, yet they win half of what silence loses."""
+    hard = torch.arange(200) < 100
+    everywhere = torch.ones(200, dtype=torch.bool)
+    scores = (~hard | (torch.arange(200) % 2 == 0)).float()
+    logged = SimpleNamespace(spoke=everywhere, scores=scores, probability=torch.ones(200), recency=torch.ones(200))
+    old = Behaviour(everywhere, everywhere, torch.zeros(200))
+    verdict = judge(old, Behaviour(everywhere, ~hard, -5.0 * hard), logged, torch.zeros(200), 0.05, 0.02)
+    assert verdict.p_value < 0.001 and verdict.gain == -0.25 and "were working" in verdict.refusal
+
+
+def test_unrelated_scores_pass_the_test_as_often_as_its_level_says():
+    generator = torch.Generator().manual_seed(0)
+    shifts = torch.rand(2000, 100, generator=generator) ** 4
+    scores = (torch.rand(2000, 100, generator=generator) < 0.7).float()
+    assert 0.03 < sum(correlation_z(*pair) > 1.645 for pair in zip(shifts, scores, strict=True)) / 2000 < 0.08
+
+
+@given(*[st.floats(0, 1)] * 4, st.floats(0.05, 0.95))
+def test_the_gain_is_unbiased_however_wrong_the_critic(with_hint, without, guess_with, guess_without, chance):
+    spoke, rest = torch.tensor([True, False]), map(torch.tensor, (chance, guess_with, guess_without))
+    gains = doubly_robust_gain(torch.tensor([with_hint, without]), spoke, *rest, cap=100)
+    assert float(gains @ torch.tensor([chance, 1 - chance])) == pytest.approx(with_hint - without, abs=1e-4)
+
+
+@given(st.floats(0.01, 5), st.floats(0.01, 5))
+def test_a_hint_settles_at_its_share_of_the_good_outcomes(above, below):
+    log_prob = torch.tensor(above / (above + below), dtype=torch.float64).log().requires_grad_()
+    (slope,) = torch.autograd.grad(logged_hint_loss(log_prob, above, below), log_prob)
+    assert abs(slope) < 1e-6
+    assert logged_hint_loss(torch.tensor([0.0, -1e4]), above, below).isfinite().all()
