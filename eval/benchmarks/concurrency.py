@@ -1,7 +1,7 @@
 """How busy the commands keep an endpoint under an uneven workload: python eval/benchmarks/concurrency.py
 
 `--beside <checkout>` runs the same commands from another checkout of mempi at the same time, each against an endpoint
-of its own. The runs mostly wait, so they hardly slow each other.
+of its own. This checkout's take turns, since one that keeps its endpoint busy needs much of a core.
 """
 
 import argparse
@@ -39,8 +39,8 @@ class Case:
 
 CASES = {
     "comparison": Case("mempi_eval", ["memories=[none]", "+env.test_tasks=1000"]),
-    "stage_two": Case("mempi_train", STAGE_TWO),
     "pipeline": Case("mempi_train", [*STAGE_TWO, "algo.max_staleness=4"], in_other_checkout=False),
+    "stage_two": Case("mempi_train", STAGE_TWO),
     "wide": Case("mempi_eval", ["memories=[none]", "+env.test_tasks=10000"], 512, 5.0, in_other_checkout=False),
 }
 
@@ -86,9 +86,9 @@ def main() -> None:
     parser.add_argument("--beside", type=Path)
     options = parser.parse_args()
     runs = {}
-    with ThreadPoolExecutor(2 * len(CASES)) as pool:
+    with ThreadPoolExecutor(1) as in_turn, ThreadPoolExecutor(len(CASES)) as pool:
         for name in options.cases:
-            runs[name] = pool.submit(measure, CASES[name], HERE.parents[1])
+            runs[name] = in_turn.submit(measure, CASES[name], HERE.parents[1])
             if options.beside and CASES[name].in_other_checkout:
                 runs[f"{name}, beside"] = pool.submit(measure, CASES[name], options.beside.resolve())
     print(json.dumps({name: run.result() for name, run in runs.items()}))
