@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mempi.memory.base import BaseMemory
+from mempi.models.freeing import empty_device_cache, free_memory, release
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.subset import left_out
 from mempi.runtime.run_folder import RESULTS
@@ -43,28 +44,35 @@ def compare(
 ) -> dict[str, Any]:
     """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it.
 
-    A memory that fails is left out, and listed under `failed`. A memory's unfinished work is used again while its
-    settings, its bank and its guide are the same.
+    The trained guides are played first, and each memory's models are freed before the next is played. A memory that
+    fails is left out, and listed under `failed`. A memory's unfinished work is used again while its settings, its bank
+    and its guide are the same.
     """
     meter = meter or SpendingMeter()
     suite = scheduler.suite
     evaluator = Evaluator(scheduler, rules or CompareConfig(), split, folder)
     memories = {name: with_defaults(memory, BaseMemory) for name, memory in compared.memories.items()}
-    failures = Failures()
+    failures = Failures(list(memories))
     drafts = _drafts(evaluator, memories, compared, bank, failures)
     costs = FitCosts(compared.bank_run, len(suite.task_ids("validation")))
     played = {}
-    for name, draft in drafts.items():
+    for name in sorted(drafts, key=lambda name: _urgency(name, memories[name])):
         memory = memories[name]
-        with failures.of(name):
-            result = _result(evaluator, name, memory, bank, meter, draft, name in compared.passed)
-            result.facts |= _origin(evaluator, name, memory, costs, result)
-            played[name] = result
-        if name not in played:
-            with suppress(Exception):  # it may never have been opened
-                memory.close()
-    if failures.errors and not played:
+        try:
+            with failures.of(name):
+                result = _result(evaluator, name, memory, bank, meter, drafts[name], name in compared.passed)
+                result.facts |= _origin(evaluator, name, memory, costs, result)
+                played[name] = result
+        finally:
+            if name not in played:
+                with suppress(Exception):  # it may never have been opened
+                    memory.close()
+                free_memory()
+            release(compared.llm)  # a memory of the user's may have left it loaded
+            empty_device_cache()
+    if failures.causes and not played:
         raise failures.as_one_error()
+    played = {name: played[name] for name in memories if name in played}  # the table has the user's order
     trials = {name: result.trials for name, result in played.items()}
     write_trials(folder, trials)
 
@@ -106,6 +114,17 @@ def failed_memories(folder: Path) -> dict[str, str]:
     return dict(read_json(path, FORMAT).get("failed", {})) if path.exists() else {}
 
 
+def _urgency(name: str, memory: BaseMemory) -> int:
+    """The guide, then its variants, then the rest: a baseline may train for hours, or use up the spending cap."""
+    if not _is_trained_guide(memory):
+        return 2
+    return 0 if name == "mempi" else 1
+
+
+def _is_trained_guide(memory: BaseMemory) -> bool:
+    return memory.starts_from is not None and not provides(memory, "fit")
+
+
 def _drafts(
     evaluator: Evaluator,
     memories: Mapping[str, BaseMemory],
@@ -135,7 +154,7 @@ def _origin(
     if stored := evaluator.stored(name, memory):
         return stored_cost_fields(stored)
     fields = cost_fields(costs.inherited(memory), result.facts)
-    if memory.starts_from and not provides(memory, "fit"):
+    if memory.starts_from and _is_trained_guide(memory):
         guide = memory.starts_from.resolve()
         record = TrainingRecord.read(guide.parent) if guide.name == EXPORTED else None
         fields["guide_step"] = record.exported_step() if record else None

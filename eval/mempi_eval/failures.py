@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from mempi.agents import endpoint
@@ -16,15 +16,16 @@ MAX_CAUSE_CHARS = 500
 
 
 class Failures:
-    """The memories that failed, each with its error."""
+    """Which of the memories in `names` failed, and why."""
 
-    def __init__(self) -> None:
-        self.errors: dict[str, Exception] = {}
+    def __init__(self, names: Sequence[str]) -> None:
+        self._causes: dict[str, str | None] = dict.fromkeys(names)
+        self._lone_error: Exception | None = None
 
     @property
     def causes(self) -> dict[str, str]:
-        """A line of text for each."""
-        return {name: _cause(error) for name, error in self.errors.items()}
+        """A line of text for each that failed, in the order of `names`."""
+        return {name: cause for name, cause in self._causes.items() if cause is not None}
 
     @contextmanager
     def of(self, name: str) -> Iterator[None]:
@@ -34,14 +35,15 @@ class Failures:
         except Exception as error:
             if stops_the_run(error):
                 raise
-            log.warning("%s failed, and is left out: %s", name, _cause(error))
-            traceback.clear_frames(error.__traceback__)  # or they would keep its model in memory
-            self.errors[name] = error
+            self._causes[name] = _cause(error)
+            log.warning("%s failed, and is left out: %s", name, self._causes[name])
+            if len(self._causes) == 1:  # otherwise its traceback would keep its model beside the next memory's
+                self._lone_error = error
 
     def as_one_error(self) -> Exception:
         """For a comparison in which every memory failed."""
-        if len(self.errors) == 1:
-            return next(iter(self.errors.values()))
+        if self._lone_error:
+            return self._lone_error
         return MempiError("every memory failed:" + "".join(f"\n  {name}: {why}" for name, why in self.causes.items()))
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from mempi.errors import MempiError, UnavailableError, require
+from mempi.models.freeing import keep_loaded
 from mempi.rollout.base import Rollout
 from mempi.runtime.identity import identity
 from mempi.runtime.run_folder import CONFIG, read_config
 from mempi.runtime.training_record import TrainingRecord
-from mempi.types import Memory
+from mempi.types import LanguageModel, Memory
 from mempi.utils.hooks import provides
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.plugins import build, is_instance, takes, target_of
@@ -31,6 +32,7 @@ class MemorySet:
     passed: set[str] = field(default_factory=set)  # those given as objects, whose state no setting shows
     run: Path | None = None  # the training run that has the guides
     bank_run: Path | None = None  # the one that has the bank, unless a file takes its place
+    llm: LanguageModel | None = None  # the one that they were offered
 
 
 def build_memories(
@@ -42,10 +44,11 @@ def build_memories(
     sources: Mapping[str, str] | None = None,
 ) -> MemorySet:
     """`run` is the training run that has the guides. Under `memories=[all]`, one that cannot be used is left out."""
+    keep_loaded(rollout.language_model)
     llm = build("llm", config.llm, meter=meter) if config.llm else rollout.language_model
     offered = {"run": run, "seed": config.seed, "llm": llm, "meter": meter, "stage_dir": config.stage_dir}
     offered["training_record"] = _training_record(config, run)
-    built = MemorySet(run=run, bank_run=None if config.bank else run)
+    built = MemorySet(run=run, bank_run=None if config.bank else run, llm=llm)
     for name in names:
         try:
             memory = _memory(name, config.memory[name], rollout, offered)

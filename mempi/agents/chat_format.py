@@ -29,7 +29,10 @@ class ChatFormat:
         self._seq2seq = seq2seq
         self._options = options
         self._writes_noise = name == TINY  # which is whole at any length, so that it can stand in for a hinter
+        self._in_parts = False
         try:
+            # A vision-language model's template may read only a list of parts, and leave out a plain text unannounced.
+            self._in_parts = bool(tokenizer.chat_template) and _ASKED["content"] not in self._render([_ASKED], True)
             prompt = self._render([_ASKED], prompting=True) if tokenizer.chat_template else ""
         except (TemplateError, TypeError, ValueError) as error:
             raise MempiError(f"the chat template of {name} fails with {dict(options)}: {first_line(error)}") from error
@@ -78,7 +81,9 @@ class ChatFormat:
         return {index for index in special if self._tokenizer.convert_ids_to_tokens(index) not in marks}
 
     def _render(self, messages: Messages, prompting: bool) -> str:
-        safe = [{**message, "content": defuse(self._tokenizer, message["content"])} for message in messages]
+        safe: list[Any] = [{**message, "content": defuse(self._tokenizer, message["content"])} for message in messages]
+        if self._in_parts:
+            safe = [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in safe]
         render = self._tokenizer.apply_chat_template
         return str(render(safe, tokenize=False, add_generation_prompt=prompting, **self._options))
 

@@ -64,6 +64,7 @@ class LocalAgent:
         self.language_model = LocalModel(
             model, device, dtype, batch_tokens, cache, prefix_cache_mib, thinking_tokens, chat_template_kwargs
         )
+        self.language_model.releasable = False
 
     def act(self, turns: Sequence[Turn]) -> list[str]:
         ranked = [index for index, turn in enumerate(turns) if self.mode == "rank" and turn.observation.actions]

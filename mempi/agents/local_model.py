@@ -15,6 +15,8 @@ from mempi.agents.ranking import score_candidates
 from mempi.agents.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
+from mempi.models.checks import check_language_model
+from mempi.models.freeing import drop_model
 from mempi.models.fused_layers import fuse_layers
 from mempi.models.loading import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
 from mempi.models.tokens import encode_text, length_batches, pad
@@ -34,6 +36,8 @@ class LocalModel:
     cache of recent prompts. A reply that thinks may run `thinking_tokens` past a caller's `max_tokens`.
     """
 
+    releasable = True  # whoever has done with it may close it; False on the one that an agent plays with
+
     def __init__(
         self,
         name: str,
@@ -52,6 +56,7 @@ class LocalModel:
         self.device = pick_device(device)
         self.dtype = pick_dtype(dtype, self.device)
         self.seq2seq = is_seq2seq(name)
+        check_language_model(name)
         self.tokenizer = load_tokenizer(name)
         self.thinking_tokens = thinking_tokens
         self.cut_thoughts = cut_thoughts(name, thinking_tokens)
@@ -76,6 +81,11 @@ class LocalModel:
             decoder_start_token_id=shipped.decoder_start_token_id,
         )
         return model
+
+    def close(self) -> None:
+        """Frees the model and its KV cache. The next use loads it again."""
+        self._prefixes.clear()
+        drop_model(self, "model")
 
     def encode(self, messages: Messages) -> list[int]:
         """A conversation's token ids: by the chat template, or without one as the messages' texts joined."""
@@ -177,6 +187,8 @@ class LocalModel:
             return model.generate(input_ids=ids, attention_mask=mask, **options)[:, 1:]  # past the start token
         if (known := self._prefixes.recall(prompts)) is not None:
             options["cache"] = known
+        if hasattr(model.base_model, "rope_deltas"):
+            model.base_model.rope_deltas = None  # Qwen-VL would apply the last batch's to a cache of other rows
         output = model.generate(input_ids=ids, attention_mask=mask, return_dict_in_generate=True, **options)
         written = output.sequences[:, ids.shape[1] :]
         self._prefixes.keep(prompts, output.cache, written.shape[1] - 1)

@@ -53,6 +53,10 @@ class PrefixCache:
             key = np.array(prompt, dtype=np.int32).tobytes()
             self._kept[key] = [tensor[row, :, width - len(prompt) : width].clone() for tensor in tensors]
 
+    def clear(self) -> None:
+        """Forgets every prompt."""
+        self._kept.clear()
+
     def _nearest(self, prompt: Ids) -> tuple[int, bytes]:
         """The kept prompt that starts most like this one, and for how many tokens."""
         wanted = np.array(prompt)

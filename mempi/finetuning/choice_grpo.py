@@ -10,8 +10,10 @@ from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
 from mempi.errors import require
+from mempi.finetuning.engine import MICRO_BATCH_TOKENS
 from mempi.finetuning.trl_options import on_one_device, quiet_options, run_trainer
 from mempi.guide.guide import Guide
+from mempi.models.gradient_checkpointing import enable_gradient_checkpointing
 from mempi.models.tokens import encode_text, length_batches
 from mempi.utils.progress import Progress
 
@@ -71,6 +73,7 @@ class Chooser:
         A group's advantages sum to zero, so drawing among the options alone does not bias the gradient.
         """
         generator = torch.Generator().manual_seed(seed)
+        enable_gradient_checkpointing(self.guide.backbone, MICRO_BATCH_TOKENS)
 
         def draw(prompts: list[str], _: Any) -> dict[str, Any]:
             numbers = list(map(int, prompts))
@@ -100,6 +103,7 @@ class Chooser:
                 learning_rate=learning_rate,
                 temperature=temperature,
                 beta=0.0,
+                loss_type="dapo",  # a mean over the whole batch's tokens, so the micro-batches' losses add up
                 **quiet_options(self.guide, scratch, seed),
             )
             trainer = _TreeTrainer(
@@ -119,16 +123,40 @@ class Chooser:
 
 
 class _TreeTrainer(GRPOTrainer):
-    """Reads each prompt once for its whole group; the stock trainer reads it for every completion."""
+    """Reads each prompt once for its whole group; the stock trainer reads it for every completion.
+
+    It holds one micro-batch's graph at a time. Gradient accumulation would too, but cuts the groups apart.
+    """
 
     guide: Guide
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
+        """The batch's loss. The gradient of all but its last micro-batch is taken here, and the trainer takes that."""
+        ids = torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], 1)
+        branches = _branches(ids, torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], 1))
+        order = sorted(range(len(branches)), key=branches.__getitem__)  # the trainer shuffles a group apart
+        *earlier, last = self.guide.micro_batches([branches[row] for row in order], MICRO_BATCH_TOKENS)
+        total = 0.0
+        for cut in earlier:
+            loss = super().compute_loss(model, _rows(inputs, order[cut]))
+            self.accelerator.backward(loss)
+            total += loss.item()
+        return total + super().compute_loss(model, _rows(inputs, order[last]))
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, *_: Any, **__: Any
     ) -> tuple[torch.Tensor, torch.Tensor, None]:
-        """From ids and mask [completions, tokens], the last token's log-probability and entropy: [completions, 1]."""
-        rows = [ids[mask.bool()].tolist() for ids, mask in zip(input_ids, attention_mask, strict=True)]
-        order = sorted(range(len(rows)), key=rows.__getitem__)  # the trainer shuffles a group apart
-        scores = self.guide.score([(rows[i][:-1], rows[i][-1:]) for i in order], self.temperature, model)
-        back = torch.tensor(order).argsort()
-        return scores.log_probs[back, None], scores.entropy[back, None], None
+        """For a micro-batch's ids and mask, the last token's log-probability and entropy: [completions, 1]."""
+        scores = self.guide.score_once(_branches(input_ids, attention_mask), self.temperature, model)
+        return scores.log_probs[:, None], scores.entropy[:, None], None
+
+
+def _branches(ids: torch.Tensor, mask: torch.Tensor) -> list[tuple[list[int], list[int]]]:
+    """From padded ids and their mask [completions, tokens], each prompt with its one-token answer."""
+    rows = [row[real.bool()].tolist() for row, real in zip(ids, mask, strict=True)]
+    return [(row[:-1], row[-1:]) for row in rows]
+
+
+def _rows(inputs: dict[str, Any], rows: list[int]) -> dict[str, Any]:
+    """Those rows of the trainer's batch. A scalar, such as its count of tokens, stays the whole batch's."""
+    return {name: each[rows] if torch.is_tensor(each) and each.dim() else each for name, each in inputs.items()}

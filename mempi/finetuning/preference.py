@@ -1,6 +1,6 @@
 """Behaviour cloning plus DPO, in one loss. TRL's `DPOTrainer` takes no example that lacks a rejected reply."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from mempi.finetuning.engine import Engine, LossTerm
 from mempi.finetuning.sft import SftLoop
 from mempi.guide.guide import Guide
 from mempi.guide.prefix_trees import PromptHintPairs
-from mempi.models.tokens import fill_batches
 
 
 class Choice(NamedTuple):
@@ -22,10 +21,16 @@ class Choice(NamedTuple):
     rejected: list[int]  # empty where only the right reply is known
 
 
+Reply = tuple[int, int]  # a choice's number, and CHOSEN or REJECTED
+
+CHOSEN = 0
+REJECTED = 1
+
+
+@torch.no_grad()
 def totals(guide: Guide, branches: PromptHintPairs) -> Tensor:
-    """Each reply's log-probability, with shape [branches]."""
-    parts = guide.score(branches).log_probs.split([len(reply) for _, reply in branches])
-    return torch.stack([part.sum() for part in parts])
+    """Each reply's log-probability, with shape [branches] and without gradients."""
+    return _sums(guide.score(branches).log_probs, branches)
 
 
 def preference_loss(
@@ -51,24 +56,43 @@ def train_choices(guide: Guide, choices: Sequence[Choice], beta: float, weight: 
     """
     engine = Engine(guide)
     device = guide.backbone.device
+    zero = torch.zeros((), device=device)
 
-    def both(rows: Sequence[Choice]) -> Tensor:
-        return totals(guide, [(row.prompt, reply) for row in rows for reply in row[1:]]).view(-1, 2)
+    def replies_of(numbers: Iterable[int]) -> list[Reply]:
+        return [(n, side) for n in numbers for side in (CHOSEN, REJECTED) if side == CHOSEN or choices[n].rejected]
 
-    with torch.no_grad():
-        reference_margins = torch.cat(
-            [-both([each]).diff()[0] if each.rejected else torch.zeros(1, device=device) for each in choices]
-        )
+    def branches(replies: Sequence[Reply]) -> PromptHintPairs:
+        return [
+            (choices[n].prompt, choices[n].rejected if side == REJECTED else choices[n].chosen) for n, side in replies
+        ]
 
-    def term(tokens: int, pairs: int, numbers: list[int]) -> Tensor:
-        rows = [choices[number] for number in numbers]
-        paired = torch.tensor([bool(row.rejected) for row in rows], device=device)
-        return preference_loss(both(rows), reference_margins[numbers], paired, tokens, pairs, beta, weight)
+    def margin(number: int) -> Tensor:
+        return -totals(guide, branches(replies_of([number]))).diff()[0] if choices[number].rejected else zero
+
+    reference_margins = torch.stack([margin(number) for number in range(len(choices))])
+
+    def term(tokens: int, pairs: int, replies: list[Reply]) -> Tensor:
+        """One pass with a graph. Where a pair does not fit in one, each reply's term holds the other's score fixed."""
+        numbers = list(dict.fromkeys(number for number, _ in replies))
+        others = [reply for reply in replies_of(numbers) if reply not in replies]
+        scores = dict(zip(others, totals(guide, branches(others)), strict=True)) if others else {}
+        own = branches(replies)
+        scores.update(zip(replies, _sums(guide.score_once(own).log_probs, own), strict=True))
+        table = torch.stack([scores.get((n, side), zero) for n in numbers for side in (CHOSEN, REJECTED)]).view(-1, 2)
+        paired = torch.tensor([bool(choices[number].rejected) for number in numbers], device=device)
+        loss = preference_loss(table, reference_margins[numbers], paired, tokens, pairs, beta, weight)
+        is_counted = replies[0][1] == REJECTED  # by the chosen reply's term, so this one adds only its gradient
+        return loss - loss.detach() if is_counted else loss
 
     def loss_terms(batch: Sequence[int]) -> list[LossTerm]:
         tokens = sum(len(choices[number].chosen) for number in batch)
         pairs = sum(bool(choices[number].rejected) for number in batch)
-        micro_batches = fill_batches(batch, lambda number: sum(map(len, choices[number])), engine.micro_batch_tokens)
-        return [partial(term, tokens, pairs, numbers) for numbers in micro_batches]
+        replies = replies_of(batch)
+        return [partial(term, tokens, pairs, replies[cut]) for cut in engine.micro_batches(branches(replies))]
 
     SftLoop(engine, range(len(choices)), loss_terms, **schedule).run()
+
+
+def _sums(log_probs: Tensor, branches: PromptHintPairs) -> Tensor:
+    """From the replies' tokens [tokens] to the replies [branches]."""
+    return torch.stack([part.sum() for part in log_probs.split([len(reply) for _, reply in branches])])

@@ -45,9 +45,16 @@ def on_one_device(config: Any) -> Any:
 
 
 def run_trainer(trainer: Any, guide: Guide, label: str) -> None:
-    """Trains to the end, logging progress under `label`, and leaves the guide in evaluation mode."""
+    """Trains to the end, logging progress under `label`, and leaves the guide in evaluation mode.
+
+    It uses the trainer up: its reference cycles would keep the model and the optimiser's state.
+    """
     trainer.guide = guide
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Report(label))
-    trainer.train()
-    guide.eval()
+    try:
+        trainer.train()
+    finally:
+        vars(trainer).clear()
+        guide.zero_grad()
+        guide.eval()

@@ -10,9 +10,10 @@ from typing import Any
 
 from mempi.errors import MempiError, first_line, require
 from mempi.memory.base import BaseMemory, Tally
+from mempi.models.freeing import release
 from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Bank, Context, Episode, Guidance
+from mempi.types import Bank, Context, Episode, Guidance, LanguageModel
 from mempi.utils.files import atomic, read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class Baseline(BaseMemory):
     """
 
     tally: Tally
+    _llm: LanguageModel | None = None  # the one that it asks, which `close` frees
     _refuses_near_misses = False
 
     def __init__(self, **options: Any) -> None:
@@ -70,6 +72,10 @@ class Baseline(BaseMemory):
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Only runs the search; the bank is not read."""
         self.search(play)
+
+    def close(self) -> None:
+        """Frees its language model, if that is a local one and not the agent's."""
+        release(self._llm)
 
     def offer(self, **options: Any) -> None:
         """Declares searchable options, each as a value or a list of candidates. The first is used until `search`."""

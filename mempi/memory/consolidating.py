@@ -215,12 +215,24 @@ class Consolidating(Baseline):
         self.weights.close()
 
     def _new_version(self, new: Sequence[Entry], replayed: Sequence[Entry]) -> None:
-        guide = self.weights.guide
-        examples = trainable(guide, [*new, *replayed], self.tally)
+        examples = trainable(self.weights.guide, [*new, *replayed], self.tally)
         if not set(examples) & set(new):
             return
         before = self._gate_score()
         number = len(self.versions)
+        self._fine_tune(examples)
+        after = self._gate_score()
+        version = Version(number, self.current, _sources(new), _sources(replayed), after >= before - self._tolerance)
+        self.versions.append(replace(version, gate=(before, after)))
+        log.info(
+            "version %d: %.2f, against %.2f; %s", number, after, before, "accepted" if version.accepted else "rejected"
+        )
+        if version.accepted:
+            self.weights.save(self._folders.setdefault(number, self._version_folder(number)))
+        self.rollback(number if version.accepted else self.current)
+
+    def _fine_tune(self, examples: Bank) -> None:
+        guide = self.weights.guide
         for name, weight in guide.trainable_weights().items():
             weight.requires_grad_(self._layers == "all" or any(part in name for part in FEED_FORWARD))
         require(guide.trainable_weights(), "the guide trains no feed-forward layer; use layers=all")
@@ -232,15 +244,6 @@ class Consolidating(Baseline):
             batch_size=BATCH_SIZE,
             seed=self._seed,
         )
-        after = self._gate_score()
-        version = Version(number, self.current, _sources(new), _sources(replayed), after >= before - self._tolerance)
-        self.versions.append(replace(version, gate=(before, after)))
-        log.info(
-            "version %d: %.2f, against %.2f; %s", number, after, before, "accepted" if version.accepted else "rejected"
-        )
-        if version.accepted:
-            guide.save_pretrained(self._folders.setdefault(number, self._version_folder(number)))
-        self.rollback(number if version.accepted else self.current)
 
     def _gate_score(self) -> float:
         """On recent tasks that were never trained on, as they show the world as it is now; else on validation tasks."""

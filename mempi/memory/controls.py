@@ -31,6 +31,7 @@ class Prompted(Baseline):
     """An untrained model, asked for a hint."""
 
     needs_bank = False
+    _llm: LanguageModel
 
     def __init__(self, llm: LanguageModel | None, template: str | Sequence[str] = PROMPT, max_tokens: int = 32) -> None:
         super().__init__(template=template)
@@ -80,6 +81,8 @@ class RandomGate(GuideMemory):
         self._would_speak = 0
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
+        if not contexts:
+            return []
         given = self.write(contexts, threshold=0.0)
         self._asked += len(given)
         self._would_speak += sum((each.speak_probability or 0.0) >= self.guide.threshold for each in given)

@@ -56,7 +56,8 @@ class Gepa(Baseline):
         require(min(minibatch, max_tokens, max_trace_chars) > 0, "its sizes and counts must be above 0")
         require(temperature >= 0, "temperature cannot be negative")
         self._budget = MatchedBudget(episodes, training_record)
-        self._reflector = _Reflector(needed(llm), max_tokens, temperature, self.tally, seed)
+        self._llm = needed(llm)
+        self._reflector = _Reflector(self._llm, max_tokens, temperature, self.tally, seed)
         self.needs_bank = bool(training_record and training_record.trains_on_bank) if from_bank is None else from_bank
         self.instruction = instruction
         self._first_instruction = instruction

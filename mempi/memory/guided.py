@@ -5,13 +5,22 @@ from functools import cached_property
 from pathlib import Path
 
 from mempi.errors import MempiError, TaskTooLongError, require
+from mempi.guide.backbone import check_backbone
 from mempi.guide.guide import Guide
 from mempi.guide.storage import fingerprint, read_settings
 from mempi.memory.base import BaseMemory, Tally
 from mempi.memory.llm_hints import usable
+from mempi.models.checks import check_language_model
+from mempi.models.freeing import drop_model
 from mempi.models.tokens import encode_text
 from mempi.types import Bank, Context, Entry, Guidance
 from mempi.utils.seeding import derive_seed
+
+
+def check_policy(model: str) -> None:
+    """Refuses a model that a baseline could not train, before the guide's training is paid for."""
+    check_backbone(model)
+    check_language_model(model)
 
 
 def tally_hints(tally: Tally, guide: Guide, contexts: Sequence[Context], hints: Sequence[str | None]) -> None:
@@ -113,4 +122,4 @@ class GuideMemory(BaseMemory):
 
     def close(self) -> None:
         """Frees the model, so that a comparison holds one guide at a time."""
-        vars(self).pop("guide", None)
+        drop_model(self, "guide")

@@ -48,6 +48,7 @@ class Mem0(Baseline):
         self.limit("k", lambda value: value > 0, "above 0")
         self.limit("min_score", lambda value: 0 <= value <= 1, "from 0 to 1")
         require(max_tokens > 0, "max_tokens must be above 0")
+        self._llm = llm
         self._extractor = _Extractor(needed(llm), max_tokens, self.tally) if self.chosen["infer"] else None
         self._embed = embedder(embedding_model)
 

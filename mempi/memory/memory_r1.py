@@ -8,16 +8,21 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
+from peft import get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import load_file
 
 from mempi.errors import require
-from mempi.finetuning.choice_grpo import Chooser, Question
-from mempi.guide.backbone import Lora, check_backbone
+from mempi.finetuning.choice_grpo import Chooser, Question, Reward
+from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
+from mempi.guide.storage import ADAPTER, read_settings
+from mempi.memory.adapters import Adapters
 from mempi.memory.baseline_base import Baseline, episode_reward
+from mempi.memory.guided import check_policy
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Match, Store, is_about, query_of, quoted
+from mempi.models.loading import loading
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Entry, Episode, Guidance, Task
 
@@ -27,6 +32,7 @@ MAX_CANDIDATES = 9
 SHOWN_CHARS = 240
 ENTRIES_AT_ONCE = 16
 PROBES = 2
+PROMPT = PromptFormat("{task}{observation}\nAnswer:\n", max_prompt_tokens=1024, max_hint_tokens=1)
 
 
 def apply(operation: str, old: Entry, new: Entry) -> list[Entry]:
@@ -38,7 +44,8 @@ def apply(operation: str, old: Entry, new: Entry) -> list[Entry]:
 class MemoryR1(Baseline):
     """A manager policy edits the store, and a selector policy picks one of the nearest `candidates` entries, or none.
 
-    With `managed` false the store is the whole bank, and only the selector acts.
+    With `managed` false the store is the whole bank, and only the selector acts. The two policies are LoRA adapters on
+    one base model.
     """
 
     def __init__(
@@ -61,12 +68,11 @@ class MemoryR1(Baseline):
         require(
             min(steps, tasks_per_step, learning_rate, temperature, group_size - 1) > 0, "its GRPO options are too low"
         )
-        check_backbone(model)
-        self._model = model
+        check_policy(model)
         self._place = (device, dtype)
         self._seed = seed
         self._candidates = candidates
-        self._train = partial(
+        self._run_grpo = partial(
             Chooser.train,
             steps=steps,
             questions_per_step=tasks_per_step,
@@ -77,14 +83,12 @@ class MemoryR1(Baseline):
         )
         self._embed = embedder(embedding_model)
         self.store = Store(embedding_model, by_hint=False)
-        self.policies: dict[str, Chooser] = {}
+        self.policies = Adapters(model, PROMPT, Lora(), self._place, seed)
         self._unwritten: list[Entry] = []
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Trains the selector and then the manager by GRPO, and has the manager build the store from the bank."""
-        torch.manual_seed(self._seed)
-        prompt = PromptFormat("{task}{observation}\nAnswer:\n", max_prompt_tokens=1024, max_hint_tokens=1)
-        self.policies = {role: Chooser(Guide.create(self._model, prompt, Lora(), *self._place)) for role in ROLES}
+        self.policies.replace({})
         contexts = play.contexts("train")
         self.store.fill(bank)
         self._train_selector(contexts, play)
@@ -122,16 +126,23 @@ class MemoryR1(Baseline):
     def write_state(self, folder: Path) -> Any:
         self._write_back()
         self.store.save(folder)
-        for role, policy in self.policies.items():
-            policy.guide.save_pretrained(folder / role)
+        for role in ROLES:
+            self.policies.using(role).save_pretrained(folder / role)
 
     def read_state(self, folder: Path, state: Any) -> None:
         self.store.load(folder)
-        self.policies = {role: Chooser(Guide.from_pretrained(folder / role, *self._place)) for role in ROLES}
+        saved = read_settings(folder / ROLES[0])
+        self.close()
+        self.policies = Adapters(saved.base_model or "", saved.prompt, Lora(), self._place, self._seed)
+        for role in ROLES:
+            with self.policies.changing(role) as guide:
+                _read_adapter(folder / role, guide)
+
+    def open(self) -> Guide:
+        return self.policies.guide
 
     def close(self) -> None:
-        """Drops the trained policies, so it needs `load` or `fit` before it can advise again."""
-        self.policies = {}
+        self.policies.close()
 
     def _write_back(self) -> None:
         new = self._unwritten
@@ -140,9 +151,14 @@ class MemoryR1(Baseline):
             (self.manage if self.chosen["managed"] else self.store.add)(new)
 
     def _choose(self, role: str, questions: Sequence[Question]) -> list[str]:
+        policy = Chooser(self.policies.using(role))
         for question in questions:
-            self.tally.add(len(self.policies[role].encode(question)) + 1)
-        return self.policies[role].choose(questions)
+            self.tally.add(len(policy.encode(question)) + 1)
+        return policy.choose(questions)
+
+    def _train(self, role: str, questions: Sequence[Question], reward: Reward) -> None:
+        with self.policies.changing(role) as guide:
+            self._run_grpo(Chooser(guide), questions, reward)
 
     def _train_selector(self, contexts: Sequence[Context], play: TrainingRollouts) -> None:
         found = self.store.nearest(contexts, "embedding", self._candidates, not_own=True)
@@ -151,7 +167,7 @@ class MemoryR1(Baseline):
             episodes = play.hinted([(contexts[number], _picked(found[number], pick)) for number, pick in answers])
             return [None if episode.fault else episode_reward(episode) for episode in episodes]
 
-        self._train(self.policies["selector"], list(map(_selection, contexts, found)), reward)
+        self._train("selector", list(map(_selection, contexts, found)), reward)
 
     def _train_manager(self, contexts: Sequence[Context], play: TrainingRollouts) -> None:
         """An operation earns what the training tasks nearest to the new entry get from the entries that it leaves."""
@@ -177,7 +193,16 @@ class MemoryR1(Baseline):
             played = [[next(episodes) for _ in pairs] for pairs in planned]
             return [None if any(e.fault for e in each) else fmean(map(episode_reward, each)) for each in played]
 
-        self._train(self.policies["manager"], [_decision(old, new) for old, new in cases], reward)
+        self._train("manager", [_decision(old, new) for old, new in cases], reward)
+
+
+def _read_adapter(folder: Path, guide: Guide) -> None:
+    """Puts the adapter of a saved guide into the LoRA slot of `guide`."""
+    with loading(str(folder)):
+        tensors = load_file(folder / ADAPTER)
+        expected = get_peft_model_state_dict(guide.backbone, save_embedding_layers=False)
+        require(tensors.keys() == expected.keys(), f"{folder} holds an adapter for another model; fit the memory again")
+        set_peft_model_state_dict(guide.backbone, tensors)
 
 
 def _context(entry: Entry) -> Context:

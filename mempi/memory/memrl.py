@@ -23,6 +23,8 @@ TASKS_AT_ONCE = 16
 class MemRL(Baseline):
     """Recalls `candidates` entries by similarity, and keeps the `k` best by similarity and utility together."""
 
+    _llm: LanguageModel
+
     def __init__(
         self,
         llm: LanguageModel | None,

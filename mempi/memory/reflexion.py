@@ -30,7 +30,7 @@ class Reflexion(Baseline):
         for each in filter(None, self.choices["template"]):
             check_template("template", each, ["trace"], ["task"])
         require(max_tokens > 0, "max_tokens must be above 0")
-        self.llm = needed(llm)
+        self.llm = self._llm = needed(llm)
         self._max_tokens = max_tokens
         self._written: dict[tuple[Any, Episode], str | None] = {}
 
@@ -42,6 +42,9 @@ class Reflexion(Baseline):
         template = self.chosen["template"]
         recent = [context.earlier[-self.chosen["window"] :] for context in contexts]
         new = list(dict.fromkeys(e for episodes in recent for e in episodes if (template, e) not in self._written))
-        for episode, text in zip(new, reflect(self.llm, new, template, self._max_tokens, self.tally), strict=True):
+        for episode, text in zip(new, self._reflect(new) if new else (), strict=True):
             self._written[template, episode] = text
         return [joined(self._written[template, episode] for episode in episodes) for episodes in recent]
+
+    def _reflect(self, episodes: Sequence[Episode]) -> list[str | None]:
+        return reflect(self.llm, episodes, self.chosen["template"], self._max_tokens, self.tally)

@@ -18,6 +18,7 @@ class SelfCritique(Baseline):
     """Wraps the agent, so that a model critiques each action and the agent then chooses again."""
 
     needs_bank = False
+    _llm: LanguageModel
 
     def __init__(
         self, llm: LanguageModel | None, template: str | Sequence[str] = CRITIQUE, max_tokens: int = 64

@@ -20,6 +20,7 @@ from transformers import (
 
 from mempi.errors import MempiError, first_line, require
 from mempi.models.gpus import gpu_fault
+from mempi.models.language_part import drop_vision_tower, is_vision_language
 from mempi.models.tiny import TINY, tiny_model, tiny_tokenizer
 from mempi.utils.timing import timed
 
@@ -130,12 +131,18 @@ def load_processor(name: str) -> Any:
 
 @timed("loading models")
 def load_model(name: str, device: torch.device, dtype: torch.dtype, vision: bool = False) -> Any:
-    """The model with its language-modelling head, in evaluation mode. It loads no pickle and runs no remote code."""
+    """The model with its language-modelling head, in evaluation mode. It loads no pickle and runs no remote code.
+
+    Without `vision`, a vision-language model is loaded as its language part alone.
+    """
     if name == TINY:
         return tiny_model().to(device, dtype).eval()
-    loader = (
-        AutoModelForImageTextToText if vision else AutoModelForSeq2SeqLM if is_seq2seq(name) else AutoModelForCausalLM
-    )
     with loading(name):
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        text_loader = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        language_part = not (vision or config.is_encoder_decoder) and is_vision_language(config)
+        loader = AutoModelForImageTextToText if vision or language_part else text_loader
         model = loader.from_pretrained(name, dtype=dtype, use_safetensors=True, trust_remote_code=False)
+        if language_part:
+            drop_vision_tower(model)
     return model.to(device).eval()

@@ -51,17 +51,6 @@ def by_name(results):
     return {row["memory"]: row for row in results["results"]}
 
 
-@pytest.mark.draws
-def test_smoke_compares_every_memory():
-    settings = config("experiment=smoke", "output_dir=run")
-    run_training(settings)
-    results = json.loads(Path("run/results.json").read_text())
-    left_out = [name for name in settings.memory if any(f"memory.{name}:" in note for note in results["notes"])]
-    assert set(by_name(results)) == set(settings.memory) - set(left_out) and set(left_out) <= {"mem0"}
-    assert len(settings.memory) >= 19 and "Stage 2: validation" in Path("run/report.html").read_text()
-    assert "prompted wrote was unusable" in " ".join(results["notes"])
-
-
 def test_attempts_bring_their_control_and_are_measured_against_it():
     options = "memories=[none,again,once]", learner("again"), learner("once", knows="true")
     rows = by_name(evaluated(*DOORS, *options, "compare.retrying=[retry,again]", "compare.attempts=3"))

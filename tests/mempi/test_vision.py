@@ -7,18 +7,25 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from helpers import shake
+from helpers import DOORS, config, shake
 from PIL import Image
 
 from mempi import Guide, MempiError
+from mempi.agents.local_model import LocalModel
 from mempi.bank.bank import load_bank, save_bank
 from mempi.finetuning.sft import fine_tune
+from mempi.guide import guide as guide_module
 from mempi.guide import vision
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
+from mempi.memory.memory_r1 import MemoryR1
+from mempi.memory.parammem.prefix import PrefixGuide
+from mempi.models.loading import load_model
 from mempi.models.tiny import tiny_tokenizer
 from mempi.types import Context, Entry, Task
 from mempi.utils.images import image_bytes
+from mempi_train import train
+from mempi_train.preflight import check_training
 from mempi_train.rl.groups import Branch, plan_groups
 from mempi_train.rl.in_flight import plan_of, plan_records
 from mempi_train.rl.staleness import rescore
@@ -56,6 +63,7 @@ def small_qwen(patch):
     tokenizer.add_special_tokens(
         {"additional_special_tokens": ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]}
     )
+    tokenizer.chat_template = QWEN_TEMPLATE
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
     config = transformers.Qwen2_5_VLConfig(
         text_config={**TEXT, "vocab_size": 261, "rope_parameters": rope, "bos_token_id": 0, "eos_token_id": 0},
@@ -70,7 +78,9 @@ def small_qwen(patch):
     processor = transformers.Qwen2_5_VLProcessor(
         transformers.Qwen2VLImageProcessorPil(), tokenizer, None, QWEN_TEMPLATE
     )
-    patch.setattr(transformers.Qwen2_5_VLProcessor, "save_pretrained", lambda *_: None)
+    patch.setattr(
+        transformers.Qwen2_5_VLProcessor, "save_pretrained", lambda _, folder: tokenizer.save_pretrained(folder)
+    )
     patch.setattr("mempi.guide.guide.load_processor", lambda _: processor)
     return processor, config
 
@@ -150,3 +160,60 @@ def test_a_batch_in_flight_keeps_its_screenshots(model):
     for (before, (sampled,)), (after, _) in zip(plan, stored, strict=True):
         assert after.branches[0].sample.log_probs == pytest.approx(sampled.log_probs, abs=1e-3)
         torch.testing.assert_close(after.features, before.features, atol=1e-3, rtol=1e-3)
+
+
+def test_without_screenshots_the_language_part_serves_as_a_text_model(model):
+    ids = torch.tensor([[5, 6, 7, 8]])
+    own = load_model(model, torch.device("cpu"), torch.float32, vision=True)(input_ids=ids).logits[0, 2].log_softmax(-1)
+    guide = Guide.create(model, PromptFormat(), Lora(), "cpu")
+    assert not any("vis" in name or "connector" in name for name, _ in guide.named_parameters())
+    assert guide.score([([5, 6, 7], [8])]).log_probs.item() == pytest.approx(own[8].item(), abs=1e-4)
+
+    prefixed = shake(PrefixGuide.start(model, PromptFormat(max_hint_tokens=3), 4, True, "cpu", "float32"), 0.1)
+    (sample,) = prefixed.write(prefixed.prefill([[1], [5, 6, 7]]), [1])
+    assert prefixed.score([([5, 6, 7], sample.ids)]).log_probs.tolist() == pytest.approx(sample.log_probs, abs=1e-3)
+
+    cached, plain = LocalModel(model, "cpu", prefix_cache_mib=1), LocalModel(model, "cpu")
+    asked = [[{"role": "user", "content": f"The same start, then {word}"}] for word in ("a", "b", "c", "d", "e")]
+    assert "then a" in plain.tokenizer.decode(plain.encode(asked[0]))
+    for batch in (asked[:2], asked[2:]):
+        assert cached.complete(batch, max_tokens=3) == plain.complete(batch, max_tokens=3)
+
+
+@pytest.mark.variant
+def test_every_memory_works_beside_a_vision_guide(model, monkeypatch):
+    monkeypatch.setattr("mempi.models.checks.load_processor", guide_module.load_processor)
+    Path("bank.csv").write_text("task,hint\n0 locked,x\n1 locked,x\n")
+    options = ["experiment=smoke", *DOORS, "guide=vlm", f"guide.model={model}", "guide.prompt.max_hint_tokens=4"]
+    options += ["llm=local", f"llm.name={model}", "bank=bank.csv", "memories=[all]"]
+    first = train(output_dir="run", overrides=options)
+    first.require_complete()
+    assert {"prompted", "memory_r1", "parammem", "parammem_prefix", "peam", "paramagent"} <= set(first.results)
+    train(output_dir="again", overrides=[*options, "compare.fitted=run"]).require_complete()
+
+
+def test_a_model_that_cannot_serve_is_refused_before_training():
+    transformers.ViTConfig().save_pretrained("classifier")
+    for make in (LocalModel, MemoryR1, lambda name: check_training(config(f"guide.model={name}"))):
+        with pytest.raises(MempiError, match="vit model, which writes no text"):
+            make("classifier")
+    transformers.LlamaConfig().save_pretrained("blind")
+    tiny_tokenizer().save_pretrained("blind")
+    with pytest.raises(MempiError, match="needs a vision-language model"):
+        check_training(config("guide=vlm", "guide.model=blind"))
+
+
+@pytest.mark.parametrize(
+    ("experiment", "guide", "model_name", "chat", "tokens"),
+    [
+        ("paper_webarena", "qwen_vl", "Qwen/Qwen2.5-VL-7B-Instruct", False, 6144),
+        ("paper_one_gpu", "vlm", SMOLVLM, False, 3072),
+        ("paper_alfworld", "tiny", "tiny", False, 4096),
+        ("paper_one_gpu", None, "Qwen/Qwen2.5-7B-Instruct", True, 1024),
+    ],
+)
+def test_a_papers_experiment_takes_another_guide(experiment, guide, model_name, chat, tokens):
+    composed = config(f"experiment={experiment}", *[f"guide={guide}"] * bool(guide))
+    prompt = composed.guide.prompt
+    assert (composed.guide.model, prompt.chat, prompt.max_prompt_tokens) == (model_name, chat, tokens)
+    assert prompt.screenshot == ("vl" in str(guide)) and composed.memory_models.small == model_name

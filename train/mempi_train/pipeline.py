@@ -7,6 +7,7 @@ from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 
+from mempi.agents.local_model import LocalModel
 from mempi.bank.bank import load_bank
 from mempi.bank.leaks import load_checked_bank
 from mempi.errors import require, require_extra
@@ -17,6 +18,7 @@ from mempi.runtime.distributed.world import World
 from mempi.runtime.metrics import METRICS, NoMetrics, log_artifacts
 from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS, STAGES, USAGE, lock_folder
 from mempi.runtime.time_report import report_time, timekeeping
+from mempi.types import Bank
 from mempi.utils.files import read_json
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler, with_agent
@@ -177,9 +179,24 @@ def _schedulers(config: TrainConfig, scheduler: Scheduler, meter: SpendingMeter)
 def _compare(run: RunArtifacts, scheduler: Scheduler, memories: MemorySet, meter: SpendingMeter) -> None:
     config = run.config
     folder = run.folder
+
+    @cache
+    def bank() -> Bank:
+        collected = run.collect()
+        _free_training_agent(run)  # it may only now have played
+        return collected
+
     if run.is_compared:
         log.info("reusing the comparison in %s", folder / RESULTS)
     else:
-        compare(scheduler, memories, config.split, cache(run.collect), config.tokenizer, folder, meter, config.compare)
+        _free_training_agent(run)
+        compare(scheduler, memories, config.split, bank, config.tokenizer, folder, meter, config.compare)
         discard_unfinished_work(folder)
     publish(read_json(folder / RESULTS, FORMAT), folder, run.tracker, folder / METRICS)
+
+
+def _free_training_agent(run: RunArtifacts) -> None:
+    """Its local model is not needed in a comparison that has another agent."""
+    model = run.scheduler.rollout.language_model
+    if run.config.eval_agent and isinstance(model, LocalModel):
+        model.close()

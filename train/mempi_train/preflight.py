@@ -8,6 +8,7 @@ from mempi.errors import require
 from mempi.guide.backbone import check_backbone
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import read_settings
+from mempi.models.checks import check_language_model, check_vision_model
 from mempi.models.loading import load_tokenizer, pick_device, pick_dtype
 from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
@@ -46,6 +47,9 @@ def check_training(config: TrainConfig) -> None:
     else:
         PromptFormat(**asdict(config.guide.prompt))
         check_backbone(config.guide.model)
+        check_language_model(config.guide.model)
+        if config.guide.prompt.screenshot:
+            check_vision_model(config.guide.model)
     load_tokenizer(config.tokenizer)
     if config.sampler.engine == "vllm":
         check_vllm(config)

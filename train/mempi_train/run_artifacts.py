@@ -10,6 +10,7 @@ from mempi.bank.bank import load_bank, save_bank
 from mempi.bank.corrupting import corrupt
 from mempi.bank.leaks import load_checked_bank
 from mempi.errors import require
+from mempi.models.freeing import free_memory
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.sharded_rollout import across_ranks
 from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
@@ -104,7 +105,9 @@ class RunArtifacts:
         config = self.config
         folder = self.folder
         if not config.algo.steps:
+            self.process_group.free_engine()
             starting_guide(config.guide, config.seed, folder).save_pretrained(folder / "guide")
+            free_memory()
             return
         log.info("Stage 2: %d steps", config.algo.steps)
         use_bank = self.trains_on_bank
@@ -116,7 +119,7 @@ class RunArtifacts:
         Checkpoints.export(best, folder / "guide")
 
     def end_training(self) -> None:
-        """Has every rank leave the process group."""
+        """Has every rank leave the process group, and free its guide."""
         self.process_group.world.dispatch("end_training")
         self.process_group.close()
 
@@ -126,8 +129,11 @@ class RunArtifacts:
 
         def score(recipe: Recipe) -> dict[str, Any]:
             stage = distill(config, bank, self.folder / BANK, recipe, self.process_group, Tracker(), ())
+            self.process_group.free_engine()  # validation loads the guide again, as it was saved
             with scheduler.journaled(self.journals / stage.name, keep=True):
-                return validate_stage_one(stage / "guide", config.guide, scheduler)
+                found = validate_stage_one(stage / "guide", config.guide, scheduler)
+            free_memory()
+            return found
 
         prompt, tokenizer = prompt_and_tokenizer(config.guide)
         fitting = teachable(fitted_prompt(config, prompt, tokenizer, bank), tokenizer, bank)

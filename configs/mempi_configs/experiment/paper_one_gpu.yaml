@@ -15,6 +15,7 @@ env:
 memories: [none, retrieval, memrl, distilled, mempi]
 max_tasks: {train: 600, validation: 64}
 guide:
-  prompt: {max_prompt_tokens: 1024}
+  prompt:
+    max_prompt_tokens: ${if_equal:${guide.prompt.screenshot},true,3072,1024}
   lora: {rank: 16, alpha: 32}
 algo: {tasks_per_step: 8, micro_batch_tokens: 4096}

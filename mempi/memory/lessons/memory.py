@@ -39,6 +39,7 @@ class MemoryTool(Baseline):
         require(min(max_listed, max_calls, max_tokens, prune_after or 1) > 0, "its limits must be above 0")
         calling = getattr(needed(llm), "calls_tools", False)
         require(calling or hasattr(llm, "score"), "it needs a model that calls tools or scores replies")
+        self._llm = llm
         self._home = tempfile.TemporaryDirectory()
         self.files = LessonFiles(Path(self._home.name), max_listed)
         self.needs_bank = from_bank

@@ -56,7 +56,8 @@ class ParamAgent(Reflexion):
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         count = self.chosen["similar"] if any(context.attempt for context in contexts) else 0
         similar = self.solved.nearest(contexts, "embedding", count) if count else [[] for _ in contexts]
-        parts = zip(self.module.advise(contexts), self.reflections(contexts), similar, strict=True)
+        reflections = self.reflections(contexts)  # first, so that the module is the model that stays loaded
+        parts = zip(self.module.advise(contexts), reflections, similar, strict=True)
         return [Guidance(joined([new.text, own, *(match.entry.hint for match in found)])) for new, own, found in parts]
 
     def observe(self, episode: Episode) -> None:
@@ -81,3 +82,8 @@ class ParamAgent(Reflexion):
 
     def close(self) -> None:
         self.module.close()
+        super().close()
+
+    def _reflect(self, episodes: Sequence[Episode]) -> list[str | None]:
+        with self.module.making_room_for(self.llm):
+            return super()._reflect(episodes)

@@ -2,8 +2,8 @@
 
 import random
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -13,18 +13,19 @@ import torch
 
 from mempi.errors import require
 from mempi.finetuning.sft import fine_tune
-from mempi.guide.backbone import Lora, check_backbone
+from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import fingerprint
 from mempi.memory.base import Tally
 from mempi.memory.baseline_base import Baseline
-from mempi.memory.guided import fits, tally_hints
+from mempi.memory.guided import check_policy, fits, tally_hints
 from mempi.memory.llm_hints import needed, reflect
 from mempi.memory.parammem import diversity
 from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
+from mempi.models.freeing import drop_model, is_releasable, release
 from mempi.models.loading import load_tokenizer
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.runtime.stage_cache import shared_stage
@@ -92,7 +93,7 @@ class ParamMem(Baseline):
         self.limit("learning_rate", lambda value: value > 0, "above 0")
         for name in ("teaching_rounds", "first_temperature"):
             self.limit(name, lambda value: value >= 0, "at least 0")
-        check_backbone(model)
+        check_policy(model)
         self._llm = needed(llm) if any(self.choices["teaching_rounds"]) else None
         self._model = model
         self._prefix = prefix_length if adapter == "prefix" else 0
@@ -195,7 +196,18 @@ class ParamMem(Baseline):
         return self.guide
 
     def close(self) -> None:
-        vars(self).pop("guide", None)
+        drop_model(self, "guide")
+        super().close()
+
+    @contextmanager
+    def making_room_for(self, llm: LanguageModel | None) -> Iterator[None]:
+        """A local `llm` that is not the agent's takes the module's place in memory for the block."""
+        if is_releasable(llm):
+            drop_model(self, "guide")
+        try:
+            yield
+        finally:
+            release(llm)
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -227,10 +239,16 @@ class ParamMem(Baseline):
         rate = self.chosen["learning_rate"] * (UPDATE_RATE_SHARE if start else 1)
 
         def make(folder: Path) -> None:
-            guide = self.guide if start else self._untrained()
-            self.close()
-            fine_tune(guide, examples, epochs=epochs, learning_rate=rate, batch_size=BATCH_SIZE, seed=self._seed)
-            guide.save_pretrained(folder / "module")
+            if not start:
+                self.close()
+                self.guide = self._untrained()
+            try:
+                fine_tune(
+                    self.guide, examples, epochs=epochs, learning_rate=rate, batch_size=BATCH_SIZE, seed=self._seed
+                )
+                self.guide.save_pretrained(folder / "module")
+            finally:
+                self.close()  # the model in memory is no longer that of `_folder`
 
         training_data = [(entry.task, entry.observation, entry.hint) for entry in examples]
         shape = fingerprint(start) if start else (self._model, self._prefix, self._lora, self._prompt)
@@ -249,7 +267,8 @@ class ParamMem(Baseline):
         contexts = [context for context in play.contexts("train") if fits(self.guide, *context.shown)]
         played = play.hinted(list(zip(contexts, self.sample(contexts, 0.0, 0), strict=True)))
         failed = {c: e for c, e in zip(contexts, played, strict=True) if e.outcome == "failure"}
-        reflections = reflect(needed(self._llm), list(failed.values()), None, REFLECTION_TOKENS, Tally())
+        with self.making_room_for(self._llm):
+            reflections = reflect(needed(self._llm), list(failed.values()), None, REFLECTION_TOKENS, Tally())
         repeated = [context for context in failed for _ in range(self._samples)]
         samples = self.sample(repeated, self.later_temperature, ("teaching", number))
         offers = [*zip(failed, reflections, strict=True), *zip(repeated, samples, strict=True)]

@@ -1,6 +1,7 @@
 """A guide that is trained as prefix vectors on a frozen model: PEFT's prefix tuning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,5 +59,18 @@ class PrefixGuide(Guide):
         if positions is not None:
             inputs["position_ids"] = positions + length
         if inputs.get("cache") is None:
-            inputs["cache"] = self.backbone.get_prompt(len(ids))
+            cache = inputs["cache"] = self.backbone.get_prompt(len(ids))
+            if not inputs.get("use_cache", True):
+                # A checkpointed layer runs twice, and must find the prefix alone in the cache both times.
+                cache.update = partial(_after_prefix, cache.layers)
         return super()._run(self.backbone.get_base_model(), **inputs)
+
+
+def _after_prefix(
+    layers: Sequence[Any], keys: torch.Tensor, values: torch.Tensor, layer_idx: int, *_: Any, **__: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A cache's `update` that stores nothing. All tensors are [rows, heads, tokens, head width]."""
+    prefix = layers[layer_idx]
+    if not prefix.is_initialized:  # PEFT skips a layer of another shape
+        return keys, values
+    return torch.cat([prefix.keys, keys], -2), torch.cat([prefix.values, values], -2)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,10 @@ import torch
 from safetensors.torch import load_file
 
 from mempi.finetuning.preference import Choice, totals, train_choices
-from mempi.guide.backbone import Lora, check_backbone
-from mempi.guide.guide import Guide
+from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
+from mempi.memory.adapters import Adapters
+from mempi.memory.guided import check_policy
 from mempi.memory.peam.mining import Lesson, situation
 from mempi.models.loading import loading
 from mempi.types import Action, Turn
@@ -22,32 +22,15 @@ from mempi.utils.seeding import pick
 ADAPTERS = "adapters.safetensors"
 
 
-class FastModule:
-    """A small policy with named LoRA adapters. `place` is its device and dtype.
-
-    Adapters take turns in the model's one LoRA slot, so training one cannot touch another.
-    """
+class FastModule(Adapters):
+    """A small policy with named LoRA adapters. `place` is its device and dtype."""
 
     def __init__(
         self, model: str, rank: int, max_prompt_tokens: int, max_tokens: int, place: tuple[str, str], seed: int
     ) -> None:
-        check_backbone(model)
-        self._model = model
-        self._lora = Lora(rank, rank)
-        self._place = place
-        self._seed = seed
+        check_policy(model)
         self._prompt = PromptFormat("Task: {task}\n{observation}\n>", False, max_prompt_tokens, max_tokens)
-        self.adapters: dict[str, dict[str, torch.Tensor]] = {}
-        self._in_use: str | None = None
-
-    @cached_property
-    def guide(self) -> Guide:
-        """The model with its LoRA slot, built on first use."""
-        torch.manual_seed(self._seed)
-        guide = Guide.create(self._model, self._prompt, self._lora, *self._place)
-        self._blank = _copy(guide)
-        self._in_use = None
-        return guide
+        super().__init__(model, self._prompt, Lora(rank, rank), place, seed)
 
     def fits(self, task: str) -> bool:
         """Whether the task has room in the prompt."""
@@ -58,15 +41,12 @@ class FastModule:
 
         `beta` is DPO's, and `weight` scales the DPO term. `settings` go to the training loop.
         """
-        guide = self._using(name)
-        choices = [
-            Choice(guide.encode(task, seen), self._ids(action), self._ids(mistake) if mistake and weight else [])
-            for task, seen, action, mistake in lessons
-        ]
-        self._in_use = None  # until it is whole
-        train_choices(guide, choices, beta, weight, seed=self._seed, **settings)
-        self.adapters[name] = _copy(guide)
-        self._in_use = name
+        with self.changing(name) as guide:
+            choices = [
+                Choice(guide.encode(task, seen), self._ids(action), self._ids(mistake) if mistake and weight else [])
+                for task, seen, action, mistake in lessons
+            ]
+            train_choices(guide, choices, beta, weight, seed=self._seed, **settings)
 
     @torch.no_grad()
     def act(self, name: str, turns: Sequence[Turn]) -> list[tuple[Action, float]]:
@@ -75,7 +55,7 @@ class FastModule:
         That is a softmax over the admissible actions. Where none are listed, it is the geometric mean over the
         generated tokens, or 0 if they were cut off.
         """
-        guide = self._using(name)
+        guide = self.using(name)
         found = []
         prompts = [guide.encode(turn.task.goal, situation(turn.start, turn.history)) for turn in turns]
         listed = [turn.observation.actions for turn in turns]
@@ -95,9 +75,9 @@ class FastModule:
 
     def save(self, folder: Path) -> list[str]:
         """Writes all the adapters into one file, and returns their names in the order that `load` needs."""
-        names = list(self.adapters)
+        names = list(self.weights)
         write_tensors(
-            folder / ADAPTERS, {f"{i}/{k}": w for i, n in enumerate(names) for k, w in self.adapters[n].items()}
+            folder / ADAPTERS, {f"{i}/{k}": w for i, n in enumerate(names) for k, w in self.weights[n].items()}
         )
         return names
 
@@ -106,27 +86,9 @@ class FastModule:
         with loading(str(folder)):
             tensors = load_file(folder / ADAPTERS)
             shapes = self.guide.trainable_weights()
-            self.adapters = {
-                n: {k: tensors[f"{i}/{k}"].view_as(w) for k, w in shapes.items()} for i, n in enumerate(names)
-            }
-        self._in_use = None
-
-    def close(self) -> None:
-        """Frees the model, and keeps the adapters."""
-        vars(self).pop("guide", None)
+            self.replace(
+                {n: {k: tensors[f"{i}/{k}"].view_as(w) for k, w in shapes.items()} for i, n in enumerate(names)}
+            )
 
     def _ids(self, action: str) -> list[int]:
         return self._prompt.encode_hint(self.guide.tokenizer, f" {action}")
-
-    @torch.no_grad()
-    def _using(self, name: str) -> Guide:
-        guide = self.guide
-        if name != self._in_use:
-            for key, weight in guide.trainable_weights().items():
-                weight.copy_(self.adapters.get(name, self._blank)[key])
-            self._in_use = name
-        return guide
-
-
-def _copy(guide: Guide) -> dict[str, torch.Tensor]:
-    return {name: weight.detach().to("cpu", copy=True) for name, weight in guide.trainable_weights().items()}

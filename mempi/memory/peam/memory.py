@@ -188,7 +188,7 @@ class Peam(Baseline):
         )
         self.taught = {name: set(tasks) for name, tasks in state["taught"].items()}
         self.probes = state["probes"]
-        require(all(self._adapter(name) in self.fast.adapters for name in self.taught), f"{folder} has other adapters")
+        require(all(self._adapter(name) in self.fast.weights for name in self.taught), f"{folder} has other adapters")
         self._router = None
 
     def open(self) -> object:

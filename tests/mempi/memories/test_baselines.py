@@ -105,6 +105,7 @@ def test_random_gate_keeps_the_rate_and_the_hints(goals):
     gated = hints(RandomGate(path="guide"), *goals)
     assert sum(map(bool, gated)) == sum(map(bool, own)) and list(map(bool, gated)) != list(map(bool, own))
     assert all(hint in (None, its) for hint, its in zip(gated, forced, strict=True))
+    assert RandomGate(path="guide").advise([]) == []
 
 
 def test_the_gate_learns_where_retrieval_harms():
@@ -143,8 +144,13 @@ def test_memory_r1_trains_both_policies():
     assert hints(fitted(Retrieval("embedding", **WORDS), bank), "9 locked") == ["y"]
     memory = fitted(r1(steps=12, managed=False), bank, agent=Unfussy())
     assert hints(memory, "9 locked") == ["x"]
-    for policy in memory.policies.values():
-        assert any(weight.any() for name, weight in policy.guide.trainable_weights().items() if "lora_B" in name)
+    selector, manager = (
+        torch.cat([weight.flatten() for name, weight in memory.policies.weights[role].items() if "lora_B" in name])
+        for role in ("selector", "manager")
+    )
+    assert selector.any() and manager.any() and not torch.equal(selector, manager)
+    memory.close()
+    assert hints(memory, "9 locked") == ["x"]
 
 
 @pytest.mark.parametrize(("operation", "left"), [("A", ["old", "new"]), ("U", ["old new"]), ("D", []), ("N", ["old"])])

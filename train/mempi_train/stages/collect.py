@@ -15,6 +15,7 @@ from mempi.bank.bank import build_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
 from mempi.bank.readers.logs import read_logs
 from mempi.errors import MempiError, require
+from mempi.models.freeing import release
 from mempi.rollout.episode_json import episode_record
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.mixture import route
@@ -155,6 +156,8 @@ def _hints(episodes: Sequence[Episode], hinter: Hinter) -> Bank:
         return build_bank(episodes, hinter)
     except EndpointError as error:
         raise MempiError(f"the hinter's endpoint failed; all that was paid for is saved. {error}") from error
+    finally:
+        release(getattr(hinter, "model", None))  # the guide is loaded next
 
 
 def _save(folder: Path, episodes: Sequence[Episode], bank: Bank) -> None:

@@ -1,5 +1,9 @@
 # @package _global_
 # The paper's model, group size and steps. It gives no learning rates, KL weight or λ: those here are untried guesses.
+defaults:
+  - override /guide: qwen
+  - _self_
+
 memories: [all]
 agent:
   base_url: ${oc.env:OPENAI_BASE_URL,http://localhost:8000/v1}
@@ -9,9 +13,11 @@ eval_agent: # the paper evaluates with another, stronger agent than it trains ag
   model: ${oc.env:MEMPI_EVAL_AGENT_MODEL,${agent.model}}
 hinter:
   model: {base_url: "${agent.base_url}", model: "${agent.model}"}
-guide:
-  model: Qwen/Qwen2.5-7B-Instruct
-  prompt: {template: "Task: {task}\n{observation}\nWrite one short hint.", chat: true, max_prompt_tokens: 4096, max_hint_tokens: 96}
+guide: # these also hold for another guide=
+  prompt:
+    template: "Task: {task}\n{observation}\nWrite one short hint."
+    max_prompt_tokens: ${if_equal:${guide.prompt.screenshot},true,6144,4096} # with room for a screenshot
+    max_hint_tokens: 96
   lora: {rank: 64, alpha: 64}
 collect: {source: explore, tries: 4}
 distill: {epochs: 3, learning_rate: 1e-4, batch_size: 16}
