@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: quickstart test test-all lint bench webarena check-extras
+.PHONY: quickstart test test-all lint bench webarena check-extras gpu-check
 
 quickstart: .venv/.core
 	$(BIN)/mempi-train
@@ -34,6 +34,10 @@ check-extras: .venv-uv/.done
 	    --python-version $$python --python-platform x86_64-manylinux_2_34 >/dev/null; \
 	done
 	@echo "Every extra resolves with constraints.txt."
+
+# Installs nothing. It runs under PYTHON if you give one, and otherwise in .venv if that exists.
+gpu-check:
+	@$(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) -m mempi.gpu_check $(ARGS)
 
 webarena: .venv-webarena/.done
 

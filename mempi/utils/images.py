@@ -1,22 +1,25 @@
-"""Screenshots: PNG bytes wherever they travel."""
+"""Screenshots: PNG bytes wherever they travel. Pillow is imported on first use, since a text guide runs without it."""
 
 import io
 from pathlib import Path
-from typing import Any
-
-from PIL import Image
+from typing import TYPE_CHECKING, Any, Union
 
 from mempi.errors import MempiError, first_line, require
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 MAX_BYTES = 32 * 2**20
 MAX_PIXELS = 50_000_000
 FORMATS = ("PNG", "JPEG", "WEBP")
 
-Screenshot = bytes | str | Path | Image.Image
+Screenshot = Union[bytes, str, Path, "Image.Image"]
 
 
 def image_bytes(screenshot: Screenshot) -> bytes:
     """A screenshot as an image file's bytes: a path is read, and a PIL image is encoded as PNG."""
+    from PIL import Image
+
     if isinstance(screenshot, bytes):
         return screenshot
     if isinstance(screenshot, Image.Image):
@@ -31,6 +34,8 @@ def image_bytes(screenshot: Screenshot) -> bytes:
 
 def open_image(data: bytes, longest_side: int) -> Any:
     """Decodes an image file's bytes to an RGB PIL image, shrunk to at most `longest_side` pixels."""
+    from PIL import Image
+
     try:
         image = Image.open(io.BytesIO(data), formats=FORMATS)
         require(image.width * image.height <= MAX_PIXELS, f"a screenshot may have at most {MAX_PIXELS:,} pixels")

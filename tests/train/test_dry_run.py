@@ -5,8 +5,8 @@ import pytest
 from helpers import config
 
 from mempi import MempiError
-from mempi_train import cost_estimates
 from mempi_train.dry_run import dry_run
+from mempi_train.gpu_estimates import GpuEstimate, nominal_bytes
 
 PAPER = ["paper_alfworld", "paper_lifelong", "paper_one_gpu", "paper_webarena", "paper_workarena"]
 
@@ -36,6 +36,8 @@ def test_the_papers_experiments_go_as_far_as_they_can(experiment, endpoint, data
     settings = config(f"experiment={experiment}", "env.workers=1")
     assert (settings.guide.model, settings.algo.group_size, settings.algo.steps) == ("Qwen/Qwen2.5-7B-Instruct", 4, 200)
     assert len(settings.compared) == (5 if experiment == "paper_one_gpu" else len(settings.memory))
+    estimate = GpuEstimate(settings, 1)  # one rank holds the most
+    assert estimate.fits(nominal_bytes(40 if experiment == "paper_one_gpu" else 80)) and not estimate.uncounted
     try:
         dry_run(config(f"experiment={experiment}", "env.workers=1", "guide.model=./absent-7B"))
     except MempiError as error:
@@ -43,7 +45,7 @@ def test_the_papers_experiments_go_as_far_as_they_can(experiment, endpoint, data
     said = capsys.readouterr().out
     assert ("tasks" in missing) == (experiment not in ("paper_alfworld", "paper_one_gpu")) and "guide" in missing, said
     assert "ok       endpoint" in said and len(endpoint.requests) == 1 and "API tokens: about" in said
-    assert 16 < int(re.search(r"GPU memory: about (\d+) GiB", said)[1]) < 80
+    assert 16 < int(re.search(r"GPU memory: about (\d+) GiB", said)[1]) < 80 and "Stage 2 update" in said
 
 
 def test_a_refused_key_is_named(endpoint, capsys):
@@ -51,7 +53,3 @@ def test_a_refused_key_is_named(endpoint, capsys):
     with pytest.raises(MempiError, match="not ready: endpoint m at"):
         dry_run(config("experiment=smoke", *endpoint.options))
     assert "check the key in $OPENAI_API_KEY" in capsys.readouterr().out
-
-
-def test_the_weights_are_counted_from_the_config():
-    assert cost_estimates._shape("HuggingFaceTB/SmolLM2-135M-Instruct") == (134_515_008, 30, 576, 49152)

@@ -1,0 +1,281 @@
+"""The dry run's GPU memory beside torch's memory tracker: python eval/benchmarks/memory_estimate.py --help
+
+Each part runs mempi's own code on fake tensors of Qwen2.5-7B's shape, in bfloat16, on one rank, with prompts and hints
+at their limits. Both figures count tensors alone, without the dry run's allowance for CUDA and its allocator. ZeRO,
+DDP's buckets, vLLM, a vision tower and TRL's trainer do not run on fake tensors, so nothing here checks them.
+"""
+
+import argparse
+import gc
+import json
+import random
+import string
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from fake_gpu import fake_gpu, tracking
+from workloads import settings
+
+from mempi.agents.local_model import LocalModel
+from mempi.finetuning.engine import Engine
+from mempi.finetuning.preference import Choice, train_choices
+from mempi.finetuning.sft import cross_entropy_terms
+from mempi.guide.backbone import Lora
+from mempi.guide.guide import Guide
+from mempi.guide.prefix_trees import PromptHintPairs
+from mempi.guide.prompt import PromptFormat
+from mempi.guide.sampling import SHARING_PROMPTS, Sample
+from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
+from mempi.memory.parammem.prefix import PrefixGuide
+from mempi.sizing.peak_memory import GIB
+from mempi.sizing.shapes import KNOWN, QWEN_7B, Shape
+from mempi.types import Context, Episode, Task
+from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.gpu_estimates import BANK_HINTS, QUESTION_TOKENS, GpuEstimate, nominal_bytes
+from mempi_train.rl.groups import Branch, Group, plan_groups
+from mempi_train.rl.update import Updater
+
+PAPER = ["experiment=paper_alfworld"]
+STAGES = ["Stage 1", "Stage 2 sampling", "Stage 2 update", "Stage 2 validation"]
+BASELINES = [
+    "mempi",
+    "consolidating",
+    "expert_iteration",
+    "parammem",
+    "parammem_prefix",
+    "peam",
+    "memory_r1",
+    "prompted",
+]
+# The overrides, the card in GB, and the parts to track.
+CASES: dict[str, tuple[list[str], int, list[str]]] = {
+    "paper": (PAPER, 80, STAGES + BASELINES),
+    "paper_one_gpu": (["experiment=paper_one_gpu"], 40, [*STAGES, "mempi"]),
+    "30,000-token prompts": ([*PAPER, "guide.prompt.max_prompt_tokens=30000"], 80, STAGES[1:3]),
+    "no checkpointing": ([*PAPER, "distributed.gradient_checkpointing=false"], 80, ["Stage 2 update"]),
+    "full fine-tuning": ([*PAPER, "guide.lora.enabled=false"], 80, STAGES[1:3]),
+}
+ONE_RANK = ["distributed.strategy=ddp", "distributed.num_processes=1"]
+ALLOWED_ERROR = 0.2
+
+rng = random.Random(0)
+
+
+def estimated(overrides: Sequence[str], shape: Shape, card: int, part: str) -> float:
+    """The dry run's bytes for that part."""
+    with patch.dict(KNOWN, {"model": shape}):
+        config = settings(*overrides, *ONE_RANK, "guide.model=model")
+        config.memories = [part] if part in config.memory else []
+        return GpuEstimate(config, 1).parts(card)[part]
+
+
+def tracked(overrides: Sequence[str], shape: Shape, card: int, part: str) -> int:
+    """The tracker's."""
+    with fake_gpu(shape, card) as model:
+        return TRACKERS[part](settings(*overrides, *ONE_RANK, f"guide.model={model}"))
+
+
+def stage_one(config: Any) -> int:
+    guide = _guide(config)
+    with tracking(guide) as peak:
+        engine = ProcessGroup(options=config.distributed).make_engine(guide, 1.0, config.algo.micro_batch_tokens)
+        _fine_tune(engine, config.distill.batch_size, BANK_HINTS)
+        return peak()
+
+
+def stage_two(work: Callable[[Updater], object]) -> Callable[[Any], int]:
+    def track(config: Any) -> int:
+        guide = _guide(config)
+        with tracking(guide) as peak:
+            updater = Updater(guide, config.algo, ProcessGroup(options=config.distributed))
+            _make_adams_state(updater.engine)
+            peak()
+            work(updater)
+            return peak()
+
+    return track
+
+
+def sample(updater: Updater) -> None:
+    guide = updater.guide
+    count = min(updater.config.tasks_per_step, _fitting(guide) + 1)
+    contexts = [Context(Task("", text), "") for text in _texts(guide.prompt.max_prompt_tokens, count)]
+    plan_groups(guide, contexts, lambda _: [True] * updater.config.group_size, 1.0, 0)
+
+
+def update(updater: Updater) -> None:
+    algo = updater.config
+    groups = []
+    for family in _families(updater.engine, algo.tasks_per_step, algo.group_size):
+        context = Context(Task("", ""), "")
+        episode = Episode(context.task, "", (), "success")
+        samples = [Sample(tuple(hint), (0.0,) * len(hint), "", True, torch.empty(0)) for _, hint in family]
+        branches = [Branch(each, episode, 1.0, 1.0, [1.0] * len(each.ids)) for each in samples]
+        groups.append(Group(context, family[0][0], torch.empty(0), 0.5, branches))
+    updater.update(groups)
+
+
+def guide_memory(config: Any) -> int:
+    guide = _guide(config)
+    with tracking(guide) as peak:
+        _advise(guide)
+        return peak()
+
+
+def fitted(guide: Guide, hints_each: int, samples: int = 1, most_prompts: int = 10**6) -> int:
+    """A baseline's fine-tuning, and then its writing."""
+    with tracking(guide) as peak:
+        _fine_tune(Engine(guide), 8, hints_each)
+        training = peak()
+        _advise(guide)
+        if samples > 1:
+            _advise(guide, samples, min(max(SHARING_PROMPTS + 1, _fitting(guide)), most_prompts))
+        return max(training, peak())
+
+
+def parammem(config: Any) -> int:
+    options = config.memory["parammem"]
+    return fitted(_baseline(options, options["rank"]), BANK_HINTS, options["teaching_samples"])
+
+
+def parammem_prefix(config: Any) -> int:
+    options = config.memory["parammem_prefix"]
+    guide = PrefixGuide.start(options["model"], _limits(options), options["prefix_length"], True, "cpu", "bfloat16")
+    return fitted(guide, BANK_HINTS)
+
+
+def peam(config: Any) -> int:
+    options = config.memory["peam"]
+    guide = _baseline(options, options["rank"])
+    with tracking(guide) as peak:
+        choices = [Choice(prompt, right, wrong) for (prompt, right), (_, wrong) in _families(Engine(guide), 8, 2)]
+        train_choices(guide, choices, 0.1, 1.0, epochs=2, learning_rate=1e-3, batch_size=len(choices), seed=0)
+        return peak()
+
+
+def memory_r1(config: Any) -> int:
+    """Its passes, without TRL's trainer around them."""
+    options = {**config.memory["memory_r1"], "max_prompt_tokens": QUESTION_TOKENS - 1, "max_tokens": 1}
+    return fitted(_baseline(options, Lora.rank), 1)
+
+
+def prompted(config: Any) -> int:
+    llm = LocalModel(config.guide.model, "cpu", "bfloat16")
+    guide = Guide(llm.model, llm.name, PromptFormat(), llm.dtype)  # only to have its weights faked
+    with tracking(guide) as peak:
+        (text,) = _texts(config.guide.prompt.max_prompt_tokens, 1)
+        llm.complete([[{"role": "user", "content": text}]], max_tokens=3)
+        return peak()
+
+
+TRACKERS: dict[str, Callable[[Any], int]] = {
+    "Stage 1": stage_one,
+    "Stage 2 sampling": stage_two(sample),
+    "Stage 2 update": stage_two(update),
+    "Stage 2 validation": stage_two(lambda updater: _advise(updater.guide)),
+    "mempi": guide_memory,
+    "consolidating": lambda config: fitted(_guide(config), BANK_HINTS),
+    "expert_iteration": lambda config: fitted(
+        _guide(config), BANK_HINTS, config.memory["expert_iteration"]["samples"], TASKS_AT_ONCE
+    ),
+    "parammem": parammem,
+    "parammem_prefix": parammem_prefix,
+    "peam": peam,
+    "memory_r1": memory_r1,
+    "prompted": prompted,
+}
+
+
+def _guide(config: Any) -> Guide:
+    prompt = PromptFormat(**{**asdict(config.guide.prompt), "template": "{task}", "chat": False})
+    lora = Lora(config.guide.lora.rank) if config.guide.lora.enabled else None
+    return Guide.create(config.guide.model, prompt, lora, "cpu", "bfloat16")
+
+
+def _limits(options: dict[str, Any]) -> PromptFormat:
+    return PromptFormat("{task}", False, options["max_prompt_tokens"], options["max_tokens"])
+
+
+def _baseline(options: dict[str, Any], rank: int) -> Guide:
+    return Guide.create(options["model"], _limits(options), Lora(rank), "cpu", "bfloat16")
+
+
+def _make_adams_state(engine: Engine) -> None:
+    for weight in engine.weights.values():
+        weight.grad = torch.zeros_like(weight)
+    engine.step(0.0)
+
+
+def _fine_tune(engine: Engine, prompts: int, hints_each: int) -> None:
+    _make_adams_state(engine)
+    branches = [branch for family in _families(engine, prompts, hints_each) for branch in family]
+    engine.backward(cross_entropy_terms(engine, branches))
+    engine.step(0.0)
+
+
+def _families(engine: Engine, prompts: int, hints_each: int) -> list[PromptHintPairs]:
+    """The two worst passes: the longest prompt's, and one that shorter prompts fill."""
+    limits = engine.guide.prompt
+    written = hints_each * limits.max_hint_tokens
+    budget = engine.micro_batch_tokens
+    count = max(min(prompts, budget // (written + 1)), 1)
+    lengths = [min(max(budget // count - written, 1), limits.max_prompt_tokens)] * count
+    # Two passes at least, so that the second finds the first's gradients.
+    drawn = [_ids(length) for length in [*lengths, limits.max_prompt_tokens]]
+    return [[(prompt, _ids(limits.max_hint_tokens)) for _ in range(hints_each)] for prompt in drawn]
+
+
+def _advise(guide: Guide, samples: int = 1, prompts: int | None = None) -> None:
+    """One full batch."""
+    prompts = prompts or _fitting(guide) + 1
+    length = min(guide.batch_tokens // prompts - guide.prompt.max_hint_tokens, guide.prompt.max_prompt_tokens)
+    guide.advise_batch([(text, "") for text in _texts(length, prompts)] * samples, 0.0, 1.0)
+
+
+def _fitting(guide: Guide) -> int:
+    """How many of the longest prompts go in a batch."""
+    return max(guide.batch_tokens // guide.batch_share(guide.prompt.max_prompt_tokens), 1)
+
+
+def _texts(tokens: int, count: int) -> list[str]:
+    return ["".join(rng.choices(string.ascii_letters, k=tokens)) for _ in range(count)]
+
+
+def _ids(count: int) -> list[int]:
+    return rng.choices(range(1, 256), k=count)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--keep", type=Path, help="a file of the tracker's figures so far, which are not measured again"
+    )
+    options = parser.parse_args()
+    kept = options.keep
+    gc.freeze()  # or each collection would walk through torch and transformers
+    peaks = json.loads(kept.read_text()) if kept and kept.exists() else {}
+    print("| config | part | estimate, GiB | tracker, GiB | error |\n|---|---|---|---|---|")
+    errors = []
+    for case, (overrides, gigabytes, parts) in CASES.items():
+        for part in parts:
+            arguments = overrides, QWEN_7B, nominal_bytes(gigabytes), part
+            if (key := f"{case}: {part}") not in peaks:
+                peaks[key] = tracked(*arguments)
+                if kept:
+                    kept.write_text(json.dumps(peaks))
+            estimate = estimated(*arguments)
+            errors.append(estimate / peaks[key] - 1)
+            sizes = f"{estimate / GIB:.1f} | {peaks[key] / GIB:.1f}"
+            print(f"| {case} | {part} | {sizes} | {errors[-1]:+.1%} |", flush=True)
+    worst = max(map(abs, errors))
+    print(json.dumps({"largest_error": worst}))
+    sys.exit(int(worst > ALLOWED_ERROR))
+
+
+if __name__ == "__main__":
+    main()
