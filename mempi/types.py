@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import gymnasium
 
 SPLITS = ("train", "validation", "test", "all")
+MODEL_LABELLED = "model-labelled"
 
 Outcome = Literal["success", "failure", "fault"]  # a fault is an outage or a crash, and never becomes a reward
 Messages = Sequence[Mapping[str, Any]]  # in OpenAI's chat format
@@ -82,8 +83,9 @@ class Episode:
     looks_solved: bool | None = None  # by what the agent could see; None where only the scorer can tell
     answer: str | None = None  # what the environment took for the final answer
     seconds: float = field(default=0.0, compare=False)
-    messages: Messages = field(default=(), compare=False, repr=False)  # from an agent with a loop of its own
+    messages: Messages = field(default=(), compare=False, repr=False)  # from a log, or an agent's own loop
     reported_tokens: int = field(default=0, compare=False)  # the tokens that such an agent says it used
+    outcome_source: str = field(default="", compare=False)  # where a log states none: presumed, or model-labelled
 
     @property
     def tokens(self) -> int:
@@ -99,6 +101,11 @@ class Episode:
     def fault(self) -> bool:
         """Whether the episode broke down, and so says nothing of the agent or the hint."""
         return self.outcome == "fault"
+
+    @property
+    def is_conversation(self) -> bool:
+        """Whether it comes from a log or from an agent's own messages, and not from the Gymnasium loop."""
+        return bool(self.messages) or self.task.family == "log"
 
     @property
     def hints(self) -> list[str]:
@@ -121,7 +128,7 @@ class RolloutResult:
 
     score: float
     success: bool | None = None  # None: the score reaches env.success_score, which is 1 unless you set it
-    messages: Sequence[Any] = ()  # the conversation, in OpenAI's chat format or pydantic-ai's; hinters read it
+    messages: Sequence[Any] = ()  # the conversation, as your model's API or framework has it; hinters read it
     feedback: str | None = None  # what the scorer has to say; model hinters read it
     tokens: int | None = None  # that the agent read and wrote
     looks_solved: bool | None = None  # whether the agent believes it is done; if so, no memory has it try again

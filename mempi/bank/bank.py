@@ -10,7 +10,7 @@ from typing import Any
 
 from mempi.bank.readers.tables import read_records, read_records_in_folder
 from mempi.errors import MempiError, require
-from mempi.types import Bank, Entry, Episode, Hint, Hinter
+from mempi.types import MODEL_LABELLED, Bank, Entry, Episode, Hint, Hinter
 from mempi.utils.files import atomic, check_format, write_jsonl
 from mempi.utils.images import image_bytes
 from mempi.utils.seeding import digest
@@ -50,8 +50,10 @@ def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
     for (first, *_), hints in zip(tries, hinter.write(tries), strict=True):
         for text, hint in {hint.text: hint for hint in hints if hint.text}.items():
             sources = tuple(map(trajectory_id, hint.sources))
+            is_judged = any(source.outcome_source == MODEL_LABELLED for source in hint.sources)
+            writer = f"{name}, {MODEL_LABELLED}" if is_judged else name
             bank.append(
-                Entry(first.task.goal, first.observation, text, first.task.id, sources, name, hint_kind=hint.kind)
+                Entry(first.task.goal, first.observation, text, first.task.id, sources, writer, hint_kind=hint.kind)
             )
     return bank
 

@@ -1,12 +1,13 @@
 """A hinter that needs no model: it quotes the decisive actions, and what the agent saw after them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from mempi.bank.procedures import MAX_ACTION_CHARS, is_tool_call, procedure
+from mempi.conversations import read_dialogue, read_messages
 from mempi.errors import require
 from mempi.types import Episode, Hint, Step
 
-MAX_ACTION_CHARS = 160
 # An answer belongs to one task, and would mislead on the next.
 _ENDING = re.compile(r"answer:|finish(\[|$)|send_msg_to_user\(", re.IGNORECASE)
 
@@ -16,7 +17,7 @@ _CALL = re.compile(r"[\w.-]+\(")
 def decisive_steps(episode: Episode, limit: int) -> list[Step]:
     """The last steps that earned reward. Where only the final one did, the steps that led up to it count too."""
     steps = [step for step in episode.steps if step.admissible and not step.error and not _ENDING.match(step.action)]
-    if episode.messages or episode.task.family == "log":
+    if episode.is_conversation:
         steps = [step for step in steps if _CALL.match(step.action)] or steps  # in a chat, the calls did the work
     rewarded = [step for step in steps if step.reward > 0]
     sparse = episode.success and len(rewarded) <= 1
@@ -24,16 +25,39 @@ def decisive_steps(episode: Episode, limit: int) -> list[Step]:
 
 
 class QuotingHinter:
-    """Quotes each task's best episode. With `partial`, that may be one that made progress and then failed."""
+    """Quotes each task's best episode. With `partial`, that may be one that made progress and then failed.
 
-    def __init__(self, max_steps: int = 4, partial: bool = False, observations: bool = True) -> None:
+    From a log or an agent's own loop, the hint is the procedure without that case's values, unless `verbatim` is set.
+    """
+
+    def __init__(
+        self, max_steps: int = 4, partial: bool = False, observations: bool = True, verbatim: bool = False
+    ) -> None:
         require(max_steps > 0, f"hinter.max_steps must be above 0, not {max_steps}")
         self.max_steps = max_steps
         self.partial = partial
         self.observations = observations  # in a text world, a second hint says what the agent saw
+        self.verbatim = verbatim
 
     def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
-        return [self._quote(max(each, key=lambda episode: episode.merit)) for each in tries]
+        if self.verbatim:
+            return [self._quote(max(each, key=lambda episode: episode.merit)) for each in tries]
+        with_tools = {_instructions(episode) for each in tries for episode in each if _calls_tools(episode)} - {""}
+        return [self._hints(each, with_tools) for each in tries]
+
+    def _hints(self, episodes: Sequence[Episode], with_tools: Collection[str]) -> list[Hint]:
+        """`with_tools` has the system prompts of agents that act through tools, whose replies are only talk."""
+        ranked = sorted(episodes, key=lambda episode: episode.merit, reverse=True)
+        if not ranked[0].is_conversation:
+            return self._quote(ranked[0])
+        has_tools = any(map(_calls_tools, episodes))
+        for episode in ranked:
+            only_talks = not _calls_tools(episode) and (has_tools or _instructions(episode) in with_tools)
+            if only_talks or not (episode.success or (self.partial and not ranked[0].success)):
+                continue
+            if text := procedure(episode, decisive_steps(episode, len(episode.steps)), self.max_steps):
+                return [Hint(text, (episode,), "plan")]
+        return []
 
     def _quote(self, best: Episode) -> list[Hint]:
         steps = decisive_steps(best, self.max_steps) if best.success or self.partial else []
@@ -46,6 +70,14 @@ class QuotingHinter:
         seen = " ".join(_first_sentence(step.result) for step in steps[-2:])
         plan = Hint(f"{actions[0].upper()}{actions[1:]}.", (best,), "plan")
         return [plan, Hint(seen.strip(), (best,), "observation")] if self.observations else [plan]
+
+
+def _calls_tools(episode: Episode) -> bool:
+    return bool(episode.messages) and any(map(is_tool_call, episode.steps))
+
+
+def _instructions(episode: Episode) -> str:
+    return read_dialogue(read_messages(episode.messages)).instructions
 
 
 def _first_sentence(text: str) -> str:

@@ -3,14 +3,17 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from mempi.agents.replies import read_reply
 from mempi.agents.sentences import complete_sentences, sentence_ends
+from mempi.bank.identifiers import identifiers_in, masked
+from mempi.conversations import read_dialogue, read_messages
 from mempi.errors import require
 from mempi.types import Episode, Hint, LanguageModel, Reply
 from mempi.utils.progress import Progress
 from mempi.utils.templates import check_template, fill
+from mempi.utils.text import clipped
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +35,14 @@ FOCUS = {
     "pair": "Think about what the successful attempt did that the failed one did not.",
     "multi": "Think about what these attempts show, taken together.",
 }
+# Added to the focus for a conversation, whose details are one customer's.
+GENERALISE = (
+    " The next task will come from someone else: give the procedure and the rule behind it, and none of this case's "
+    "names, ids, dates or amounts."
+)
 MAX_RESULT_CHARS = 200
+MAX_USER_CHARS = 600
+MAX_SYSTEM_CHARS = 8000
 TASKS_PER_BATCH = 8
 
 
@@ -42,6 +52,9 @@ class LlmHinter:
     `single` reflects on the best episode, `pair` contrasts it, if it succeeded, with the best failure, and `multi`
     reads the best `max_traces` together. The model sees the results of up to `max_steps` steps of each, which it picks.
     A hint is never the model's thinking, nor a sentence that the token limit cut off.
+
+    Of a conversation the model also sees the system prompt, up to `max_system_chars`, and all that the user said.
+    An identifier that it copies into a hint becomes a placeholder, unless `verbatim` is set.
     """
 
     def __init__(
@@ -53,14 +66,19 @@ class LlmHinter:
         max_tokens: int = 64,
         steps_template: str | None = None,
         hint_template: str | None = None,
+        max_system_chars: int = MAX_SYSTEM_CHARS,
+        verbatim: bool = False,
     ) -> None:
         require(modes and set(modes) <= set(FOCUS), f"hinter.modes must be among {', '.join(FOCUS)}, not {modes}")
         require(min(max_steps, max_traces, max_tokens) > 0, "the hinter's limits must be above 0")
+        require(max_system_chars >= 0, f"hinter.max_system_chars must be 0 or more, not {max_system_chars}")
         self.model = model
         self.modes = modes
         self.max_steps = max_steps
         self.max_traces = max_traces
         self.max_tokens = max_tokens
+        self.max_system_chars = max_system_chars
+        self.verbatim = verbatim
         self.steps_template = steps_template or STEPS_TEMPLATE
         self.hint_template = hint_template or HINT_TEMPLATE
         check_template("hinter.steps_template", self.steps_template, ["trace"], ["task", "count"])
@@ -85,13 +103,30 @@ class LlmHinter:
             fill(
                 self.hint_template,
                 task=sources[0].task.goal,
-                traces="\n\n".join(trace(episode, decisive[episode]) for episode in sources),
-                focus=FOCUS[mode],
+                traces=self._traces(sources, decisive),
+                focus=FOCUS[mode] + (GENERALISE if self._generalises(sources) else ""),
             )
             for mode, sources in reflections
         ]
         replies = iter(self._ask(prompts, self.max_tokens))
-        return [[Hint(self._hint(next(replies), losses), sources, mode) for mode, sources in plan] for plan in plans]
+        return [
+            [Hint(self._checked(self._hint(next(replies), losses), each, losses), each, mode) for mode, each in plan]
+            for plan in plans
+        ]
+
+    def _traces(self, episodes: Sequence[Episode], shown: Mapping[Episode, Sequence[int]]) -> str:
+        if any(episode.messages for episode in episodes):
+            return conversation_traces(episodes, shown, self.max_system_chars)
+        return "\n\n".join(trace(episode, shown[episode]) for episode in episodes)
+
+    def _generalises(self, sources: Sequence[Episode]) -> bool:
+        return not self.verbatim and sources[0].is_conversation
+
+    def _checked(self, hint: str, sources: Sequence[Episode], losses: Counter[str]) -> str:
+        checked = masked(hint, identifiers_in(sources)) if self._generalises(sources) else hint
+        if checked != hint:
+            losses["held an identifier from their episodes, which is now a placeholder such as <id>"] += 1
+        return checked
 
     def _hint(self, reply: Reply, losses: Counter[str]) -> str:
         """The reply's hint, or nothing. What is lost is counted in `losses`, by a phrase that says why."""
@@ -124,7 +159,9 @@ class LlmHinter:
         picked: dict[Episode, Sequence[int]] = {episode: range(1, len(episode.steps) + 1) for episode in episodes}
         long = [episode for episode in episodes if len(episode.steps) > self.max_steps]
         prompts = [
-            fill(self.steps_template, task=each.task.goal, trace=trace(each, picked[each]), count=str(self.max_steps))
+            fill(
+                self.steps_template, task=each.task.goal, trace=self._traces([each], picked), count=str(self.max_steps)
+            )
             for each in long
         ]
         for episode, reply in zip(long, self._ask(prompts, 8 * self.max_steps), strict=True):
@@ -148,6 +185,41 @@ def trace(episode: Episode, shown: Sequence[int], clip: Callable[[str], str] = _
     for number, step in enumerate(episode.steps, 1):
         lines.append(f"{number}. {clip(step.action)}" + (f" -> {clip(step.result)}" if number in shown else ""))
     return "\n".join([*lines, f"Outcome: {episode.outcome}. {episode.feedback or ''}".strip()])
+
+
+def conversation_traces(
+    episodes: Sequence[Episode],
+    shown: Mapping[Episode, Sequence[int]],
+    max_system_chars: int,
+    max_step_chars: int = MAX_RESULT_CHARS,
+    with_outcomes: bool = True,
+) -> str:
+    """As `trace`, for episodes of one task: under their system prompt, and with all that the user said."""
+
+    def clip(text: str, limit: int = max_step_chars) -> str:
+        return clipped(" ".join(text.split()), limit)
+
+    blocks = []
+    instructions = ""
+    for episode in episodes:
+        dialogue = read_dialogue(read_messages(episode.messages), episode.task.goal)
+        if max_system_chars and dialogue.instructions not in ("", instructions):
+            instructions = dialogue.instructions
+            blocks.append(f"The agent's instructions:\n{clipped(instructions, max_system_chars)}")
+        lines = [f"Start: {clip(episode.observation)}"] if episode.observation else []
+        opening = [dialogue.request.text] if dialogue.request else []
+        lines += [f"User: {clip(text, MAX_USER_CHARS)}" for text in [*opening, *dialogue.user_turns.get(0, ())]]
+        for number, step in enumerate(episode.steps, 1):
+            said = dialogue.user_turns.get(number, ())
+            result = step.result.removesuffix("\n".join(said)).strip()  # a step's result ends with the user's turns
+            lines.append(f"{number}. {clip(step.action)}")
+            if result and number in shown[episode]:
+                lines[-1] += f" -> {clip(result)}"
+            lines += [f"User: {clip(text, max(MAX_USER_CHARS, max_step_chars))}" for text in said]
+        if with_outcomes:
+            lines.append(f"Outcome: {episode.outcome}. {episode.feedback or ''}".strip())
+        blocks.append("\n".join(lines))
+    return "\n\n".join(blocks)
 
 
 def two_sentences(reply: str) -> str:

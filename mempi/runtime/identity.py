@@ -26,6 +26,15 @@ ADDED = {
     "algo.max_staleness": 0,
     "algo.fit_decision": True,
     "distill.search": False,
+    "collect.preset": "auto",
+    "collect.task_pattern": None,
+    "collect.held_out": "refuse",
+    "collect.judge": None,
+    **{f"collect.fields.{name}": None for name in ("records", "conversation", "messages", "task", "task_id")},
+    **{f"collect.fields.{name}": None for name in ("success", "reward", "status")},
+    # These two shape only a conversation's hints. A run that has its bank keeps it, so their defaults let it resume.
+    "hinter.verbatim": False,
+    "hinter.max_system_chars": 8000,
     "thinking_tokens": 8192,
     "env.success_reward": None,
 }

@@ -13,7 +13,6 @@ import torch
 from mempi.agents.checks import IdleAgent
 from mempi.agents.endpoint import EndpointError
 from mempi.bank.bank import load_bank
-from mempi.bank.readers.logs import read_logs
 from mempi.errors import MempiError, require, require_extra
 from mempi.rollout.base import Rollout
 from mempi.rollout.gym.loop import gym_scheduler
@@ -29,6 +28,7 @@ from mempi_configs.schema import TrainConfig
 from mempi_eval.memories import build_memories
 from mempi_train import cost_estimates
 from mempi_train.preflight import SAMPLED_TASKS, check_training
+from mempi_train.stages.collect import logged_experience
 from mempi_train.wall_time import Pace, wall_time_lines
 
 
@@ -69,7 +69,7 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
     if config.bank:
         yield "bank", lambda: f"{len(load_bank(Path(config.bank or '')))} hints"
     if config.logs:
-        yield "logs", lambda: f"{len(read_logs(Path(config.logs or ''), 1.0, 'success').episodes)} episodes"
+        yield "logs", lambda: logged_experience(config).summary()
     for label in ("agent", "eval_agent", "hinter", "llm", "logger"):
         if node := getattr(config, label):
             yield label, lambda label=label, node=node: built(label, node)  # type: ignore[misc]

@@ -43,7 +43,6 @@ from mempi_train.preflight import (
     warn_of_idle_ranks,
 )
 from mempi_train.run_artifacts import RunArtifacts
-from mempi_train.stages.collect import import_logs
 from mempi_train.stages.distill import distill_on_rank
 from mempi_train.stages.distill_search import Recipe
 from mempi_train.stages.reinforce import reinforce
@@ -127,8 +126,8 @@ def _main(config: TrainConfig, world: World) -> str:
             if not config.pilot:  # which times its episodes
                 scheduler.outcomes.keep_in(run.journals / "outcomes-0")
             with tracker.tracking(folder, asdict(config), "train"):
-                if config.logs:
-                    own_bank = load_checked_bank(import_logs(config, hinter, pinned, meter.journal) / BANK, scheduler)
+                if config.logs and not stored.keeps_earlier_bank():
+                    run.import_logs(meter)
                 if own_bank:
                     run.adopt_bank(own_bank)
                 product = _run_stages(run, eval_scheduler, memories, meter)

@@ -18,11 +18,12 @@ from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS
 from mempi.types import Bank, Hinter, StepCallback
 from mempi.utils.files import copy, read_json
 from mempi.utils.seeding import digest
+from mempi.utils.spending import SpendingMeter
 from mempi_configs.schema import TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.stages.bank_limits import fitted_prompt, teachable
-from mempi_train.stages.collect import TRAJECTORIES, collect, world_key
+from mempi_train.stages.collect import TRAJECTORIES, collect, import_logs, world_key
 from mempi_train.stages.distill import distill, prompt_and_tokenizer
 from mempi_train.stages.distill_search import SEARCH, Recipe, search, validate_stage_one
 from mempi_train.stages.reinforce import reinforce, starting_guide
@@ -81,6 +82,12 @@ class RunArtifacts:
             copy(stage / TRAJECTORIES, self.folder / TRAJECTORIES)
             self.adopt_bank(load_bank(stage / BANK))
         return load_checked_bank(self.folder / BANK, self.scheduler)
+
+    def import_logs(self, meter: SpendingMeter) -> None:
+        """Makes the run's bank from `config.logs`."""
+        stage = import_logs(self.config, self.scheduler, self.hinter, self.sources, meter)
+        self.adopt_bank(load_checked_bank(stage / BANK, self.scheduler, self.config.logs))
+        copy(stage / TRAJECTORIES, self.folder / TRAJECTORIES)
 
     def distill(self, bank: Bank) -> None:
         """Stage 1, into `distilled/`."""

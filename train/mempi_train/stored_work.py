@@ -39,6 +39,7 @@ RUN_FILES = (
     *(RESULTS, "episodes.jsonl", "memories", "learned", ".unfinished", "report.html", "timing.json", "wandb"),
     *("table.md", "table.csv", "table.tex", PILOT, USAGE, VERSIONS, CONFIG, SOURCES),
 )
+LOG_READER = 2  # raised whenever the same logs and options would give another bank
 START_AFRESH = "Choose another output_dir, or give fresh=true to start afresh in this one"
 UNSEEN = "mempi cannot see a change to the model behind an endpoint, to a library, or to files that your code opens"
 
@@ -93,6 +94,17 @@ class StoredWork:
     def note_checked(self, endpoint: str) -> None:
         """An endpoint is checked once for a run, not at every restart."""
         self._update(endpoints=[*self._record.get("endpoints", ()), endpoint])
+
+    def keeps_earlier_bank(self) -> bool:
+        """Whether the run's bank came from logs by an earlier release's reader, so that reading them again would differ.
+
+        If not, the run is marked as reading them in today's way.
+        """
+        if (self._folder / BANK).exists() and self._record.get("log_reader") != LOG_READER:
+            log.info("keeping the bank that an earlier release made from %s", self._config.logs)
+            return True
+        self._update(log_reader=LOG_READER)
+        return False
 
     def note_finished(self) -> None:
         """From now on, fresh=true starts afresh again."""

@@ -1,3 +1,4 @@
 _target_: mempi.bank.quoting.QuotingHinter
 max_steps: 4 # decisive steps in a hint
 partial: false # also quote episodes that made progress and then failed
+verbatim: false # quote a conversation's calls as they were made, with that case's ids and values

@@ -14,6 +14,20 @@ from mempi_configs.schema.rollout import COLLECT_SOURCES, Plugin
 
 
 @dataclass
+class LogFieldsConfig:
+    """`collect.fields.*`: where a log's record keeps each part, as a JMESPath expression. None: as the preset says."""
+
+    records: str | None = None  # the list of records, where one JSON value holds them all
+    conversation: str | None = None  # where a record is one message or event: the id that joins those of an episode
+    messages: str | None = None
+    task: str | None = None  # by default, the user's request
+    task_id: str | None = None  # episodes that share it are tries at one task
+    success: str | None = None  # true or false, or a word such as "failed"; it wins over the reward
+    reward: str | None = None
+    status: str | None = None  # any text; only a word such as "failed" counts
+
+
+@dataclass
 class CollectConfig:
     """`collect.*`: where the bank's episodes come from."""
 
@@ -23,10 +37,16 @@ class CollectConfig:
     temperature: float = 1.0  # of the later tries
     success_reward: float = 1.0  # in logs, a reward of at least this is a success
     unlabelled: str = "success"  # or failure: the outcome of a logged episode that states none
+    judge: Any = None  # a model that labels such episodes instead: +endpoint@collect.judge=openai
+    preset: str = "auto"  # the form of the logs: chat, messages, events, tau2, inspect, atif or swe_agent
+    fields: LogFieldsConfig = field(default_factory=LogFieldsConfig)
+    task_pattern: str | None = None  # finds the groups task and observation in a logged request; None: all is the task
+    held_out: str = "refuse"  # or drop: what becomes of logs that hold validation or test tasks
 
     def __post_init__(self) -> None:
         check_choice("collect.source", self.source or "auto", COLLECT_SOURCES)
         check_choice("collect.unlabelled", self.unlabelled, ("success", "failure"))
+        check_choice("collect.held_out", self.held_out, ("refuse", "drop"))
         check_range(self, "collect.", "tries temperature success_reward", 0, above=True)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import jinja2
 
-from mempi.bank.readers.chats import message_text, tool_calls
+from mempi.conversations import Message, read_messages
+from mempi.conversations.react import call_text
 from mempi.rollout.attempts import Trial
 from mempi.utils.text import clipped, encodable
 from mempi_eval import tables
@@ -61,7 +62,7 @@ def _trial(trial: Trial | None) -> dict[str, Any] | None:
             "steps": [[_clip(step.action), _clip(step.result)] for step in episode.steps[:MAX_STEPS]]
             if not episode.messages
             else [],
-            "messages": list(map(_message, episode.messages[: 2 * MAX_STEPS])),
+            "messages": list(map(_message, read_messages(episode.messages[: 2 * MAX_STEPS]))),
             "tokens": episode.tokens,
             "ending": " ".join(filter(None, [episode.outcome, episode.feedback and f"({_clip(episode.feedback)})"])),
         }
@@ -70,9 +71,9 @@ def _trial(trial: Trial | None) -> dict[str, Any] | None:
     return {"outcome": trial.episode.outcome, "counted": trial.counted, "attempts": attempts}
 
 
-def _message(message: Mapping[str, Any]) -> list[str]:
-    said = [message_text(message.get("content")), *(call for _, call in tool_calls(message))]
-    return [_clip(str(message["role"])), _clip("\n".join(filter(None, said)))]
+def _message(message: Message) -> list[str]:
+    said = [message.text, *map(call_text, message.calls), *(result.text for result in message.results)]
+    return [message.role, _clip("\n".join(filter(None, said)))]
 
 
 _clip = partial(clipped, limit=MAX_CHARS)

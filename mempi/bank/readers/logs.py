@@ -1,29 +1,35 @@
 """A user's existing logs as episodes, with any hints that they already hold."""
 
 import logging
-import math
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from mempi.bank.bank import HINT_NAMES, entries_of, fits, read_table
 from mempi.bank.readers import workbooks
-from mempi.bank.readers.chats import read_chat
-from mempi.bank.readers.tables import parse_records, read_text, suffix_of
-from mempi.bank.readers.transcripts import read_transcripts, verdict_of
-from mempi.errors import MempiError, first_line, require
-from mempi.types import Entry, Episode, Step, Task
+from mempi.bank.readers.log_fields import FieldMapping
+from mempi.bank.readers.log_records import NotALogError, Record, located, log_records
+from mempi.bank.readers.outcomes import StatedOutcome, likely_outcome_fields, stated_outcome
+from mempi.bank.readers.rows import NoHeaderError
+from mempi.bank.readers.tables import keyed, read_text, suffix_of
+from mempi.bank.readers.transcripts import read_transcripts
+from mempi.conversations import read_dialogue, read_messages
+from mempi.conversations.chat import as_chat
+from mempi.errors import MempiError, require
+from mempi.types import Entry, Episode, Messages, Step, Task
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest
 
 log = logging.getLogger(__name__)
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 TABLE_SUFFIXES = (".csv", ".tsv", *workbooks.SUFFIXES)
-SUFFIXES = (".json", ".jsonl", ".txt", ".log", *TABLE_SUFFIXES)
-MESSAGE_NAMES = ("messages", "traj", "trajectory", "conversation")
-REWARD_NAMES = ("reward", "score", "success", "is_success")
+SUFFIXES = (*JSON_SUFFIXES, ".txt", ".log", *TABLE_SUFFIXES)
+PRESUMED = "presumed"  # an episode's `outcome_source`
+OF_FILE = "@"  # joins a task's id and its file's name, where another file has another task of that id
 
 
 @dataclass
@@ -33,88 +39,205 @@ class Experience:
     episodes: list[Episode] = field(default_factory=list)
     hints: list[Entry] = field(default_factory=list)
 
+    def summary(self) -> str:
+        """The numbers of episodes, tasks, outcomes, steps and hints, in one line."""
+        episodes = self.episodes
+        stated = Counter(each.outcome for each in episodes if not each.outcome_source)
+        counts = {
+            "episodes": len(episodes),
+            "tasks": len({each.task.id for each in episodes}),
+            "successes": stated["success"],
+            "failures": stated["failure"],
+            "without an outcome": len(episodes) - stated.total(),
+            "steps": sum(len(each.steps) for each in episodes),
+            "written hints": len(self.hints),
+        }
+        return ", ".join(f"{name}: {count}" for name, count in counts.items())
 
-def read_logs(path: Path, success_reward: float = 1.0, unlabelled: str = "success") -> Experience:
+
+def read_logs(
+    path: Path,
+    success_reward: float = 1.0,
+    unlabelled: str | None = "success",
+    mapping: FieldMapping | None = None,
+    task_pattern: str | None = None,
+) -> Experience:
     """The episodes and hints in a log file, or in a folder of them.
 
-    An episode succeeded if its reward reaches `success_reward`. `unlabelled` is the outcome of one that states none.
+    Args:
+        success_reward: An episode that does not say whether it succeeded did so if its reward reaches this.
+        unlabelled: The outcome of an episode that states none. None: a judge will label it.
+        mapping: Where a record keeps its parts.
+        task_pattern: Finds the groups `task` and `observation` in the user's request. None: all of it is the task.
     """
     require(path.exists(), f"there is no file or folder {path}")
-    files = (
-        [path] if path.is_file() else sorted(f for f in path.rglob("[!.]*") if suffix_of(f) in SUFFIXES and f.is_file())
-    )
-    reader = _Reader(success_reward, unlabelled == "success")
+    reader = _Reader(success_reward, unlabelled == "success", mapping or FieldMapping(), _compiled(task_pattern))
+    files = list(_files_in(path)) if path.is_dir() else [path]
     progress = Progress("reading logs", len(files))
     for file in files:
-        before = reader.count
-        reader.read(file, in_folder=path.is_dir())
-        if reader.count == before and path.is_dir() and suffix_of(file) not in workbooks.SUFFIXES:
-            log.warning("%s holds no episodes or hints", file)
+        try:
+            reader.read(file, path)
+        except (NoHeaderError, NotALogError) as error:
+            if not path.is_dir():
+                raise
+            log.warning("skipped: %s", error)
         progress.advance()
     require(reader.count, f"{path} holds no episodes or hints; expected chat messages, ReAct text or a table of hints")
-    if reader.guessed:
-        log.warning("%d episodes state no outcome, and count as %s (collect.unlabelled)", reader.guessed, unlabelled)
+    reader.warn(unlabelled)
     return reader.found
 
 
+def with_outcome(episode: Episode, outcome: StatedOutcome) -> Episode:
+    """The episode with that outcome. Its score is the last step's reward."""
+    steps = (*episode.steps[:-1], *(replace(last, reward=outcome.score) for last in episode.steps[-1:]))
+    return replace(episode, steps=steps, outcome="success" if outcome.success else "failure", score=outcome.score)
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Those that may be logs. Hidden files and folders are passed over, and any other file is named."""
+    for parent, folders, names in os.walk(folder, onerror=lambda error: log.warning("skipped: %s", error)):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        files = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+        logs = [file for file in files if suffix_of(file) in SUFFIXES and file.is_file()]
+        yield from logs
+        if others := sorted({file.name for file in files} - {file.name for file in logs}):
+            log.warning("skipped in %s, as not JSON, text or a table by name: %s", parent, ", ".join(others))
+        if links := [name for name in folders if Path(parent, name).is_symlink()]:
+            log.warning("skipped in %s, as links to folders: %s", parent, ", ".join(links))
+
+
+def _compiled(task_pattern: str | None) -> re.Pattern[str] | None:
+    if task_pattern is None:
+        return None
+    try:
+        pattern = re.compile(task_pattern)
+    except re.error as error:
+        raise MempiError(f"collect.task_pattern is not a regular expression: {error}") from error
+    require("task" in pattern.groupindex, "collect.task_pattern needs a group (?P<task>…)")
+    return pattern
+
+
 class _Reader:
-    def __init__(self, success_reward: float, presumed: bool) -> None:
+    def __init__(
+        self, success_reward: float, presumed: bool, mapping: FieldMapping, task_pattern: re.Pattern[str] | None
+    ) -> None:
         self._success_reward = success_reward
-        self._presumed = presumed
+        self._presumed = StatedOutcome(presumed, float(presumed))
+        self._mapping = mapping
+        self._task_pattern = task_pattern
+        self._goals_by_id = defaultdict[str, dict[str, set[str]]](dict)  # by the id in the logs, then by mempi's
+        self._likely_fields = Counter[str]()
         self.found = Experience()
-        self.guessed = 0
 
     @property
     def count(self) -> int:
         return len(self.found.episodes) + len(self.found.hints)
 
-    def read(self, path: Path, in_folder: bool) -> None:
+    def read(self, path: Path, root: Path) -> None:
+        before = self.count
+        first_episode = len(self.found.episodes)
         if suffix_of(path) in TABLE_SUFFIXES:
-            self.found.hints += read_table(path, in_folder)
-            return
-        text = read_text(path)
-        if suffix_of(path) in (".json", ".jsonl") or re.match(r"\s*(\{|\[\s*[\[{])", text):
-            for where, record in _conversations(path, text):
-                try:
-                    self._record(where, record, path.parent)
-                except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-                    cause = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
-                    raise MempiError(f"{where}: not a conversation with a reward ({cause})") from error
+            self.found.hints += read_table(path, in_folder=root.is_dir())
         else:
+            self._text(path, read_text(path))
+        self._keep_tasks_apart(first_episode, path.relative_to(root).as_posix())
+        if self.count == before and root.is_dir() and suffix_of(path) not in workbooks.SUFFIXES:
+            log.warning("skipped: %s holds no episodes or hints", path)
+
+    def warn(self, unlabelled: str | None) -> None:
+        """Of what looks like a misreading."""
+        episodes = self.found.episodes
+        if idle := sum(not each.steps for each in episodes):
+            log.warning("%d episodes have no steps: nothing of the assistant's follows the user's request", idle)
+        presumed = sum(each.outcome_source == PRESUMED for each in episodes)
+        if presumed and unlabelled:
+            log.warning(
+                "%d episodes state no outcome, and count as %s (collect.unlabelled); collect.judge has a model label them",
+                presumed,
+                unlabelled,
+            )
+        if likely := [name for name, _ in self._likely_fields.most_common(3)]:
+            log.warning(
+                "the outcome may be in %s; if so, give that as collect.fields.reward or collect.fields.success",
+                " or ".join(likely),
+            )
+
+    def _text(self, path: Path, text: str) -> None:
+        if suffix_of(path) not in JSON_SUFFIXES and not re.match(r"\s*(\{|\[\s*[\[{])", text):
             self._transcripts(str(path), text, None)
+            return
+        records = list(log_records(path, text, self._mapping))
+        unread = [record for record in records if not self._record(record, path.parent)]
+        if unread:
+            refusal = NotALogError if len(unread) == len(records) else MempiError
+            raise refusal(
+                f"{unread[0].where}: it has no messages, hint or ReAct text. If one of its fields "
+                f"({', '.join(keyed(unread[0].whole)):.200}) leads to them, name it as collect.fields.messages, "
+                "or as collect.fields.records if it lists episodes"
+            )
 
-    def _record(self, where: str, record: dict[str, Any], folder: Path) -> None:
-        messages = next((record[name] for name in MESSAGE_NAMES if isinstance(record.get(name), list)), None)
-        reward = _reward(
-            next((record[name] for name in REWARD_NAMES if record.get(name) is not None), None), self._success_reward
-        )
-        if messages is not None:
-            goal, steps = read_chat(messages)
-            goal = record["task"] if isinstance(record.get("task"), str) else goal
-            require(goal.strip(), f"{where}: it has no user message, so no task")
-            if fits(where, task=goal):
-                self._add(record.get("task_id"), goal, "", steps, reward)
-        elif any(name in record for name in HINT_NAMES):
-            self.found.hints += entries_of(where, record, folder)
-        else:
-            texts = {name: text for name, text in record.items() if isinstance(text, str)}
-            held = [self._transcripts(f"{where}, field {name!r}", text, reward) for name, text in texts.items()]
-            require(any(held), f"{where}: it has no messages, hint or ReAct text")
+    def _record(self, record: Record, folder: Path) -> bool:
+        """Takes what the record holds, and says whether it is of a known form."""
+        if isinstance(record.messages, list):
+            self._conversation(record)
+            return True
+        whole = keyed(record.whole)
+        if any(name in whole for name in HINT_NAMES):
+            self.found.hints += entries_of(record.where, whole, folder)
+            return True
+        texts = {name: text for name, text in whole.items() if isinstance(text, str)}
+        held = [self._transcripts(f"{record.where}, field {name!r}", text, record) for name, text in texts.items()]
+        return any(held)
 
-    def _transcripts(self, where: str, text: str, reward: float | None) -> bool:
+    def _conversation(self, record: Record) -> None:
+        try:
+            messages = read_messages(record.messages)
+        except MempiError as error:
+            raise MempiError(f"{record.where}: {error}") from error
+        goal = record.task.strip() if isinstance(record.task, str) else ""
+        start = ""
+        dialogue = read_dialogue(messages, goal)
+        if dialogue.request and not goal:
+            goal, start = self._task_in(dialogue.request.text, record.where)
+        if not goal and record.is_joined:
+            log.warning("the conversation at %s is left out: it has no user message, so no task", record.where)
+            return
+        require(goal, f"{record.where}: it has no user message, so no task; collect.fields.task can say where that is")
+        if fits(record.where, task=goal, observation=start):
+            chat = as_chat([replace(message, images=()) for message in messages])  # no hinter reads images
+            self._add(record.task_id, goal, start, dialogue.steps, self._outcome(record), messages=chat)
+
+    def _task_in(self, request: str, where: str) -> tuple[str, str]:
+        """The goal and the first observation."""
+        if self._task_pattern is None:
+            return request, ""
+        match = self._task_pattern.search(request)
+        found = {name: text.strip() for name, text in match.groupdict("").items()} if match else {}
+        require(found.get("task"), f"{where}: collect.task_pattern finds no task in {request!r:.80}")
+        return found["task"], found.get("observation", "")
+
+    def _outcome(self, record: Record) -> StatedOutcome | None:
+        with located(record.where):
+            outcome = stated_outcome(record.success, record.reward, record.status, self._success_reward)
+        if outcome is None:
+            self._likely_fields.update(likely_outcome_fields(record.whole))
+        return outcome
+
+    def _transcripts(self, where: str, text: str, record: Record | None) -> bool:
         """Takes the episodes and lessons in ReAct text, and says whether it held any."""
         held = False
         for found in read_transcripts(text.replace("\r\n", "\n")):
             steps = [Step(action, "\n".join(lines), admissible=bool(action)) for action, lines in found.moves]
             lesson = " ".join(found.lesson).strip()
-            stated = reward if found.success is None else found.success * self._success_reward
             if not (found.goal and (steps or lesson)):
                 continue
             held = True
             if not fits(f"{where}, line {found.line}", task=found.goal, observation=found.start, reflection=lesson):
                 continue
+            outcome = stated_outcome(found.success, None, None, self._success_reward)
             if steps:
-                self._add(None, found.goal, found.start, steps, stated, lesson or None)
+                outcome = outcome or (self._outcome(record) if record else None)
+                self._add(None, found.goal, found.start, steps, outcome, lesson or None)
             if lesson:
                 self.found.hints.append(Entry(found.goal, found.start, lesson, hinter="log"))
         return held
@@ -125,32 +248,29 @@ class _Reader:
         goal: str,
         start: str,
         steps: Sequence[Step],
-        reward: float | None,
+        outcome: StatedOutcome | None,
         lesson: str | None = None,
+        messages: Messages = (),
     ) -> None:
-        self.guessed += reward is None
-        success = self._presumed if reward is None else reward >= self._success_reward
-        score = float(success) if reward is None else reward
         # A bare number is no suite's name for a task, and must not be taken for one.
-        name = digest(goal, start)[:12] if task_id is None else str(task_id)
-        task = Task(f"log-{name}" if task_id is None or name.isdecimal() else name, goal.strip(), "log")
-        scored = (*steps[:-1], *(replace(last, reward=score) for last in steps[-1:]))
-        self.found.episodes.append(
-            Episode(task, start, scored, "success" if success else "failure", score, feedback=lesson)
+        name = digest(goal, start)[:12] if task_id in (None, "") else str(task_id)
+        task = Task(f"log-{name}" if task_id in (None, "") or name.isdecimal() else name, goal.strip(), "log")
+        source = "" if outcome else PRESUMED
+        episode = Episode(
+            task, start, tuple(steps), "failure", feedback=lesson, messages=messages, outcome_source=source
         )
+        self.found.episodes.append(with_outcome(episode, outcome or self._presumed))
 
-
-def _conversations(path: Path, text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """A file that is a bare list of messages is one conversation."""
-    records: list[tuple[str, Mapping[str, Any]]] = list(parse_records(path, text, required=None))
-    if records and all("role" in record for _, record in records):
-        records = [("item 1", {"messages": [record for _, record in records]})]
-    return ((f"{path}, {place}", dict(record)) for place, record in records)
-
-
-def _reward(value: Any, of_success: float) -> float | None:
-    if isinstance(value, str | bool) and (verdict := verdict_of(str(value).strip())) is not None:
-        return verdict * of_success
-    if value is not None and not math.isfinite(float(value)):
-        raise ValueError(f"the reward is {value}")
-    return None if value is None else float(value)
+    def _keep_tasks_apart(self, first: int, file: str) -> None:
+        """Files often number their tasks alike, so an id names one task in two files only if they share its text."""
+        episodes = self.found.episodes[first:]
+        goals = defaultdict[str, set[str]](set)
+        for episode in episodes:
+            goals[episode.task.id].add(episode.task.goal)
+        ids = {}
+        for task_id, its_goals in goals.items():
+            known = self._goals_by_id[task_id]
+            new_id = f"{task_id}{OF_FILE}{file}" if known else task_id
+            ids[task_id] = next((each for each, others in known.items() if its_goals & others), new_id)
+            known.setdefault(ids[task_id], set()).update(its_goals)
+        self.found.episodes[first:] = [replace(e, task=replace(e.task, id=ids[e.task.id])) for e in episodes]

@@ -6,7 +6,7 @@ import json
 import logging
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +100,8 @@ def _text_of(path: Path, raw: bytes) -> str:
     return re.sub(r"\r\n?", "\n", decoded(raw, str(path)))
 
 
-def _json_records(path: Path, text: str) -> Records:
+def json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """Each JSON value in the text, after the line on which it starts."""
     decoder = json.JSONDecoder()
     blank = re.compile(r"[\s\ufeff]*")
     line = 1
@@ -112,15 +113,26 @@ def _json_records(path: Path, text: str) -> Records:
         start = gap.end()
         try:
             value, end = decoder.raw_decode(text, start)
+            value = _encodable(value) if has_surrogates else value
         except json.JSONDecodeError as error:
             raise MempiError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
         except (RecursionError, ValueError) as error:
             raise MempiError(f"{path}, line {line}: nested too deeply, or holds too long a number") from error
-        for number, record in enumerate(value if isinstance(value, list) else [value], 1):
-            place = f"item {number}" if isinstance(value, list) else f"line {line}"
-            require(isinstance(record, dict), f"{path}, {place}: expected a JSON object")
-            require(_is_shallow(record), f"{path}, {place}: nested too deeply; the limit is {MAX_DEPTH} levels")
-            yield place, keyed(_encodable(record) if has_surrogates else record)
+        yield line, value
+
+
+def json_objects(path: Path, line: int, value: Any) -> Records:
+    """A JSON value that is an object, or the objects in one that is a list, with their keys as they are."""
+    for number, record in enumerate(value if isinstance(value, list) else [value], 1):
+        place = f"item {number}" if isinstance(value, list) else f"line {line}"
+        require(isinstance(record, dict), f"{path}, {place}: expected a JSON object")
+        require(_is_shallow(record), f"{path}, {place}: nested too deeply; the limit is {MAX_DEPTH} levels")
+        yield place, record
+
+
+def _json_records(path: Path, text: str) -> Records:
+    for line, value in json_values(path, text):
+        yield from ((place, keyed(record)) for place, record in json_objects(path, line, value))
 
 
 def _is_shallow(record: dict[str, Any]) -> bool:
@@ -132,6 +144,6 @@ def _is_shallow(record: dict[str, Any]) -> bool:
     return False
 
 
-def _encodable(record: dict[str, Any]) -> dict[str, Any]:
+def _encodable(value: Any) -> Any:
     """Text that was cut in the middle of an emoji holds half of it, which no tokenizer takes."""
-    return dict(json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace")))
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))

@@ -13,8 +13,8 @@ _BANNER = re.compile(r"-{3,} ?BEGIN (\w+) AGENTS", re.IGNORECASE)
 _HEADER = re.compile(r"#{5,}$|BEGIN TRIAL|Trial summary:", re.IGNORECASE)
 _VERDICT = re.compile(r"answer is (correct|incorrect)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_GOOD = re.compile(r"ok|true|correct|(succe|pass)\w*", re.I)
-_BAD = re.compile(r"false|incorrect|fail\w*", re.I)
+_GOOD = re.compile(r"ok|true|yes|correct|(re)?solved|won|(succe|pass)\w*", re.I)
+_BAD = re.compile(r"false|no|incorrect|un(re)?solved|unsuccessful|lost|error|timeout|fail\w*", re.I)
 
 
 @dataclass

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from itertools import takewhile
 from numbers import Real
 from typing import Any
 
-from mempi.bank.readers.chats import message_text, plain_messages, read_chat
+from mempi.conversations import read_dialogue, read_messages
+from mempi.conversations.chat import plain_messages
 from mempi.errors import MempiError, require
-from mempi.types import Episode, Messages, RolloutResult, Task
+from mempi.types import Episode, RolloutResult, Task
 from mempi.utils.text import encodable
 
 FIELDS = tuple(each.name for each in fields(RolloutResult))
@@ -46,10 +46,11 @@ def episode_from(result: RolloutResult, task: Task, hint: str | None, success_sc
         return Episode(task, task.observation, (), "fault", hint=hint, feedback=f"the score is {score}")
     try:
         messages = plain_messages(result.messages or ())
-        steps = [replace(step, hint=hint) for step in read_chat(messages, _goal_if_unasked(messages, task))[1]]
-    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise MempiError(f"messages must be in OpenAI's chat format or pydantic-ai's ({cause})") from error
+        dialogue = read_dialogue(read_messages(messages), task.goal)
+    except (MempiError, RecursionError, ValueError) as error:
+        formats = "OpenAI's chat format, Responses items, Anthropic's or pydantic-ai's"
+        raise MempiError(f"messages must be in {formats} ({error})") from error
+    steps = [replace(step, hint=hint) for step in dialogue.steps]
     steps[-1:] = [replace(last, reward=score) for last in steps[-1:]]
     return Episode(
         task,
@@ -64,12 +65,6 @@ def episode_from(result: RolloutResult, task: Task, hint: str | None, success_sc
         messages=messages,
         reported_tokens=int(result.tokens or 0),
     )
-
-
-def _goal_if_unasked(messages: Messages, task: Task) -> str:
-    """Where the task stands in the system prompt, the first user message is the result of a step."""
-    opening = takewhile(lambda each: each["role"] in ("system", "developer"), messages)
-    return task.goal if any(task.goal in message_text(each.get("content")) for each in opening) else ""
 
 
 def _succeeded(result: RolloutResult, success_score: float | None) -> bool:

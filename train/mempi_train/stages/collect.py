@@ -13,7 +13,10 @@ from mempi.agents.checks import ReferenceAgent
 from mempi.agents.endpoint import EndpointError
 from mempi.bank.bank import build_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
-from mempi.bank.readers.logs import read_logs
+from mempi.bank.judging import judged
+from mempi.bank.leaks import without_held_out
+from mempi.bank.readers.log_fields import FieldMapping
+from mempi.bank.readers.logs import Experience, read_logs
 from mempi.errors import MempiError, require
 from mempi.models.freeing import release
 from mempi.rollout.episode_json import episode_record
@@ -26,10 +29,11 @@ from mempi.runtime.stage_cache import shared_stage, stage_folder
 from mempi.types import Bank, Episode, Hinter, Request
 from mempi.utils.files import write_jsonl
 from mempi.utils.hooks import provides
-from mempi.utils.journal import Journal
 from mempi.utils.seeding import digest
-from mempi_configs.schema import TrainConfig
-from mempi_train.stages.collect_diagnosis import explain_empty_bank, hinter_cannot_read
+from mempi.utils.spending import SpendingMeter
+from mempi_configs.plugins import build
+from mempi_configs.schema import CollectConfig, TrainConfig
+from mempi_train.stages.collect_diagnosis import explain_empty_bank, explain_empty_log_bank, hinter_cannot_read
 
 log = logging.getLogger(__name__)
 
@@ -79,23 +83,37 @@ def play_and_reflect(
         return episodes, _hints(episodes, hinter)
 
 
-def import_logs(config: TrainConfig, hinter: Hinter, sources: Mapping[str, str], journal: Journal) -> Path:
-    """The same, from the episodes in `config.logs`."""
-    found = read_logs(Path(config.logs or ""), config.collect.success_reward, config.collect.unlabelled)
-    content = {**asdict(found), "episodes": list(map(episode_record, found.episodes))}
+def logged_experience(config: TrainConfig) -> Experience:
+    """What `config.logs` holds, read as `config.collect` says."""
+    options = config.collect
+    unlabelled = None if options.judge else options.unlabelled
+    mapping = FieldMapping(options.preset, asdict(options.fields))
+    return read_logs(Path(config.logs or ""), options.success_reward, unlabelled, mapping, options.task_pattern)
+
+
+def import_logs(
+    config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: Mapping[str, str], meter: SpendingMeter
+) -> Path:
+    """As `collect`, from the episodes in `config.logs`."""
+    options = config.collect
+    found = logged_experience(config)
+    log.info("%s: %s", config.logs, found.summary())
+    if options.held_out == "drop":
+        found = without_held_out(found, scheduler)
+    content = [list(map(asdict, found.hints)), list(map(episode_record, found.episodes))]
     writer = identity(config.hinter) | _under(sources, ["hinter"])
+    labeller = [identity(options.judge), _under(sources, ["collect"]), options.success_reward] if options.judge else []
 
     def make(folder: Path) -> None:
         # Replies are keyed by their requests, so one journal serves whatever is corrected in the logs.
-        with journal.kept_in(Path(config.stage_dir, f".hints-{digest(writer, config.logs)[:12]}")):
-            bank = [*found.hints, *_hints(found.episodes, hinter)]
-        require(
-            bank,
-            f"no episode in {config.logs} succeeded, so there is nothing to quote; hinter=llm learns from failures",
-        )
-        _save(folder, found.episodes, bank)
+        with meter.journal.kept_in(Path(config.stage_dir, f".labels-{digest(labeller, config.logs)[:12]}"), keep=True):
+            episodes = _labelled(found.episodes, options, meter)
+        with meter.journal.kept_in(Path(config.stage_dir, f".hints-{digest(writer, config.logs)[:12]}")):
+            bank = [*found.hints, *_hints(episodes, hinter)]
+        require(bank, explain_empty_log_bank(episodes, hinter, config.logs or ""))
+        _save(folder, episodes, bank)
 
-    return shared_stage(config.stage_dir, "bank", [content, writer], make)
+    return shared_stage(config.stage_dir, "bank", [content, writer, labeller], make)
 
 
 def world_key(config: TrainConfig, sources: Mapping[str, str]) -> str:
@@ -149,6 +167,17 @@ def _play(config: TrainConfig, scheduler: Scheduler, tasks: Sequence[str], hinte
         with closing(gym_scheduler(suite, ReferenceAgent(suite), config.seed, **limits)) as solver:
             episodes += solver.play(requests, "playing solutions")
     return episodes
+
+
+def _labelled(episodes: Sequence[Episode], options: CollectConfig, meter: SpendingMeter) -> Sequence[Episode]:
+    if not options.judge:
+        return episodes
+    judge = build("collect.judge", options.judge, meter=meter)
+    require(hasattr(judge, "complete"), "collect.judge must be a language model: +endpoint@collect.judge=openai")
+    try:
+        return judged(episodes, judge, options.success_reward)
+    except EndpointError as error:
+        raise MempiError(f"the judge's endpoint failed; all that was paid for is saved. {error}") from error
 
 
 def _hints(episodes: Sequence[Episode], hinter: Hinter) -> Bank:

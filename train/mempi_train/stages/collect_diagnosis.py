@@ -22,6 +22,15 @@ def hinter_cannot_read(episodes: Sequence[Episode], hinter: Hinter) -> bool:
     return bool(sound) and not readable and type(hinter) in (QuotingHinter, LlmHinter)
 
 
+def explain_empty_log_bank(episodes: Sequence[Episode], hinter: Hinter, logs: str) -> str:
+    """The cause, and the way forward."""
+    if isinstance(hinter, LlmHinter):
+        return f"the hinter's model gave no whole hint for {logs}; raise hinter.max_tokens, or choose a stronger model"
+    if not any(episode.success for episode in episodes):
+        return f"no episode in {logs} succeeded, so there is nothing to quote; hinter=llm learns from failures"
+    return f"the successes in {logs} have no step to quote; hinter=openai or hinter=llm has a model write the hints"
+
+
 def explain_empty_bank(episodes: Sequence[Episode], hinter: Hinter) -> str:
     """The cause, and the options."""
     sound = [episode for episode in episodes if not episode.fault]
