@@ -49,7 +49,7 @@ webarena: .venv-webarena/.done
 
 .venv/.dev: .venv/.core
 	@echo "Installing the extras; ALFWorld compiles a planner, which takes a few minutes."
-	$(INSTALL) -e '.[dev,alfworld,deepspeed,embedding,gepa,math,mem0,openai,ray,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
+	$(INSTALL) -e '.[dev,alfworld,deepspeed,embedding,gepa,math,mcp,mem0,openai,ray,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
 	touch $@
 
 .venv-uv/.done:

@@ -25,6 +25,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(body)
         self.server.keys.append(self.headers["Authorization"])
+        self.server.heads.append((self.path, {name.lower(): value for name, value in self.headers.items()}))
         self._send(*(self.server.script.pop(0) if self.server.script else self.server.answer(body)))
 
     def do_GET(self):
@@ -47,6 +48,7 @@ class FakeEndpoint(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.requests, self.keys, self.site_status = [], [], [], 200
+        self.heads = []  # each POST's path and headers
         self.answer = lambda _: said("Action: look")
         self.site = f"http://127.0.0.1:{self.server_port}"
         self.url = f"{self.site}/v1"

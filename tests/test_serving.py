@@ -84,11 +84,11 @@ def test_32_clients_through_the_proxy_each_get_their_own_hint(served):
     client, upstream, expected = served
     upstream.requests.clear()
     with ThreadPoolExecutor(32) as clients:
-        replies = list(clients.map(lambda task: chat(client, f"Task: {task}").raise_for_status(), expected))
+        replies = list(clients.map(lambda task: chat(client, task).raise_for_status(), expected))
     assert [r.headers["x-mempi-hint"] for r in replies] == [
         "given" if e.text else "abstained" for e in expected.values()
     ]
-    wanted = {f"Hint: {each.text}\n\nTask: {task}" if each.text else f"Task: {task}" for task, each in expected.items()}
+    wanted = {f"Hint: {each.text}\n\n{task}" if each.text else task for task, each in expected.items()}
     assert {request["messages"][0]["content"] for request in upstream.requests} == wanted
     assert set(upstream.keys) == {"Bearer theirs"}
 

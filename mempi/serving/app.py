@@ -5,7 +5,7 @@ import base64
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -37,18 +37,21 @@ def make_app(
     proxy: Proxy | None,
     max_waiting: int = MAX_WAITING,
     background: Callable[[], Coroutine[Any, Any, None]] | None = None,
+    mcp: bool = False,
 ) -> FastAPI:
     """The server: `/health`, the routes of guidance and feedback, and every other `/v1` route passed to `proxy`.
 
     `key` is the API key that clients must send to `/v1`; if it is empty, requests must be addressed to localhost and
     not come from a browser. `max_bytes` bounds a request's body, and `max_batch` its number of inputs.
     `max_waiting` bounds the inputs of all requests that are queued for the guide. `background` runs beside it.
+    With `mcp`, the guide is also a tool at `/mcp`, behind the same key.
     """
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         running = asyncio.create_task(background()) if background else None
-        yield
+        async with tools.running() if tools else nullcontext():
+            yield
         if running:
             running.cancel()
         if proxy:
@@ -57,10 +60,15 @@ def make_app(
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.add_middleware(CancelWithClient)
     desk = guide if isinstance(guide, Desk) else Desk(guide, max_waiting)
+    tools = None
+    if mcp:
+        from mempi.serving.mcp_tools import McpEndpoint  # needs an extra of its own
+
+        tools = McpEndpoint(desk, max_bytes)
 
     async def admitted(request: Request) -> bytes:
-        sent = request.headers.get("authorization", "").partition(" ")[2].strip()
-        if key and not secrets.compare_digest(sent.encode(), key.encode()):
+        sent = request.headers.get("authorization", "").partition(" ")[2], request.headers.get("x-api-key", "")
+        if key and not any(secrets.compare_digest(each.strip().encode(), key.encode()) for each in sent):
             raise HTTPException(401, "the API key is missing or wrong")
         # Any page in the user's browser can reach loopback.
         if not key and ("origin" in request.headers or request.url.hostname not in LOCAL_NAMES):
@@ -125,6 +133,13 @@ def make_app(
     async def effect(request: Request) -> dict[str, Any]:
         await admitted(request)
         return await desk.effect()
+
+    @app.post("/mcp")
+    async def call_tool(request: Request) -> Response:
+        body = await admitted(request)
+        if not tools:
+            raise HTTPException(404, "MCP is off; start mempi-serve with mcp=true")
+        return tools.answer(body)
 
     @app.api_route("/v1/{path:path}", methods=["GET", "POST"])
     async def forward(request: Request, path: str) -> Response:

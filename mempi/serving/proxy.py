@@ -1,11 +1,10 @@
-"""Forwards to the user's own OpenAI-compatible endpoint, with the guide's hint in the first user message."""
+"""Forwards to the user's own endpoint, with the guide's hint in chat completions, Responses and Anthropic Messages."""
 
 import asyncio
-import base64
 import json
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import httpx
@@ -14,17 +13,23 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from mempi.errors import MempiError, first_line, require
-from mempi.serving.adviser import Shown
+from mempi.errors import require
+from mempi.serving.apis import APIS, Api
 from mempi.serving.desk import Desk
+from mempi.serving.hinting import NO_TASK, OWN_FIELD, SKIPPED, HintAdder, Hinted
+from mempi.serving.stored_turns import StoredTurns, followed
 from mempi.utils.files import json_object
-from mempi.utils.templates import check_template, fill
 
 log = logging.getLogger(__name__)
 
-SENT_ON = ("accept", "content-type", "openai-beta", "openai-organization", "openai-project")
-SENT_BACK = ("content-type", "retry-after", "x-should-retry", "x-request-id", "x-ratelimit-", "openai-")
-OWN_FIELD = "mempi"
+# The beginnings of headers' names.
+SENT_ON = ("content-type", "idempotency-key", "x-client-request-id", "openai-", "anthropic-")
+SENT_BACK = (
+    *("content-type", "retry-after", "x-should-retry", "request-id", "x-request-id", "x-ratelimit-"),
+    *("openai-", "anthropic-"),
+)
+KEY_HEADERS = ("authorization", "x-api-key")
+MAX_NOTICES = 100
 
 
 class Proxy:
@@ -35,7 +40,7 @@ class Proxy:
         upstream: str,
         key: str,
         pass_key: bool,
-        task_pattern: str,
+        task_pattern: str | None,
         template: str,
         guide_timeout: float,
         upstream_timeout: float,
@@ -43,82 +48,90 @@ class Proxy:
         require(
             re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", upstream), "proxy.upstream must look like http://host/v1"
         )
-        check_template("proxy.template", template, ["hint", "message"])
-        try:
-            self._pattern = re.compile(task_pattern)
-        except re.error as error:
-            raise MempiError(f"proxy.task_pattern is not a regular expression: {error}") from error
-        require("task" in self._pattern.groupindex, "proxy.task_pattern needs a group (?P<task>…)")
+        self._adder = HintAdder(task_pattern, template, guide_timeout)
+        self._stored = StoredTurns()
         self._upstream = upstream.rstrip("/")
         self._key = key
         self._pass_key = pass_key
-        self._template = template
-        self._guide_timeout = guide_timeout
+        self._noticed: set[str] = set()
         self._client = httpx.AsyncClient(timeout=upstream_timeout, limits=httpx.Limits(max_connections=None))
 
     async def forward(self, request: Request, path: str, body: bytes, desk: Desk) -> Response:
         """Sends a request upstream, and streams the reply back.
 
-        A chat completion first gets the guide's hint, and its reply's `x-mempi-hint` header says `given`, `abstained`
-        or `failed`. If the guide fails, times out or is overloaded, the request goes on without a hint.
+        A request to one of `APIS` first gets the guide's hint, and the reply's `x-mempi-hint` header says what came of
+        that. If the guide fails, times out or is overloaded, the request goes on without a hint.
         """
         if not re.fullmatch(r"[\w:/.@-]+", path, re.ASCII) or ".." in path.split("/"):
             raise HTTPException(404, "there is no such route")
-        verdict = {}
-        if path.strip("/") == "chat/completions" and (chat := json_object(body)):
-            verdict["x-mempi-hint"] = await self._add_hint(chat, desk)
-            body = json.dumps(chat).encode()
-        headers = {name: request.headers[name] for name in SENT_ON if name in request.headers}
-        if self._key:
-            headers["authorization"] = f"Bearer {self._key}"
-        elif self._pass_key and "authorization" in request.headers:
-            headers["authorization"] = request.headers["authorization"]
-        url = f"{self._upstream}/{path}"
-        query = request.url.query or None
-        try:
-            outgoing = self._client.build_request(request.method, url, params=query, headers=headers, content=body)
-            reply = await self._client.send(outgoing, stream=True)
-        except httpx.HTTPError as error:
-            raise HTTPException(502, f"the upstream endpoint did not answer: {type(error).__name__}") from error
-        kept = {name: value for name, value in reply.headers.items() if name.lower().startswith(SENT_BACK)}
-        return _Relayed(reply, kept | verdict)
+        route = path.strip("/")
+        api = APIS.get(route) if request.method == "POST" else None
+        fields = json_object(body) if api else None
+        if not (api and fields):
+            unnumbered = re.sub(r"[^/]*\d[^/]*", "…", route)[:100]
+            cause = "its body is no JSON object" if api else f"only POST to {', '.join(APIS)} gets one"
+            self._notice(f"{request.method} /v1/{unnumbered} is forwarded without a hint: {cause}")
+            reply = await self._send(request, path, body)
+            return _Relayed(reply, reply.aiter_bytes(), {})
+        hinted = await self._add_hint(route, api, fields, request.headers.get("x-mempi-conversation"), desk)
+        fields.pop(OWN_FIELD, None)
+        reply = await self._send(request, path, json.dumps(fields).encode())
+        chunks = reply.aiter_bytes()
+        if api.stores_turns and reply.is_success:
+            chunks = self._stored.watch(fields, hinted, chunks, bool(fields.get("stream")))
+        return _Relayed(reply, chunks, hinted.headers)
 
     async def close(self) -> None:
         """Closes the connections to the upstream endpoint."""
         await self._client.aclose()
 
-    async def _add_hint(self, chat: dict[str, Any], desk: Desk) -> str:
-        stated = chat.pop(OWN_FIELD, None)
-        try:
-            message = next(each for each in chat["messages"] if each["role"] == "user")
-            parts = message["content"] if isinstance(message["content"], list) else []
-            holder, field = next(((p, "text") for p in parts if p["type"] == "text"), (message, "content"))
-            shown = self._shown(stated, holder[field], parts)
-            async with asyncio.timeout(self._guide_timeout):
-                # Behind a queue that is this late, it would most likely wait out its time and get no hint either.
-                guidance = await desk.serve(shown, max_delay=self._guide_timeout / 2)
-            if guidance.text:
-                holder[field] = fill(self._template, hint=guidance.text, message=holder[field])
-        except Exception as error:
-            cause = "the guide took over proxy.guide_timeout" if isinstance(error, TimeoutError) else first_line(error)
-            log.warning("a request goes on without a hint: %s", cause)
-            return "failed"
-        return guidance.verdict
+    async def _add_hint(self, route: str, api: Api, fields: dict[str, Any], name: str | None, desk: Desk) -> Hinted:
+        follows = followed(fields) if api.stores_turns else None
+        before = self._stored.before(fields) if follows else NO_TASK
+        if before is None:  # the task, and any hint, are in turns that cannot be seen
+            self._notice(f"POST /v1/{route} gets no hint after a response that this server has not seen")
+            return SKIPPED
+        if before != NO_TASK:
+            return before
+        hinted = await self._adder.add(api, fields, name, follows, desk)
+        if hinted == NO_TASK:
+            self._notice(f"POST /v1/{route} gets no hint until a user message holds a task (see proxy.task_pattern)")
+        return hinted
 
-    def _shown(self, stated: Any, text: str, parts: list[Any]) -> Shown:
-        match = None if stated else self._pattern.search(text)
-        found: Any = stated or (match.groupdict() if match else None)
-        require(found, "proxy.task_pattern finds no task in the first user message")
-        urls = [part["image_url"]["url"] for part in parts if part["type"] == "image_url"]
-        image = next((base64.b64decode(url.partition(",")[2]) for url in urls if url.startswith("data:")), None)
-        return found["task"].strip(), (found.get("observation") or "").strip(), image
+    async def _send(self, request: Request, path: str, body: bytes) -> httpx.Response:
+        sent = request.headers
+        # As bytes, since httpx takes only ASCII as text.
+        headers = [(name, value) for name, value in sent.raw if self._is_sent_on(name.decode("latin-1"))]
+        if self._key:
+            is_anthropic = "x-api-key" in sent or ("anthropic-version" in sent and "authorization" not in sent)
+            name, value = ("x-api-key", self._key) if is_anthropic else ("authorization", f"Bearer {self._key}")
+            headers.append((name.encode(), value.encode()))
+        url = f"{self._upstream}/{path}"
+        query = request.url.query or None
+        try:
+            outgoing = self._client.build_request(request.method, url, params=query, headers=headers, content=body)
+            return await self._client.send(outgoing, stream=True)
+        except httpx.HTTPError as error:
+            raise HTTPException(502, f"the upstream endpoint did not answer: {type(error).__name__}") from error
+
+    def _is_sent_on(self, header: str) -> bool:
+        if header in KEY_HEADERS:
+            return self._pass_key and not self._key
+        return header == "accept" or header.startswith(SENT_ON)
+
+    def _notice(self, message: str) -> None:
+        """Logs a message the first time that it comes up."""
+        if message not in self._noticed and len(self._noticed) < MAX_NOTICES:
+            self._noticed.add(message)
+            log.warning("%s", message)
 
 
 class _Relayed(StreamingResponse):
     """The upstream's reply as it arrives. Its connection is closed however the relay ends."""
 
-    def __init__(self, reply: httpx.Response, headers: Mapping[str, str]) -> None:
-        super().__init__(reply.aiter_bytes(), reply.status_code, headers)
+    def __init__(self, reply: httpx.Response, chunks: AsyncIterator[bytes], added: Mapping[str, str]) -> None:
+        kept = {name: value for name, value in reply.headers.items() if name.lower().startswith(SENT_BACK)}
+        super().__init__(chunks, reply.status_code, {**kept, **added})
         self._reply = reply
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 def serve(config: ServeConfig) -> None:
     """Serves the guide until SIGTERM or Ctrl-C."""
     require_extra("serve", "fastapi", "httpx", "uvicorn")
+    if config.mcp:
+        require_extra("mcp", "mcp.server.mcpserver")
     import uvicorn
 
     from mempi.serving.app import LOCAL_NAMES, make_app
@@ -52,7 +54,8 @@ def serve(config: ServeConfig) -> None:
         raise MempiError(f"cannot listen on {config.host}:{config.port}: {error.strerror}") from error
     log_devices({"guide": DeviceChoice(config.device, config.dtype)})
     with listener, open_desk(config) as (desk, background):
-        app = make_app(desk, key, int(config.max_request_mib * 2**20), config.max_batch, proxy, background=background)
+        max_bytes = int(config.max_request_mib * 2**20)
+        app = make_app(desk, key, max_bytes, config.max_batch, proxy, background=background, mcp=config.mcp)
         log.info("serving on http://%s:%d", config.host, listener.getsockname()[1])
         settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=config.shutdown_seconds)
         try:

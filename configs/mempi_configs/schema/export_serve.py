@@ -29,7 +29,7 @@ class ProxyConfig:
 
     upstream: str | None = None  # that endpoint, such as http://localhost:8000/v1; None: no proxy
     upstream_key_env: str | None = None  # the variable with its key; None: the client's own, unless it is mempi's
-    task_pattern: str = r"(?s)\A(?:.*?\bTask:)?\s*(?P<task>[^\n]+)\s*(?P<observation>.*)"  # in the first user message
+    task_pattern: str | None = None  # finds (?P<task>…) and (?P<observation>…) in a user message; None: as in training
     template: str = "Hint: {hint}\n\n{message}"  # takes that message's place
     guide_timeout: float = 30.0  # seconds, after which the request goes on without a hint
     upstream_timeout: float = 600.0
@@ -71,6 +71,7 @@ class ServeConfig:
     max_waiting: int = 1024  # inputs queued for the guide; more get a 503, or pass through the proxy without a hint
     shutdown_seconds: int = 5  # that requests under way get to finish, after SIGTERM or Ctrl-C
     feedback: RecordingConfig = field(default_factory=RecordingConfig)
+    mcp: bool = False  # also serve the guide as an MCP tool, at /mcp
 
     def __post_init__(self) -> None:
         check_range(self, "", "port", 0, 65535)
