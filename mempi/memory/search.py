@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from mempi.errors import require_extra
-from mempi.models.loading import loading
+from mempi.models.loading import loading, pick_device
 from mempi.models.tiny import TINY
 from mempi.utils.seeding import derive_seed
 
@@ -41,7 +41,7 @@ class Embedder:
         from sentence_transformers import SentenceTransformer
 
         with loading(self._name):
-            return SentenceTransformer(self._name, model_kwargs={"use_safetensors": True})
+            return SentenceTransformer(self._name, device=str(pick_device()), model_kwargs={"use_safetensors": True})
 
     def _embed(self, texts: list[str]) -> np.ndarray:  # [texts, width]
         if self._name != TINY:

@@ -19,6 +19,7 @@ from transformers import (
 )
 
 from mempi.errors import MempiError, first_line, require
+from mempi.models.attention import avoid_cudnn_attention
 from mempi.models.gpus import gpu_fault
 from mempi.models.language_part import drop_vision_tower, is_vision_language
 from mempi.models.tiny import TINY, tiny_model, tiny_tokenizer
@@ -135,6 +136,7 @@ def load_model(name: str, device: torch.device, dtype: torch.dtype, vision: bool
 
     Without `vision`, a vision-language model is loaded as its language part alone.
     """
+    avoid_cudnn_attention()
     if name == TINY:
         return tiny_model().to(device, dtype).eval()
     with loading(name):

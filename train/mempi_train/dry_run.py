@@ -8,12 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from mempi.agents.checks import IdleAgent
 from mempi.agents.endpoint import EndpointError
 from mempi.bank.bank import load_bank
 from mempi.errors import MempiError, require, require_extra
+from mempi.models.gpus import usable_gpus
 from mempi.rollout.base import Rollout
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.mixture import route
@@ -110,7 +109,7 @@ def _timed_starts(config: TrainConfig, scheduler: Scheduler) -> tuple[list[Conte
 def _players(config: TrainConfig) -> int:
     """How many ranks will play episodes."""
     options = config.distributed
-    ranks = (options.num_processes or torch.cuda.device_count() or 1) * options.num_nodes
+    ranks = (options.num_processes or usable_gpus() or 1) * options.num_nodes
     return min(options.players or ranks, ranks)
 
 

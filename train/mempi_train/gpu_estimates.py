@@ -18,6 +18,7 @@ from mempi.guide.sampling import SHARING_PROMPTS
 from mempi.guide.storage import read_settings
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
 from mempi.memory.parammem.prefix import PROJECTION_WIDTH
+from mempi.models.gpus import usable_gpus
 from mempi.sizing.peak_memory import GIB, Batch, Model, Sharding, between_steps_bytes, sampling_bytes, with_overhead
 from mempi.sizing.shapes import Shape, shape_of
 from mempi.sizing.workloads import ANY_NUMBER, Workload
@@ -45,7 +46,7 @@ def nominal_bytes(gigabytes: int) -> int:
 
 def gpu_memory_lines(config: TrainConfig) -> Iterator[str]:
     """The largest part and then every part, for this machine's first GPU, or a usual one if it has none."""
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = usable_gpus()
     card = torch.cuda.get_device_properties(0).total_memory if gpus else nominal_bytes(USUAL_CARD_GB)
     ranks = (config.distributed.num_processes or gpus or USUAL_RANKS) * config.distributed.num_nodes
     estimate = GpuEstimate(config, ranks)
