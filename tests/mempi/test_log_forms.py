@@ -138,7 +138,7 @@ def test_a_pattern_parts_the_task_from_its_observation():
     path = write("log.json", {"messages": CHAT})
     (episode,) = read_logs(path, task_pattern=r"(?P<task>\w+) (?P<observation>.*)").episodes
     assert (episode.task.goal, episode.observation) == ("Wind", "the clock.")
-    with pytest.raises(MempiError, match="line 1: collect.task_pattern finds no task"):
+    with pytest.raises(MempiError, match=r"line 1: collect\.task_pattern finds no task"):
         read_logs(path, task_pattern="Task: (?P<task>.*)")
 
 

@@ -152,7 +152,8 @@ class _Reader:
         presumed = sum(each.outcome_source == PRESUMED for each in episodes)
         if presumed and unlabelled:
             log.warning(
-                "%d episodes state no outcome, and count as %s (collect.unlabelled); collect.judge has a model label them",
+                "%d episodes state no outcome, and count as %s (collect.unlabelled); "
+                "collect.judge has a model label them",
                 presumed,
                 unlabelled,
             )
