@@ -147,6 +147,11 @@ def test_the_key_guards_all_but_health(served):
     assert served[0].get("/v1/%2e%2e/admin").status_code == 404
 
 
+def test_the_page_is_off_unless_asked_for(served):
+    client, *_ = served
+    assert client.get("/").status_code == client.post("/preview", json={"task": "x"}).status_code == 404
+
+
 def test_other_addresses_need_a_key(monkeypatch):
     need_module("fastapi")
     monkeypatch.delenv("MEMPI_API_KEY", raising=False)

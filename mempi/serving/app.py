@@ -4,12 +4,13 @@ import asyncio
 import base64
 import logging
 import secrets
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse
 from starlette.exceptions import HTTPException
 
 from mempi.errors import MempiError, first_line, require
@@ -27,6 +28,11 @@ log = logging.getLogger(__name__)
 LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
 RETRY_SECONDS = 1
 TOLD = ("id", "text", "speak_probability", "verdict")
+NO_PAGE = "there is no page; start mempi-serve with page=true"
+PAGE_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; "
+    "connect-src 'self'; frame-ancestors 'none'"
+}
 
 
 def make_app(
@@ -38,13 +44,14 @@ def make_app(
     max_waiting: int = MAX_WAITING,
     background: Callable[[], Coroutine[Any, Any, None]] | None = None,
     mcp: bool = False,
+    page: bool = False,
 ) -> FastAPI:
     """The server: `/health`, the routes of guidance and feedback, and every other `/v1` route passed to `proxy`.
 
     `key` is the API key that clients must send to `/v1`; if it is empty, requests must be addressed to localhost and
     not come from a browser. `max_bytes` bounds a request's body, and `max_batch` its number of inputs.
     `max_waiting` bounds the inputs of all requests that are queued for the guide. `background` runs beside it.
-    With `mcp`, the guide is also a tool at `/mcp`, behind the same key.
+    With `mcp`, the guide is also a tool at `/mcp`, behind the same key. With `page`, there is one at `/` to try it on.
     """
 
     @asynccontextmanager
@@ -66,12 +73,13 @@ def make_app(
 
         tools = McpEndpoint(desk, max_bytes)
 
-    async def admitted(request: Request) -> bytes:
+    async def admitted(request: Request, from_own_page: bool = False) -> bytes:
         sent = request.headers.get("authorization", "").partition(" ")[2], request.headers.get("x-api-key", "")
         if key and not any(secrets.compare_digest(each.strip().encode(), key.encode()) for each in sent):
             raise HTTPException(401, "the API key is missing or wrong")
         # Any page in the user's browser can reach loopback.
-        if not key and ("origin" in request.headers or request.url.hostname not in LOCAL_NAMES):
+        allowed = (None, f"http://{request.url.netloc}") if from_own_page else (None,)
+        if not key and (request.headers.get("origin") not in allowed or request.url.hostname not in LOCAL_NAMES):
             raise HTTPException(403, "requests from a browser, or by another name than localhost, need an API key")
         body = bytearray()
         declared = request.headers.get("content-length", "")
@@ -103,19 +111,27 @@ def make_app(
     @app.post("/v1/guidance")
     async def guidance(request: Request) -> dict[str, Any]:
         body = json_object(await admitted(request))
-        try:
+        with _as_http_errors():
             inputs = body.get("inputs") if body else None
             require(isinstance(inputs, list), 'send JSON like {"inputs": [{"task": "…", "observation": "…"}]}')
             require(len(inputs or ()) <= max_batch, f"a request may have at most {max_batch} inputs")
             given = await desk.serve_all([_shown(number, each) for number, each in enumerate(inputs or ())])
-        except MempiError as error:
-            raise HTTPException(400, encodable(str(error))) from error
-        except BusyError as error:
-            raise HTTPException(503, str(error), {"retry-after": str(RETRY_SECONDS)}) from error
-        except Exception as error:
-            log.warning("the guide failed: %s", first_line(error))
-            raise HTTPException(500, "the guide failed") from error
         return {"guidance": [{name: getattr(each, name) for name in TOLD} for each in given]}
+
+    @app.get("/")
+    async def show_page() -> Response:
+        if not page:
+            raise HTTPException(404, NO_PAGE)
+        return HTMLResponse((files(__package__) / "page.html").read_text("utf-8"), headers=PAGE_HEADERS)
+
+    @app.post("/preview")
+    async def preview(request: Request) -> dict[str, Any]:
+        body = json_object(await admitted(request, from_own_page=page))
+        if not page:
+            raise HTTPException(404, NO_PAGE)
+        with _as_http_errors():
+            given = await desk.preview(_shown(0, body))
+        return {"text": given.text, "speak_probability": given.speak_probability, "threshold": desk.guide.threshold}
 
     @app.post("/v1/feedback")
     async def feedback(request: Request) -> dict[str, str]:
@@ -149,6 +165,19 @@ def make_app(
         return await proxy.forward(request, path, body, desk)
 
     return app
+
+
+@contextmanager
+def _as_http_errors() -> Iterator[None]:
+    try:
+        yield
+    except MempiError as error:
+        raise HTTPException(400, encodable(str(error))) from error
+    except BusyError as error:
+        raise HTTPException(503, str(error), {"retry-after": str(RETRY_SECONDS)}) from error
+    except Exception as error:
+        log.warning("the guide failed: %s", first_line(error))
+        raise HTTPException(500, "the guide failed") from error
 
 
 def _shown(number: int, item: Any) -> Shown:

@@ -63,6 +63,7 @@ class Desk:
     def use(self, guide: Guide, version: str) -> None:
         """New conversations get this guide. Requests under way finish with the one that they began with."""
         self._adviser = Adviser(ExploringGuide(guide) if self._arms.explore else guide, self._max_waiting)
+        self.guide = guide
         self.version = version
 
     @property
@@ -96,6 +97,10 @@ class Desk:
         records = await self._advise(inputs, None, max_delay)
         await self._record(records)
         return list(map(Served.of, records))
+
+    async def preview(self, shown: Shown) -> Guidance:
+        """The guide's own answer. It is no conversation, so it is never held out, explored or recorded."""
+        return (await self._adviser.advise([shown]))[0]
 
     async def feedback(self, guidance_id: Any, score: Any) -> bool:
         """Records how a conversation ended. False if that was known already; a FeedbackError if it is refused."""

@@ -1,7 +1,8 @@
 """`train`: a training run from Python. The `mempi-train` command calls it too."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from mempi import (
 )
 from mempi.errors import require
 from mempi.runtime.process import borrowed_process
+from mempi.runtime.run_folder import CONFIG
 from mempi_configs.arguments import config_of_call
 from mempi_configs.schema import TrainConfig
 from mempi_eval.api import EvaluationResult
@@ -92,6 +94,11 @@ def train(
     with borrowed_process():
         checked = config_of_call("train", run, tasks, output_dir, overrides, config, memories, plugins)
         # Slow to import, so only once the config has been checked.
+        if (start := checked.guide.checkpoint) and Path(start, CONFIG).is_file():
+            from mempi_train.rl.checkpoints import guide_in
+
+            checked = copy(checked)
+            checked.guide = replace(checked.guide, checkpoint=str(guide_in(Path(start))))
         if checked.dry_run:
             from mempi_train.dry_run import dry_run
 

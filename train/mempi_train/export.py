@@ -14,7 +14,7 @@ from mempi.models.loading import DTYPES
 from mempi.utils.files import atomic, clear_drafts
 from mempi_configs.schema import ExportConfig
 from mempi_train.model_card import write_card
-from mempi_train.rl.checkpoints import STATE, Checkpoints, verify
+from mempi_train.rl.checkpoints import STATE, guide_in
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ WEIGHTS = ("adapter_config.json", "adapter_model.safetensors", "config.json", "m
 
 
 def export(config: ExportConfig) -> None:
-    source = _source(Path(config.checkpoint))
+    source = guide_in(Path(config.checkpoint))
     target = Path(config.output_dir)
     apart = not (source.resolve().is_relative_to(target.resolve()) or target.resolve().is_relative_to(source.resolve()))
     require(apart, "output_dir and checkpoint must not lie within each other")
@@ -59,15 +59,6 @@ def export(config: ExportConfig) -> None:
     print(f"guide: {target} (reloaded; it differs from the checkpoint by at most {gap:.1g})")
     if config.push_to:
         _push(target, config.push_to, config.private)
-
-
-def _source(path: Path) -> Path:
-    if not (path / SETTINGS).exists():
-        checkpoints = Checkpoints(path / "checkpoints")
-        path = path / "guide" if (path / "guide").is_dir() else next(checkpoints.best(checkpoints.saved()), path)
-    if (path / STATE).exists():
-        verify(path)
-    return path
 
 
 @torch.no_grad()

@@ -19,6 +19,7 @@ from mempi.serving.following import follow_versions
 from mempi.serving.recorder import Recorder
 from mempi_configs.devices import DeviceChoice, log_devices, require_usable_gpus
 from mempi_configs.schema import ServeConfig
+from mempi_train.rl.checkpoints import guide_in
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,8 @@ def serve(config: ServeConfig) -> None:
     log_devices({"guide": DeviceChoice(config.device, config.dtype)})
     with listener, open_desk(config) as (desk, background):
         max_bytes = int(config.max_request_mib * 2**20)
-        app = make_app(desk, key, max_bytes, config.max_batch, proxy, background=background, mcp=config.mcp)
+        extras = {"mcp": config.mcp, "page": config.page}
+        app = make_app(desk, key, max_bytes, config.max_batch, proxy, config.max_waiting, background, **extras)
         log.info("serving on http://%s:%d", config.host, listener.getsockname()[1])
         settings = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=config.shutdown_seconds)
         try:
@@ -69,14 +71,15 @@ def open_desk(config: ServeConfig) -> Iterator[tuple[Desk, Callable[[], Coroutin
     """The desk with its guide, and with a feedback store the task that takes up new versions."""
     load = partial(Guide.from_pretrained, device=config.device, dtype=config.dtype)
     options = config.feedback
+    checkpoint = guide_in(Path(config.checkpoint))
     if not options.store:
-        yield Desk(load(config.checkpoint), config.max_waiting), None
+        yield Desk(load(checkpoint), config.max_waiting), None
         return
-    given = version_of(Path(config.checkpoint))
+    given = version_of(checkpoint)
     store = FeedbackStore(Path(options.store), create=True, max_bytes=options.max_mib * 2**20)
     with closing(Recorder(store, Arms(options.holdout, options.explore), 3600 * options.max_age_hours)) as recorder:
         versions = Versions(store.folder)
-        versions.start_from(Path(config.checkpoint))
+        versions.start_from(checkpoint)
         version = versions.current
         origin = "" if version == given else f", an update of {config.checkpoint}"
         log.info("recording in %s, with version %s%s", store.folder, version, origin)

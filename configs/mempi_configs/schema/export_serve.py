@@ -59,7 +59,7 @@ class RecordingConfig:
 class ServeConfig:
     """All the options of `mempi-serve`."""
 
-    checkpoint: str  # a guide's folder, or a checkpoint
+    checkpoint: str  # a guide's folder, a checkpoint, or a run's folder, which stands for its best
     device: str = "auto"
     dtype: str = "auto"
     host: str = "127.0.0.1"  # any other needs a key
@@ -72,6 +72,7 @@ class ServeConfig:
     shutdown_seconds: int = 5  # that requests under way get to finish, after SIGTERM or Ctrl-C
     feedback: RecordingConfig = field(default_factory=RecordingConfig)
     mcp: bool = False  # also serve the guide as an MCP tool, at /mcp
+    page: bool = False  # also serve a page at /, on which to try the guide by hand
 
     def __post_init__(self) -> None:
         check_range(self, "", "port", 0, 65535)

@@ -39,7 +39,7 @@ class GuideConfig:
     """`guide.*`"""
 
     model: str = SMALL_MODEL  # any causal model
-    checkpoint: str | None = None  # a guide folder to go on from; it brings its own model, prompt and adapter
+    checkpoint: str | None = None  # a guide or a run's folder to go on from; it brings its model, prompt and adapter
     device: str = "auto"  # or cuda, mps or cpu
     dtype: str = "auto"  # bfloat16 on a GPU that has it, else float32
     prompt: PromptConfig = field(default_factory=PromptConfig)

@@ -147,6 +147,17 @@ class Checkpoints:
             return None
 
 
+def guide_in(path: Path) -> Path:
+    """A guide or a checkpoint as it is. A run's folder stands for its export, else its best so far, else Stage 1's."""
+    if not (path / SETTINGS).exists():
+        checkpoints = Checkpoints(path / "checkpoints")
+        candidates = [path / "guide", *checkpoints.best(checkpoints.saved()), path / "distilled"]
+        path = next((each for each in candidates if each.is_dir()), path)
+    if (path / STATE).exists():
+        verify(path)
+    return path
+
+
 def read_progress(folder: Path) -> TrainerProgress:
     """What a checkpoint records."""
     record = {"best_outcome": [], "being_validated": [], **read_json(folder / STATE, FORMAT)}
