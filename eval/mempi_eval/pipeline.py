@@ -16,6 +16,7 @@ from mempi.errors import MempiError, require
 from mempi.runtime.distributed.launch import run_on_ranks
 from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
 from mempi.runtime.distributed.world import World
+from mempi.runtime.live_view import LiveView
 from mempi.runtime.metrics import METRICS, Tracker, log_artifacts
 from mempi.runtime.run_folder import (
     BANK,
@@ -96,7 +97,9 @@ def _main(config: EvalConfig, world: World) -> str:
             _take_up(folder / UNFINISHED, config.fresh)
             meter.keep_in(folder / USAGE)
             _check_endpoints(config, meter)
-            results = compare(scheduler, memories, config.split, bank, config.tokenizer, folder, meter, config.compare)
+            with LiveView(["comparing"], meter):
+                rules = config.compare
+                results = compare(scheduler, memories, config.split, bank, config.tokenizer, folder, meter, rules)
             record_run(folder, options)
             publish(results, folder, tracker, run / METRICS if run else None)
             log_artifacts(tracker, bank_file, run / "guide" if run else None)

@@ -3,20 +3,23 @@
 import csv
 import io
 import re
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from mempi.utils.text import encodable
+from mempi.utils.text import one_line
 from mempi_eval.results import MOSTLY, Row
 
 TEXT_COLUMNS = ("suite", "memory", "against")
-TERMINAL_WIDTH = 200
+MAX_WIDTH = 100  # of a printed table
+COLUMN_GAP = 2
 UNKNOWN = "?"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
 _LATEX |= {"|": "$|$", "[": "{[}", "]": "{]}", "π": r"$\pi$", **{mark: f"\\{mark}" for mark in "&%$#_{}"}}
@@ -122,11 +125,6 @@ def as_csv(rows: Sequence[Row]) -> str:
     return text.getvalue()
 
 
-def one_line(text: str) -> str:
-    """The text without line breaks, and without the control characters that a terminal would obey."""
-    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", encodable(text)).split())
-
-
 def markdown_text(text: str) -> str:
     """The text on one line, escaped so that Markdown makes no tag, link, emphasis, formula or heading of it."""
     marks = r"[\\`*|&~$]|<(?!0)|\](?=[(\[:])|(?<!\w)_|_(?!\w)|^[#>]|^[-+](?![\d.])"
@@ -191,28 +189,58 @@ def title(results: Mapping[str, Any]) -> str:
 
 
 def print_table(results: Mapping[str, Any]) -> None:
-    """Prints the outcomes, the costs, the breakdown by kind, the endpoints' usage, the notes and the verdict."""
-    console = Console(highlight=False, markup=False)
-    console.width = console.width if console.is_terminal else TERMINAL_WIDTH
-    console.print(one_line(title(results)))
-    for head, *body in filter(None, [*parts(results["results"]), kind_cells(results["results"])]):
-        table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
-        for heading in head:
-            table.add_column(
-                Text(one_line(heading)), justify="left" if heading in TEXT_COLUMNS else "right", overflow="fold"
-            )
-        for line in body:
-            table.add_row(*(Text(one_line(cell)) for cell in line))
-        console.print(table)
+    """Prints the verdict, then the outcomes, the costs, the breakdown by kind, the endpoints' usage and the notes."""
+    console = _console()
+    print_verdict(results.get("verdict", ()))
+    _print_prose(console, title(results))
+    for lines in filter(None, [*parts(results["results"]), kind_cells(results["results"])]):
+        for head, *body in _within(console.width, lines):
+            table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+            for heading in head:
+                side: JustifyMethod = "left" if heading in TEXT_COLUMNS else "right"
+                table.add_column(Text(one_line(heading)), justify=side, overflow="fold")
+            for line in body:
+                table.add_row(*(Text(one_line(cell)) for cell in line))
+            console.print()
+            console.print(table)
+    console.print()
     if (usage := results["usage"])["requests"]:
         counts = "{requests:,} requests, {input_tokens:,} tokens in, {output_tokens:,} out, cost {cost:.4f}"
-        console.print(f"Endpoints, over the whole run: {counts.format(**usage)}")
+        _print_prose(console, f"Endpoints, over the whole run: {counts.format(**usage)}")
     for note in [*measure_lines(results["results"]), *results["notes"]]:
-        console.print(one_line(note))
-    print_verdict(results.get("verdict", ()))
+        _print_prose(console, note)
 
 
 def print_verdict(sentences: Sequence[str]) -> None:
     """Prints a line for each, under a heading."""
     if sentences:
-        print("\nVerdict", *(f"  {one_line(sentence)}" for sentence in sentences), sep="\n", end="\n\n")
+        console = _console()
+        console.print("\nVerdict", style="bold")
+        for sentence in sentences:
+            _print_prose(console, sentence, indent=2)
+        console.print()
+
+
+def _console() -> Console:
+    console = Console(highlight=False, markup=False, emoji=False)
+    console.width = min(console.width, MAX_WIDTH) if console.is_terminal else MAX_WIDTH
+    return console
+
+
+def _print_prose(console: Console, text: str, indent: int = 0) -> None:
+    """In a file a sentence stays on one line, so that it can be searched for."""
+    margin = " " * indent
+    text = one_line(text)
+    wrapped = textwrap.wrap(text, console.width - indent, break_long_words=False) if console.is_terminal else [text]
+    console.print("\n".join(margin + line for line in wrapped), soft_wrap=True)
+
+
+def _within(width: int, lines: Sequence[Sequence[str]]) -> list[list[list[str]]]:
+    """The table cut between columns into tables of at most that width, each of which repeats the rows' names."""
+    widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(*lines, strict=True)]
+    names = lines[0].index("memory") + 1
+    starts = [names]
+    for column in range(names + 1, len(widths)):
+        if sum(widths[:names]) + sum(widths[starts[-1] : column + 1]) > width + COLUMN_GAP:
+            starts.append(column)
+    return [[[*line[:names], *line[start:end]] for line in lines] for start, end in pairwise([*starts, len(widths)])]

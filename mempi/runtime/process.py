@@ -71,8 +71,19 @@ def error_message(error: BaseException) -> str | None:
     return str(error) if isinstance(error, OSError) else None
 
 
+class ConsoleHandler(logging.Handler):
+    """Writes to whatever `sys.stderr` is now, so that lines go above a live view while there is one."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(self.format(record) + "\n")
+            sys.stderr.flush()
+        except Exception:
+            self.handleError(record)
+
+
 def _show_progress(logger: logging.Logger) -> None:
-    handler = logging.StreamHandler()
+    handler = ConsoleHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     logger.handlers = [handler]
     logger.propagate = False

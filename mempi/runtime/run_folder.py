@@ -28,8 +28,9 @@ PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymn
 SOURCES = "sources.json"
 STAGES = "stages"
 JOURNALS = ".journals"  # paid work that no finished stage holds yet
-EARLIER = "earlier"  # what fresh=true has moved aside
+EARLIER = "earlier"  # what fresh=true, or a higher algo.steps, has moved aside
 PILOT = "pilot.json"
+TABLE_FILES = (RESULTS, "episodes.jsonl", "report.html", "table.md", "table.csv", "table.tex")
 NOT_WORK = (PILOT, CONFIG, VERSIONS, SOURCES, USAGE, STAGES, JOURNALS, EARLIER, ".lock", "wandb")
 
 
@@ -64,6 +65,17 @@ def refuse_other_settings(folder: Path, keys: Sequence[str], advice: str = "Choo
     """A run that stopped before it made anything, say on a mistyped model name, may be corrected in place."""
     named = ", ".join(keys[:6]) + (" and more" if len(keys) > 6 else "")
     require(not keys or not has_work(folder), f"{folder} holds a run with other settings ({named}). {advice}")
+
+
+def move_aside(folder: Path, paths: Sequence[Path]) -> Path:
+    """Moves them, in that order, into a new numbered folder under the run's `earlier/`, and returns it."""
+    aside = folder / EARLIER / str(len(list(folder.glob(f"{EARLIER}/*"))) + 1)
+    while aside.exists():
+        aside = aside.with_name(str(int(aside.name) + 1))
+    aside.mkdir(parents=True)
+    for path in paths:
+        path.rename(aside / path.name)
+    return aside
 
 
 def record_run(folder: Path, config: Mapping[str, Any]) -> None:

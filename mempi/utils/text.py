@@ -59,3 +59,8 @@ def encodable(text: str) -> str:
 def clipped(text: str, limit: int) -> str:
     """The first `limit` characters, followed by an ellipsis if any were cut."""
     return text if len(text) <= limit else f"{text[:limit]} ..."
+
+
+def one_line(text: str) -> str:
+    """The text without line breaks, and without the control characters that a terminal would obey."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", encodable(text)).split())

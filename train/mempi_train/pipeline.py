@@ -15,6 +15,7 @@ from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.launch import run_on_ranks
 from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
 from mempi.runtime.distributed.world import World
+from mempi.runtime.live_view import LiveView
 from mempi.runtime.metrics import METRICS, NoMetrics, log_artifacts
 from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS, STAGES, USAGE, lock_folder
 from mempi.runtime.time_report import report_time, timekeeping
@@ -33,6 +34,7 @@ from mempi_eval.report.publish import publish
 from mempi_eval.tables import print_verdict
 from mempi_eval.verdict import verdict_without_comparison
 from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.extending import point_to_shorter_run
 from mempi_train.model_card import write_card
 from mempi_train.pilot import run_pilot
 from mempi_train.preflight import (
@@ -42,6 +44,7 @@ from mempi_train.preflight import (
     warn_of_default_env,
     warn_of_idle_ranks,
 )
+from mempi_train.rl.hint_warnings import HintWarnings
 from mempi_train.run_artifacts import RunArtifacts
 from mempi_train.stages.distill import distill_on_rank
 from mempi_train.stages.distill_search import Recipe
@@ -49,6 +52,9 @@ from mempi_train.stages.reinforce import reinforce
 from mempi_train.stored_work import COMPARISON_KEYS, StoredWork
 
 log = logging.getLogger(__name__)
+
+PIPELINE = ("collecting the bank", "Stage 1: imitation", "Stage 2: reinforcement", "comparing")
+COLLECTION, STAGE_ONE, STAGE_TWO, COMPARISON = PIPELINE
 
 
 def run_training(config: TrainConfig) -> Path:
@@ -59,7 +65,9 @@ def run_training(config: TrainConfig) -> Path:
     return Path(run_on_ranks(config.distributed, partial(_main, config), partial(_worker, config)))
 
 
-def _run_stages(run: RunArtifacts, eval_scheduler: Scheduler, memories: MemorySet, meter: SpendingMeter) -> str:
+def _run_stages(
+    run: RunArtifacts, eval_scheduler: Scheduler, memories: MemorySet, meter: SpendingMeter, view: LiveView
+) -> str:
     """The pipeline itself. Returns the line that tells the user where its product is."""
     folder = run.folder
     if run.config.pilot:
@@ -70,15 +78,21 @@ def _run_stages(run: RunArtifacts, eval_scheduler: Scheduler, memories: MemorySe
         log.info("the guide is already trained: reusing %s", folder / "guide")
     else:
         bank = run.collect() if run.trains_on_bank else []
+        view.begin(STAGE_ONE)
         run.distill(bank)
         if run.config.stop_after == "distill":
             run.end_training()
             return f"Stage 1 guide: {folder / 'distilled'}"
+        view.begin(STAGE_TWO)
         run.reinforce()
     run.end_training()
     if memories.memories:
+        view.begin(COMPARISON)
         _compare(run, eval_scheduler, memories, meter)
+        view.close()
+        publish(read_json(folder / RESULTS, FORMAT), folder, run.tracker, folder / METRICS)
     else:
+        view.close()
         print_verdict(verdict_without_comparison(folder))
     shutil.rmtree(folder / JOURNALS, ignore_errors=True)
     write_card(folder / "guide", folder / "guide")
@@ -119,18 +133,21 @@ def _main(config: TrainConfig, world: World) -> str:
         with lock_folder(folder):
             log.info("run folder: %s", folder)
             pinned = stored.admit()
+            point_to_shorter_run(config, folder)
             meter.keep_in(folder / USAGE)
             process_group = ProcessGroup(world, config.distributed)
+            view = LiveView(_stages_of(config), meter)
+            callbacks += [view, HintWarnings()]
             run = RunArtifacts(config, folder, scheduler, hinter, pinned, process_group, tracker, callbacks)
             check_endpoints(run, stored, meter)
             if not config.pilot:  # which times its episodes
                 scheduler.outcomes.keep_in(run.journals / "outcomes-0")
-            with tracker.tracking(folder, asdict(config), "train"):
+            with tracker.tracking(folder, asdict(config), "train"), view:
                 if config.logs and not stored.keeps_earlier_bank():
                     run.import_logs(meter)
                 if own_bank:
                     run.adopt_bank(own_bank)
-                product = _run_stages(run, eval_scheduler, memories, meter)
+                product = _run_stages(run, eval_scheduler, memories, meter, view)
             stored.note_finished()
     print(product)
     return str(folder)
@@ -158,6 +175,12 @@ def _worker(config: TrainConfig, world: World) -> None:
                     reinforce(config, scheduler, folder, job["use_bank"], journals, NoMetrics(), process_group)
                 case "end_training":
                     process_group.close()
+
+
+def _stages_of(config: TrainConfig) -> tuple[str, ...]:
+    if config.pilot:
+        return ("pilot",)
+    return PIPELINE[: {"bank": 1, "distill": 2}.get(config.stop_after or "", len(PIPELINE))]
 
 
 def _in_folder_name(config: TrainConfig, sources: dict[str, str]) -> dict[str, str]:
@@ -191,7 +214,6 @@ def _compare(run: RunArtifacts, scheduler: Scheduler, memories: MemorySet, meter
         _free_training_agent(run)
         compare(scheduler, memories, config.split, bank, config.tokenizer, folder, meter, config.compare)
         discard_unfinished_work(folder)
-    publish(read_json(folder / RESULTS, FORMAT), folder, run.tracker, folder / METRICS)
 
 
 def _free_training_agent(run: RunArtifacts) -> None:

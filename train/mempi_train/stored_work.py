@@ -1,7 +1,7 @@
 """Whether the work in a run's folder still stands, given the options and the user's code and data as they are now."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,23 +11,25 @@ from mempi.runtime.metrics import METRICS
 from mempi.runtime.run_folder import (
     BANK,
     CONFIG,
-    EARLIER,
     FORMAT,
     JOURNALS,
     PILOT,
     RESULTS,
     SOURCES,
     STAGES,
+    TABLE_FILES,
     USAGE,
     VERSIONS,
     changed_options,
     has_work,
+    move_aside,
     record_run,
     refuse_other_settings,
 )
 from mempi.utils.files import read_json, write_json
 from mempi_configs.fingerprints import passed_keys
 from mempi_configs.schema import TrainConfig
+from mempi_train.extending import STEPS, extend, is_longer, start_from
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +38,8 @@ COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "co
 # All that a run writes. The folder may hold the user's own files too. The record goes last, after what it vouches for.
 RUN_FILES = (
     *(BANK, "trajectories.jsonl", "screenshots", "distilled", "checkpoints", "guide", METRICS, STAGES, JOURNALS),
-    *(RESULTS, "episodes.jsonl", "memories", "learned", ".unfinished", "report.html", "timing.json", "wandb"),
-    *("table.md", "table.csv", "table.tex", PILOT, USAGE, VERSIONS, CONFIG, SOURCES),
+    *(*TABLE_FILES, "memories", "learned", ".unfinished", "timing.json", "wandb"),
+    *(PILOT, USAGE, VERSIONS, CONFIG, SOURCES),
 )
 LOG_READER = 2  # raised whenever the same logs and options would give another bank
 START_AFRESH = "Choose another output_dir, or give fresh=true to start afresh in this one"
@@ -69,7 +71,10 @@ class StoredWork:
         if config.fresh:
             self._start_afresh()
         options = changed_options(folder, asdict(config))
-        refuse_other_settings(folder, list(filter(self._has_shaped_work, options)), START_AFRESH)
+        refused = list(filter(self._has_shaped_work, options))
+        extends = refused == [STEPS] and is_longer(config, folder)
+        if not extends:
+            refuse_other_settings(folder, refused, self._way_forward(refused))
         pinned = {key: self._record["sources"][key] for key in self._changed("sources") if self._has_shaped_work(key)}
         require(
             config.keep_work or not (pinned and has_work(folder)),
@@ -78,6 +83,8 @@ class StoredWork:
         )
         if has_work(folder):
             log.info("going on from the work in %s; fresh=true would start afresh. %s", folder, UNSEEN)
+        if extends:
+            extend(config, folder)
         passed = [key for key in passed_keys(config) if key.split(".")[0] in COMPARISON_KEYS]  # they may have any state
         if (causes := [*options, *self._changed("compared"), *passed]) and (folder / RESULTS).exists():
             log.info("comparing again, because of %s", ", ".join(causes[:6]))
@@ -96,7 +103,7 @@ class StoredWork:
         self._update(endpoints=[*self._record.get("endpoints", ()), endpoint])
 
     def keeps_earlier_bank(self) -> bool:
-        """Whether the run's bank came from logs by an earlier release's reader, so that reading them again would differ.
+        """Whether an earlier release's reader made the bank from the logs, so that reading them again would differ.
 
         If not, the run is marked as reading them in today's way.
         """
@@ -110,6 +117,12 @@ class StoredWork:
         """From now on, fresh=true starts afresh again."""
         if self._record.get("fresh"):
             self._update(fresh="finished")
+
+    def _way_forward(self, refused: Sequence[str]) -> str:
+        if not all(key.startswith("algo.") for key in refused):
+            return START_AFRESH
+        rule = f"Of Stage 2's options only {STEPS} may change, and only upwards"
+        return f"{rule}. {START_AFRESH}. {start_from(self._folder)}"
 
     def _has_shaped_work(self, key: str) -> bool:
         """An option may be corrected until the stage that it shapes has left something."""
@@ -139,13 +152,7 @@ class StoredWork:
             for given in filter(None, (config.guide.checkpoint, config.bank, config.logs)):
                 is_moved = any(Path(given).resolve().is_relative_to(path.resolve()) for path in found)
                 require(not is_moved, f"fresh=true would move {given} aside; choose another output_dir")
-            aside = folder / EARLIER / str(len(list(folder.glob(f"{EARLIER}/*"))) + 1)
-            while aside.exists():
-                aside = aside.with_name(str(int(aside.name) + 1))
-            aside.mkdir(parents=True)
-            for path in found:
-                path.rename(aside / path.name)
-            log.info("starting afresh; the earlier run is in %s", aside)
+            log.info("starting afresh; the earlier run is in %s", move_aside(folder, found))
         self._record = {"fresh": "unfinished"}
 
     def _read(self) -> dict[str, Any]:

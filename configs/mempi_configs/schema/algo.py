@@ -21,7 +21,7 @@ class AlgoConfig:
     _target_: str | None = None  # your own subclass of mempi_train.Algorithm
     options: dict[str, Any] = field(default_factory=dict)  # for its constructor; +algo.name=value adds one
 
-    steps: int = 30
+    steps: int = 30  # raise it in the same output_dir to go on from a finished run
     tasks_per_step: int = 8
     group_size: int = 8  # branches for each task
     focus: float = 0.95  # how far to favour tasks that still fail; 0 draws them evenly
@@ -58,6 +58,10 @@ class AlgoConfig:
         check_range(self, "algo.", "temperature learning_rate clip max_grad_norm", 0, above=True)
         check_range(self, "algo.", "final_rate_share", 0, 1)
         check_range(self, "algo.", "focus", 0, 0.99)
+
+    def rate_share(self, step: int) -> float:
+        """The share of the learning rates that a step has, counting from 1."""
+        return 1 - (1 - self.final_rate_share) * (step - 1) / max(self.steps - 1, 1)
 
     @property
     def abstain_period(self) -> int:

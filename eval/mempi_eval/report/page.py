@@ -33,9 +33,19 @@ def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metr
         notes=[*results["notes"], *tables.measure_lines(rows)],
         searches={row["memory"]: tried for row in rows if (tried := row.get("search"))},
         charts=charts(rows, trials, metrics),
+        followed=_hints_over_training(metrics),
         episodes=_browsable(trials),
     )
     return encodable(text)
+
+
+def _hints_over_training(metrics: Sequence[Row]) -> list[list[dict[str, Any]]]:
+    """For each task that the validations followed, its sample at every validated step."""
+    by_task: dict[str, list[dict[str, Any]]] = {}
+    for line in metrics:
+        for sample in line.get("samples", ()) if line["stage"] == "validation" else ():
+            by_task.setdefault(sample["task_id"], []).append({**sample, "step": line["step"]})
+    return list(by_task.values())
 
 
 def _browsable(trials: Mapping[str, Sequence[Trial]]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a step's groups say about training."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from mempi_eval.results import mean
 from mempi_train.rl.groups import Group
 
 SAMPLE_HINTS = 3
+MIN_PROMPTS = 3
 
 
 def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
@@ -25,6 +27,8 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
         "cut_off_share": mean(sample.cut_off for sample in samples),
         "all_failed_share": mean(group.all_failed for group in groups),
         "equal_reward_share": mean(len(set(group.rewards)) == 1 for group in groups),
+        "equal_score_share": mean(len(set(scores)) == 1 for scores in map(_scores, groups) if len(scores) > 1),
+        "same_hint_share": _same_hint_share(groups),
         "inadmissible_share": mean(not step.admissible for branch in branches for step in branch.episode.steps),
         "episodes": len(branches),
         "agent_tokens": sum(branch.episode.tokens for branch in branches),
@@ -34,6 +38,18 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
             for branch in group.branches[-1:]
         ],
     }
+
+
+def _scores(group: Group) -> list[float]:
+    return [branch.episode.score for branch in group.branches if branch.played]
+
+
+def _same_hint_share(groups: Sequence[Group]) -> float | None:
+    """The commonest hint's share of them all. None unless hints were written for several different prompts."""
+    hinted = [(group, branch.sample.text) for group in groups for branch in group.branches if branch.sample]
+    if len({tuple(group.prompt) for group, _ in hinted}) < MIN_PROMPTS:
+        return None
+    return max(Counter(text for _, text in hinted).values()) / len(hinted)
 
 
 def _deltas(groups: Sequence[Group]) -> Iterable[float]:

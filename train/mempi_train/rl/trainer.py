@@ -96,7 +96,7 @@ class RlTrainer:
                 record = self.step(step + 1)
                 metrics.log("reinforce", step + 1, record)
                 progress.step += 1
-                progress_bar.advance(note=f"success with a hint {record['success_speak'] or 0:.2f}")
+                progress_bar.advance(note=f"reward {record['reward'] or 0:.2f}")
 
     def step(self, step: int) -> dict[str, Any]:
         """Plays a batch of tasks, updates the guide, and returns the step's metrics."""
@@ -113,8 +113,7 @@ class RlTrainer:
 
         with timed("Stage 2 updates"):
             groups = self.algorithm.advantages(groups)  # Δ, the gate, and the advantages of decisions and hints
-            lr_scale = 1 - (1 - config.final_rate_share) * (step - 1) / max(config.steps - 1, 1)
-            losses = self.updater.update(groups, self._replay_batch(rng), lr_scale)  # the algorithm's loss
+            losses = self.updater.update(groups, self._replay_batch(rng), config.rate_share(step))  # its loss
             self.algorithm.after_update(groups, step)  # GRPO refits the decision head here, and PPO its critic
         self.curriculum.observe(groups)
         counts = self.engine.sum_over_ranks(self.scheduler.metrics)

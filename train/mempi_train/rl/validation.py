@@ -1,7 +1,7 @@
 """Scores a guide on the validation tasks, and picks its speak threshold there."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -10,11 +10,15 @@ from mempi.guide.guide import Guide
 from mempi.objective.score_scale import ScoreScales
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Context, Reward
+from mempi.utils.seeding import digest
+from mempi.utils.text import clipped
 from mempi_train.rl.fork_points import advice
 from mempi_train.rl.groups import Branch, Group, count_tokens, play_groups, rescale
 
 # Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
 THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1, 0.0)
+FOLLOWED_TASKS = 5
+MAX_TASK_CHARS = 600
 
 OnAllRanks = Callable[[Callable[[], Sequence[Any]]], list[Any]]  # runs work on every rank, and pools the results
 
@@ -33,6 +37,7 @@ class Validation:
     length_share: float = 0.0  # of the hints that were given, over the most that each task's may have
     episodes: int = 0
     agent_tokens: int = 0
+    samples: list[dict[str, Any]] = field(default_factory=list)  # the hints for a few tasks, the same at every step
 
 
 def _on_this_rank(work: Callable[[], Sequence[Any]]) -> list[Any]:
@@ -114,4 +119,23 @@ def _at(threshold: float, groups: Sequence[Group]) -> Validation:
         length_share=fmean(branch.length_share for branch in chosen),
         episodes=2 * len(groups),
         agent_tokens=sum(branch.episode.tokens for group in groups for branch in group.branches),
+        samples=[_sample(group, threshold) for group in sorted(groups, key=_arbitrary_order)[:FOLLOWED_TASKS]],
     )
+
+
+def _arbitrary_order(group: Group) -> str:
+    return digest(group.context.task.id)
+
+
+def _sample(group: Group, threshold: float) -> dict[str, Any]:
+    abstained, spoke = group.branches
+    return {
+        "task_id": group.context.task.id,
+        "task": clipped(group.context.task.goal, MAX_TASK_CHARS),
+        "hint": spoke.sample.text if spoke.sample else None,
+        "reward": spoke.reward,
+        "speak_probability": group.speak_probability,
+        "speaks": group.speak_probability >= threshold,
+        "success_speak": spoke.episode.success,
+        "success_abstain": abstained.episode.success,
+    }

@@ -1,0 +1,61 @@
+"""Making a run longer: a higher `algo.steps` in the same folder goes on from its last checkpoint."""
+
+import logging
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from mempi.errors import MempiError, require
+from mempi.runtime.run_folder import CONFIG, TABLE_FILES, changed_options, move_aside, read_config
+from mempi_configs.schema import TrainConfig
+from mempi_train.rl.checkpoints import Checkpoints
+
+log = logging.getLogger(__name__)
+
+STEPS = "algo.steps"
+
+
+def is_longer(config: TrainConfig, folder: Path) -> bool:
+    """Whether the config has more steps than the folder's run."""
+    return (folder / CONFIG).is_file() and config.algo.steps > _steps_of(folder)
+
+
+def extend(config: TrainConfig, folder: Path) -> None:
+    """Sets the shorter run's guide and table aside, so that Stage 2 resumes. Call it before the config is recorded."""
+    before = _steps_of(folder)
+    latest = Checkpoints(folder / "checkpoints").latest()
+    is_finished = (folder / "guide").exists()
+    require(
+        latest or not (is_finished and before),
+        f"the run in {folder} cannot be made longer, as its checkpoints are gone. {start_from(folder)}",
+    )
+    if is_finished:
+        aside = move_aside(folder, [folder / name for name in (*TABLE_FILES, "guide") if (folder / name).exists()])
+        log.info("the guide and the table of %d steps are now in %s", before, aside)
+    if latest:
+        algo = config.algo
+        log.info(
+            "Stage 2 goes on from step %d to step %d. The learning rate now follows the longer run's schedule, "
+            "so it is %.2g at the next step and %.2g at the last",
+            *(latest.step, algo.steps),
+            *(algo.learning_rate * algo.rate_share(step) for step in (latest.step + 1, algo.steps)),
+        )
+
+
+def start_from(folder: Path) -> str:
+    """The way forward where a run cannot go on as it is."""
+    return f"To train on from its guide, give guide.checkpoint={folder} and another output_dir"
+
+
+def point_to_shorter_run(config: TrainConfig, folder: Path) -> None:
+    """A folder that is named by its options is a new one for every `algo.steps`, so that a sweep's runs stay apart."""
+    if config.output_dir or config.fresh or (folder / "checkpoints").exists():
+        return
+    for other in sorted(guide.parent for guide in folder.parent.glob("*/guide")):
+        with suppress(MempiError, KeyError):  # not a training run of this release or an earlier one
+            if is_longer(config, other) and changed_options(other, asdict(config)) == [STEPS]:
+                log.info("this is a new run. To make the same run with fewer steps longer, give output_dir=%s", other)
+
+
+def _steps_of(folder: Path) -> int:
+    return int(read_config(folder / CONFIG)["algo"]["steps"])
