@@ -3,7 +3,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: quickstart test test-all lint bench webarena check-extras gpu-check
+.PHONY: install quickstart check test test-all lint bench webarena check-extras gpu-check
+
+# make install EXTRAS=serve,openai
+install: .venv/.core
+	$(if $(EXTRAS),$(INSTALL) -e '.[$(EXTRAS)]')
 
 quickstart: .venv/.core
 	$(BIN)/mempi-train

@@ -4,6 +4,7 @@ A command runs with tiny models in place of real ones. One that needs a service,
 has its options checked, and the tests of that part run it.
 """
 
+import json
 import re
 import shlex
 import shutil
@@ -12,6 +13,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import reference
 from conftest import need_module
 from helpers import config
 
@@ -65,12 +67,17 @@ def test_a_command(words, monkeypatch):
         bind(*(("agent", settings.agent) if settings.agent else ("env", settings.env)))
     if name in ("serve", "feedback") or any(map(OUTSIDE.search, options)):
         return
+    if "logs=logs.jsonl" in options:
+        said = [{"role": "user", "content": "Where is my kettle?"}, {"role": "assistant", "content": "track it"}]
+        Path("logs.jsonl").write_text(json.dumps({"messages": said, "reward": 1}))
     given = {each.split("=")[0] for each in options}
     tiny = [each for each in TINY[name] if not ({"agent", "experiment"} & given & {each.split("=")[0]})]
     {"train": run_training, "eval": lambda checked: evaluate(config=checked), "export": export}[name](
         config(*options, *tiny, name=name)
     )
     products = ["**/results.json", "**/pilot.json", "my-guide/guide.json"]
+    if stop := getattr(settings, "stop_after", None):
+        products.append({"bank": "outputs/errands-??*/bank.jsonl", "distill": "outputs/errands-??*/distilled"}[stop])
     assert len([path for pattern in products for path in Path().glob(pattern)]) == 3
 
 
@@ -108,7 +115,14 @@ def test_the_other_commands_name_what_exists():
             assert (ROOT / words[1]).is_file()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.name)
+def test_the_reference_is_that_of_the_code(page):
+    assert page.read_text() == reference.PAGES[page](), "run python tests/reference.py"
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*/*.md"))], ids=lambda page: page.name
+)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
