@@ -27,7 +27,7 @@ def procedure(episode: Episode, steps: Sequence[Step], limit: int) -> str:
     for phrase, run in groupby(filter(None, map(case.phrase, steps))):
         count = len(list(run))
         is_name = " " not in phrase and _are_tool_calls(steps)
-        phrases += [f"{phrase} for each item"] if count > 1 and is_name else [phrase] * count
+        phrases += [f"{phrase} repeatedly"] if count > 1 and is_name else [phrase] * count
     listed = ", then ".join(phrases[-limit:])
     return f"Call {listed}." if listed and _are_tool_calls(steps) else listed
 
