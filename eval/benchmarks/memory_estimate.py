@@ -31,12 +31,13 @@ from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import SHARING_PROMPTS, Sample
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
+from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, WRITING_PROMPT_TOKENS, can_write
 from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.sizing.peak_memory import GIB
 from mempi.sizing.shapes import KNOWN, QWEN_7B, Shape
 from mempi.types import Context, Episode, Task
 from mempi_train.engines.process_group import ProcessGroup
-from mempi_train.gpu_estimates import BANK_HINTS, QUESTION_TOKENS, GpuEstimate, nominal_bytes
+from mempi_train.gpu_estimates import BANK_HINTS, CUE_TOKENS, GpuEstimate, nominal_bytes
 from mempi_train.rl.groups import Branch, Group, plan_groups
 from mempi_train.rl.update import Updater
 
@@ -160,8 +161,13 @@ def peam(config: Any) -> int:
 
 def memory_r1(config: Any) -> int:
     """Its passes, without TRL's trainer around them."""
-    options = {**config.memory["memory_r1"], "max_prompt_tokens": QUESTION_TOKENS - 1, "max_tokens": 1}
-    return fitted(_baseline(options, Lora.rank), 1)
+    options = config.memory["memory_r1"]
+    if not (can_write(options["model"]) if options["writes"] is None else options["writes"]):
+        limits = {"max_prompt_tokens": CHOOSING_PROMPT_TOKENS - 1, "max_tokens": 1}
+        return fitted(_baseline(options | limits, Lora.rank), 1)
+    limits = {"max_prompt_tokens": WRITING_PROMPT_TOKENS, "max_tokens": CUE_TOKENS + options["max_tokens"]}
+    group = options["group_size"]
+    return fitted(_baseline(options | limits, Lora.rank), group, group, options["tasks_per_step"])
 
 
 def prompted(config: Any) -> int:

@@ -37,6 +37,8 @@ ADDED = {
     "hinter.max_system_chars": 8000,
     "thinking_tokens": 8192,
     "env.success_reward": None,
+    "memory.memory_r1.writes": None,
+    "memory.memory_r1.max_tokens": 64,
 }
 WEBARENA = "mempi_envs.web.webarena.Webarena"  # its replicas are incidental too; a user's option of that name is not
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own

@@ -17,6 +17,7 @@ from mempi.guide.batching import GPU_SCORING_TOKENS
 from mempi.guide.sampling import SHARING_PROMPTS
 from mempi.guide.storage import read_settings
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
+from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, LEAST_WEIGHTS_TO_WRITE, WRITING_PROMPT_TOKENS
 from mempi.memory.parammem.prefix import PROJECTION_WIDTH
 from mempi.models.gpus import usable_gpus
 from mempi.sizing.peak_memory import GIB, Batch, Model, Sharding, between_steps_bytes, sampling_bytes, with_overhead
@@ -33,7 +34,7 @@ USUAL_RANKS = 8
 USABLE_SHARE = 0.92  # in GiB, of a card's nominal GB: a 48 GB card with error correction shows under 45
 BANK_HINTS = 4  # assumed for each prompt of the bank
 BASELINE_BATCH = 8  # prompts in a step of a baseline's fine-tuning
-QUESTION_TOKENS = 1024  # Memory-R1's limit
+CUE_TOKENS = 8  # between Memory-R1's option and its text, with the option
 REPLY_TOKENS = 512  # of a local language model; one that thinks first takes more
 
 Options = Mapping[str, Any]
@@ -169,7 +170,7 @@ class GpuEstimate:
         shape = self._shape(options["model"])
         model = Model.with_lora(shape, Lora(options.get("rank", Lora.rank)), _number_bytes(options["dtype"]))
         if "MemoryR1" in kinds:
-            return _fitting_bytes(Workload(model, QUESTION_TOKENS - 1, 1, guide.card_bytes), 1)
+            return _memory_r1_bytes(model, options, guide.card_bytes)
         if options.get("adapter") == "prefix":
             model = replace(model, trained=PROJECTION_WIDTH * 2 * shape.layers * shape.kv_width)
         work = Workload(model, options["max_prompt_tokens"], options["max_tokens"], guide.card_bytes)
@@ -206,6 +207,16 @@ def _fitting_bytes(work: Workload, hints_each: int, writes: int = ANY_NUMBER) ->
     """A baseline is fine-tuned on one GPU, with long passes checkpointed, and then writes for `writes` prompts."""
     training = work.training_bytes(BASELINE_BATCH, hints_each, MICRO_BATCH_TOKENS, MICRO_BATCH_TOKENS)
     return max(training, work.model.weight_bytes + work.sampling_bytes(writes))
+
+
+def _memory_r1_bytes(model: Model, options: Options, card: int) -> float:
+    """In the one-token form a group's answers share every node of their tree; written ones share only the prompt."""
+    writes = model.shape.weights >= LEAST_WEIGHTS_TO_WRITE if options["writes"] is None else options["writes"]
+    if not writes:
+        return _fitting_bytes(Workload(model, CHOOSING_PROMPT_TOKENS - 1, 1, card), 1)
+    work = Workload(model, WRITING_PROMPT_TOKENS, CUE_TOKENS + options["max_tokens"], card)
+    sampling = model.weight_bytes + work.sampling_bytes(options["tasks_per_step"], options["group_size"])
+    return max(sampling, _fitting_bytes(work, options["group_size"]))
 
 
 def _resolved(node: Any) -> tuple[set[str], Options]:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,13 +13,15 @@ from conftest import need_module
 from helpers import Doors, Parrot, Scripted, shake, tiny_guide
 
 from mempi import Context, Episode, MempiError, Step, Task
+from mempi.finetuning.choice_grpo import Answer
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.controls import Prompted, RandomGate, Retry, Shuffled
 from mempi.memory.gated import GatedRetrieval
 from mempi.memory.guided import GuideMemory
 from mempi.memory.llm_hints import usable
 from mempi.memory.mem0 import Mem0
-from mempi.memory.memory_r1 import MemoryR1, apply
+from mempi.memory.memory_r1 import MemoryR1
+from mempi.memory.memory_r1_forms import can_write
 from mempi.memory.memrl import MemRL
 from mempi.memory.parammem import diversity
 from mempi.memory.parammem.agent import ParamAgent
@@ -156,12 +159,48 @@ def test_memory_r1_trains_both_policies():
 @pytest.mark.parametrize(("operation", "left"), [("A", ["old", "new"]), ("U", ["old new"]), ("D", []), ("N", ["old"])])
 def test_the_managers_operations(operation, left, monkeypatch):
     old, new = Entry("a door", "", "old"), Entry("a door", "", "new")
-    assert [entry.hint for entry in apply(operation, old, new)] == left
     memory = r1()
-    monkeypatch.setattr(memory, "_choose", lambda role, questions: [operation] * len(questions))
+    monkeypatch.setattr(memory, "_choose", lambda role, questions: [Answer(operation)] * len(questions))
     memory.store.fill([Entry("other", "", "kept"), old])
     memory.manage([new])
     assert [entry.hint for entry in memory.store.entries] == ["kept", *left]
+
+
+def test_memory_r1_learns_to_write_a_hint_that_no_entry_holds():
+    class Lenient(Parrot):
+        def act(self, turns):
+            return ["x" * ("locked" in turn.task.goal and (turn.hint or "").isupper()) for turn in turns]
+
+    bank = [Entry("locked", "", "y"), Entry("a locked door", "", "z")]
+    memory = r1(writes=True, max_tokens=1, steps=10, group_size=16, managed=False)
+    memory.store.fill(bank)
+    assert successes(memory, agent=Lenient()) == [False, True]
+    assert successes(fitted(memory, bank, agent=Lenient()), agent=Lenient()) == [True, True]
+    assert memory.caveat is None
+
+
+def test_the_manager_writes_each_update_from_the_entry_as_it_then_is(monkeypatch):
+    def rewrite(role, questions):
+        said = [re.findall(r"memory: (\w+)", question.text) for question in questions]
+        return [Answer("U", "\ufffd" if new == "junk" else f"{old}_{new}. And th", (1,), True) for old, new in said]
+
+    memory = r1(writes=True)
+    monkeypatch.setattr(memory, "_choose", rewrite)
+    memory.store.fill([Entry("other", "", "kept"), Entry("a door", "", "old")])
+    memory.manage([Entry("a door", "", hint) for hint in ("first", "junk", "second")])
+    assert [entry.hint for entry in memory.store.entries] == ["kept", "old_first_second."]
+
+
+def test_a_large_model_writes_and_a_stored_memory_keeps_its_form(monkeypatch):
+    assert can_write("Qwen/Qwen2.5-7B-Instruct") and "one-token" in r1().caveat
+    r1().save(Path("chooses"))
+    monkeypatch.setattr("mempi.memory.memory_r1_forms.LEAST_WEIGHTS_TO_WRITE", 1000)
+    memory = r1()
+    assert memory.form.writes
+    memory.load(Path("chooses"))
+    assert not memory.form.writes
+    with pytest.raises(MempiError, match="was fitted with writes=false"):
+        r1(writes=True).load(Path("chooses"))
 
 
 def test_mem0_recalls_extracted_facts_and_counts_bad_extractions():
@@ -253,6 +292,7 @@ MAKERS = {
     "gated": lambda: GatedRetrieval(**WORDS),
     "memrl": lambda: MemRL(Scripted(lambda _: "Hm."), min_similarity=0.1, **WORDS),
     "memory_r1": lambda: r1(steps=2),
+    "memory_r1 that writes": lambda: r1(steps=1, group_size=2, writes=True, max_tokens=2),
     "mem0": lambda: need_module("mem0") or Mem0(None, **WORDS),
     "lora": lambda: module(epochs=2),
     "prefix": lambda: module(epochs=2, adapter="prefix"),

@@ -50,12 +50,13 @@ def test_preferences_that_are_cut_between_their_replies(monkeypatch):
     torch.testing.assert_close(cut, whole, atol=1e-4, rtol=1e-3)
 
 
-def test_a_grpo_step_with_checkpointed_micro_batches(monkeypatch):
-    questions = [Question(f"{letter} is the question", "abcdefgh") for letter in "xyz"]
+@pytest.mark.parametrize("writes_after", ["", "abcd"])
+def test_a_grpo_step_with_checkpointed_micro_batches(writes_after, monkeypatch):
+    questions = [Question(f"{letter} is the question", "abcdefgh", writes_after, ":") for letter in "xyz"]
     options = {"steps": 1, "questions_per_step": 3, "group_size": 4, "learning_rate": 1e-3, "temperature": 5.0}
 
     def train(guide):
-        Chooser(guide).train(questions, lambda answers: [float(ord(pick)) for _, pick in answers], **options, seed=0)
+        Chooser(guide).train(questions, lambda answers: [float(ord(a.option)) for _, a in answers], **options, seed=0)
 
     whole, passes = one_step(shake(tiny_guide()), train)
     assert passes == "fb"
@@ -63,6 +64,33 @@ def test_a_grpo_step_with_checkpointed_micro_batches(monkeypatch):
     cut, passes = one_step(shake(tiny_guide()), train)
     assert passes == "fb" * 3 and whole.any()
     torch.testing.assert_close(cut, whole, atol=1e-4, rtol=1e-3)
+
+
+def test_the_gradient_of_written_answers_is_grpos_and_leaves_out_the_cue():
+    question = Question("the question", "ab", "a", "cue")
+    options = {"steps": 1, "questions_per_step": 1, "group_size": 8, "learning_rate": 1e-3, "temperature": 9.0}
+    answers = []
+
+    def reward(drawn):
+        answers.extend(answer for _, answer in drawn)
+        return list(map(float, range(8)))
+
+    found, _ = one_step(shake(tiny_guide()), lambda guide: Chooser(guide).train([question], reward, **options, seed=0))
+    assert {bool(answer.ids) for answer in answers} == {True, False}
+
+    guide = shake(tiny_guide())
+    prompt = guide.encode("", question.text)
+    rewards = torch.arange(8.0)
+    loss = 0
+    for answer, advantage in zip(answers, (rewards - rewards.mean()) / rewards.std(), strict=True):
+        start = guide.tokenizer("acue" if answer.ids else "b").input_ids
+        ids = torch.tensor([*prompt, *start, *answer.ids])
+        log_probs = guide.backbone(input_ids=ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])
+        completion = log_probs[len(prompt) - 1 :]
+        loss -= advantage * (completion[0].sum() + completion[len(start) :].sum())
+    loss /= sum(1 + len(answer.ids) for answer in answers)
+    expected = torch.autograd.grad(loss, list(guide.trainable_weights().values()))
+    torch.testing.assert_close(found, torch.cat([each.flatten() for each in expected]), atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("branches", [[([5, 6, 7], [8, 9])], [([5, 6, 7], [8, 9]), ([5, 6, 7], [3, 4])]])
