@@ -14,6 +14,7 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from mempi.memory.base import NO_EXTRACTION
 from mempi.utils.text import one_line
 from mempi_eval.results import MOSTLY, Row
 
@@ -26,9 +27,10 @@ _LATEX |= {"|": "$|$", "[": "{[}", "]": "{]}", "π": r"$\pi$", **{mark: f"\\{mar
 
 
 def label(row: Row) -> str:
-    """The memory's name, marked with its k, and if it is step 0's guide, learned online or wrote mostly nonsense."""
+    """The memory's name, marked with its k and with whatever makes the row other than its name suggests."""
     marks = [f"k={row['settings']['k']}"] if "k" in row.get("settings", {}) else []
     marks += ["step 0"] * (row.get("guide_step") == 0)
+    marks += ["no extraction"] * (row.get("caveat") == NO_EXTRACTION)
     marks += ["online"] * (row.get("mode") == "online") + ["unusable"] * ((row.get("unusable_share") or 0) > MOSTLY)
     return str(row["memory"]) + (f" ({', '.join(marks)})" if marks else "")
 
@@ -108,7 +110,7 @@ def flat(row: Row) -> dict[str, Any]:
     figures.pop("versus", None)
     for prefix, bounds in {"success": row.get("interval"), "difference": versus.get("interval")}.items():
         figures |= {f"{prefix}_low": bounds[0], f"{prefix}_high": bounds[1]} if bounds else {}
-    return figures | row.get("measures", {})
+    return figures | {"label": label(row)} | row.get("measures", {})
 
 
 def as_csv(rows: Sequence[Row]) -> str:

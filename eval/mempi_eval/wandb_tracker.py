@@ -15,7 +15,7 @@ from mempi.runtime.identity import without_secrets
 from mempi.runtime.metrics import Tracker
 from mempi.utils.files import write_text
 from mempi.utils.seeding import digest
-from mempi_eval.tables import flat
+from mempi_eval.tables import flat, label
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ class WandbTracker(Tracker):
             self._run.log(tables)
         for row in rows:
             with self._guarded("log the memories"):
-                name = " ".join(filter(None, [row.get("suite"), row["memory"]]))
+                name = " ".join(filter(None, [row.get("suite"), label(row)]))
                 config = {**self._config, "memory_name": row["memory"], "settings": row.get("settings", {})}
                 run = self._start(name, "memory", config, digest(self._id, row)[:16], light=True)
                 solved = 0

@@ -12,6 +12,9 @@ from mempi.utils.hooks import HasHooks, optional_hook
 if TYPE_CHECKING:
     from mempi.rollout.training_rollouts import TrainingRollouts
 
+# Mem0's caveat. The table marks the row that has it, in this release's results and in earlier ones.
+NO_EXTRACTION = "stored its hints as they are, without Mem0's fact extraction"
+
 
 @dataclass
 class Tally:

@@ -13,13 +13,14 @@ from typing import Any
 from mempi.agents.endpoint import Endpoint
 from mempi.bank.reflecting import trace
 from mempi.errors import MempiError, require, require_extra
-from mempi.memory.base import Tally
-from mempi.memory.baseline_base import Baseline
+from mempi.memory.base import NO_EXTRACTION, Tally
+from mempi.memory.baseline_base import STATE, Baseline
 from mempi.memory.llm_hints import ask, needed
 from mempi.memory.search import EMBEDDING_MODEL, Embedder, embedder
 from mempi.memory.store import joined, key_of, query_of, quoted
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Episode, Guidance, LanguageModel, Messages
+from mempi.utils.files import read_json
 from mempi.utils.progress import Progress
 
 OWNER = "mempi"
@@ -55,7 +56,7 @@ class Mem0(Baseline):
     @property
     def caveat(self) -> str | None:  # type: ignore[override]
         """Says so in the results if fact extraction was off."""
-        return None if self.chosen["infer"] else "stored its hints as they are, without Mem0's fact extraction"
+        return None if self.chosen["infer"] else NO_EXTRACTION
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         progress = Progress("adding hints to Mem0", len(bank))
@@ -72,6 +73,11 @@ class Mem0(Baseline):
         if not episode.fault:
             told = trace(episode, range(1, len(episode.steps) + 1))
             self._remember(key_of(episode.task.goal, episode.observation), told, [e.hint for e in quoted([episode])])
+
+    def load(self, folder: Path) -> None:
+        """A stored fit was made with extraction or without, whatever model is at hand now."""
+        super().load(folder)
+        self.chosen["infer"] = bool(read_json(Path(folder, STATE))["chosen"].get("infer"))
 
     def write_state(self, folder: Path) -> Any:
         # As text, since Qdrant's own files hold pickles.

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import pytest
+from conftest import need_module
 from helpers import DOORS, Parrot, config, evaluated, read_jsonl
 
 from mempi import Guidance, MempiError
@@ -110,6 +111,16 @@ def test_a_fitted_memory_serves_another_agent():
     assert results["results"][0]["speak_rate"] == 1 and results["results"][0]["agent_tokens"] > 0
     with pytest.raises(MempiError, match="holds no memories/memrl"):
         evaluated("agent=tiny", "memories=[memrl]", "memory_models.embedding=tiny", "compare.fitted=first")
+
+
+def test_mem0_without_extraction_is_labelled_in_every_table(capsys):
+    need_module("mem0")
+    Path("bank.csv").write_text("task,hint\nlocked,x\n")
+    run("one", *DOORS, "memories=[mem0]", "bank=bank.csv", "memory_models.embedding=tiny", "memory.mem0.k=1")
+    assert "mem0 (k=1, no extraction)" in capsys.readouterr().out
+    evaluated("merge=[one]")
+    for name in ("report.html", "table.md", "table.csv", "table.tex"):
+        assert "no extraction)" in Path("one", name).read_text() and "no extraction)" in Path("out", name).read_text()
 
 
 def run(folder, *overrides):

@@ -210,6 +210,9 @@ def test_mem0_recalls_extracted_facts_and_counts_bad_extractions():
     fitted(memory, [PASSWORDS[0], Entry("a hatch", "", "pull")])
     assert hints(memory, "locked door", "a hatch") == ["A locked door takes x", "pull"]
     assert (memory.tally.outputs, memory.tally.unusable, memory.caveat) == (2, 1, None)
+    fitted(Mem0(None, **WORDS)).save(Path("plain"))
+    memory.load(Path("plain"))
+    assert "without Mem0's fact extraction" in memory.caveat
     from mem0.memory import telemetry
 
     assert not telemetry.MEM0_TELEMETRY
