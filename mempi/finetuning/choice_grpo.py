@@ -161,7 +161,9 @@ class Chooser:
             samples.update(zip(rows, drawn, strict=True))
             del prefill  # its cache must be gone before the next is made
         return [
-            Answer(option, sample.text, sample.ids, sample.cut_off) if (sample := samples.get(index)) else Answer(option)
+            Answer(option, sample.text, sample.ids, sample.cut_off)
+            if (sample := samples.get(index))
+            else Answer(option)
             for index, option in enumerate(options)
         ]
 

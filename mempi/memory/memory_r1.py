@@ -184,7 +184,9 @@ class MemoryR1(Baseline):
         found = self.store.nearest(contexts, "embedding", self._candidates, not_own=True)
 
         def reward(answers: Sequence[tuple[int, Answer]]) -> list[float | None]:
-            episodes = play.hinted([(contexts[number], self.form.hint(found[number], each)) for number, each in answers])
+            episodes = play.hinted(
+                [(contexts[number], self.form.hint(found[number], each)) for number, each in answers]
+            )
             return [None if episode.fault else episode_reward(episode) for episode in episodes]
 
         self._train("selector", list(map(self.form.selection, contexts, found)), reward)

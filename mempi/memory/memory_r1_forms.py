@@ -1,4 +1,4 @@
-"""What Memory-R1's policies are asked, and what their answers do: in the form that writes, and in the one-token form."""
+"""What Memory-R1's policies are asked, and what their answers do: in the form that writes, and with one token."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,17 +30,14 @@ The agent's task: {task}
 Reply with the number of the most useful memory, or 0 if none helps. Then write one short hint for the agent's task, \
 with only what it needs from the memories."""
 
-MANAGING = """You keep an agent's memories.
-
-Stored memory: {old}
-New memory: {new}
-
-Reply with one letter:
+MANAGING = """You keep an agent's memories. Reply with one letter:
 A to add the new memory beside the stored one,
-U to update the stored memory with the new one,
+U to update the stored memory, and then write one short hint that holds what is useful in both,
 D to delete both, if they contradict each other,
 N to do nothing, if the new one adds nothing.
-After U, write one short memory that holds what is useful in both."""
+
+Stored memory. {old}
+New memory. {new}"""
 
 
 def can_write(model: str) -> bool:
@@ -50,9 +47,11 @@ def can_write(model: str) -> bool:
 
 
 def written(answer: Answer) -> str | None:
-    """An answer's text on one line, without a last sentence that was cut off. None if it has none that can be used."""
-    text = answer.text or ""
-    text = " ".join(((answer.cut_off and complete_sentences(text)) or text).split())
+    """An answer's first line, without a last sentence that was cut off. None if it cannot be used."""
+    text, _, rest = (answer.text or "").partition("\n")  # a chat model goes on to explain itself
+    if answer.cut_off and not rest:
+        text = complete_sentences(text) or text
+    text = text.strip()
     return text if usable(text) else None
 
 
@@ -110,7 +109,8 @@ class WritingForm(OneTokenForm):
         return written(answer)
 
     def decision(self, old: Entry, new: Entry) -> Question:
-        return Question(MANAGING.format(old=_whole(old), new=_whole(new)), OPERATIONS, "U", ". Updated memory:")
+        cue = f"\nUpdated memory. {_whole(replace(new, hint=''))}".rstrip()  # or a small model explains its option
+        return Question(MANAGING.format(old=_whole(old), new=_whole(new)), OPERATIONS, "U", cue)
 
     def _updated(self, answer: Answer, old: Entry, new: Entry) -> Entry:
         hint = written(answer)
@@ -129,4 +129,4 @@ def _brief(entry: Entry) -> str:
 
 
 def _whole(entry: Entry) -> str:
-    return f"{clipped(entry.hint, HINT_CHARS)} (From the task: {clipped(entry.task, SHOWN_CHARS)})"
+    return f"Task: {clipped(entry.task, SHOWN_CHARS)} Hint: {clipped(entry.hint, HINT_CHARS)}"

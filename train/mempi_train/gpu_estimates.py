@@ -34,7 +34,7 @@ USUAL_RANKS = 8
 USABLE_SHARE = 0.92  # in GiB, of a card's nominal GB: a 48 GB card with error correction shows under 45
 BANK_HINTS = 4  # assumed for each prompt of the bank
 BASELINE_BATCH = 8  # prompts in a step of a baseline's fine-tuning
-CUE_TOKENS = 8  # between Memory-R1's option and its text, with the option
+CUE_TOKENS = 8  # an answer's share of Memory-R1's option and of the cue after it, which a group has in common
 REPLY_TOKENS = 512  # of a local language model; one that thinks first takes more
 
 Options = Mapping[str, Any]

@@ -166,6 +166,7 @@ def test_the_managers_operations(operation, left, monkeypatch):
     assert [entry.hint for entry in memory.store.entries] == ["kept", *left]
 
 
+@pytest.mark.variant
 def test_memory_r1_learns_to_write_a_hint_that_no_entry_holds():
     class Lenient(Parrot):
         def act(self, turns):
@@ -181,7 +182,7 @@ def test_memory_r1_learns_to_write_a_hint_that_no_entry_holds():
 
 def test_the_manager_writes_each_update_from_the_entry_as_it_then_is(monkeypatch):
     def rewrite(role, questions):
-        said = [re.findall(r"memory: (\w+)", question.text) for question in questions]
+        said = [re.findall(r"Hint: (\w+)", question.text) for question in questions]
         return [Answer("U", "\ufffd" if new == "junk" else f"{old}_{new}. And th", (1,), True) for old, new in said]
 
     memory = r1(writes=True)
