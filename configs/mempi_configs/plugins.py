@@ -40,19 +40,19 @@ def takes(target: Any, option: str) -> bool:
     """Whether the target can be given that option."""
     receivers = _receivers(target)
     open_ended = any(each.kind is each.VAR_KEYWORD for each in inspect.signature(receivers[-1]).parameters.values())
-    return open_ended or option in _parameters(target)
+    return open_ended or option in parameters_of(target)
 
 
 def takes_by_name(target: Any, option: str) -> bool:
     """Whether the target declares that option, and so would be given it if it is offered."""
-    return option in _parameters(target)
+    return option in parameters_of(target)
 
 
 def bind(label: str, node: Plugin, **offered: Any) -> partial[Any]:
     """The target with its options filled in, plus those of `offered` that it takes and the config leaves out."""
     target = target_of(label, node)
     require(callable(target), f"{label}._target_={node['_target_']} is neither a class nor a function")
-    parameters = _parameters(target)
+    parameters = parameters_of(target)
     options = {name: value for name, value in offered.items() if name in parameters}
     for name, value in node.items():
         if name == "_target_":
@@ -65,7 +65,7 @@ def bind(label: str, node: Plugin, **offered: Any) -> partial[Any]:
         if name in parameters:
             expected = parameters[name].annotation
             wording = expected.__name__ if isinstance(expected, type) else expected
-            require(_accepts(expected, value), f"{label}.{name} must be {wording}, not {value!r:.200}")
+            require(accepts(expected, value), f"{label}.{name} must be {wording}, not {value!r:.200}")
         options[name] = value
     return partial(target, **options)
 
@@ -100,16 +100,18 @@ def _receivers(target: Any) -> list[Any]:
     return [target, *([target.forwards_to] if hasattr(target, "forwards_to") else [])]
 
 
-def _parameters(target: Any) -> dict[str, inspect.Parameter]:
+def parameters_of(target: Any) -> dict[str, inspect.Parameter]:
+    """The options that a class or function declares, by name."""
     signatures = map(inspect.signature, _receivers(target))
     return {name: each for signature in signatures for name, each in signature.parameters.items()}
 
 
-def _accepts(expected: Any, value: object) -> bool:
+def accepts(expected: Any, value: object) -> bool:
+    """Whether the value suits the annotation. One that is not of a plain type or a container of them takes anything."""
     if get_origin(expected) in (Union, UnionType):
-        return any(_accepts(choice, value) for choice in get_args(expected))
+        return any(accepts(choice, value) for choice in get_args(expected))
     if get_origin(expected) in (list, Sequence):
-        return isinstance(value, list) and all(_accepts(get_args(expected)[0], item) for item in value)
+        return isinstance(value, list) and all(accepts(get_args(expected)[0], item) for item in value)
     if get_origin(expected) in (dict, Mapping):
         return isinstance(value, dict)
     if expected is float:

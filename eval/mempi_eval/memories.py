@@ -18,6 +18,7 @@ from mempi.utils.spending import SpendingMeter
 from mempi_configs.plugins import build, is_instance, takes, target_of
 from mempi_configs.schema import ALL, EvalConfig, RunConfig, TrainConfig
 from mempi_eval.evaluator import FITTED, LEARNED, can_be_loaded, stored_folder
+from mempi_eval.searching import build_memory
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ def _check_stored(config: RunConfig, name: str, memory: Any) -> None:
 
 
 def _memory(name: str, node: dict[str, Any], rollout: Rollout, offered: Mapping[str, Any]) -> Any:
-    memory = build(f"memory.{name}", node, **offered)
+    memory = build_memory(f"memory.{name}", node, offered)
     require(hasattr(memory, "advise"), f"memory.{name} is not a memory: it has no advise method")
     if provides(memory, "wrap") and not rollout.has_turns:
         raise UnavailableError("it acts in the agent's turns, and your agent runs its own loop")

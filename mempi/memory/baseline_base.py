@@ -1,7 +1,7 @@
 """What the built-in baselines share: a search on the validation split, a tally of their model's work, and storage."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -35,6 +35,29 @@ def episode_reward(episode: Episode) -> float:
 def success_rate(episodes: Sequence[Episode]) -> float:
     """The share of successes among the episodes that are not faults, or 0 if there are none."""
     return fmean([episode.success for episode in episodes if not episode.fault] or [0.0])
+
+
+def search_options(
+    label: str, choices: Mapping[str, Sequence[Any]], chosen: dict[str, Any], success: Callable[[], float]
+) -> list[dict[str, Any]]:
+    """Sets each option in `chosen` to its best value in turn. `success` evaluates `chosen` as it then is.
+
+    Returns what was tried, each with its success.
+    """
+    tried: dict[str, dict[str, Any]] = {}
+
+    def score(name: str, value: Any) -> float:
+        chosen[name] = value
+        if (key := repr(chosen)) not in tried:
+            tried[key] = {**chosen, "success": success()}
+            log.info("%s with %s=%.40r: %.3f on validation", label, name, value, tried[key]["success"])
+        return float(tried[key]["success"])
+
+    for name, values in choices.items():
+        if len(values) > 1:
+            found = [score(name, value) for value in values]
+            chosen[name] = values[found.index(max(found))]
+    return list(tried.values())
 
 
 class Baseline(BaseMemory):
@@ -95,21 +118,12 @@ class Baseline(BaseMemory):
         Of equally good values the first is kept. `prepare` makes a change of values take effect: it is called before
         each evaluation, and once at the end.
         """
-        scores: dict[str, float] = {}
 
-        def score(name: str, value: Any) -> float:
-            self.chosen[name] = value
-            if (key := repr(self.chosen)) not in scores:
-                prepare()
-                scores[key] = success_rate(play(self, "validation"))
-                self.tried.append({**self.chosen, "success": scores[key]})
-                log.info("%s with %s=%.40r: %.3f on validation", type(self).__name__, name, value, scores[key])
-            return scores[key]
+        def success() -> float:
+            prepare()
+            return success_rate(play(self, "validation"))
 
-        for name in self.choices:
-            if len(self.choices[name]) > 1:
-                found = [score(name, value) for value in self.choices[name]]
-                self.chosen[name] = self.choices[name][found.index(max(found))]
+        self.tried += search_options(type(self).__name__, self.choices, self.chosen, success)
         prepare()
 
     @contextmanager
