@@ -26,7 +26,9 @@ from mempi_train.pipeline import run_training
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OUTSIDE = re.compile(r"=(openai|miniwob|webarena|workarena|terminal|alfworld|slurm)\b|experiment=(?!smoke)|=all\b")
+OUTSIDE = re.compile(
+    r"=(openai|miniwob|webarena|workarena|terminal|alfworld|slurm)\b|experiment=(?!smoke)|=all\b|^send="
+)
 FEW = ["memories=[none,mempi_forced]"]
 TINY = {
     "train": ["experiment=smoke", "guide.model=tiny", "collect.tries=40", *FEW],
@@ -61,7 +63,7 @@ def test_a_command(words, monkeypatch):
         monkeypatch.setenv(variable, "x")
     if "--multirun" in words:
         need_module("submitit")
-    options = [re.sub(r"^seed=(\d+),.*", r"seed=\1", each) for each in options]
+    options = [re.sub(r"^([\w.]+=[\d.]+),.*", r"\1", each) for each in options]
     settings = config(*options, name=name)
     if name in ("train", "eval"):
         bind(*(("agent", settings.agent) if settings.agent else ("env", settings.env)))

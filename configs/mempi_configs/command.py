@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import hydra
@@ -17,10 +18,14 @@ from mempi_configs.checking import checked, given_keys
 from mempi_configs.experiments import check_experiments
 from mempi_configs.schema import register
 from mempi_configs.slurm import check_slurm, reporting_failed_jobs, submits_to_slurm
+from mempi_configs.sweep_jobs import CURRENT_SWEEP
 
 
 def run_command(config_name: str, job: Callable[[Any], object]) -> None:
-    """Composes the config from the command line, and calls `job` with it, once for each run of a sweep."""
+    """Composes the config from the command line, and calls `job` with it, once for each run of a sweep.
+
+    A job that returns a run's folder has that run put in the sweep's table.
+    """
     # DeepSpeed's launcher adds this option, which Hydra would refuse.
     sys.argv[1:] = [each for each in sys.argv[1:] if not each.startswith(("--local_rank=", "--local-rank="))]
     register()
@@ -34,13 +39,24 @@ def run_command(config_name: str, job: Callable[[Any], object]) -> None:
         vars(store)["__deepcopy__"] = lambda _: store
 
     @hydra.main(config_path="pkg://mempi_configs", config_name=config_name, version_base="1.3")
-    def main(raw: DictConfig) -> None:
+    def main(raw: DictConfig) -> object:
         own_process()  # here, as a launcher may run this function alone in another process
         with reporting_errors():
-            job(checked(raw, given_keys(HydraConfig.get().overrides.task)))
+            overrides = HydraConfig.get().overrides.task
+            config = checked(raw, given_keys(overrides))
+            _place_in_sweep(config, overrides)
+            return job(config)
 
     with reporting_failed_jobs() if submits_to_slurm(sys.argv) else nullcontext():
         main()
+
+
+def _place_in_sweep(config: Any, overrides: Sequence[str]) -> None:
+    if sweep := CURRENT_SWEEP.get():
+        job = sweep.job(overrides)
+        vars(config).update(sweep_job=job)
+        if sweep.output_dir and config.output_dir == sweep.output_dir:
+            config.output_dir = str(Path(sweep.output_dir, job.folder_name))
 
 
 @contextmanager

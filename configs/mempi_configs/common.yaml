@@ -6,3 +6,5 @@ hydra: # mempi keeps its own run folder and log
   sweep:
     dir: outputs/sweeps
     subdir: .
+  callbacks:
+    sweep_table: {_target_: mempi_eval.sweeps.SweepTable}

@@ -1,5 +1,6 @@
 """The folder of a run that is given no `output_dir`."""
 
+import glob
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +15,10 @@ LATER_MEMORIES = ("expert_iteration", "gepa")  # memories=[all] names the folder
 
 
 def folder_for(config: RunConfig, name: str, sources: Mapping[str, str] | None = None) -> Path:
-    """`output_dir`, or else `name` with a hash of the options and of the user's `sources`."""
+    """`output_dir`, or else `name` with a hash of the options and of the user's `sources`.
+
+    A sweep's job has what sets it apart between the two. The hash alone finds a run again, whatever it was named.
+    """
     if config.output_dir:
         return Path(config.output_dir)
     compared = [each for each in config.compared if each in config.memories or each not in LATER_MEMORIES]
@@ -27,4 +31,9 @@ def folder_for(config: RunConfig, name: str, sources: Mapping[str, str] | None =
     }
     named = identity(first), identity(now) | {"corrupt_bank": config.corrupt_bank}  # in every name since release 0.2
     old, new = (Path(f"outputs/{name}-{digest(options)[:10]}") for options in named)
-    return old if old.is_dir() and not (config.corrupt_bank or getattr(config, "merge", None)) else new
+    if old.is_dir() and not (config.corrupt_bank or getattr(config, "merge", None)):
+        return old
+    mark = new.name.rpartition("-")[2]
+    found = [new, *sorted(Path().glob(f"outputs/{glob.escape(name)}-*-{mark}"))]
+    job = config.sweep_job
+    return next(filter(Path.is_dir, found), Path(f"outputs/{name}-{job.folder_name}-{mark}") if job else new)

@@ -69,7 +69,8 @@ def evaluate(
     with borrowed_process():
         plugins = {"env": env, "agent": agent}
         checked = config_of_call("eval", run, tasks, output_dir, overrides, config, memories, plugins)
-        from mempi_eval import pipeline  # slow to import, so only once the config has been checked
+        from mempi_eval import pipeline, sending  # slow to import, so only once the config has been checked
 
-        folder = pipeline.run_merge(checked) if checked.merge else pipeline.run_evaluation(checked)
+        job = sending.send_runs if checked.send else pipeline.run_merge if checked.merge else pipeline.run_evaluation
+        folder = job(checked)
     return EvaluationResult(folder.absolute())

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from mempi.errors import MempiError, first_line, require
-from mempi.runtime.identity import ADDED, identity
+from mempi.runtime.identity import identity, values_before
 from mempi.runtime.run_folder import CONFIG, RESULTS, read_config
 from mempi.utils.files import read_json, write_json
+from mempi_configs.sweep_jobs import described
 from mempi_eval import intervals
 from mempi_eval.episodes import read_trials
 from mempi_eval.results import FORMAT, Row, add_intervals, correct, mean
+from mempi_eval.variants import Setting, compare_settings, training_curves
 from mempi_eval.verdict import STAGE_TWO, verdict
 
 # These say what was played or where it came from, and do not set one section apart from another.
@@ -44,12 +46,16 @@ class Run:
         return self.results["env"], self.results["split"]
 
 
+def folders_named(pattern: str) -> list[Path]:
+    """The folder of that name, or else whatever matches it as a glob."""
+    return [Path(pattern)] if Path(pattern).is_dir() else list(map(Path, sorted(glob.glob(pattern), key=_natural)))  # noqa: PTH207
+
+
 def find_runs(patterns: Sequence[str], own: Path) -> list[Path]:
     """The finished, unmerged comparisons that folders or globs name. `own`, the merge's folder, must not be one."""
     found = []
     for pattern in patterns:
-        matches = [Path(pattern)] if Path(pattern).is_dir() else map(Path, sorted(glob.glob(pattern), key=_natural))  # noqa: PTH207
-        finished = [path for path in matches if (path / RESULTS).is_file()]
+        finished = [path for path in folders_named(pattern) if (path / RESULTS).is_file()]
         plain = [path for path in finished if "merged" not in read_json(path / RESULTS, FORMAT)]
         require(plain, f"merge: {pattern} is no folder with the {RESULTS} of a finished comparison")
         found += [path.resolve() for path in plain]
@@ -57,22 +63,37 @@ def find_runs(patterns: Sequence[str], own: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def merge_runs(folders: Sequence[Path], target: Path, baselines: Sequence[str]) -> dict[str, Any]:
-    """Pools the runs over their seeds, tests memories against `baselines`, and writes the results in `target`."""
+def merge_runs(
+    folders: Sequence[Path],
+    target: Path,
+    baselines: Sequence[str],
+    swept: Mapping[Path, Mapping[str, Any]] | None = None,
+) -> dict[str, Any]:
+    """Pools the runs over their seeds, tests memories against `baselines`, and writes the results in `target`.
+
+    `swept` has, for each folder, the options that a sweep gave it. Without that, the runs' configs tell them apart.
+    """
     runs = list(map(_read, folders))
+    _add_newer_options(runs)
+    several_suites = len({run.suite for run in runs}) > 1
+    several_splits = len({run.suite[1] for run in runs}) > 1
     sections: dict[str, list[Run]] = defaultdict(list)
-    settings = {}
+    apart = {}
     for run in runs:
-        varied = _varied(run, [other for other in runs if other.suite == run.suite])
-        splits = {other.suite[1] for other in runs}
-        name = " ".join([*run.suite[: 1 + (len(splits) > 1)], *(f"{key}={value}" for key, value in varied.items())])
+        peers = [other for other in runs if other.suite == run.suite]
+        varied = _swept(run, peers, swept) if swept else _varied(run, peers)
+        where = run.suite[: 1 + several_splits]
+        name = " ".join([*where, *(f"{key}={value}" for key, value in varied.items())])
         sections[name].append(run)
-        settings[name] = varied
+        apart[name] = varied, " ".join([*(where if several_suites or not varied else ()), described(varied)]).strip()
+    settings = []
     rows = []
     sentences = []
     for name, section in sections.items():
-        its_rows, its_verdict = _section(section, baselines)
-        rows += [{"suite": name, "varied": settings[name], **row} for row in its_rows]
+        varied, title = apart[name]
+        setting, its_verdict = _section(section, title, varied, baselines)
+        settings.append(setting)
+        rows += [{"suite": name, "varied": varied, **row} for row in setting.rows.values()]
         sentences += [f"{name}: {sentence}" for sentence in its_verdict] if len(sections) > 1 else its_verdict
     if len(sections) > 1 and len(sections) == len({run.suite[0] for run in runs}):
         rows += _means(rows, len(sections))
@@ -84,6 +105,7 @@ def merge_runs(folders: Sequence[Path], target: Path, baselines: Sequence[str]) 
     notes = list(dict.fromkeys(note for run in runs for note in run.results.get("notes", [])))
     results = {"format": FORMAT, "env": env, "split": split, "merged": [folder.name for folder in folders]}
     results |= {"results": rows, "usage": dict(usage), "notes": notes, "verdict": sentences}
+    results |= {"variants": compare_settings(settings, baselines), "curves": training_curves(settings)}
     write_json(target / RESULTS, results)
     return results
 
@@ -103,11 +125,25 @@ def _read(folder: Path) -> Run:
         outcomes = {
             name: {t.episode.task.id: t.episode.success for t in trials[name] if not t.episode.fault} for name in played
         }
-        run = Run(folder, {"seed": 0, **results}, ADDED | identity(config), outcomes)
+        run = Run(folder, {"seed": 0, **results}, identity(config), outcomes)
         require(all(run.suite), f"{folder / RESULTS} names no environment or no split")
     except (AttributeError, KeyError, TypeError) as error:
         raise MempiError(f"{folder} has a missing or wrong field in its results: {first_line(error)}") from error
     return run
+
+
+def _add_newer_options(runs: Sequence[Run]) -> None:
+    """An identity leaves out a newer option at its default, which would hide that the runs differ in it."""
+    for key in {key for run in runs for key in run.options if values_before(key)}:
+        for run in runs:
+            if not key.startswith("memory.") or any(key.startswith(f"memory.{name}.") for name in run.outcomes):
+                run.options.setdefault(key, values_before(key)[0])
+
+
+def _swept(run: Run, peers: Sequence[Run], swept: Mapping[Path, Mapping[str, Any]]) -> dict[str, Any]:
+    """The run's swept options, without those that its suite's name already says."""
+    own = swept[run.folder]
+    return {key: value for key, value in own.items() if any(swept[peer.folder].get(key) != value for peer in peers)}
 
 
 def _varied(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
@@ -123,8 +159,10 @@ def _varied(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
     return varied
 
 
-def _section(runs: Sequence[Run], baselines: Sequence[str]) -> tuple[list[Row], list[str]]:
-    """The rows of runs that differ only in their seed or their memories, and the verdict on them."""
+def _section(
+    runs: Sequence[Run], title: str, varied: Mapping[str, Any], baselines: Sequence[str]
+) -> tuple[Setting, list[str]]:
+    """Runs that differ only in their seed or their memories, pooled, and the verdict on them."""
     played: dict[str, dict[int, tuple[Run, Row]]] = defaultdict(dict)
     for run in runs:
         for row in run.results["results"]:
@@ -154,7 +192,9 @@ def _section(runs: Sequence[Run], baselines: Sequence[str]) -> tuple[list[Row], 
     unchanged = [seed for seed, (_, row) in sorted(played.get(STAGE_TWO, {}).items()) if row.get("guide_step") == 0]
     if unchanged:
         sentences.insert(0, f"With seeds {unchanged} the exported guide is step 0's, so Stage 2 added nothing there.")
-    return rows, sentences
+    folders = list({run.results["seed"]: run.folder for run in runs if run.results["seed"] in seeds}.values())
+    by_memory = dict(zip(played, rows, strict=True))
+    return Setting(title, runs[0].suite, varied, by_memory, tasks, seeds, outcomes, folders), sentences
 
 
 def _pooled(rows: Sequence[Row]) -> Row:

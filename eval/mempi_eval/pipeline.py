@@ -72,7 +72,7 @@ def _main(config: EvalConfig, world: World) -> str:
     require(run is None or run.is_dir(), f"run={run} is not a folder")
     bank_file = Path(config.bank) if config.bank else run / BANK if run else None
     meter = SpendingMeter(**asdict(config.spending))
-    tracker = build("logger", config.logger)
+    tracker = build("logger", config.logger, sweep_job=config.sweep_job)
     with timekeeping(), open_scheduler(config, [config.split], meter, world.rollout_ranks) as local:
         world.meter = meter
         world.dispatch("open")  # only now, so that the tasks are screened once

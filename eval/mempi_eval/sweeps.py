@@ -1,28 +1,117 @@
 """Ends a Hydra sweep by merging its runs."""
 
+import atexit
 import glob
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
 
+from mempi.errors import MempiError
 from mempi.runtime.process import own_process
+from mempi.runtime.run_folder import RESULTS, lock_folder
+from mempi.utils.files import read_json, write_json
 from mempi_configs.command import reporting_errors
+from mempi_configs.plugins import build
+from mempi_configs.sweep_jobs import CURRENT_SWEEP, Sweep, SweepJob
+
+log = logging.getLogger(__name__)
+
+MERGED = "merged"
+
+
+class SweepTable(Callback):
+    """The Hydra callback of both commands. It names a sweep's jobs, and puts their results in one table.
+
+    A launcher may run a job in another process, with a copy of this object, so each job reports back in a file.
+    """
+
+    _sweep: Sweep | None = None
+
+    def on_multirun_start(self, config: DictConfig, **more: Any) -> None:
+        self._sweep = Sweep.of(config, more["config_name"])
+        self._sweeps = Path(config.hydra.sweep.dir)
+        self._reports = self._sweeps.absolute() / f".jobs-{secrets.token_hex(8)}"
+        atexit.register(shutil.rmtree, self._reports, ignore_errors=True)
+
+    def on_job_start(self, config: DictConfig, **_: Any) -> None:
+        CURRENT_SWEEP.set(self._sweep)
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
+        CURRENT_SWEEP.set(None)
+        folder = job_return.return_value if job_return.status == JobStatus.COMPLETED else None
+        if self._sweep and folder and _is_first_rank():
+            job = self._sweep.job(config.hydra.overrides.task)
+            job.write(folder)
+            report = {"folder": str(folder.resolve()), "setting": job.setting}
+            write_json(self._reports / f"{int(config.hydra.job.num):09}.json", report)
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        targets = [each["_target_"] for each in config.hydra.callbacks.values()]
+        if not self._sweep or f"{__name__}.{MergeSweep.__name__}" in targets:
+            return
+        own_process()
+        reports = [read_json(path) for path in sorted(self._reports.glob("*.json"))]
+        finished = [report for report in reports if Path(report["folder"], RESULTS).is_file()]
+        settings = {Path(report["folder"]): report["setting"] for report in finished}
+        if len(settings) < len(finished):
+            log.warning("some of the sweep's jobs shared a folder, so the table has only the last of those")
+        if len(settings) < 2:
+            return
+        shared = self._sweep.output_dir
+        target = Path(shared, MERGED) if shared else self._sweeps / self._sweep.name
+        with reporting_errors():
+            try:
+                _publish(config, self._sweep, list(settings), target, settings)
+            except MempiError as error:
+                log.warning("the sweep's runs are finished, but they make no one table: %s", error)
 
 
 class MergeSweep(Callback):
-    """A Hydra callback that merges the runs in `folder`, and publishes the table in its `merged`."""
+    """A Hydra callback that merges all the runs in `folder` instead, and publishes the table in its `merged`."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
 
-    def on_multirun_end(self, config: Any, **_: Any) -> None:
-        from mempi.runtime.metrics import Tracker
-        from mempi_eval.merging import find_runs, merge_runs
-        from mempi_eval.report.publish import publish
+    def on_multirun_end(self, config: DictConfig, **more: Any) -> None:
+        from mempi_eval.merging import find_runs
 
         own_process()
         with reporting_errors():
-            target = self._folder / "merged"
+            target = self._folder / MERGED
             runs = find_runs([f"{glob.escape(str(self._folder))}/*"], target)
-            publish(merge_runs(runs, target, list(config.compare.baselines)), target, Tracker())
+            if _is_first_rank():
+                _publish(config, Sweep.of(config, more.get("config_name", "")), runs, target)
+
+
+def _is_first_rank() -> bool:
+    """Under torchrun every rank runs the whole sweep."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _publish(
+    config: DictConfig,
+    sweep: Sweep | None,
+    runs: Sequence[Path],
+    target: Path,
+    settings: Mapping[Path, Mapping[str, Any]] | None = None,
+) -> None:
+    from mempi_eval.merging import merge_runs  # slow to import, and every command makes these callbacks
+    from mempi_eval.report.publish import publish
+
+    job = SweepJob(sweep.name, {}) if sweep else None
+    logger: Any = OmegaConf.to_container(config.logger, resolve=True)
+    tracker = build("logger", logger, sweep_job=job)
+    with lock_folder(target):
+        results = merge_runs(runs, target, list(config.compare.baselines), settings)
+        if job:
+            job.write(target)
+        with tracker.tracking(target, {"merge": results["merged"]}, "merge"):
+            publish(results, target, tracker)

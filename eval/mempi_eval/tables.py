@@ -133,13 +133,16 @@ def markdown_text(text: str) -> str:
     return re.sub(marks, r"\\\g<0>", one_line(text))
 
 
+def markdown_table(lines: Sequence[Sequence[str]], text_columns: Sequence[str] = TEXT_COLUMNS) -> str:
+    """Headings and lines of cells in Markdown."""
+    head, *body = lines
+    rule = ["---" if heading in text_columns else "--:" for heading in head]
+    return "".join(f"| {' | '.join(line)} |\n" for line in [head, rule, *(map(markdown_text, line) for line in body)])
+
+
 def as_markdown(rows: Sequence[Row], notes: Sequence[str]) -> str:
     """The table in Markdown, with the notes as paragraphs under it."""
-    head, *body = cells(rows)
-    rule = ["---" if heading in TEXT_COLUMNS else "--:" for heading in head]
-    lines = [head, rule, *(map(markdown_text, line) for line in body)]
-    table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return table + "".join(f"\n{markdown_text(note)}\n" for note in notes)
+    return markdown_table(cells(rows)) + "".join(f"\n{markdown_text(note)}\n" for note in notes)
 
 
 def as_latex(rows: Sequence[Row], notes: Sequence[str]) -> str:

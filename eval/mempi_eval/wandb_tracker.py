@@ -12,9 +12,11 @@ from typing import Any
 from mempi.errors import first_line, require, require_extra
 from mempi.rollout.attempts import Trial
 from mempi.runtime.identity import without_secrets
-from mempi.runtime.metrics import Tracker
+from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
 from mempi.utils.files import write_text
 from mempi.utils.seeding import digest
+from mempi_configs.sweep_jobs import SweepJob, described
+from mempi_eval.report.variant_tables import pair_cells, setting_cells
 from mempi_eval.tables import flat, label
 
 log = logging.getLogger(__name__)
@@ -27,8 +29,9 @@ MAX_CHARS = 2000
 class WandbTracker(Tracker):
     """Logs to Weights & Biases, and turns its errors into warnings.
 
-    The mode `auto` follows WANDB_MODE, or else is online if you are logged in. `group` defaults to the run folder's
-    name. `timeout` is the seconds to wait for a W&B run to start or finish.
+    The mode `auto` follows WANDB_MODE, or else is online if you are logged in. `timeout` is the seconds to wait for
+    a W&B run to start or finish. A job of a sweep is named by what sets it apart, and `group` defaults to the sweep's
+    name. Otherwise both are the run folder's name.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class WandbTracker(Tracker):
         tags: Sequence[str] = (),
         mode: str = "auto",
         timeout: float = 60.0,
+        sweep_job: SweepJob | None = None,
     ) -> None:
         require_extra("wandb", "wandb")
         require(mode in MODES, f"logger.mode must be one of {', '.join(MODES)}, not {mode!r}")
@@ -50,21 +54,32 @@ class WandbTracker(Tracker):
         self._run: Any = None
         self._stages: set[str] = set()
         self._complaints: set[str] = set()
+        self._sweep_job = sweep_job
+        self._has_history = False
+        self.has_failed = False  # something was not logged, or not where it was meant to be
 
     @contextmanager
     def tracking(self, folder: Path, config: Mapping[str, Any], job: str) -> Iterator[None]:
         self._folder = folder.resolve()
         self._config = without_secrets(config)
+        self._name = self._folder.name
+        is_new = False
         exit_code = 1
         with self._guarded("start"):
             os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
             # The folder keeps its identity, so that a resumed run goes on in the same W&B run.
             identity = folder / "wandb" / "id"
-            if not identity.exists():
+            if is_new := not identity.exists():
                 write_text(identity, secrets.token_hex(8))
             self._id = identity.read_text()
             self._mode = self._mode if self._mode != "auto" else os.environ.get("WANDB_MODE") or _default_mode()
-            self._run = self._start(job, job, self._config, self._id)
+            if sweep_job := self._sweep_job or SweepJob.read(folder):
+                self._name = sweep_job.name
+                self._group = self._group or sweep_job.group
+                self._config["setting"] = described(sweep_job.setting)  # to average over the seeds by
+            self._run = self._start(self._name, job, self._config, self._id)
+        if is_new:  # the run may have begun, or ended, with another logger
+            self.log_stored_metrics()
         try:
             yield
             exit_code = 0
@@ -79,6 +94,15 @@ class WandbTracker(Tracker):
             if self._run:
                 self._curve(self._run, stage, step, values, first=stage not in self._stages)
                 self._stages.add(stage)
+
+    def log_stored_metrics(self) -> None:
+        """Logs every step in the folder's metrics.jsonl, unless that has been done."""
+        if self._has_history:
+            return
+        self._has_history = True
+        with self._guarded("log metrics"):
+            for line in MetricsLog(self._folder / METRICS).read():
+                self.log(line["stage"], line["step"], {key: line[key] for key in line if key != "format"})
 
     def artifact(self, kind: str, path: Path) -> None:
         with self._guarded(f"store the {kind}"):
@@ -95,10 +119,13 @@ class WandbTracker(Tracker):
             tables = {"comparison": _table(list(map(flat, rows)))}
             if trials:
                 tables["episodes"] = _table(_episodes(trials, MAX_ROWS // len(trials)))
+            if variants := results.get("variants"):
+                tables["settings"] = _text_table(setting_cells(variants["rows"]))
+                tables["pairs"] = _text_table(pair_cells(variants["pairs"]))
             self._run.log(tables)
         for row in rows:
             with self._guarded("log the memories"):
-                name = " ".join(filter(None, [row.get("suite"), label(row)]))
+                name = " ".join(filter(None, [self._group and self._name, row.get("suite"), label(row)]))
                 config = {**self._config, "memory_name": row["memory"], "settings": row.get("settings", {})}
                 run = self._start(name, "memory", config, digest(self._id, row)[:16], light=True)
                 solved = 0
@@ -136,6 +163,7 @@ class WandbTracker(Tracker):
             if self._mode != "online":
                 raise
             log.warning("W&B cannot be reached (%s); going on offline", first_line(error))
+            self.has_failed = True
             self._mode = "offline"
             return self._start(name, job, config, f"{run_id}-offline", light)  # the client still holds the first id
         if self._mode == "online" and not light:
@@ -168,6 +196,7 @@ class WandbTracker(Tracker):
             if doing not in self._complaints:
                 log.warning("W&B could not %s (%s); the run folder has everything", doing, first_line(error))
             self._complaints.add(doing)
+            self.has_failed = True
 
 
 def _default_mode() -> str:
@@ -184,6 +213,12 @@ def _table(records: Sequence[Mapping[str, Any]]) -> Any:
 
     columns = list(dict.fromkeys(key for record in records for key in record))
     return wandb.Table(columns, [[record.get(key) for key in columns] for record in records], allow_mixed_types=True)
+
+
+def _text_table(lines: Sequence[Sequence[str]]) -> Any:
+    import wandb
+
+    return wandb.Table(list(lines[0]), [list(line) for line in lines[1:]])
 
 
 def _episodes(trials: Mapping[str, Sequence[Trial]], limit: int) -> list[dict[str, Any]]:

@@ -39,6 +39,7 @@ ADDED = {
     "env.success_reward": None,
     "memory.memory_r1.writes": None,
     "memory.memory_r1.max_tokens": 64,
+    "send": [],
 }
 WEBARENA = "mempi_envs.web.webarena.Webarena"  # its replicas are incidental too; a user's option of that name is not
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
@@ -72,5 +73,10 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return {key: value for key, value in flat.items() if VERBATIM.search(key) or not f".{key}".endswith(endings)}
 
 
+def values_before(key: str) -> list[Any]:
+    """What an option was for a run from before it existed. Empty unless it is one of the newer ones."""
+    return [before for ending, before in ADDED.items() if f".{key}".endswith(f".{ending}")]
+
+
 def _is_as_before(key: str, value: Any) -> bool:
-    return any(f".{key}".endswith(f".{ending}") and value == before for ending, before in ADDED.items())
+    return value in values_before(key)

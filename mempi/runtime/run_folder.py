@@ -24,6 +24,7 @@ VERSIONS = "versions.json"
 BANK = "bank.jsonl"
 RESULTS = "results.json"
 USAGE = "usage.json"
+SWEEP = "sweep.json"
 PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium")
 SOURCES = "sources.json"
 STAGES = "stages"
@@ -31,7 +32,7 @@ JOURNALS = ".journals"  # paid work that no finished stage holds yet
 EARLIER = "earlier"  # what fresh=true, or a higher algo.steps, has moved aside
 PILOT = "pilot.json"
 TABLE_FILES = (RESULTS, "episodes.jsonl", "report.html", "table.md", "table.csv", "table.tex")
-NOT_WORK = (PILOT, CONFIG, VERSIONS, SOURCES, USAGE, STAGES, JOURNALS, EARLIER, ".lock", "wandb")
+NOT_WORK = (PILOT, CONFIG, VERSIONS, SOURCES, USAGE, STAGES, JOURNALS, EARLIER, SWEEP, ".lock", "wandb")
 
 
 @contextmanager

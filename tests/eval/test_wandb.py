@@ -1,6 +1,7 @@
 """The real client, offline or against a dead port on loopback; what it wrote is read back from its own files."""
 
 import json
+import shutil
 import socket
 import struct
 import subprocess
@@ -9,8 +10,12 @@ from pathlib import Path
 
 import pytest
 from conftest import need_module
-from helpers import DOORS, evaluated
+from helpers import DOORS, evaluated, read_jsonl
 
+from mempi import MempiError
+from mempi_eval import cli, evaluate
+
+STORED = Path(__file__).parents[1] / "stored"
 BLOCK, HEADER = 32768, 7
 
 
@@ -74,11 +79,11 @@ def test_an_offline_run_has_the_curves_tables_and_artifacts():
     assert "wandb sync run/wandb/offline-run-*" in said
     runs, results = read_back("run"), json.loads(Path("run/results.json").read_text())["results"]
     assert {name: (run["start"].run_group, run["start"].job_type) for name, run in runs.items()} == {
-        "train": ("run", "train"),
+        "run": ("run", "train"),
         "none": ("run", "memory"),
         "mempi_forced": ("run", "memory"),
     }
-    job = runs["train"]
+    job = runs["run"]
     assert items(job["start"].config.update)["algo"]["steps"] == 2
     assert [row["reinforce/step"] for row in job["history"] if "reinforce/reward" in row] == [1, 2]
     assert all(any(name in row for row in job["history"]) for name in ("distill/loss", "validation/success"))
@@ -101,7 +106,51 @@ def test_an_offline_run_is_marked_to_resume_when_synced():
         "with WandbTracker(mode='offline').tracking(Path('run'), {}, 'train'): pass"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
-    assert read_back("run")["train"]["start"].resume
+    assert read_back("run")["run"]["start"].resume
+
+
+def test_a_finished_run_is_sent_with_its_curves():
+    shutil.copytree(STORED / "run-3", "old")
+    results = json.loads(Path("old/results.json").read_text())
+    Path("old/results.json").write_text(json.dumps({**results, "results": results["results"][:1]}))
+    evaluate(overrides=["send=[ol*]", "logger=wandb", "logger.mode=offline"])
+    runs = read_back("old")
+    for stage, name in {"distill": "loss", "reinforce": "reward", "validation": "success"}.items():
+        sent = [
+            (row[f"{stage}/step"], row[f"{stage}/{name}"]) for row in runs["old"]["history"] if f"{stage}/step" in row
+        ]
+        assert (
+            sent == [(row["step"], row[name]) for row in read_jsonl("old/metrics.jsonl") if row["stage"] == stage] != []
+        )
+    assert set(runs["old"]["artifacts"]) >= {"model", "dataset"} and "episodes" in runs["old"]["tables"]
+    assert runs["none"]["summary"]["success"] == results["results"][0]["success"]
+
+
+def test_what_cannot_be_sent_is_an_error(monkeypatch):
+    shutil.copytree(STORED / "run-1", "old")
+    monkeypatch.setattr("wandb.init", lambda **_: 1 / 0)
+    for options, message in {
+        "send=[absent] logger=wandb": "no folder of a finished run",
+        "send=[old]": "give logger=wandb",
+        "send=[old] logger=wandb logger.mode=offline": "did not reach W&B",
+    }.items():
+        with pytest.raises(MempiError, match=message):
+            evaluate(overrides=options.split())
+
+
+@pytest.mark.variant
+@pytest.mark.parametrize("is_sent_later", [False, True])
+def test_a_sweeps_runs_are_named_by_what_differs_in_one_group(is_sent_later, monkeypatch):
+    logger = ["logger=wandb", "logger.mode=offline"]
+    options = *DOORS, "output_dir=study", "rollout.max_steps=1,2", *([] if is_sent_later else logger)
+    monkeypatch.setattr(sys, "argv", ["eval", "--multirun", *options])
+    cli.main()
+    if is_sent_later:
+        evaluate(overrides=["send=[study/*]", *logger])
+    runs = {name: run for folder in Path("study").iterdir() for name, run in read_back(folder).items()}
+    assert {"rollout.max_steps=1", "rollout.max_steps=2", "rollout.max_steps=2 none", "table"} <= set(runs)
+    (group,) = {run["start"].run_group for run in runs.values()}
+    assert group.startswith("rollout.max_steps-") and len(runs["table"]["tables"]["settings"]["data"]) == 2
 
 
 def test_an_outage_does_not_stop_a_run(monkeypatch):

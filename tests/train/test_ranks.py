@@ -186,6 +186,14 @@ def test_a_sweep_runs_through_submitit():
 
 
 @pytest.mark.variant
+def test_a_sweep_through_submitit_ends_in_one_table():
+    need_module("submitit")
+    finish(start("mempi-eval", "--multirun", "hydra/launcher=submitit_local", *DOORS, "seed=0,1"))
+    (table,) = Path("outputs/sweeps").glob("seed-*/results.json")
+    assert json.loads(table.read_text())["results"][0]["seeds"] == len(list(Path("outputs").glob("*-seed_?-*"))) == 2
+
+
+@pytest.mark.variant
 def test_a_sweep_in_one_process_under_zero():
     need_module("deepspeed")
     options = "experiment=smoke", "memories=[]", "distill.enabled=false", "algo.steps=1", "seed=0,1"

@@ -1,6 +1,7 @@
 """`mempi-train`, `-export`, `-serve` and `-feedback`. Each loads torch only once its config has been checked."""
 
 from importlib import import_module
+from pathlib import Path
 
 from mempi.runtime.process import importing_libraries
 from mempi_configs.command import run_command
@@ -8,10 +9,12 @@ from mempi_configs.schema import ExportConfig, FeedbackConfig, ServeConfig, Trai
 from mempi_train.api import train
 
 
-def _train(config: TrainConfig) -> None:
+def _train(config: TrainConfig) -> Path | None:
     with importing_libraries():
         import_module("mempi_train.pipeline")
-    train(config=config).require_complete()
+    result = train(config=config)
+    result.require_complete()
+    return None if config.dry_run else result.folder
 
 
 def _export(config: ExportConfig) -> None:

@@ -127,7 +127,7 @@ def _main(config: TrainConfig, world: World) -> str:
         names = [name for name in config.compared if name != "distilled" or has_stage_one]
         memories = build_memories(config, names, folder, eval_scheduler.rollout, meter, sources)
         memories.notes += warn_of_default_env(config, scheduler, own_bank)
-        tracker = build("logger", config.logger)
+        tracker = build("logger", config.logger, sweep_job=config.sweep_job)
         log_devices(device_choices(config), world.size)
 
         with lock_folder(folder):

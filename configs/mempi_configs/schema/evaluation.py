@@ -12,6 +12,7 @@ from mempi.types import SPLITS
 from mempi.utils.checks import check_choice, check_range
 from mempi_configs.schema.guide import SMALL_MODEL
 from mempi_configs.schema.rollout import Plugin, RolloutConfig, SpendingConfig, TaskLimits
+from mempi_configs.sweep_jobs import SweepJob
 
 ALL = "all"
 RETRYING = ("retry", "reflexion", "paramagent", "paramagent_plus", "mempi_retry")
@@ -62,6 +63,7 @@ class RunConfig:
 
     composed: ClassVar[bool] = False  # True on one that Hydra has completed
     given: ClassVar[frozenset[str]] = frozenset()  # on such a one, the dotted keys and groups that the user set
+    sweep_job: ClassVar[SweepJob | None] = None  # on one of a sweep
 
     env: Plugin = field(default_factory=dict)
     mix: dict[str, Any] = field(default_factory=dict)  # more suites beside env, as in +env@mix.web=miniwob
@@ -122,7 +124,9 @@ class EvalConfig(RunConfig):
 
     run: str | None = None  # a training run's folder, which supplies the bank and the guides
     merge: list[str] = field(default_factory=list)  # run folders, or patterns, to put in one table instead of playing
+    send: list[str] = field(default_factory=list)  # finished runs' folders, or patterns, to send to W&B instead
 
     def check(self) -> None:
         super().check()
         require(self.memories, "memories is empty; name at least one, as in memories=[none]")
+        require(not (self.merge and self.send), "give merge or send, not both; merge takes logger=wandb itself")

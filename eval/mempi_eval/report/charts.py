@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import product
 from statistics import fmean
 from typing import Any
@@ -21,6 +22,7 @@ Lines = dict[str, tuple[Sequence[float], Sequence[float]]]
 DIFFICULTY_BINS = 4
 LABEL_CHARS = 50  # a longer line would squeeze the axes out of the figure
 BOUND = "bound"
+DASHES = ("-", "--", ":", "-.")  # settings that share a stage have one curve there, and must all show
 COLOURS = [matplotlib.colormaps["tab20"](place) for start in (0, 1) for place in range(start, 20, 2)]
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "mempi", "font.size": 9}
 TRAINING = {
@@ -41,9 +43,29 @@ def charts(rows: Sequence[Row], trials: Mapping[str, Sequence[Trial]], metrics: 
         *_training(metrics),
     ]
     names = list(dict.fromkeys(row["memory"] for row in rows))
+    with _styled():
+        return {caption: _draw(lines, x, y, names) for caption, lines, x, y in plans if lines}
+
+
+def overlaid_curves(curves: Mapping[str, Mapping[str, Mapping[str, Sequence[float]]]]) -> dict[str, str]:
+    """A figure for each of merged runs' `curves`, with a line and a band for each setting."""
+    names = list(dict.fromkeys(name for by_setting in curves.values() for name in by_setting))
+    stages = {stage: caption for caption, (stage, _) in TRAINING.items()}
+    figures = {}
+    with _styled():
+        for key, by_setting in curves.items():
+            stage, metric = key.split("/")
+            lines: Lines = {name: (each["step"], each["mean"]) for name, each in by_setting.items()}
+            bands: Lines = {name: (each["low"], each["high"]) for name, each in by_setting.items()}
+            figures[f"{stages[stage]}, {metric.replace('_', ' ')}"] = _draw(lines, "step", metric, names, bands)
+    return figures
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text
-        return {caption: _draw(lines, x, y, names) for caption, lines, x, y in plans if lines}
+        yield
 
 
 Plan = tuple[str, Lines, str, str]
@@ -137,19 +159,24 @@ def _training(metrics: Sequence[Row]) -> Iterator[Plan]:
         yield caption, lines, "step", ""
 
 
-def _draw(lines: Lines, x: str, y: str, names: Sequence[str]) -> str:
+def _draw(lines: Lines, x: str, y: str, names: Sequence[str], bands: Lines | None = None) -> str:
     figure = Figure(figsize=(7.5, max(3.4, 0.24 * len(lines))), layout="constrained")
     axes = figure.add_subplot()
     drawn = list[Any]()
     for place, (name, (xs, ys)) in enumerate(lines.items()):
         colour = COLOURS[(names.index(name) if name in names else place) % len(COLOURS)]  # a memory keeps its colour
+        style = "--" if name.startswith(BOUND) else "-"
         drawn += axes.plot(
             xs,
             ys,
             color=colour,
-            linestyle="--" if name.startswith(BOUND) else "-",
+            linestyle=DASHES[names.index(name) % len(DASHES)] if bands else style,
             marker="o" if len(xs) < 15 else None,
         )
+        if bands:
+            axes.fill_between(xs, *bands[name], color=colour, alpha=0.15, linewidth=0)
+    if x == "step":
+        axes.locator_params("x", integer=True)
     axes.set(xlabel=x, ylabel=y)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

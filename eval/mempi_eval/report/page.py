@@ -12,7 +12,8 @@ from mempi.conversations.react import call_text
 from mempi.rollout.attempts import Trial
 from mempi.utils.text import clipped, encodable
 from mempi_eval import tables
-from mempi_eval.report.charts import charts
+from mempi_eval.report import variant_tables
+from mempi_eval.report.charts import charts, overlaid_curves
 from mempi_eval.results import Row
 
 MAX_TASKS = 300
@@ -23,13 +24,18 @@ MAX_CHARS = 600
 def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metrics: Sequence[Row]) -> str:
     """The report's HTML: tables, notes, charts, and a browser of episodes that puts the disputed tasks first."""
     rows = results["results"]
+    variants = results.get("variants")
     template = jinja2.Environment(autoescape=True).from_string((files(__package__) / "page.html").read_text("utf-8"))
     text = template.render(
         title=tables.title(results),
         verdict=results.get("verdict", ()),
+        settings=variants and variant_tables.setting_cells(variants["rows"]),
+        pairs=variants and variant_tables.pair_cells(variants["pairs"]),
+        findings=variants and variants["findings"],
+        curves=overlaid_curves(results.get("curves", {})),
         parts=tables.parts(rows),
         kinds=tables.kind_cells(rows),
-        text_columns=tables.TEXT_COLUMNS,
+        text_columns=(*tables.TEXT_COLUMNS, *variant_tables.TEXT_COLUMNS),
         notes=[*results["notes"], *tables.measure_lines(rows)],
         searches={row["memory"]: tried for row in rows if (tried := row.get("search"))},
         charts=charts(rows, trials, metrics),

@@ -10,6 +10,7 @@ from mempi.utils.files import write_text
 from mempi_eval import tables
 from mempi_eval.episodes import EPISODES, read_trials
 from mempi_eval.report.page import page
+from mempi_eval.report.variant_tables import print_variants, variants_csv, variants_markdown
 from mempi_eval.verdict import verdict_of
 
 REPORT = "report.html"
@@ -24,6 +25,13 @@ def publish(results: Mapping[str, Any], folder: Path, tracker: Tracker, metrics:
     rows = results["results"]
     notes = [*results["verdict"], *results["notes"]]
     tables.print_table(results)
+    if variants := results.get("variants"):
+        print_variants(variants)
+        write_text(folder / "settings.md", variants_markdown(variants))
+        write_text(folder / "settings.csv", variants_csv(variants))
+    else:  # an earlier merge into this folder may have left them
+        for name in ("settings.md", "settings.csv") if "merged" in results else ():
+            (folder / name).unlink(missing_ok=True)
     trials = read_trials(folder) if (folder / EPISODES).exists() and "merged" not in results else {}
     write_text(folder / "table.md", tables.as_markdown(rows, notes))
     write_text(folder / "table.csv", tables.as_csv(rows))
