@@ -66,11 +66,14 @@ def test_the_weights_are_counted_from_the_config():
     assert shape_of("qwen") == QWEN_7B
 
 
-@pytest.mark.parametrize("part", ["Stage 2 update", variant("Stage 2 sampling"), variant("parammem")])
+@pytest.mark.parametrize(
+    "part", ["Stage 2 update", variant("Stage 2 sampling"), variant("parammem"), variant("memory_r1")]
+)
 def test_it_agrees_with_torchs_tracker(part, monkeypatch):
     """With one layer and a small vocabulary, so that the weights hide no error in the activations."""
     monkeypatch.syspath_prepend(ROOT / "eval/benchmarks")
     benchmark = importlib.import_module("memory_estimate")
     shape = replace(QWEN_7B, layers=1, vocabulary=8192)
-    case = ["experiment=paper_alfworld", "algo.tasks_per_step=1"], shape, nominal_bytes(80), part
+    options = ["experiment=paper_alfworld", "algo.tasks_per_step=1", "memory.memory_r1.writes=true"]
+    case = options, shape, nominal_bytes(80), part
     assert benchmark.estimated(*case) == pytest.approx(benchmark.tracked(*case), rel=0.1)
