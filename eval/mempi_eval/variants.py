@@ -81,8 +81,8 @@ def training_curves(settings: Sequence[Setting]) -> dict[str, dict[str, dict[str
         for key, lines in curves.items():
             if steps := sorted(set.intersection(*(set(run[key]) for run in runs))) if runs else []:
                 values = [[run[key][step] for run in runs] for step in steps]
-                summaries = {"mean": fmean, "low": min, "high": max}
-                lines[setting.name] = {"step": steps} | {name: list(map(f, values)) for name, f in summaries.items()}
+                band = {"low": [min(each) for each in values], "high": [max(each) for each in values]}
+                lines[setting.name] = {"step": steps, "mean": [fmean(each) for each in values], **band}
     return {key: lines for key, lines in curves.items() if lines}
 
 

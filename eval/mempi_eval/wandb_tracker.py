@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mempi.errors import first_line, require, require_extra
+from mempi.memory.base import NO_EXTRACTION
 from mempi.rollout.attempts import Trial
 from mempi.runtime.identity import without_secrets
 from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
@@ -125,7 +126,9 @@ class WandbTracker(Tracker):
             self._run.log(tables)
         for row in rows:
             with self._guarded("log the memories"):
-                name = " ".join(filter(None, [self._group and self._name, row.get("suite"), label(row)]))
+                # Other marks vary from run to run, and a memory's runs are found by their name.
+                memory = label(row) if row.get("caveat") == NO_EXTRACTION else row["memory"]
+                name = " ".join(filter(None, [self._group and self._name, row.get("suite"), memory]))
                 config = {**self._config, "memory_name": row["memory"], "settings": row.get("settings", {})}
                 run = self._start(name, "memory", config, digest(self._id, row)[:16], light=True)
                 solved = 0

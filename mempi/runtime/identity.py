@@ -16,7 +16,7 @@ INCIDENTAL_SWITCHES = ("keep_work", "fresh", "pilot")
 INCIDENTAL_GROUPS = ("logger.", "distributed.", "checkpoints.", "sampler.", "dry_run", "callbacks.")
 # What each newer option was for a run from before it existed, by the end of its dotted key. At that value it is no
 # part of a run's identity.
-ADDED = {
+ADDED: dict[str, Any] = {
     "corrupt_bank": 0.0,
     "algo.abstain_every": 1,
     "agent.length_penalty": 0.0,
