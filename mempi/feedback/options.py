@@ -11,12 +11,12 @@ class UpdateConfig:
 
     records: int = 4000  # the newest that have a score
     half_life: float = 1000.0  # a record counts half as much after this many newer ones, as the world may have changed
-    epochs: float = 3.0
-    learning_rate: float = 3e-4
+    epochs: float = 3.0  # over those records
+    learning_rate: float = 3e-4  # the peak, as in Stage 1
     batch_size: int = 8  # contexts, each with all its hints
     significance: float = 0.05  # how often the gate may pass an update from scores that mean nothing
     margin: float = 0.02  # the share of the scores' range that the gate's cautious estimate may fall by
-    seed: int = 0
+    seed: int = 0  # of the batches' order
 
     def __post_init__(self) -> None:
         check_range(self, "update.", "records half_life epochs learning_rate batch_size", 0, above=True)

@@ -122,8 +122,8 @@ def _attend(
     masked = partial(_masked, scale=options.get("scaling"))
     if layout and not is_special:
         return layout.attend(query, key, value, partial(_causal, scale=options.get("scaling")), masked), None
-    is_decoding = mask is not None and mask.is_floating_point() and query.shape[2] < key.shape[2]
-    if is_decoding and not is_special and not torch.is_grad_enabled():
+    is_decoding = query.shape[2] < key.shape[2] and not torch.is_grad_enabled()
+    if mask is not None and mask.is_floating_point() and is_decoding and not is_special:
         return masked(query, key, value, mask), None
     return AttentionInterface()["sdpa"](layer, query, key, value, mask, **options)
 

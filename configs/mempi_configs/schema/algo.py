@@ -22,7 +22,7 @@ class AlgoConfig:
     options: dict[str, Any] = field(default_factory=dict)  # for its constructor; +algo.name=value adds one
 
     steps: int = 30  # raise it in the same output_dir to go on from a finished run
-    tasks_per_step: int = 8
+    tasks_per_step: int = 8  # each gives one group
     group_size: int = 8  # branches for each task
     focus: float = 0.95  # how far to favour tasks that still fail; 0 draws them evenly
     temperature: float = 1.0  # of sampled hints
@@ -35,21 +35,21 @@ class AlgoConfig:
     advantage: Plugin = field(default_factory=dict)
     waive_length_on_failure: bool = True  # no length term in a group where every branch failed
 
-    learning_rate: float = 3e-4
+    learning_rate: float = 3e-4  # of the adapter, or of the whole model
     decision_learning_rate: float = 2e-3  # of the decision head, where it learns by policy gradient
     final_rate_share: float = 0.3  # both rates fall linearly to this share
     detach_decision: bool = True  # False lets the decision's gradient into the backbone
     kl_weight: float = 0.002  # towards the guide that Stage 2 started from
     entropy_weight: float = 0.15  # spreads the likeliest tokens of hints that failed, so that others get tried
     imitation_weight: float = 0.1  # of SFT replay: Stage 1's loss, on as many bank hints as a step has tasks
-    clip: float = 0.2
+    clip: float = 0.2  # ε of the clipped surrogate
     passes: int = 1  # optimiser steps on each batch, which PPO calls epochs
-    max_grad_norm: float = 1.0
-    micro_batch_tokens: int = 1024
+    max_grad_norm: float = 1.0  # a longer gradient is scaled down to this
+    micro_batch_tokens: int = 1024  # in one forward and backward pass; it changes memory, and not the result
 
     hint_price: float = 0.0  # the validation success that the threshold may give up to save a longest hint on each task
-    validate_every: int = 10
-    save_every: int = 5
+    validate_every: int = 10  # steps between two validations, which choose the guide to export
+    save_every: int = 5  # steps between two checkpoints
 
     def __post_init__(self) -> None:
         check_range(self, "algo.", "steps kl_weight entropy_weight imitation_weight decision_learning_rate", 0)

@@ -25,7 +25,7 @@ class CompareConfig:
     # A memory is measured against the first of these that has as many attempts.
     baselines: list[str] = field(default_factory=lambda: ["none", "retry"])
     retrying: list[str] = field(default_factory=lambda: list(RETRYING))  # the other memories get one attempt
-    attempts: int = 5
+    attempts: int = 5  # for each task, of a memory that tries again
     max_tokens: int | None = None  # no attempt begins once the agent has spent this many on the task
     confidence: float = 0.65  # where the environment gives no signal, attempts end at this much agreement
     oracle: bool = False  # let hidden checks decide when to retry; the report says so
@@ -34,7 +34,7 @@ class CompareConfig:
     order: str = "given"  # of the tasks; interleaved: the kinds take turns; blocks: one kind after another
     probe_tasks: int = 0  # after each block, play this many validation tasks of each kind, to measure forgetting
     samples: int = 1  # more gives pass@k, from this many further plays of each task
-    sample_temperature: float = 0.8
+    sample_temperature: float = 0.8  # of those further plays
     fitted: str | None = None  # an earlier comparison's folder, whose memories are loaded instead of fitted
 
     def __post_init__(self) -> None:
@@ -54,7 +54,7 @@ class MemoryModels:
     """`memory_models.*`: the baselines' models. `small` is by default the one that the guide is built on."""
 
     small: str = II("oc.select:guide.model,${base_model_of:${oc.select:run,null}," + SMALL_MODEL + "}")
-    embedding: str = "sentence-transformers/all-MiniLM-L6-v2"
+    embedding: str = "sentence-transformers/all-MiniLM-L6-v2"  # for search by meaning
 
 
 @dataclass
@@ -65,15 +65,15 @@ class RunConfig:
     given: ClassVar[frozenset[str]] = frozenset()  # on such a one, the dotted keys and groups that the user set
     sweep_job: ClassVar[SweepJob | None] = None  # on one of a sweep
 
-    env: Plugin = field(default_factory=dict)
+    env: Plugin = field(default_factory=dict)  # chosen by env=, which brings its own options
     mix: dict[str, Any] = field(default_factory=dict)  # more suites beside env, as in +env@mix.web=miniwob
-    agent: Plugin = field(default_factory=dict)
+    agent: Plugin = field(default_factory=dict)  # chosen by agent=, likewise
     memory: dict[str, Any] = field(default_factory=dict)  # every memory that can be named, with its options
     memories: list[str] = field(default_factory=lambda: ["none"])  # those to compare, or [all]
     memory_models: MemoryModels = field(default_factory=MemoryModels)
     llm: Any = None  # writes the memories' reflections: llm=local or llm=openai; None: the agent's own model
     compare: CompareConfig = field(default_factory=CompareConfig)
-    logger: Plugin = field(default_factory=dict)
+    logger: Plugin = field(default_factory=dict)  # chosen by logger=
     distributed: DistributedConfig = field(default_factory=DistributedConfig)
     split: str = "test"  # where the memories are compared: train, validation, test or all
     bank: str | None = None  # a file of hints, used instead of a collected bank
@@ -82,7 +82,7 @@ class RunConfig:
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
     max_tasks: TaskLimits = field(default_factory=TaskLimits)
     spending: SpendingConfig = field(default_factory=SpendingConfig)
-    seed: int = 0
+    seed: int = 0  # of all sampling and initial weights; a world has its own
     output_dir: str | None = None  # None: outputs/<env>-<a hash of the config>
     stage_dir: str = "outputs/stages"  # work that runs share: banks, Stage 1 guides, screened tasks
     fresh: bool = False  # reuse no stored work; what output_dir holds is moved aside

@@ -12,12 +12,12 @@ class ExportConfig:
     """All the options of `mempi-export`."""
 
     checkpoint: str  # a checkpoint, a guide, or a run's folder, which stands for its best
-    output_dir: str
+    output_dir: str  # where the guide is written
     merge: bool = False  # fold the adapter into the model, which then loads in plain transformers
     dtype: str = "float32"  # of merged weights, or bfloat16
-    device: str = "cpu"
+    device: str = "cpu"  # on which the export is checked
     push_to: str | None = None  # a repository on the Hugging Face Hub, as owner/name
-    private: bool = True
+    private: bool = True  # of a repository that push_to makes
 
     def __post_init__(self) -> None:
         check_choice("dtype", self.dtype, ("float32", "bfloat16"))
@@ -32,7 +32,7 @@ class ProxyConfig:
     task_pattern: str | None = None  # finds (?P<task>…) and (?P<observation>…) in a user message; None: as in training
     template: str = "Hint: {hint}\n\n{message}"  # takes that message's place
     guide_timeout: float = 30.0  # seconds, after which the request goes on without a hint
-    upstream_timeout: float = 600.0
+    upstream_timeout: float = 600.0  # seconds to wait for the endpoint
 
     def __post_init__(self) -> None:
         check_range(self, "proxy.", "guide_timeout upstream_timeout", 0, above=True)
@@ -60,12 +60,12 @@ class ServeConfig:
     """All the options of `mempi-serve`."""
 
     checkpoint: str  # a guide's folder, a checkpoint, or a run's folder, which stands for its best
-    device: str = "auto"
-    dtype: str = "auto"
+    device: str = "auto"  # or cuda, mps or cpu
+    dtype: str = "auto"  # bfloat16 on a GPU that has it, else float32
     host: str = "127.0.0.1"  # any other needs a key
-    port: int = 8400
+    port: int = 8400  # 0: any free one
     api_key_env: str = "MEMPI_API_KEY"  # if this variable is set, clients must send its value as their API key
-    max_request_mib: float = 16.0
+    max_request_mib: float = 16.0  # a larger request is refused
     max_batch: int = 256  # inputs in one request
     proxy: ProxyConfig = field(default_factory=ProxyConfig)
     max_waiting: int = 1024  # inputs queued for the guide; more get a 503, or pass through the proxy without a hint
@@ -87,8 +87,8 @@ class FeedbackConfig:
     store: str  # the folder that mempi-serve was given as feedback.store
     action: str = "report"  # or update, rollback or delete
     id: str | None = None  # of the record to delete
-    device: str = "auto"
-    dtype: str = "auto"
+    device: str = "auto"  # or cuda, mps or cpu
+    dtype: str = "auto"  # bfloat16 on a GPU that has it, else float32
     update: UpdateConfig = field(default_factory=UpdateConfig)
 
     def __post_init__(self) -> None:

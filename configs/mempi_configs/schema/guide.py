@@ -15,7 +15,7 @@ class PromptConfig:
 
     template: str = "Task: {task}\n{observation}\nHint:\n"
     chat: bool = False  # wrap the prompt in the model's chat template
-    max_prompt_tokens: int = II("oc.select:env.guide_tokens,512")
+    max_prompt_tokens: int = II("oc.select:env.guide_tokens,512")  # a longer prompt loses its observation's end
     max_hint_tokens: int = 32  # unless you set it, it is raised to the bank's longest hint, up to 512
     screenshot: bool = False  # the model is a vision-language model, and sees one
     screenshot_pixels: int = 512  # on its longer side
@@ -26,8 +26,8 @@ class LoraConfig:
     """`guide.lora.*`"""
 
     enabled: bool = True  # False trains every weight, and wants far lower learning rates
-    rank: int = 16
-    alpha: float = 32.0
+    rank: int = 16  # of the adapter
+    alpha: float = 32.0  # its output is scaled by alpha / rank
     modules: list[str] = field(default_factory=list)  # empty: every linear layer but the output
 
     def __post_init__(self) -> None:

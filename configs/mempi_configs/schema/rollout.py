@@ -45,7 +45,7 @@ class SpendingConfig:
     """`spending.*`: caps for the whole run. Either stops it, and it can go on with a higher one."""
 
     max_cost: float | None = None  # in the currency of the endpoints' prices
-    max_tokens: int | None = None
+    max_tokens: int | None = None  # read and written, at all endpoints together
 
     def __post_init__(self) -> None:
         check_range(self, "spending.", "max_cost max_tokens", 0, above=True)
@@ -74,9 +74,9 @@ class Hosting:
 class TaskLimits:
     """`max_tasks.*`: play a fixed sample of each split."""
 
-    train: int | None = None
-    validation: int | None = None
-    test: int | None = None
+    train: int | None = None  # None: all of them
+    validation: int | None = None  # likewise
+    test: int | None = None  # likewise
 
     def __post_init__(self) -> None:
         check_range(self, "max_tasks.", "train validation test", 1)

@@ -19,11 +19,11 @@ class LogFieldsConfig:
 
     records: str | None = None  # the list of records, where one JSON value holds them all
     conversation: str | None = None  # where a record is one message or event: the id that joins those of an episode
-    messages: str | None = None
+    messages: str | None = None  # the conversation
     task: str | None = None  # by default, the user's request
     task_id: str | None = None  # episodes that share it are tries at one task
     success: str | None = None  # true or false, or a word such as "failed"; it wins over the reward
-    reward: str | None = None
+    reward: str | None = None  # a number, which is compared with collect.success_reward
     status: str | None = None  # any text; only a word such as "failed" counts
 
 
@@ -54,9 +54,9 @@ class CollectConfig:
 class DistillConfig:
     """`distill.*`: Stage 1."""
 
-    enabled: bool = True
-    epochs: float = 6.0
-    learning_rate: float = 1.5e-3
+    enabled: bool = True  # False starts Stage 2 from the untrained model
+    epochs: float = 6.0  # over the bank
+    learning_rate: float = 1.5e-3  # the peak, between a warm-up and a linear decay
     batch_size: int = 8  # prompts, each with all its hints
     search: bool = False  # choose the kind of hint, and half, all or twice these epochs, on validation
 
@@ -93,7 +93,7 @@ class TrainConfig(RunConfig):
 
     memories: list[str] = field(default_factory=lambda: ["none", "retrieval", "distilled", "mempi_forced", "mempi"])
     tokenizer: str = II("guide.model")
-    hinter: Plugin = field(default_factory=dict)
+    hinter: Plugin = field(default_factory=dict)  # writes the bank's hints; chosen by hinter=
     guide: GuideConfig = field(default_factory=GuideConfig)
     distill: DistillConfig = field(default_factory=DistillConfig)
     algo: AlgoConfig = field(default_factory=GrpoConfig)

@@ -127,7 +127,9 @@ def _otlp_mapping(pairs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 def _otlp_value(value: Mapping[str, Any]) -> Any:
     """OTLP wraps each value in an object that names its type, and writes integers as text."""
-    kind, inner = next(iter(value.items()), ("", None))
+    if not value:
+        return None
+    kind, inner = next(iter(value.items()))
     if kind.startswith("array"):
         return list(map(_otlp_value, inner.get("values") or ()))
     if kind.startswith("kvlist"):

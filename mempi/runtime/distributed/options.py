@@ -14,12 +14,12 @@ class DistributedConfig:
     strategy: str = "ddp"  # or zero2 or zero3
     num_processes: int | None = 1  # on each node; None: one for each GPU
     num_nodes: int = 1  # start the command on each, with its node_rank; submitit and torchrun need none of these four
-    node_rank: int = 0
+    node_rank: int = 0  # this node's number, from 0
     main_address: str | None = None  # of node 0
-    main_port: int | None = None
+    main_port: int | None = None  # on node 0
     players: int | None = None  # only this many ranks play episodes, where they share one back end; None: all
     timeout: float = 300.0  # seconds after which a silent rank counts as dead; a slow one is not silent
-    gradient_checkpointing: bool = False
+    gradient_checkpointing: bool = False  # in every pass: less memory, and more time
     recompute_long_passes: bool = True  # checkpointing where one prompt and its hints do not fit in a micro-batch
     offload: bool = False  # ZeRO: keep the optimiser's state in main memory
     zero: dict[str, Any] = field(default_factory=dict)  # added to DeepSpeed's zero_optimization
