@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: install quickstart check test test-all lint bench webarena check-extras gpu-check
+.PHONY: install quickstart check test test-all pytest lint bench webarena gem check-extras gpu-check
 
 # make install EXTRAS=serve,openai
 install: .venv/.core
@@ -12,10 +12,10 @@ install: .venv/.core
 quickstart: .venv/.core
 	$(BIN)/mempi-train
 
-test: lint webarena
+test: lint webarena gem
 	$(PYTEST) -m "not variant"
 
-test-all: lint webarena
+test-all: lint webarena gem
 	$(PYTEST)
 
 lint: .venv/.dev
@@ -45,6 +45,8 @@ gpu-check:
 
 webarena: .venv-webarena/.done
 
+gem: .venv-gem/.done
+
 .venv/.core: pyproject.toml constraints.txt
 	@echo "Installing mempi into .venv; this takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -53,7 +55,7 @@ webarena: .venv-webarena/.done
 
 .venv/.dev: .venv/.core
 	@echo "Installing the extras; ALFWorld compiles a planner, which takes a few minutes."
-	$(INSTALL) -e '.[dev,alfworld,deepspeed,embedding,gepa,math,mcp,mem0,openai,ray,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
+	$(INSTALL) -e '.[dev,alfworld,crafter,deepspeed,embedding,gepa,math,mcp,mem0,openai,openenv,ray,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
 	touch $@
 
 .venv-uv/.done:
@@ -65,4 +67,10 @@ webarena: .venv-webarena/.done
 .venv-webarena/.done:
 	$(PYTHON) -m venv .venv-webarena
 	.venv-webarena/bin/pip install --quiet browsergym-webarena==0.14.3 browsergym-miniwob==0.14.3 miniwob==1.1.0
+	touch $@
+
+# GEM needs another ANTLR than Hydra does.
+.venv-gem/.done:
+	$(PYTHON) -m venv .venv-gem
+	.venv-gem/bin/pip install --quiet gem-llm==0.1.0 gymnasium==1.4.0
 	touch $@

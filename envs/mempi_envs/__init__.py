@@ -20,6 +20,7 @@ _SUITES = {
     "Compose": "text.compose:Compose",
     "TextWorldChallenge": "text.challenges:Challenge",
     "TextWorldExpress": "text.express:TextworldExpress",
+    "Crafter": "crafter.suite:Crafter",
     "Drift": "text.drift:Drift",
     "Rubric": "writing.rubric:Rubric",
     "HumanEval": "reasoning.humaneval:HumanEval",

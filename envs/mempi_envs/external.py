@@ -11,6 +11,7 @@ from mempi.errors import MempiError, first_line, require
 from mempi.rollout.gym.step_result import outline, read_reward
 from mempi.utils.imports import locate
 from mempi.utils.seeding import derive_seed
+from mempi_envs import gem_games
 from mempi_envs.base import SplitSuite, hash_splits, numbered_splits, require_steps
 
 RESET_RESULTS = ("observation", "info")
@@ -18,7 +19,7 @@ STEP_RESULTS = ("observation", "reward", "terminated", "truncated", "info")
 
 
 class GymSuite(SplitSuite):
-    """Wraps the environment `id`, a registered name or an import path, made with the keywords in `options`.
+    """Wraps the environment `id`, a registered name, an import path or `gem:` and a GEM id, made with `options`.
 
     It needs Gymnasium's `reset` and `step`, but not its base class. Its tasks are its `task_ids` if it has them, and
     otherwise the seeds from 0 up to `tasks`. Where its `info` does not state success, a total reward of at least
@@ -57,6 +58,8 @@ class GymSuite(SplitSuite):
         return gymnasium.wrappers.TimeLimit(adapter, self._max_steps)
 
     def _make(self) -> Any:
+        if self._id.startswith(gem_games.PREFIX):
+            return gem_games.GemGame(self._id.removeprefix(gem_games.PREFIX), **self._options)
         module, _, name = self._id.rpartition(":")
         if module:
             locate("env.id", module)  # importing it may be what registers the name

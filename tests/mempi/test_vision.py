@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from helpers import DOORS, config, shake
+from conftest import need_module, variant
+from helpers import DOORS, Doors, Parrot, config, shake
 from PIL import Image
 
 from mempi import Guide, MempiError
@@ -20,10 +21,14 @@ from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.memory_r1 import MemoryR1
 from mempi.memory.parammem.prefix import PrefixGuide
+from mempi.memory.peam.memory import Peam
 from mempi.models.loading import load_model
 from mempi.models.tiny import tiny_tokenizer
+from mempi.rollout.gym.loop import gym_scheduler
+from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Context, Entry, Task
 from mempi.utils.images import image_bytes
+from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_train import train
 from mempi_train.preflight import check_training
 from mempi_train.rl.groups import Branch, plan_groups
@@ -190,6 +195,57 @@ def test_every_memory_works_beside_a_vision_guide(model, monkeypatch):
     first.require_complete()
     assert {"prompted", "memory_r1", "parammem", "parammem_prefix", "peam", "paramagent"} <= set(first.results)
     train(output_dir="again", overrides=[*options, "compare.fitted=run"]).require_complete()
+
+
+class Lamps(SplitSuite):
+    """Only the screenshot tells whether to press r or b."""
+
+    def __init__(self):
+        super().__init__({"train": ["r", "b"], "validation": ["r2", "b2"], "test": []})
+
+    def make_env(self):
+        return LampsEnv(self.task_ids("all"), max_steps=1)
+
+
+class LampsEnv(TextEnv):
+    def begin(self, task_id):
+        self.key = task_id[0]
+        return "Press.", Scene("", ("r", "b"), screenshot={"r": RED, "b": BLUE}[self.key])
+
+    def perform(self, action):
+        return Scene("", won=action == self.key, lost=action != self.key)
+
+
+@pytest.mark.parametrize("model", [variant(small_smolvlm), small_qwen], indirect=True)
+def test_peam_acts_on_the_frame_alone_and_keeps_its_frames(model, monkeypatch):
+    monkeypatch.setattr("mempi.memory.peam.fast.load_processor", guide_module.load_processor)
+    options = {"sees_frames": True, "embedding_model": "tiny", "epochs": 40, "learning_rate": 1e-2, "max_tokens": 4}
+    memory, loaded = Peam(model, **options), Peam(model, **options)
+    play = TrainingRollouts(gym_scheduler(Lamps(), Parrot()))
+    memory.fit([Entry("Press.", "", key, key) for key in "rb"], play)
+    memory.save(Path("saved"))
+    loaded.load(Path("saved"))
+    assert [each.success for each in play(loaded, "validation")] == [True, True]
+    assert {path.read_bytes() for path in Path("saved/frames").iterdir()} == {RED, BLUE}
+    with pytest.raises(MempiError, match="needs screenshots"):
+        TrainingRollouts(gym_scheduler(Doors(), Parrot()))(loaded, "validation")
+
+
+@pytest.mark.variant
+@pytest.mark.parametrize("model", [small_smolvlm], indirect=True)
+def test_a_vision_guide_and_peam_run_on_crafter(model, monkeypatch):
+    need_module("crafter")
+    for module in ("models.checks", "memory.peam.fast"):
+        monkeypatch.setattr(f"mempi.{module}.load_processor", guide_module.load_processor)
+    options = ["experiment=smoke", "env=crafter", "env.size=24", "env.worlds=20", "env.achievements=[place_table]"]
+    options += ["agent=erring_planner", "guide=vlm", f"guide.model={model}", "guide.prompt.max_hint_tokens=12"]
+    options += [f"memory.peam.{name}=true" for name in ("sees_frames", "hands_back", "fit_by_trigger")]
+    options += ["max_tasks.train=10", "memory.peam.min_confidence=0.0", "memories=[peam,mempi]"]
+    trained = train(output_dir="run", overrides=options)
+    trained.require_complete()
+    measures = trained.results["peam"]["measures"]
+    assert measures["consolidations"] == 1 and measures["fast_share"] > 0
+    assert all(entry.screenshot for entry in load_bank(Path("run/bank.jsonl")))
 
 
 def test_a_model_that_cannot_serve_is_refused_before_training():

@@ -3,7 +3,7 @@ defaults:
   - _self_
 
 _target_: mempi_envs.external.GymSuite
-id: ??? # module:Class, or module:Registered-v0
+id: ??? # module:Class, module:Registered-v0, or gem:game:Sudoku-v0-easy
 options: {} # for its constructor
 tasks: 100 # seeds to use as tasks, unless it has task_ids
 max_steps: 50 # in case it has no limit of its own

@@ -2,6 +2,9 @@
 _target_: mempi.memory.peam.memory.Peam
 model: ${memory_models.small}
 isolated: true # false: one adapter for all categories
+sees_frames: false # the model is a vision-language model, and sees each turn's screenshot
+hands_back: false # once a fast action goes wrong, the slow agent finishes the episode
+fit_by_trigger: false # fitting plays a stream, and consolidates only when the trigger fires
 rank: 32
 dpo_weight: 1.0 # 0 clones the successes only
 beta: 0.1

@@ -1,20 +1,21 @@
 """The fast module: one frozen model, with a LoRA adapter for each name."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
 
+from mempi.errors import require
 from mempi.finetuning.preference import Choice, totals, train_choices
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.adapters import Adapters
 from mempi.memory.guided import check_policy
 from mempi.memory.peam.mining import Lesson, situation
-from mempi.models.loading import loading
+from mempi.models.loading import load_processor, loading
 from mempi.types import Action, Turn
 from mempi.utils.files import write_tensors
 from mempi.utils.seeding import pick
@@ -23,28 +24,53 @@ ADAPTERS = "adapters.safetensors"
 
 
 class FastModule(Adapters):
-    """A small policy with named LoRA adapters. `place` is its device and dtype."""
+    """A small policy with named LoRA adapters. `place` is its device and dtype.
+
+    With `sees_frames` it is a vision-language model, of which only the language model gets adapters.
+    """
 
     def __init__(
-        self, model: str, rank: int, max_prompt_tokens: int, max_tokens: int, place: tuple[str, str], seed: int
+        self,
+        model: str,
+        rank: int,
+        max_prompt_tokens: int,
+        max_tokens: int,
+        place: tuple[str, str],
+        seed: int,
+        sees_frames: bool = False,
     ) -> None:
         check_policy(model)
-        self._prompt = PromptFormat("Task: {task}\n{observation}\n>", False, max_prompt_tokens, max_tokens)
+        can_see = sees_frames and getattr(load_processor(model), "image_token", None)
+        require(can_see or not sees_frames, f"sees_frames needs a vision-language model, and {model} is none")
+        self._prompt = PromptFormat("Task: {task}\n{observation}\n>", False, max_prompt_tokens, max_tokens, sees_frames)
         super().__init__(model, self._prompt, Lora(rank, rank), place, seed)
 
     def fits(self, task: str) -> bool:
         """Whether the task has room in the prompt."""
         return self._prompt.fits(self.guide.tokenizer, task)
 
-    def teach(self, name: str, lessons: Sequence[Lesson], beta: float, weight: float, **settings: Any) -> None:
+    def teach(
+        self,
+        name: str,
+        lessons: Sequence[Lesson],
+        frames: Mapping[str, bytes],
+        beta: float,
+        weight: float,
+        **settings: Any,
+    ) -> None:
         """Trains the adapter `name` by behaviour cloning, and by DPO on the lessons that have a mistake.
 
-        `beta` is DPO's, and `weight` scales the DPO term. `settings` go to the training loop.
+        `frames` has the lessons' screenshots. `beta` is DPO's, and `weight` scales the DPO term. `settings` go to the
+        training loop.
         """
         with self.changing(name) as guide:
             choices = [
-                Choice(guide.encode(task, seen), self._ids(action), self._ids(mistake) if mistake and weight else [])
-                for task, seen, action, mistake in lessons
+                Choice(
+                    guide.encode(task, seen, frames.get(frame)),
+                    self._ids(action),
+                    self._ids(mistake) if mistake and weight else [],
+                )
+                for task, seen, action, mistake, frame in lessons
             ]
             train_choices(guide, choices, beta, weight, seed=self._seed, **settings)
 
@@ -57,7 +83,10 @@ class FastModule(Adapters):
         """
         guide = self.using(name)
         found = []
-        prompts = [guide.encode(turn.task.goal, situation(turn.start, turn.history)) for turn in turns]
+        prompts = [
+            guide.encode(turn.task.goal, situation(turn.start, turn.history), turn.observation.screenshot)
+            for turn in turns
+        ]
         listed = [turn.observation.actions for turn in turns]
         branches = [(p, self._ids(option)) for p, options in zip(prompts, listed, strict=True) for option in options]
         scores = (totals(guide, branches) if branches else torch.zeros(0)).split(list(map(len, listed)))

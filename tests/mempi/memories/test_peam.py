@@ -15,6 +15,7 @@ from mempi.memory.peam.mining import mine
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Entry
+from mempi_envs.base import SplitSuite
 
 GOALS = {"tea": "brew the green tea {}", "car": "park a small car {}", "dog": "walk our old dog {}"}
 
@@ -40,6 +41,13 @@ def teach(memory, category):
 def test_pairs_come_from_where_a_failure_left_the_path():
     tries = [episode("a", "xq", False), episode("a", "xyz", True), episode("a", "w", False), episode("b", "x", False)]
     assert [(each.action, each.mistake) for each in mine(tries)] == [("x", "w"), ("y", "q"), ("z", "")]
+
+
+def test_an_error_is_a_mistake_even_in_a_success_and_is_never_cloned():
+    clean, erring = episode("a", "xy", True), episode("a", "qxy", True)
+    erring = replace(erring, steps=(Step("q", "no", error=True), *erring.steps[1:]))
+    assert [(each.action, each.mistake) for each in mine([erring, clean])] == [("x", "q"), ("y", "")]
+    assert [each.action for each in mine([erring])] == ["x", "y"]
 
 
 def test_the_loss_is_cloning_plus_dpo():
@@ -93,6 +101,40 @@ def test_the_fast_module_acts_where_the_agent_needed_a_hint():
     memory.fit([Entry(f"{n} locked", "", "x", f"{n} locked") for n in range(8)], play)
     locked = play(memory, "validation")[0]
     assert locked.success and not locked.hints and memory.probes["locked"] == [1, 1]
+
+
+@pytest.mark.parametrize("hands_back", [True, False])
+def test_an_error_of_the_fast_module_hands_that_episode_back(hands_back):
+    memory = peam(min_confidence=0.0, hands_back=hands_back, epochs=1).wrap(Parrot())
+    teach(memory, "tea")
+
+    def slow_takes(errors):
+        """For the episodes a and b, after steps of which those in `errors` went wrong."""
+        histories = {name: tuple(Step("t", "ok", error=bool(e)) for e in each) for name, each in errors.items()}
+        turns = [replace(turn(GOALS["tea"].format(9)), history=h, episode_id=name) for name, h in histories.items()]
+        return [action == "slow" for action in memory.act(turns)]
+
+    assert slow_takes({"a": [], "b": []}) == [False, False]
+    assert slow_takes({"a": [1], "b": [0]}) == [hands_back, False]
+    assert slow_takes({"a": [1, 0], "b": [0, 0]}) == [hands_back, False]
+
+
+@pytest.mark.parametrize("tasks", [9, 10])
+def test_fitting_by_the_trigger_consolidates_only_after_a_full_window(tasks, caplog):
+    doors, locked = Doors(), [f"{n} locked" for n in range(tasks)]
+    SplitSuite.__init__(doors, {"train": locked, "validation": ["20 locked"], "test": ["21 locked"]})
+    play, memory = TrainingRollouts(gym_scheduler(doors, Parrot())), peam(epochs=20, fit_by_trigger=True)
+    memory.fit([Entry(task, "", "x", task) for task in locked], play)
+    fired = tasks == trigger.WINDOW
+    assert memory.triggered == ["locked"] * fired and play(memory, "validation")[0].success == fired
+    assert ("never fired" in caplog.text) != fired
+
+
+def test_the_fast_modules_tokens_are_not_weighed_against_a_scripts_steps():
+    memory = peam()
+    memory.episodes["tea"] = [episode("tea", "ab", True), episode("more tea", "ab", True, tokens=500)]
+    memory.episodes["car"] = [episode("car", "abc", True)]
+    assert [memory._candidate(name).cost for name in ("tea", "car")] == [2, 3]
 
 
 def test_the_z_test_and_the_worthiness():

@@ -1,0 +1,1 @@
+"""Crafter, an open world, played through a library of skills."""
