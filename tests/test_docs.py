@@ -27,7 +27,7 @@ from mempi_train.pipeline import run_training
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 OUTSIDE = re.compile(
-    r"=(openai|miniwob|webarena|workarena|terminal|alfworld|slurm)\b|experiment=(?!smoke)|=all\b|^send="
+    r"=(openai|miniwob|webarena|workarena|terminal|harbor|alfworld|slurm)\b|experiment=(?!smoke)|=all\b|^send="
 )
 FEW = ["memories=[none,mempi_forced]"]
 TINY = {

@@ -14,6 +14,7 @@ _SUITES = {
     "AgentBenchDB": "terminal.agentbench:AgentbenchDb",
     "LifelongOS": "terminal.lifelong:LifelongOs",
     "LifelongDB": "terminal.lifelong:LifelongDb",
+    "Harbor": "terminal.harbor.suite:Harbor",
     "MiniWoB": "web.miniwob:Miniwob",
     "WebArena": "web.webarena:Webarena",
     "WorkArena": "web.workarena:Workarena",

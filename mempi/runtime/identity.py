@@ -41,6 +41,7 @@ ADDED: dict[str, Any] = {
     "memory.memory_r1.max_tokens": 64,
     "send": [],
     **dict.fromkeys(("sees_frames", "hands_back", "fit_by_trigger"), False),  # PEAM's, under any name
+    "server.program": None,
 }
 WEBARENA = "mempi_envs.web.webarena.Webarena"  # its replicas are incidental too; a user's option of that name is not
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own

@@ -46,6 +46,14 @@ def test_the_hosts_files_and_variables_are_out_of_reach(monkeypatch):
         shutil.rmtree(folder)
 
 
+def test_where_programs_may_be_added_the_systems_own_stay_read_only():
+    with open_env(open_to_programs=True) as env:
+        assert run(env, "touch /usr/bin/mempi-test && echo added") == "added"
+        assert "Read-only" in run(env, "touch /usr/.bin/mempi-test")
+        assert run(env, "touch /usr/bin/ls /var/lib/dpkg/status").count("cannot touch") == 2
+    assert not Path("/usr/bin/mempi-test").exists()
+
+
 def test_the_hosts_loopback_is_out_of_reach():
     with socket.create_server(("127.0.0.1", 0)) as listener, open_env() as env:
         listener.setblocking(False)

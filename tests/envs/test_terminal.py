@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import socket
 from contextlib import closing
 from pathlib import Path
@@ -35,9 +36,9 @@ def os_record(setup, check, solution):
     return {"instruction": "Do it.", "initialization_command_item": bash(setup), "evaluation_info": evaluation}
 
 
-def db_record(sql, direct=None, md5=None):
+def db_record(sql, direct=None, md5=None, rows=(("pen's", 1.5), ("ink", None))):
     columns = [{"name": "item", "type": "TEXT"}, {"name": "unit price", "type": "DECIMAL(5,2)"}]
-    table = {"name": "stock", "column_info_list": columns, "row_list": [["pen's", 1.5], ["ink", None]]}
+    table = {"name": "stock", "column_info_list": columns, "row_list": rows}
     return {"instruction": "Do it.", "table_info": table, "answer_info": {"sql": sql, "direct": direct, "md5": md5}}
 
 
@@ -121,6 +122,25 @@ def test_agentbench_scripts_are_read_from_their_folder_alone():
         ]
 
 
+@pytest.mark.parametrize(
+    ("setup", "check", "solution"),
+    [
+        ("useradd kai", "getent passwd kai | grep -q :/bin/dash$", "chsh -s $(grep -m1 dash /etc/shells) kai"),
+        ("useradd kai", "getent shadow kai | grep -q '^kai:[$]'", "chpasswd <<<kai:oar"),
+        ("useradd kai; addgroup crew", "getent gshadow crew | grep -q :kai:", "gpasswd -A kai crew"),
+        ("touch /page", "[ $(stat -c %U:%G /page) = www-data:www-data ]", "chown www-data: /page"),
+        ("useradd -m kai", "grep -qx kai ~kai/.bashrc", "su - kai -c 'test -f .bashrc && id -un >>.bashrc'"),
+        ("echo true >/usr/sbin/old", "hello && [ ! -e /usr/sbin/old ]", "chmod +x /sbin/old; mv /sbin/old /bin/hello"),
+        ("true", "grep -qx sandbox /late", "sleep 0.3 && cp /etc/hostname /late &"),
+    ],
+)
+@pytest.mark.usefixtures("sandbox")
+def test_lifelong_tasks_find_what_a_container_has(setup, check, solution):
+    save([os_record(setup, check, solution)], "json")
+    with closing(LifelongOs(".", max_steps=1).make_env()) as env:
+        assert [env.reset() and env.step(action)[4]["success"] for action in (solution, "finish")] == [True, False]
+
+
 @pytest.mark.usefixtures("sandbox")
 def test_unfit_tasks_are_listed_and_left_out():
     save(
@@ -182,6 +202,15 @@ def server(mariadb):
         yield started
 
 
+def listen_on_loopback(settings, monkeypatch):
+    """The port on which the next private server will also listen."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    listening = ("--skip-networking=0", "--bind-address=127.0.0.1", f"--port={port}")
+    monkeypatch.setattr(mariadb_module, settings, (*getattr(mariadb_module, settings), *listening))
+    return port
+
+
 def borrowed(server):
     """The module's server, which an environment must neither copy nor stop."""
     lent = Server()
@@ -196,7 +225,64 @@ def test_database_tasks(server, data):
     assert len(suite.task_ids("all")) == 46
     assert outcomes(suite, ["dev/3", "dev/4", "dev/8", "dev/16", "dev/33"]) == SOUND
     with closing(suite.make_env()) as env:
+        env.reset(seed=0)  # or the checker may draw a task whose table cannot be made
         check_env(env, skip_render_check=True)
+
+
+SALES = [("pen", 1), ("ink", 4), ("cap", 2), ("pen", 1), ("nib", 9)]
+TOTALS = "SELECT item, SUM(`unit price`) AS total FROM stock GROUP BY item"
+PEN, INK, CAP, NIB = ("pen", 2), ("ink", 4), ("cap", 2), ("nib", 9)
+
+
+def verdicts(suite, answers):
+    with closing(suite.make_env()) as env:
+        return [env.reset() and env.step(f"answer: {answer}")[4]["success"] for answer in answers]
+
+
+@pytest.mark.parametrize(
+    ("sql", "recorded", "right", "wrong"),
+    [
+        (TOTALS, [PEN, INK, CAP, NIB], [NIB, CAP, INK, PEN], [PEN, PEN, INK, NIB]),
+        (f"{TOTALS} ORDER BY total DESC;", [NIB, INK, PEN, CAP], [NIB, INK, CAP, PEN], [INK, NIB, PEN, CAP]),
+        (f"{TOTALS} HAVING total < 9 LIMIT 2", [PEN, INK], [INK, CAP], [PEN, NIB]),
+        (f"{TOTALS} ORDER BY total LIMIT 2 OFFSET 1", [CAP, INK], [PEN, INK], [PEN, CAP]),
+        (f"{TOTALS} HAVING item NOT IN ('ORDER BY', 'nib') limit 1, 2", [INK, CAP], [CAP, PEN], [CAP]),
+    ],
+)
+def test_on_mariadb_order_counts_as_far_as_the_tasks_sql_fixes_it(server, sql, recorded, right, wrong):
+    save([db_record(sql, recorded, rows=SALES)], "json")
+    suite = LifelongDb(".", server=borrowed(server))
+    assert outcomes(suite) == SOUND
+    assert verdicts(suite, [recorded, right, wrong]) == [True, True, False]
+
+
+def test_a_record_that_its_own_sql_cannot_give_still_fails(server):
+    save([db_record(TOTALS, [PEN, INK, CAP, ("nib", 8)], rows=SALES)], "json")
+    assert outcomes(LifelongDb(".", server=borrowed(server)))[0] == {"failure"}
+
+
+@pytest.mark.variant
+def test_on_mysql_the_benchmarks_own_grading_holds(monkeypatch):
+    if not (program := os.environ.get("MEMPI_TEST_MYSQLD")):
+        pytest.skip("needs MEMPI_TEST_MYSQLD, the path of MySQL's mysqld")
+    port = listen_on_loopback("MYSQL_SETTINGS", monkeypatch)
+    aliased = db_record("DELETE FROM stock AS s WHERE s.item = 'ink'", md5=md5(md5("pen's,1.50")[:5]))
+    with closing(Server(program=program)) as mysql:
+        save([*DB_RECORDS, aliased, db_record(f"{TOTALS} LIMIT 2", [PEN, INK], rows=SALES)], "json")
+        assert outcomes(LifelongDb(".", server=borrowed(mysql))) == SOUND
+        save([db_record(TOTALS, [PEN, INK, CAP, NIB], rows=SALES)], "json")
+        pointed = LifelongDb(".", server=Server(f"mysql://root@127.0.0.1:{port}", "NO_PASSWORD"))
+        assert verdicts(pointed, [[PEN, INK, CAP, NIB], [CAP, INK, NIB, PEN]]) == [True, False]
+        with closing(Database(mysql, Table("t", [("a", "TEXT")], [["x"]]), seconds=1)) as database:
+            assert "denied" in database.execute("SELECT * FROM mysql.user")[0]
+            assert "out of time" in database.execute("SELECT SLEEP(99)")[0]
+            assert database.execute("SELECT * FROM t") == ("[('x',)]", False)
+
+
+@pytest.mark.usefixtures("mariadb")
+def test_a_server_program_that_is_missing_is_named():
+    with pytest.raises(MempiError, match="program=nowhere/mysqld is not a program"):
+        Server(program="nowhere/mysqld").check()
 
 
 @pytest.mark.parametrize(
@@ -253,10 +339,7 @@ def test_rows_match_themselves_as_they_are_shown(rows):
 
 @pytest.mark.usefixtures("mariadb")
 def test_a_server_that_the_user_points_at(monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    listening = ("--skip-networking=0", "--bind-address=127.0.0.1", f"--port={port}")
-    monkeypatch.setattr(mariadb_module, "SETTINGS", (*mariadb_module.SETTINGS, *listening))
+    port = listen_on_loopback("SETTINGS", monkeypatch)
     save(DB_RECORDS, "json")
     with closing(Server()) as theirs, theirs.connect() as root, root.cursor() as cursor:
         cursor.execute("GRANT ALL ON *.* TO boss@localhost IDENTIFIED BY 'swordfish' WITH GRANT OPTION")

@@ -66,13 +66,15 @@ def same_value(given: object, expected: object) -> bool:
     return str(given).strip() == str(expected).strip()
 
 
+def same_row(row: Sequence[object], expected: Sequence[object]) -> bool:
+    """Whether two rows hold the same values, in order."""
+    return len(row) == len(expected) and all(map(same_value, row, expected))
+
+
 def same_rows(answer: str, expected: Sequence[Sequence[object]]) -> bool:
     """Whether the answer spells the expected rows, in order."""
     rows = rows_of(answer)
-    return len(rows) == len(expected) and all(
-        len(row) == len(wanted) and all(map(same_value, row, wanted))
-        for row, wanted in zip(rows, expected, strict=True)
-    )
+    return len(rows) == len(expected) and all(map(same_row, rows, expected))
 
 
 def same_values(answer: str, expected: Sequence[object]) -> bool:

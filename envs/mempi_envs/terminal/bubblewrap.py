@@ -3,11 +3,12 @@
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mempi.errors import MempiError, require
+from mempi_envs.terminal.furnishing import FURNISH
 from mempi_envs.terminal.sandbox import ENVIRONMENT, Sandbox, Shell
 
 NOBODY = 65534
@@ -19,19 +20,10 @@ SYSTEM_PATHS = (
     *PROGRAM_FOLDERS,
     *("etc/alternatives", "etc/ld.so.cache"),
 )
-
-FURNISH = r"""
-mkdir -p /etc/skel /home /mnt /opt /root /run /srv /tmp /usr/local/{bin,lib,sbin} /var/{lib,log,mail,tmp}
-chmod 1777 /tmp /var/tmp
-printf '%s\n' root:x:0:0:root:/root:/bin/bash nobody:x:65534:65534:nobody:/:/usr/sbin/nologin >/etc/passwd
-printf '%s\n' root:x:0: adm:x:4: mail:x:8: sudo:x:27: staff:x:50: users:x:100: nogroup:x:65534: >/etc/group
-printf '%s\n' 'root:*:19000::::::' 'nobody:*:19000::::::' >/etc/shadow
-printf '%s\n' 'USERGROUPS_ENAB yes' 'UID_MIN 1000' 'GID_MIN 1000' >/etc/login.defs
-printf '%s\n' '127.0.0.1 localhost sandbox' >/etc/hosts
-printf '%s\n' '#!/bin/sh' 'exec env "$@"' >/usr/local/bin/sudo
-chmod +x /usr/local/bin/sudo
-: >/root/.bashrc
-"""
+# Where programs may be added, these hold links to the system's. Those lie at the same depth, so relative paths hold.
+LINKED = {"usr/bin": "usr/.bin", "usr/sbin": "usr/.sbin"}
+PACKAGE_LIST = "var/lib/dpkg/status"
+PARENTS = ("/usr", "/etc", "/var", "/var/lib", "/var/lib/dpkg")
 
 
 @dataclass(frozen=True)
@@ -39,6 +31,13 @@ class Bubblewrap(Sandbox):
     """A sandbox made by `bwrap`, with no network. It needs Linux, but no daemon and no privileges."""
 
     system: str = "/"  # the folder whose programs the sandbox uses, such as an unpacked image
+    open_to_programs: bool = False  # /usr/bin and /usr/sbin take new files, and apt-get knows what is installed
+
+    def opened_to_programs(self) -> "Bubblewrap":
+        return replace(self, open_to_programs=True)
+
+    def shows(self, path: Path) -> bool:
+        return any(path.resolve().is_relative_to(Path(self.system, name).resolve()) for name in SYSTEM_PATHS)
 
     def start(self) -> Shell:
         program = shutil.which("bwrap")
@@ -60,16 +59,23 @@ class Bubblewrap(Sandbox):
             *("--die-with-parent", "--new-session", "--hostname", "sandbox"),
             *("--size", str(self.disk_mib * 2**20), "--tmpfs", "/", "--proc", "/proc", "--dev", "/dev"),
             *("--size", str(8 * 2**20), "--tmpfs", "/dev/shm", "--remount-ro", "/dev", "--chdir", "/"),
-            *("--perms", "0755", "--dir", "/usr", "--perms", "0755", "--dir", "/etc"),
+            *(word for folder in PARENTS for word in ("--perms", "0755", "--dir", folder)),
         ]
-        for name in SYSTEM_PATHS:
+        linking = []
+        for name in (*SYSTEM_PATHS, PACKAGE_LIST) if self.open_to_programs else SYSTEM_PATHS:
             path = Path(self.system, name).absolute()
             if path.is_symlink():
                 arguments += ["--symlink", str(path.readlink()), f"/{name}"]
+            elif path.exists() and self.open_to_programs and name in LINKED:
+                arguments += ["--ro-bind", str(path), f"/{LINKED[name]}", "--perms", "0755", "--dir", f"/{name}"]
+                linking.append(f"ln -s /{LINKED[name]}/* /{name}")
             elif path.exists():
                 arguments += ["--ro-bind", str(path), f"/{name}"]
         # There is one real user inside; fakeroot lets chown and useradd pretend to more.
         for name, value in {**ENVIRONMENT, "FAKEROOTDONTTRYCHOWN": "1"}.items():
             arguments += ["--setenv", name, value]
         pretending = ["/usr/bin/fakeroot-sysv"] if Path(self.system, "usr/bin/fakeroot-sysv").exists() else []
+        if linking:
+            script = "; ".join([*linking, f'PATH={ENVIRONMENT["PATH"]} exec "$@"'])
+            arguments += ["/usr/.bin/env", "PATH=/usr/.bin:/bin", "bash", "-ec", script, "bash"]
         return [*arguments, *pretending, "/bin/bash", "--norc"]

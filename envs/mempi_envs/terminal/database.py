@@ -1,6 +1,7 @@
 """One episode's database: a table, and an account that can reach nothing else."""
 
 import hashlib
+import heapq
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -50,6 +51,11 @@ class Database:
             self.close()
             raise
 
+    @property
+    def is_mariadb(self) -> bool:
+        """Whether the server is MariaDB, and not MySQL."""
+        return "MariaDB" in self._admin.get_server_info()
+
     def execute(self, statement: str) -> tuple[str, bool]:
         """What the statement returned, and whether it failed. A server that is gone raises instead."""
         import pymysql
@@ -89,14 +95,14 @@ class Database:
         columns = ", ".join(_quote(name) for name, _ in self._table.columns)
         source = f"{self._name}.{_quote(self._table.name)}"
         try:
-            rows = self._administer(
-                f"SELECT LEFT(MD5(CONCAT_WS(',', {columns})), 5) FROM {source} ORDER BY 1 LIMIT 999"
-            )
+            with self._admin.cursor(pymysql.cursors.SSCursor) as cursor:
+                # MySQL has no MD5() from 9.6 on.
+                cursor.execute(f"SELECT CAST(CONCAT_WS(',', {columns}) AS BINARY) FROM {source}")
+                first = heapq.nsmallest(HASHED_BYTES, (_md5(row or b"")[:5] for (row,) in cursor))
         except (pymysql.ProgrammingError, pymysql.OperationalError):
             self._administer("SELECT 1")
             return None
-        joined = ",".join(digits for (digits,) in rows)[:HASHED_BYTES]
-        return hashlib.md5(joined.encode(), usedforsecurity=False).hexdigest()
+        return _md5(",".join(first)[:HASHED_BYTES].encode())
 
     def close(self) -> None:
         """Drops the database and its account, ignoring the server's errors."""
@@ -146,6 +152,10 @@ class Database:
         with self._admin.cursor() as cursor:
             cursor.execute(statement)
             return cursor.fetchall()
+
+
+def _md5(data: bytes) -> str:
+    return hashlib.md5(data, usedforsecurity=False).hexdigest()
 
 
 def _quote(name: str) -> str:

@@ -32,16 +32,20 @@ class Docker(Sandbox):
         name = f"mempi-{secrets.token_hex(6)}"
         options = [
             *("--rm", "--interactive", "--init", "--pull=never", f"--name={name}", "--log-driver=none"),
-            *("--network=none", "--hostname=sandbox", "--user=0", "--workdir=/", "--entrypoint=/bin/bash"),
+            *("--hostname=sandbox", "--user=0"),
             *("--security-opt=no-new-privileges", "--cap-drop=ALL", *(f"--cap-add={each}" for each in CAPABILITIES)),
             *(f"--memory={self.memory_mib}m", f"--memory-swap={self.memory_mib}m", f"--pids-limit={self.processes}"),
             f"--ulimit=fsize={self.disk_mib * 2**20}",
             *([f"--storage-opt=size={self.disk_mib}m"] if self.disk_quota else []),
-            *(f"--env={key}={value}" for key, value in ENVIRONMENT.items()),
             *(f"--env={key}=" for key in PROXIES),
         ]
         pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return _Container(name, subprocess.Popen(["docker", "run", *options, self.image, "--norc"], **pipes), self)
+        return _Container(name, subprocess.Popen(["docker", "run", *options, *self._launch()], **pipes), self)
+
+    def _launch(self) -> list[str]:
+        """The last options of `docker run`, then the image, and the arguments that start a bash in it."""
+        variables = [f"--env={key}={value}" for key, value in ENVIRONMENT.items()]
+        return ["--network=none", "--workdir=/", "--entrypoint=/bin/bash", *variables, self.image, "--norc"]
 
 
 class _Container(Shell):
@@ -55,15 +59,15 @@ class _Container(Shell):
             remove = ["docker", "rm", "--force", "--volumes", self._name]
             subprocess.run(remove, capture_output=True, check=False, timeout=60)
 
-    def _exchange(self, line: str, checking: bool, seconds: float) -> tuple[str, int]:
+    def _exchange(self, line: str, checking: bool, seconds: float, data: bytes = b"") -> tuple[str, int]:
         if not checking:
-            return super()._exchange(line, checking, seconds)
+            return super()._exchange(line, checking, seconds, data)
         # The client copies both outputs from one stream, so a background job's unread output would hold up a check's.
         done = Event()
         drain = Thread(target=self._drop_output, args=(done,), daemon=True)
         drain.start()
         try:
-            return super()._exchange(line, checking, seconds)
+            return super()._exchange(line, checking, seconds, data)
         finally:
             done.set()
             drain.join()

@@ -19,10 +19,12 @@ class LifelongOs(ShellSuite):
 
     name = "lifelong_os"
     keeps_state = False
+    lingers = True  # some checks count on it
 
     def __init__(self, data_dir: str, max_steps: int = 5, sandbox: Sandbox | None = None) -> None:
         tasks = load_tasks(data_dir, "evaluation_info", "LifelongAgentBench's OS tasks", _os_task)
         super().__init__(distinct(tasks, repr), sandbox, max_steps)
+        self.sandbox = self.sandbox.opened_to_programs()
 
 
 class LifelongDb(SqlSuite):
@@ -64,4 +66,5 @@ def _db_task(record: Record, _: Path) -> SqlTask:
     statement = text(answer["sql"])
     if answer.get("md5"):
         return SqlTask(goal, table, statement, table_hash=text(answer["md5"]).lower())
-    return SqlTask(goal, table, statement, partial(same_rows, expected=[list(row) for row in nested(answer["direct"])]))
+    rows = [list(row) for row in nested(answer["direct"])]
+    return SqlTask(goal, table, statement, partial(same_rows, expected=rows), recorded_rows=rows)

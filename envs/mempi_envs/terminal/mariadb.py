@@ -19,17 +19,25 @@ SETTINGS = (
     *("--innodb-buffer-pool-size=16M", "--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0"),
     *("--aria-pagecache-buffer-size=8M", "--key-buffer-size=1M", "--character-set-server=utf8mb4"),
 )
+MYSQL_SETTINGS = (
+    *("--innodb-buffer-pool-size=32M", "--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=OFF"),
+    *("--skip-log-bin", "--performance-schema=OFF", "--secure-file-priv=NULL"),
+    "--loose-mysqlx=OFF",  # this second protocol would listen on a socket in /tmp
+)
 
 
 class Server:
     """Connections to a database server. Without a `url`, a private server starts at the first one.
 
     `url` is mysql://user@host:port, for an account that may create databases and users. Its password is in the variable
-    that `password_env` names.
+    that `password_env` names. `program` is the private server's, by name or path: MariaDB's or MySQL's. If it is None,
+    MariaDB is taken where it is installed.
     """
 
-    def __init__(self, url: str | None = None, password_env: str = "MYSQL_PWD") -> None:
+    def __init__(self, url: str | None = None, password_env: str = "MYSQL_PWD", program: str | None = None) -> None:
         require_extra("terminal", "pymysql")
+        require(not (url and program), "give env.server.url or env.server.program, not both")
+        self._program = program
         self._url = url
         self._password_env = password_env
         self._private: SupervisedProcess | None = None
@@ -48,7 +56,7 @@ class Server:
 
     def another(self) -> "Server":
         """The same server if it is the user's, and otherwise a new private one."""
-        return Server(self._url, self._password_env)
+        return Server(self._url, self._password_env, self._program)
 
     def connect(self, **account: Any) -> Any:
         """A new PyMySQL connection: as the administrator, unless `account` names a user."""
@@ -69,19 +77,11 @@ class Server:
     def _start(self) -> None:
         import pymysql
 
-        server, installer = (shutil.which(name, path=SEARCH_PATH) for name in ("mariadbd", "mariadb-install-db"))
-        if not (server and installer):
-            raise MempiError("database tasks need MariaDB: install mariadb-server, or give env.server.url")
-        # The supervisor's folder is open to this user alone, and the server listens on no port.
-        script = """installer=$1 server=$2; shift 2; cd "$TMPDIR" &&
-            "$installer" --no-defaults --datadir="$PWD/data" --skip-test-db \
-                --auth-root-authentication-method=normal "$@" &&
-            exec "$server" --no-defaults --datadir="$PWD/data" --socket="$PWD/socket" --skip-networking "$@" """
-        settings = [*SETTINGS, *(["--user=root"] if os.geteuid() == 0 else [])]
+        command = _start_command(self._program)
         with tempfile.TemporaryFile() as said:
-            command = ["sh", "-c", script, "sh", installer, server, *settings]
             self._private = private = SupervisedProcess(command, stdin=subprocess.DEVNULL, stdout=said, stderr=said)
-            self._address = {"unix_socket": str(Path(private.folder, "socket"))}
+            # To offer TLS, PyMySQL would load the system's certificates for every connection.
+            self._address = {"unix_socket": str(Path(private.folder, "socket")), "ssl_disabled": True}
             deadline = time.monotonic() + START_SECONDS
             while private.process.poll() is None and time.monotonic() < deadline:
                 with suppress(pymysql.OperationalError):
@@ -90,7 +90,7 @@ class Server:
             self.close()
             said.seek(0)
             errors = [line for line in said.read().decode(errors="replace").splitlines() if "error" in line.lower()]
-        raise RuntimeError(f"MariaDB did not start: {next(iter(errors), 'it gave no reason')}")
+        raise RuntimeError(f"it did not start: {next(iter(errors), 'it gave no reason')}")
 
     def check(self) -> None:
         """Raises a MempiError unless the administrator can connect. A private server is stopped again."""
@@ -102,3 +102,30 @@ class Server:
             raise MempiError(f"cannot use the database server: {first_line(error)}") from error
         finally:
             self.close()
+
+
+def _start_command(program: str | None) -> list[str]:
+    """Makes a server's data in $TMPDIR and starts it. That folder is open to this user alone, and there is no port."""
+    if program:
+        server = shutil.which(Path(program).expanduser(), path=SEARCH_PATH)
+        require(server, f"env.server.program={program} is not a program; give the path of mysqld or mariadbd")
+    else:
+        server = shutil.which("mariadbd", path=SEARCH_PATH) or shutil.which("mysqld", path=SEARCH_PATH)
+    if not server:
+        raise MempiError("database tasks need MariaDB or MySQL: install mariadb-server, or give env.server.url")
+    server = str(Path(server).absolute())
+    account = ["--user=root"] if os.geteuid() == 0 else []
+    # MariaDB also answers to the name mysqld.
+    if b"MariaDB" in subprocess.run([server, "--no-defaults", "--version"], capture_output=True, check=False).stdout:
+        installer = shutil.which("mariadb-install-db", path=f"{Path(server).parent}{os.pathsep}{SEARCH_PATH}")
+        require(installer, "MariaDB's mariadb-install-db is missing: install mariadb-server")
+        installing = "--skip-test-db --auth-root-authentication-method=normal"
+        settings: tuple[str, ...] = SETTINGS
+    else:
+        installer = server
+        installing = "--initialize-insecure"
+        settings = MYSQL_SETTINGS
+    script = f"""installer=$1 server=$2; shift 2; cd "$TMPDIR" &&
+        "$installer" --no-defaults --datadir="$PWD/data" {installing} "$@" &&
+        exec "$server" --no-defaults --datadir="$PWD/data" --socket="$PWD/socket" --skip-networking "$@" """
+    return ["sh", "-c", script, "sh", str(installer), server, *settings, *account]

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from mempi.errors import MempiError, require
 
@@ -23,6 +24,7 @@ ENVIRONMENT = {
 }
 MAX_SCRIPT_BYTES = 100_000  # the kernel takes no argument much longer
 GRACE_SECONDS = 15.0
+UNPACK_SECONDS = 120.0
 
 
 class SandboxError(Exception):
@@ -57,6 +59,14 @@ class Sandbox(ABC):
     def start(self) -> "Shell":
         """Starts a fresh sandbox, and returns its shell, which the caller must close."""
 
+    def opened_to_programs(self) -> "Sandbox":
+        """The same sandbox, for tasks that put programs in /usr/bin or ask apt-get for what is there already."""
+        return self
+
+    def shows(self, path: Path) -> bool:
+        """Whether commands can read this path of the host."""
+        return False
+
     def check(self) -> None:
         """Starts and closes one sandbox, to raise a MempiError before the run if that fails."""
         try:
@@ -85,12 +95,12 @@ class Shell:
             self.close()
             raise
 
-    def run(self, command: Sequence[str], *, checking: bool = False) -> Result:
-        """Runs a program and its arguments under the time limit. `checking` marks a grader's command.
+    def run(self, command: Sequence[str], *, checking: bool = False, seconds: float | None = None) -> Result:
+        """Runs a program and its arguments for `seconds`, or a command's usual time. `checking` marks a grader's.
 
         A check's standard error is dropped; any other command's is part of its output.
         """
-        seconds = self._limits.command_seconds
+        seconds = seconds or self._limits.command_seconds
         words = shlex.join(word.replace("\0", "") for word in command)
         redirect = ">&3" if checking else ">&4 2>&4"
         line = f"/usr/bin/timeout -s KILL {seconds:g} {words} </dev/null {redirect} 3>&- 4>&-"
@@ -102,6 +112,14 @@ class Shell:
         limit = MAX_SCRIPT_BYTES // 4 if checking else self._limits.output_chars
         return Result(output[:limit], status, timed_out, len(output) > limit)
 
+    def unpack(self, archive: bytes, folder: str) -> Result:
+        """Unpacks a tar archive into `folder`, which is made if need be."""
+        # The archive follows the line on the shell's input. All of it is read, or its rest would pass for commands.
+        place = shlex.quote(folder)
+        unpacking = f"mkdir -p {place} && tar -x --no-same-owner -C {place}; status=$?; cat >/dev/null; exit $status"
+        line = f"head -c {len(archive)} | ({unpacking}) >&4 2>&4"
+        return Result(*self._exchange(line, False, UNPACK_SECONDS, archive))
+
     def close(self) -> None:
         """Kills the sandbox's process and closes the pipes to it."""
         self._process.kill()
@@ -110,14 +128,12 @@ class Shell:
             with suppress(OSError):
                 pipe.close()
 
-    def _exchange(self, line: str, checking: bool, seconds: float) -> tuple[str, int]:
+    def _exchange(self, line: str, checking: bool, seconds: float, data: bytes = b"") -> tuple[str, int]:
         marker = secrets.token_hex(12).encode()
         ending = f'\nprintf "%s%03d" {marker.decode()} $? >&{3 if checking else 4}\n'
-        with suppress(BrokenPipeError):
-            self._input.write((line + ending).encode(errors="replace"))
-            self._input.flush()
-        pipe = self._checks if checking else self._commands
         deadline = time.monotonic() + seconds
+        self._send(f"{line}\n".encode(errors="replace") + data + ending.encode(), deadline)
+        pipe = self._checks if checking else self._commands
         room = 4 * max(self._limits.output_chars + 1, MAX_SCRIPT_BYTES)
         received = bytearray()
         while (place := received.find(marker)) < 0 or len(received) < place + len(marker) + 3:
@@ -129,3 +145,10 @@ class Shell:
                 raise SandboxError(received[-300:].decode(errors="replace").strip() or "it ended")
             received += chunk
         return received[:place].decode(errors="replace"), int(received[place + len(marker) :][:3])
+
+    def _send(self, message: bytes, deadline: float) -> None:
+        with suppress(BrokenPipeError):  # its death shows, with the cause, in the reading
+            for start in range(0, len(message), select.PIPE_BUF):
+                if not select.select([], [self._input], [], max(deadline - time.monotonic(), 0))[1]:
+                    raise SandboxError("it stopped listening")
+                os.write(self._input.fileno(), message[start : start + select.PIPE_BUF])

@@ -26,6 +26,12 @@ _keep() {{ set +eux; for _name in $(compgen -v); do case $_name in
 trap '{{ _keep >{_STATE}; }} 2>/dev/null' EXIT
 _command=$1; shift; eval "$_command"
 """
+# As `docker exec` does, this gives the background jobs that still hold a command's output two seconds to end.
+_LINGER = """exec 5> >(exec cat); relay=$!
+"$@" >&5 2>&5 5>&-; status=$?; exec 5>&-
+kill -0 $relay 2>/dev/null && timeout 2 tail -s 0.01 --pid=$relay -f /dev/null
+exit $status
+"""
 _COMPILE = 'f=$(mktemp) && printf %s "$1" | {compiler} -x {language} -o "$f" - && shift && "$f" "$@"'
 _INTERPRETERS = {
     "bash": lambda code: ["bash", "-c", code, "bash"],
@@ -84,6 +90,7 @@ class ShellSuite(SplitSuite):
     deterministic = False  # commands read the clock and draw random numbers
     needs_screening = True
     keeps_state = True  # between one command and the next
+    lingers = False  # a command's background jobs get a moment to end before the next one starts
 
     def __init__(self, tasks: Mapping[str, ShellTask], sandbox: Sandbox | None, max_steps: int) -> None:
         require_steps(max_steps)
@@ -124,11 +131,12 @@ class ShellEnv(TextEnv):
         self._task = task = self._suite.tasks[task_id]
         if task.missing:
             raise BrokenTaskError(task.missing)
-        self._shell = self._suite.sandbox.start()
+        self._shell = self._open(task_id)
         for command in [script.command for script in task.setup] + ([self._typed(task.start)] if task.start else []):
-            if (result := self._run(command)).status:
+            result = self._run(command)
+            if result.status:
                 self.close()
-                raise BrokenTaskError(f"its set-up failed: {' '.join(_show(result).split())[-200:]}")
+            require_set_up(result)
         return task.goal, Scene(OPENING, task.candidates)
 
     def perform(self, action: str) -> Scene:
@@ -149,11 +157,16 @@ class ShellEnv(TextEnv):
             self._shell.close()
             self._shell = None
 
+    def _open(self, task_id: str) -> Shell:
+        return self._suite.sandbox.start()
+
     def _typed(self, command: str) -> list[str]:
         return ["bash", "-c", _KEEP_STATE, "bash", command] if self._suite.keeps_state else Script(command).command
 
     def _run(self, command: list[str], checking: bool = False) -> Result:
         assert self._shell
+        if self._suite.lingers and not checking:
+            command = ["bash", "-c", _LINGER, "bash", *command]
         return self._shell.run(command, checking=checking)
 
     def _offer(self, result: Result) -> tuple[str, ...]:
@@ -189,6 +202,12 @@ class ShellEnv(TextEnv):
                 return f"a check exited with status {result.status}"
             arguments.append(result.output)
         return None
+
+
+def require_set_up(result: Result) -> None:
+    """Raises a BrokenTaskError if this step of a task's set-up failed."""
+    if result.status:
+        raise BrokenTaskError(f"its set-up failed: {' '.join(_show(result).split())[-200:]}")
 
 
 def _show(result: Result) -> str:

@@ -1,15 +1,17 @@
 """Database tasks: an action is one SQL statement, `answer: …` or `finish`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from mempi.agents.checks import REPORT_RESULT
 from mempi.errors import require
 from mempi.utils.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits
-from mempi_envs.terminal.answers import final_answer
+from mempi_envs.terminal.answers import final_answer, rows_of
 from mempi_envs.terminal.database import Database, Table
 from mempi_envs.terminal.mariadb import Server
+from mempi_envs.terminal.row_order import fits, places
 
 MAX_STATEMENT_CHARS = 100_000
 
@@ -26,6 +28,7 @@ class SqlTask:
     statement: str
     accepts: Callable[[str], bool] | None = None
     table_hash: str | None = None
+    recorded_rows: Sequence[Sequence[object]] = ()  # from MySQL, if `accepts` wants just these, in order
 
 
 class SqlSuite(SplitSuite):
@@ -100,11 +103,28 @@ class SqlEnv(TextEnv):
     def _grade(self, scene: Scene, answer: str) -> Scene:
         assert self._database
         task = self._task
-        won = bool(answer) and task.accepts(answer) if task.accepts else self._database.table_hash() == task.table_hash
+        won = self._is_right(answer) if task.accepts else self._database.table_hash() == task.table_hash
         self._drop()
         wrong = f"the answer {answer[:80]} is wrong" if task.accepts else "the table is not as it should be"
         feedback = None if won else self._last_error or wrong
         return replace(scene, reward=float(won), won=won, lost=not won, feedback=feedback)
+
+    def _is_right(self, answer: str) -> bool:
+        """On MySQL, the benchmark's own verdict. On MariaDB, any other result that the task's SQL allows is right."""
+        task = self._task
+        assert task.accepts and self._database
+        if not answer:
+            return False
+        if task.accepts(answer):
+            return True
+        rows = rows_of(answer)
+        recorded = task.recorded_rows
+        if not (self._database.is_mariadb and recorded and len(rows) == len(recorded)):
+            return False
+        with closing(Database(self._server, task.table, self._suite.seconds)) as untouched:
+            allowed = places(task.statement, len(recorded[0]), lambda query: rows_of(untouched.execute(query)[0]))
+        # If the record is not among those results, the servers disagree on more than order.
+        return fits(recorded, allowed) and fits(rows, allowed)
 
     def _drop(self) -> None:
         if self._database:

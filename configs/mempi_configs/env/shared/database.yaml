@@ -10,3 +10,4 @@ server:
   _target_: mempi_envs.terminal.mariadb.Server
   url: null # mysql://user@host:port, for an account that may create databases and users
   password_env: MYSQL_PWD # the variable that holds its password
+  program: null # of a private server, such as the path of MySQL's mysqld; null takes MariaDB if it is installed

@@ -1,0 +1,1 @@
+"""Harbor's task folders, the format of Terminal-Bench."""
