@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+LINT := $(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy && $(BIN)/lint-imports
+FAST_TESTS := tests/mempi/test_objective.py
 
 .PHONY: install quickstart check test test-all pytest lint bench webarena gem check-extras gpu-check
 
@@ -12,17 +14,22 @@ install: .venv/.core
 quickstart: .venv/.core
 	$(BIN)/mempi-train
 
-test: lint webarena gem
+# Needs no compiler, browser or sandbox.
+check: .venv/.check
+	$(LINT)
+	$(PYTEST) -m "not variant" $(FAST_TESTS)
+
+# With -j2, the two run side by side.
+test: lint pytest
+
+pytest: .venv/.dev webarena gem
 	$(PYTEST) -m "not variant"
 
 test-all: lint webarena gem
 	$(PYTEST)
 
 lint: .venv/.dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(LINT)
 
 # On an idle machine. Each ends with a line of JSON.
 bench: .venv/.dev webarena
@@ -51,6 +58,10 @@ gem: .venv-gem/.done
 	@echo "Installing mempi into .venv; this takes a few minutes."
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) -e .
+	touch $@
+
+.venv/.check: .venv/.core
+	$(INSTALL) -e '.[dev,mcp,openai,serve]'
 	touch $@
 
 .venv/.dev: .venv/.core
