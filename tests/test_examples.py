@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 from conftest import need_module
-from helpers import DOORS, read_jsonl
+from helpers import DOORS, config, read_jsonl
 from safetensors.torch import load_file
 
 from mempi import Guide
 from mempi_train import train
+from mempi_train.export import export
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 REMEDIES = ["replace", "refund", "voucher"]
@@ -54,9 +55,8 @@ def test_a_pydantic_ai_agent_gets_a_guide(endpoint, monkeypatch):
 
     rows = {row["memory"]: row for row in json.loads(Path("outputs/support/results.json").read_text())["results"]}
     assert rows["mempi"]["success"] > rows["none"]["success"] and rows["none"]["agent_tokens"] == 200
-    assert {row["hint"] for row in read_jsonl("outputs/support/bank.jsonl")} == {f"{each}({{}})" for each in REMEDIES}
-    export = [Path(sys.executable).with_name("mempi-export"), "checkpoint=outputs/support", "output_dir=guide"]
-    subprocess.run(export, check=True)
+    assert {row["hint"] for row in read_jsonl("outputs/support/bank.jsonl")} == {f"Call {each}." for each in REMEDIES}
+    export(config("checkpoint=outputs/support", "output_dir=guide", name="export"))
     assert Guide.from_pretrained("guide").advise(task="Order 3: my lamp arrived broken.").speak_probability > 0
 
 

@@ -75,10 +75,20 @@ def ablations() -> Table:
 
 
 def staleness() -> Table:
-    found = {lag: results("staleness", f"seed0-staleness{lag}")["mempi"] for lag in (0, 4)}
-    yield "`algo.max_staleness`", "success", "against 0", "speak rate", "hint tokens"
+    kept = sorted(runs("staleness").items())
+    found = {
+        lag: Result([run["memories"]["mempi"] for name, run in kept if name.endswith(f"staleness{lag}")])
+        for lag in (0, 4)
+    }
+    yield "`algo.max_staleness`", "success", "by seed", "against 0", "speak rate", "hint tokens"
     for lag, each in found.items():
-        yield lag, _rate(each), _gap(each.against(found[0])) if lag else "", *_speech(each)
+        yield (
+            lag,
+            f"{each.mean('success'):.3f}",
+            _seeds(each),
+            _gap(each.against(found[0])) if lag else "",
+            *_speech(each),
+        )
 
 
 def difficulty() -> Table:
@@ -109,7 +119,8 @@ def _baselines(ours: str) -> Table:
         each = found[name]
         p = adjusted.get(name)
         test = ["", ""] if p is None else [_gap(gaps[name]), "<0.001" if p < 0.001 else f"{p:.2f}"]
-        yield f"`{name}`", _rate(each), *test, _speech(each)[0], f"{each.tokens:.0f}"
+        unextracted = name == "mem0" and not each.rows[0]["settings"].get("infer")
+        yield f"`{name}`" + " (no extraction)" * unextracted, _rate(each), *test, _speech(each)[0], f"{each.tokens:.0f}"
 
 
 def one_attempt() -> Table:
