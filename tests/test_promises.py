@@ -65,7 +65,9 @@ def test_the_second_releases_memories_give_the_hints_that_they_gave():
     # Two of Mem0's entries are equally near a task here, and rounding picks between them.
     assert [each for each in after if each[0] != "mem0"] == [each for each in before if each[0] != "mem0"]
     assert len({memory for memory, *_, hint in before if hint}) > 10
-    assert all(state(Path("old/memories", each.name)) == state(each) for each in (STORED / "run-2/memories").iterdir())
+    for stored in (STORED / "run-2/memories").iterdir():
+        added = {"sees_frames": False, "triggered": []} if stored.name == "peam" else None
+        assert state(Path("old/memories", stored.name)) == (state(stored) | added if added else state(stored))
     assert not any("fit_episodes" in row for row in json.loads(Path("old/results.json").read_text())["results"])
 
 

@@ -76,6 +76,7 @@ def test_anthropic_messages_with_a_tool_call_and_a_stream(site, monkeypatch):
     messages = [{"role": "user", "content": [reminder, request]}]
     tools = [{"name": "look", "input_schema": LOOK["parameters"]}]
     asked = {"model": "m", "max_tokens": 9, "system": "Be brief.", "tools": tools, "betas": ["a-beta"]}
+    asked["extra_query"] = {"beta": "true"}
     with anthropic.Anthropic(base_url=site.url, api_key="ours", max_retries=0) as client:
         first = client.beta.messages.with_raw_response.create(messages=messages, **asked)
         messages += [

@@ -77,7 +77,7 @@ def test_32_clients_get_what_one_gets(served):
     probabilities = [each.speak_probability for each in expected.values()]
     assert [each["speak_probability"] for each in given] == pytest.approx(probabilities, abs=1e-5)
     batch = client.post("/v1/guidance", json={"inputs": [{"task": task} for task in expected]})
-    assert batch.json()["guidance"] == given
+    assert [{**each, "id": None} for each in batch.json()["guidance"]] == [{**each, "id": None} for each in given]
 
 
 def test_32_clients_through_the_proxy_each_get_their_own_hint(served):

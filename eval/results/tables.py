@@ -82,13 +82,8 @@ def staleness() -> Table:
     }
     yield "`algo.max_staleness`", "success", "by seed", "against 0", "speak rate", "hint tokens"
     for lag, each in found.items():
-        yield (
-            lag,
-            f"{each.mean('success'):.3f}",
-            _seeds(each),
-            _gap(each.against(found[0])) if lag else "",
-            *_speech(each),
-        )
+        gap = _gap(each.against(found[0])) if lag else ""
+        yield lag, f"{each.mean('success'):.3f}", _seeds(each), gap, *_speech(each)
 
 
 def difficulty() -> Table:

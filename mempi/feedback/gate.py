@@ -50,7 +50,8 @@ def judge(
     decision_shift = new.speaks.float() - old.speaks.float()
     hint_shift = ((new.log_probs - old.log_probs) / 2).tanh()  # the probabilities' difference over their sum
     shift = torch.where(logged.spoke, decision_shift + hint_shift * (old.speaks & new.speaks), -decision_shift)
-    p_value = NormalDist().cdf(-correlation_z(shift, logged.scores))
+    # After the world has changed, a good update moves away from what scored well in the older records.
+    p_value = NormalDist().cdf(-correlation_z(shift, logged.scores, logged.recency))
 
     weights = inverse_propensity(logged.probability, MAX_WEIGHT) * (new.agrees.float() - old.agrees.float())
     gain = float((logged.recency * weights * (logged.scores - silence)).sum() / logged.recency.sum())

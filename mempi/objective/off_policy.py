@@ -31,8 +31,10 @@ def doubly_robust_gain(
     return with_hint - without + weight * torch.where(spoke, scores - with_hint, without - scores)
 
 
-def correlation_z(first: Tensor, second: Tensor) -> float:
+def correlation_z(first: Tensor, second: Tensor, weights: Tensor | None = None) -> float:
     """The covariance of two [records] tensors, in standard errors: about standard normal if they are unrelated."""
-    products = (first - first.mean()) * (second - second.mean())
+    weights = torch.ones_like(first) if weights is None else weights
+    shares = weights / weights.sum()
+    products = weights * (first - shares @ first) * (second - shares @ second)
     spread = products.square().sum().sqrt()
     return float(products.sum() / spread) if spread else 0.0

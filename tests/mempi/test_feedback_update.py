@@ -95,11 +95,29 @@ def test_the_gate_refuses_to_drop_hints_that_help_on_hard_tasks():
     assert verdict.p_value < 0.001 and verdict.gain == -0.25 and "were working" in verdict.refusal
 
 
-def test_unrelated_scores_pass_the_test_as_often_as_its_level_says():
+def test_the_gate_passes_a_version_that_follows_a_change_in_the_world():
+    """Half the tasks' hints worked in the older records, and fail in the newest third."""
+    age = torch.arange(600).flip(0)
+    moved = torch.arange(600) % 2 == 0
+    scores = torch.where(moved, age >= 200, torch.arange(600) % 8 > 1).float()
+    everywhere = torch.ones(600, dtype=torch.bool)
+    old = Behaviour(everywhere, everywhere, torch.zeros(600))
+    new = Behaviour(everywhere, ~moved, -5.0 * moved)
+
+    def p_value(recency):
+        logged = SimpleNamespace(spoke=everywhere, scores=scores, probability=torch.ones(600), recency=recency)
+        return judge(old, new, logged, torch.zeros(600), 0.05, 0.02).p_value
+
+    assert p_value(0.5 ** (age / 100)) < 1e-6 < 1e-3 < p_value(torch.ones(600))
+
+
+@pytest.mark.parametrize("half_life", [float("inf"), 50])
+def test_unrelated_scores_pass_the_test_as_often_as_its_level_says(half_life):
+    recency = 0.5 ** (torch.arange(100) / half_life)
     generator = torch.Generator().manual_seed(0)
     shifts = torch.rand(2000, 100, generator=generator) ** 4
     scores = (torch.rand(2000, 100, generator=generator) < 0.7).float()
-    assert 0.03 < sum(correlation_z(*pair) > 1.645 for pair in zip(shifts, scores, strict=True)) / 2000 < 0.08
+    assert 0.03 < sum(correlation_z(*pair, recency) > 1.645 for pair in zip(shifts, scores, strict=True)) / 2000 < 0.08
 
 
 @given(*[st.floats(0, 1)] * 4, st.floats(0.05, 0.95))
