@@ -11,6 +11,7 @@ _EMAIL = re.compile(r"[^@]+@[^@]+\.\w+")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
 _PRICE = re.compile(r"\d{1,4}\.\d\d?")
 _FIELD = re.compile(r"""(?<![\w-])["']?([\w-]{1,40})["']?\s*[:=]\s*\[?\s*["']([^"'\n]{2,80})["']""")
+_NUMBERED = re.compile(r"\b(order|ticket|invoice|booking|account|customer|case)\s(?:#|no\.\s?)?(\d\d?)\b(?![.,-]\d)", re.I)
 _PERSONAL = re.compile(
     r"(.*_)?(ids?|uuid|email|phone|address\d?|zip|postcode|dob|password|token|username|login|iban)"
     r"|(first|last|full|given|family|user|customer|passenger)_?name|surname|user|customer|account"
@@ -41,6 +42,8 @@ def identifiers_in(episodes: Iterable[Episode]) -> dict[str, str]:
         shared = read_dialogue(read_messages(episode.messages)).instructions.replace(episode.task.goal, "")
         shown = "\n".join([episode.task.goal, episode.observation, *(step.result for step in episode.steps)])
         values = {word: _placeholder(word) for word in _TOKEN.findall(shown) if is_identifier(word)}
+        # A short number is known by the word before it, as in "order 7".
+        values |= {number: f"<{noun.lower()}>" for noun, number in _NUMBERED.findall(shown)}
         # Names and codes of letters alone are known by the field that holds them.
         for name, value in _FIELD.findall("\n".join([shown, *(step.action for step in episode.steps)])):
             is_plain_word = value.isalpha() and value.islower()

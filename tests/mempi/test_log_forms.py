@@ -87,6 +87,7 @@ FORMS = {
     "codex": [{"type": "session_meta", "payload": {}}, *({"type": "response_item", "payload": i} for i in ITEMS), LOST],
     "items": [*ITEMS, LOST],
     "a response": [{"input": ITEMS[:1], "output": ITEMS[1:], "status": "completed", **LOST}],
+    "a response to text": [{"input": ASK["content"], "output": ITEMS[1:], **LOST}],
 }
 
 
@@ -153,6 +154,8 @@ def test_a_pattern_parts_the_task_from_its_observation():
         ({"status": "failed"}, False, 0),
         ({"status": "success", "reward": 0}, False, 0),
         ({"passed": 1, "reward": 0.2}, False, 0.2),
+        ({"passed": True, "reward": 0.2}, True, 0.2),
+        ({"passed": 0}, False, 0),
         ({"info": {"reward": 0}}, False, 0),
         ({"meta": {"success": True}}, True, 1),
     ],

@@ -63,7 +63,8 @@ def test_a_chat_becomes_steps_and_its_calls_a_hint():
         Step('book({"n": 1})', "Booked."),
         Step("Done.", "", 1),
     )
-    assert [entry.hint for entry in build_bank([episode], QuotingHinter())] == ['book({"n": 1})']
+    assert [entry.hint for entry in build_bank([episode], QuotingHinter())] == ["Call book."]
+    assert [entry.hint for entry in build_bank([episode], QuotingHinter(verbatim=True))] == ['book({"n": 1})']
 
 
 def test_an_action_with_its_input_on_the_next_line():

@@ -38,7 +38,7 @@ class CollectConfig:
     success_reward: float = 1.0  # in logs, a reward of at least this is a success
     unlabelled: str = "success"  # or failure: the outcome of a logged episode that states none
     judge: Any = None  # a model that labels such episodes instead: +endpoint@collect.judge=openai
-    preset: str = "auto"  # the form of the logs: chat, messages, events, tau2, inspect, atif or swe_agent
+    preset: str = "auto"  # the form of the logs: chat, responses, messages, events, tau2, inspect, atif or swe_agent
     fields: LogFieldsConfig = field(default_factory=LogFieldsConfig)
     task_pattern: str | None = None  # finds the groups task and observation in a logged request; None: all is the task
     held_out: str = "refuse"  # or drop: what becomes of logs that hold validation or test tasks

@@ -34,10 +34,11 @@ class Fields:
     task: str = "task"  # if it is not text, the task is the user's request
     task_id: str = "task_id"  # episodes that share it are tries at one task
     success: str = _first(
-        *_anywhere("success", "is_success", "resolved", "solved", "passed", "is_correct"),
+        *_anywhere("success", "is_success", "resolved", "solved", "is_correct"),
+        f"[{', '.join(_anywhere('passed'))}][?type(@) != 'number'] | [0]",  # a number may be a count of tests
         "[outcome][?@ == 'success' || @ == 'failure'] | [0]",
     )
-    reward: str = _first(*_anywhere("reward", "score"))
+    reward: str = _first(*_anywhere("reward", "score"), *_anywhere("passed"))
     status: str = _first("outcome", "verdict", "status")  # may be any text; only a word such as "failed" counts
 
     def __post_init__(self) -> None:
@@ -93,6 +94,10 @@ PRESETS = {
             task_id="instance_id",
             status="info.exit_status && !starts_with(to_string(info.exit_status), 'submitted') && 'failed' || null",
         ),
+    ),
+    "responses": Preset(
+        "!messages && input && type(output) == 'array' && output[0].type",
+        Fields(messages="[type(input) == 'string' && {role: 'user', content: input} || input, output][]"),
     ),
     # Claude Code wraps each message in `message`, and Codex in `payload`. A subagent's turns are a side chain.
     "events": Preset(

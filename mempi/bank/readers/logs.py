@@ -200,7 +200,7 @@ class _Reader:
         dialogue = read_dialogue(messages, goal)
         if dialogue.request and not goal:
             goal, start = self._task_in(dialogue.request.text, record.where)
-        if not goal and record.is_joined:
+        if not goal and (record.is_joined or not messages):
             log.warning("the conversation at %s is left out: it has no user message, so no task", record.where)
             return
         require(goal, f"{record.where}: it has no user message, so no task; collect.fields.task can say where that is")
