@@ -60,6 +60,7 @@ def test_a_pydantic_ai_agent_gets_a_guide(endpoint, monkeypatch):
     assert Guide.from_pretrained("guide").advise(task="Order 3: my lamp arrived broken.").speak_probability > 0
 
 
+@pytest.mark.variant
 def test_the_notebook_runs():
     need_module("nbclient")
     import nbformat

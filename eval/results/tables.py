@@ -75,11 +75,9 @@ def ablations() -> Table:
 
 
 def staleness() -> Table:
-    kept = sorted(runs("staleness").items())
-    found = {
-        lag: Result([run["memories"]["mempi"] for name, run in kept if name.endswith(f"staleness{lag}")])
-        for lag in (0, 4)
-    }
+    kept = runs("staleness")
+    seeds = sorted(run["seed"] for name, run in kept.items() if name.endswith("staleness4"))
+    found = {lag: Result([kept[f"seed{seed}-staleness{lag}"]["memories"]["mempi"] for seed in seeds]) for lag in (0, 4)}
     yield "`algo.max_staleness`", "success", "by seed", "against 0", "speak rate", "hint tokens"
     for lag, each in found.items():
         gap = _gap(each.against(found[0])) if lag else ""

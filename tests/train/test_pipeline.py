@@ -128,6 +128,7 @@ def test_ablations_and_variants_run(overrides, has_stage_one, imitates):
     assert any("imitation_loss" in row for row in metrics) == imitates
 
 
+@pytest.mark.variant
 def test_every_stage_runs_on_alfworld(alfworld_data):
     small = (
         "max_tasks={train:2,validation:1,test:1}",

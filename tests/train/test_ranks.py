@@ -158,6 +158,7 @@ def test_when_a_rank_dies_the_other_exits_with_an_error():
     assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
+@pytest.mark.variant
 def test_a_stop_saves_on_all_ranks_and_a_dead_leader_is_not_waited_for():
     need_module("deepspeed")
     leader = start("mempi-train", *LONG, "distributed=zero3", "distributed.num_processes=2")
