@@ -11,7 +11,9 @@ _EMAIL = re.compile(r"[^@]+@[^@]+\.\w+")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
 _PRICE = re.compile(r"\d{1,4}\.\d\d?")
 _FIELD = re.compile(r"""(?<![\w-])["']?([\w-]{1,40})["']?\s*[:=]\s*\[?\s*["']([^"'\n]{2,80})["']""")
-_NUMBERED = re.compile(r"\b(order|ticket|invoice|booking|account|customer|case)\s(?:#|no\.\s?)?(\d\d?)\b(?![.,-]\d)", re.I)
+_NUMBERED = re.compile(
+    r"\b(order|ticket|invoice|booking|account|customer|case)\s(?:#|no\.\s?)?(\d\d?)\b(?![.,-]\d)", re.I
+)
 _PERSONAL = re.compile(
     r"(.*_)?(ids?|uuid|email|phone|address\d?|zip|postcode|dob|password|token|username|login|iban)"
     r"|(first|last|full|given|family|user|customer|passenger)_?name|surname|user|customer|account"
