@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet -c constraints.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 LINT := $(BIN)/ruff check . && $(BIN)/ruff format --check . && $(BIN)/mypy && $(BIN)/lint-imports
-FAST_TESTS := tests/mempi/test_objective.py
+FAST_TESTS := tests/eval/test_intervals.py tests/eval/test_verdict.py tests/train/test_update.py \
+  $(patsubst %,tests/mempi/test_%.py,attention bank conversation_hints conversations feedback guide logs objective rewards scheduler sft trials)
 
 .PHONY: install quickstart check test test-all pytest lint bench webarena gem check-extras gpu-check
 
