@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from helpers import config, shake, tiny_guide
 
 from mempi import MempiError
 from mempi.finetuning.sft import fine_tune
+from mempi.serving.listener import listen
 from mempi.types import Entry
 from mempi_train.serve import serve
 
@@ -157,6 +159,15 @@ def test_other_addresses_need_a_key(monkeypatch):
     monkeypatch.delenv("MEMPI_API_KEY", raising=False)
     with pytest.raises(MempiError, match="set a key"):
         serve(config("checkpoint=absent", "host=0.0.0.0", name="serve"))
+
+
+def test_a_reply_does_not_wait_for_an_acknowledgement():
+    with (
+        listen("127.0.0.1", 0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_the_openai_client_reaches_a_real_server_and_the_hint_arrives(real_server):

@@ -9,7 +9,6 @@ and neither kind ever reaches the server. FOLDER keeps the progress, so the same
 import argparse
 import json
 import random
-import socket
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -34,6 +33,7 @@ from mempi.guide.guide import Guide
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.runtime.process import own_process
 from mempi.serving.app import make_app
+from mempi.serving.listener import listen
 from mempi.serving.proxy import Proxy
 from mempi.types import Request, Turn
 from mempi.utils.files import read_json, write_json
@@ -61,7 +61,7 @@ def changed_world(moved: float) -> Errands:
 
 @contextmanager
 def listening(app: FastAPI) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with listen("127.0.0.1", 0) as listener:
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=600))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

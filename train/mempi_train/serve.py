@@ -2,20 +2,20 @@
 
 import logging
 import os
-import socket
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mempi.errors import MempiError, require, require_extra
+from mempi.errors import require, require_extra
 from mempi.feedback.store import FeedbackStore
 from mempi.feedback.versions import Versions, version_of
 from mempi.guide.guide import Guide
 from mempi.serving.desk import Desk
 from mempi.serving.exploration import Arms
 from mempi.serving.following import follow_versions
+from mempi.serving.listener import listen
 from mempi.serving.recorder import Recorder
 from mempi_configs.devices import DeviceChoice, log_devices, require_usable_gpus
 from mempi_configs.schema import ServeConfig
@@ -48,11 +48,7 @@ def serve(config: ServeConfig) -> None:
     if options.upstream:
         timeouts = options.guide_timeout, options.upstream_timeout
         proxy = Proxy(options.upstream, upstream_key, not key, options.task_pattern, options.template, *timeouts)
-    try:
-        family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
-        listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
-    except OSError as error:
-        raise MempiError(f"cannot listen on {config.host}:{config.port}: {error.strerror}") from error
+    listener = listen(config.host, config.port)
     log_devices({"guide": DeviceChoice(config.device, config.dtype)})
     with listener, open_desk(config) as (desk, background):
         max_bytes = int(config.max_request_mib * 2**20)
