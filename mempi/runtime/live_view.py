@@ -74,10 +74,10 @@ class LiveView:
     def _bars(self) -> Table:
         now = time.monotonic()
         table = Table.grid(padding=(0, 1), expand=True)
-        for share in (4, 3, 5):
+        for share in (4, 2, 6):
             table.add_column(ratio=share, no_wrap=True, overflow="ellipsis")
         count = len(self._stages)
-        so_far = f"stage {self._stage + 1} of {count}, {duration(now - self._started)} so far"
+        so_far = f"part {self._stage + 1} of {count}, {duration(now - self._started)} so far"
         table.add_row(Text(self._stages[self._stage], "bold"), ProgressBar(count, self._stage), Text(so_far))
         work = [each for each in Progress.under_way() if each.started >= self._started]
         for each in [each for each in work if now - each.started > BRIEF_SECONDS][:2]:

@@ -69,7 +69,7 @@ def test_the_view_shows_stage_two_and_a_hint_stays_text():
     with console.capture() as captured:
         console.print(view)
     text = captured.get()
-    assert "stage 2 of 2" in text and "reward 0.50, success with a hint 0.75" in text and "cost 1.25 of 5" in text
+    assert "part 2 of 2" in text and "reward 0.50, success with a hint 0.75" in text and "cost 1.25 of 5" in text
     assert "[/red] [2Jgo west" in text and "\x1b" not in text
     assert max(map(cell_len, text.splitlines())) <= 80
 
@@ -91,7 +91,7 @@ def test_a_run_on_a_terminal(columns):
     os.close(screen)
     during, _, after = Text.from_ansi(shown.decode().replace("\r\n", "\n")).plain.partition("Verdict")
     assert run.returncode == 0, during
-    assert "stage 3 of 4" in during and "success with a hint" in during
+    assert "part 3 of 4" in during and "success with a hint" in during
     assert "of 4" not in after and shown.rindex(b"\x1b[?25h") > shown.rindex(b"\x1b[?25l")  # the cursor is back
     table = after.partition("results: ")[0]
     assert "speak rate" in table and max(map(cell_len, table.splitlines())) <= min(columns, 100)
