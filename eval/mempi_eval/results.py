@@ -37,7 +37,10 @@ def summarise(
         for name, result in played.items()
     }
     paired = set.intersection(*map(set, sound.values()))
-    require(paired, "no task was played without a fault by every memory")
+    require(
+        paired,
+        "no task was played without a fault by every memory; mend the faults in the log, or compare fewer memories",
+    )
 
     def measure(trials: Sequence[Trial]) -> Row:
         hints = [[hint for episode in trial.attempts for hint in episode.hints] for trial in trials]

@@ -29,7 +29,10 @@ def update_guide(guide: Guide, records: Sequence[Record], options: UpdateConfig)
     enough = min(sum(is_gates), len(usable) - sum(is_gates)) >= MIN_GATE_RECORDS
     wanted = GATE_EVERY * MIN_GATE_RECORDS
     require(enough, f"{len(usable)} records have a score, and an update needs about {wanted}; serve for longer")
-    require(len({each.score for each in usable}) > 1, "every record has the same score, so there is nothing to learn")
+    require(
+        len({each.score for each in usable}) > 1,
+        "every record has the same score, so there is nothing to learn; send feedback on failures and successes alike",
+    )
     training, held_out = (
         Logged(guide, [usable[row] for row in rows], [recency[row] for row in rows])
         for rows in ([row for row, own in enumerate(is_gates) if own == side] for side in (False, True))

@@ -47,7 +47,10 @@ class Guide(nn.Module):
         self.vision = Vision(backbone, load_processor(source), prompt.screenshot_pixels) if prompt.screenshot else None
         tokenizer = self.vision.processor.tokenizer if self.vision else load_tokenizer(source)
         templated = self.vision or tokenizer.chat_template
-        require(templated or not prompt.chat, "guide.prompt.chat is set, but the model has no template")
+        require(
+            templated or not prompt.chat,
+            "guide.prompt.chat is set, but the model has no template; give guide.prompt.chat=false",
+        )
         self.backbone = backbone
         self.tokenizer = tokenizer
         self.prompt = prompt

@@ -131,7 +131,10 @@ class Vision:
             self._model(**inputs)
         # Some models also feed the image into later layers, or let its patches see each other.
         plain = handed.get("deepstack_visual_embeds") is None and not isinstance(handed.get("attention_mask"), dict)
-        require(plain and handed.get("inputs_embeds") is not None, "this vision-language architecture is not supported")
+        require(
+            plain and handed.get("inputs_embeds") is not None,
+            "this vision-language architecture is not supported; guide=vlm and guide=qwen_vl name two that are",
+        )
         ids = inputs["input_ids"][0].cpu()
         positions = handed.get("position_ids")
         offsets = None

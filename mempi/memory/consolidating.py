@@ -76,7 +76,8 @@ class Consolidating(Baseline):
             "every, epochs, learning_rate and gate_tasks must be above 0",
         )
         require(
-            min(replay, tolerance, hold_out) >= 0 and hold_out < 1, "replay, tolerance and hold_out are out of range"
+            min(replay, tolerance, hold_out) >= 0 and hold_out < 1,
+            "replay, tolerance and hold_out must be at least 0, and hold_out below 1",
         )
         require(replay_window is None or replay_window > 0, "replay_window must be above 0")
         embedder(embedding_model)

@@ -88,7 +88,8 @@ class Gepa(Baseline):
         validation = affordable(held_out, budget, MIN_CANDIDATES, self._seed)
         # An iteration plays a minibatch with the parent and with the child, and validates a child that wins.
         iteration = 2 * self._minibatch + len(validation)
-        require(budget >= len(validation) + iteration, f"{budget} episodes are too few for its minibatch")
+        needed = len(validation) + iteration
+        require(budget >= needed, f"{budget} episodes are too few for its minibatch; give {needed}, or a smaller one")
         last_episode = play.episodes + budget
         adapter = _Adapter(play, bank, self._reflector, self._max_trace_chars, Progress("GEPA, episodes", budget))
         result = gepa.optimize(

@@ -41,7 +41,7 @@ class MatchedBudget:
 
 def affordable(validation: Sequence[Context], episodes: int, plays: int, seed: int) -> list[Context]:
     """The validation tasks, or a sample of them if playing all `plays` times would take over half of the episodes."""
-    require(validation, "it chooses on the validation tasks, and there are none")
+    require(validation, "it chooses on the validation tasks, and there are none; give some, or leave this memory out")
     count = max(int(episodes * MAX_VALIDATION_SHARE) // plays, 1)
     if count >= len(validation):
         return list(validation)

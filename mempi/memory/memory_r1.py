@@ -59,7 +59,8 @@ class MemoryR1(Baseline):
         super().__init__(managed=managed)
         require(0 < candidates <= MAX_CANDIDATES, f"candidates must be from 1 to {MAX_CANDIDATES}")
         require(
-            min(steps, tasks_per_step, learning_rate, temperature, group_size - 1) > 0, "its GRPO options are too low"
+            min(steps, tasks_per_step, learning_rate, temperature, group_size - 1) > 0,
+            "steps, tasks_per_step, learning_rate and temperature must be above 0, and group_size at least 2",
         )
         require(max_tokens > 0, "max_tokens must be above 0")
         check_policy(model)

@@ -38,12 +38,12 @@ NOT_WORK = (PILOT, CONFIG, VERSIONS, SOURCES, USAGE, STAGES, JOURNALS, EARLIER, 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
     """Keeps other runs out, and removes the drafts of one that was killed."""
-    require(not folder.is_file(), f"output_dir {folder} is a file")
+    require(not folder.is_file(), f"output_dir {folder} is a file; give a folder")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout as error:
-        raise MempiError(f"another run is using {folder}") from error
+        raise MempiError(f"another run is using {folder}; wait for it, or give another output_dir") from error
     with lock:
         for each in (folder, *(folder / name for name in ("memories", "learned", "screenshots", ".unfinished"))):
             clear_drafts(each)

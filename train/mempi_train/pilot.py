@@ -66,7 +66,7 @@ def run_pilot(run: RunArtifacts, meter: SpendingMeter) -> str:
     episodes = [each for each in [*first.values(), *played] if not each.fault]
     bare = {task: [each for each in episodes if each.task.id == task and not each.hint] for task in tasks}
     bare = {task: pair for task, pair in bare.items() if len(pair) == 2}
-    require(bare, "the pilot's episodes ended in faults")
+    require(bare, "the pilot's episodes ended in faults; dry_run=true checks the agent and the environment")
     hinted = [each for each in episodes if each.hint and each.task.id in bare]
     success = rate(np.array([[each.success for each in pair] for pair in bare.values()], dtype=float))
     sizes = {split: len(scheduler.suite.task_ids(split)) for split in SPLITS}

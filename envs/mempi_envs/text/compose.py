@@ -38,7 +38,10 @@ class Compose(SplitSuite):
         require(2 <= facts < concepts <= len(ITEMS), f"env.concepts must be above env.facts and at most {len(ITEMS)}")
         require(2 <= values <= len(COLOURS) and asked > 0, f"env.values must be from 2 to {len(COLOURS)}")
         total = math.comb(concepts, facts)
-        require(total <= MAX_COMBINATIONS and values**facts <= MAX_ACTIONS, "env.facts is too high for these sizes")
+        require(
+            total <= MAX_COMBINATIONS and values**facts <= MAX_ACTIONS,
+            f"these sizes give over {MAX_COMBINATIONS:,} combinations or {MAX_ACTIONS:,} answers; lower env.facts",
+        )
         require(0 < seen <= total - 2, f"env.seen must be from 1 to {total - 2}, as there are {total} combinations")
         rng = random.Random(seed)
         names = rng.sample(ITEMS, concepts)

@@ -27,7 +27,8 @@ class WebOptions:
     browser: str | None = None  # the program; None looks for an installed one
 
     def __post_init__(self) -> None:
-        require(self.max_steps > 0 and self.settle_seconds >= 0, "env.max_steps and env.settle_seconds are too low")
+        require(self.max_steps > 0, f"env.max_steps must be above 0, not {self.max_steps}")
+        require(self.settle_seconds >= 0, f"env.settle_seconds must be at least 0, not {self.settle_seconds}")
         require(self.max_tokens >= 100, f"env.max_tokens must be at least 100, not {self.max_tokens}")
 
 

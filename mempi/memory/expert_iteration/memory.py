@@ -103,7 +103,7 @@ class ExpertIteration(Baseline):
         play = play.with_one_attempt()
         guide = self.weights.guide
         tasks = [context for context in play.contexts("train") if fits(guide, *context.shown)]
-        require(tasks, "no training task fits the guide's prompt")
+        require(tasks, "no training task fits the guide's prompt; raise guide.prompt.max_prompt_tokens")
         bank = trainable(guide, bank, self.tally)
         del guide  # each round loads its own
 

@@ -188,7 +188,9 @@ class ParamMem(Baseline):
         return {"prefix": bool(self._prefix)}
 
     def read_state(self, folder: Path, state: Any) -> None:
-        require(state["prefix"] == bool(self._prefix), f"{folder} holds the other kind of adapter")
+        require(
+            state["prefix"] == bool(self._prefix), f"{folder} holds the other kind of adapter; fit the memory again"
+        )
         self.examples.load(folder)
         self._use(folder / "module", self.examples.entries)
 

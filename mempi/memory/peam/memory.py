@@ -63,7 +63,10 @@ class Peam(Baseline):
     ) -> None:
         super().__init__(min_confidence=min_confidence)
         self.limit("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1")
-        require(min(rank, beta, learning_rate, epochs) > 0 and dpo_weight >= 0, "its training options are too low")
+        require(
+            min(rank, beta, learning_rate, epochs) > 0 and dpo_weight >= 0,
+            "rank, beta, learning_rate and epochs must be above 0, and dpo_weight at least 0",
+        )
         self.fast = FastModule(model, rank, max_prompt_tokens, max_tokens, (device, dtype), seed, sees_frames)
         self._frames = Frames()
         self._sees_frames = sees_frames
@@ -242,7 +245,10 @@ class Peam(Baseline):
         self.triggered = list(state.get("triggered", []))
         if self._sees_frames:
             self._frames.load(folder, chain(*self.episodes.values()))
-        require(all(self._adapter(name) in self.fast.weights for name in self.taught), f"{folder} has other adapters")
+        require(
+            all(self._adapter(name) in self.fast.weights for name in self.taught),
+            f"{folder} has other adapters; fit the memory again",
+        )
         self._router = None
 
     def open(self) -> object:

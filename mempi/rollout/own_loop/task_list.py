@@ -39,7 +39,10 @@ class TaskList(SplitSuite):
                 named[split].append(task.id)
         require(self._tasks, "there are no tasks")
         count = sum(map(len, named.values()))
-        require(count in (0, len(self._tasks)), f"only {count} of the {len(self._tasks)} tasks name their split")
+        require(
+            count in (0, len(self._tasks)),
+            f"only {count} of the {len(self._tasks)} tasks name their split; give one to all or to none",
+        )
         super().__init__(named if count else hash_splits(self._tasks))
         if any(task.kind for task in self._tasks.values()):
             self.kind = lambda task_id: self._tasks[task_id].kind or "other"  # type: ignore[method-assign]

@@ -61,7 +61,7 @@ def validate(
     # Those branches got their later hints at the old threshold.
     played = on_all_ranks(lambda: scheduler.play_advised(contexts, advice(guide, best.threshold)))
     episodes = [each for each in played if not each.fault]
-    require(episodes, "every validation task ended in a fault")
+    require(episodes, "every validation task ended in a fault; dry_run=true checks the agent and the environment")
     lengths = [count_tokens(guide, episode.hints) for episode in episodes]
     return replace(
         best,
