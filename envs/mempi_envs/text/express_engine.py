@@ -53,7 +53,7 @@ class Engine:
     """A JVM that plays any number of games of one kind at once. It ends with `close`, or with this process."""
 
     def __init__(self, game: str, params: Mapping[str, int]) -> None:
-        from py4j import java_gateway  # type: ignore[import-untyped]
+        from py4j import java_gateway
         from textworld_express.constants import BASEPATH, JAR_PATH
 
         logging.getLogger("py4j").setLevel(logging.CRITICAL)  # it logs a traceback with each error that it raises
@@ -97,7 +97,7 @@ class Engine:
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Runs a function that talks to the JVM. If no answer comes, the JVM is ended, as it may be stuck in a loop."""
-        from py4j.protocol import Py4JError, Py4JJavaError  # type: ignore[import-untyped]
+        from py4j.protocol import Py4JError, Py4JJavaError
 
         if not self.is_running:
             raise EngineError("TextWorldExpress's JVM has died")
