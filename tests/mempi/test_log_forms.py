@@ -166,6 +166,12 @@ def test_a_stated_outcome_wins_under_any_usual_name(fields, success, score):
     assert (episode.success, episode.score, episode.outcome_source) == (success, score, "")
 
 
+def test_a_count_of_passed_tests_is_no_outcome(caplog):
+    found = read_logs(write("log.json", {"messages": CHAT, "passed": 3, "total": 10}))
+    assert "successes: 0, failures: 0, without an outcome: 1" in found.summary()
+    assert "the outcome may be in passed" in caplog.text
+
+
 def test_the_likely_field_of_an_outcome_is_named(caplog):
     found = read_logs(write("log.json", {"messages": CHAT, "review": {"csat-rating": 2}, "status": "closed"}))
     assert 'the outcome may be in review."csat-rating"' in caplog.text

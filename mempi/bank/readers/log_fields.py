@@ -38,7 +38,10 @@ class Fields:
         f"[{', '.join(_anywhere('passed'))}][?type(@) != 'number'] | [0]",  # a number may be a count of tests
         "[outcome][?@ == 'success' || @ == 'failure'] | [0]",
     )
-    reward: str = _first(*_anywhere("reward", "score"), *_anywhere("passed"))
+    reward: str = _first(
+        *_anywhere("reward", "score"),
+        f"[{', '.join(_anywhere('passed'))}][?type(@) == 'number' && @ <= `1`] | [0]",  # more than 1 is a count
+    )
     status: str = _first("outcome", "verdict", "status")  # may be any text; only a word such as "failed" counts
 
     def __post_init__(self) -> None:
