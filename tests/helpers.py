@@ -13,6 +13,7 @@ from mempi_configs.compose import load_config
 from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_eval import evaluate
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DOORS = ("env=custom", "env._target_=helpers.Doors", "env.workers=0", "agent=custom", "agent._target_=helpers.Parrot")
 
 
@@ -28,7 +29,7 @@ def evaluated(*overrides):
 def tiny_guide(lora=True, dtype="float32", **prompt):
     torch.manual_seed(0)
     shape = PromptFormat(**{"template": "{task}{observation}>", "max_hint_tokens": 6, **prompt})
-    return Guide.create("tiny", shape, Lora() if lora else None, "cpu", dtype)
+    return Guide.create("tiny", shape, Lora() if lora else None, DEVICE, dtype)
 
 
 def shake(guide, size=0.02):
@@ -36,7 +37,7 @@ def shake(guide, size=0.02):
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for weight in [*guide.trainable_weights().values(), *guide.head.parameters()]:
-            weight += size * torch.randn(weight.shape, generator=generator)
+            weight += size * torch.randn(weight.shape, generator=generator).to(weight.device)
     return guide
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 import torch
-from helpers import shake, tiny_guide
+from helpers import DEVICE, shake, tiny_guide
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
@@ -19,7 +19,7 @@ from mempi.guide.scoring import score_plain, score_tree
 from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.models.attention import use_layouts
 
-FLOAT = torch.empty(0)
+FLOAT = torch.empty(0, device=DEVICE)
 BRANCHES = [([5, 6, 7, 3, 4], [8, 9, 10, 11]), ([5, 6, 7, 3, 4], [8, 13, 14]), ([5, 16], [17, 18, 19, 20]), ([3], [])]
 IDS = st.lists(st.integers(1, 3), max_size=5)
 FAMILIES = st.lists(st.tuples(IDS.filter(len), st.lists(IDS, min_size=1, max_size=3)), min_size=1, max_size=6)
@@ -46,7 +46,7 @@ def model_of(kind):
 
 
 def prefix_guide():
-    return shake(PrefixGuide.start("tiny", PromptFormat(max_hint_tokens=4), 3, False, "cpu", "float32"))
+    return shake(PrefixGuide.start("tiny", PromptFormat(max_hint_tokens=4), 3, False, DEVICE, "float32"))
 
 
 @pytest.mark.parametrize("tree_tokens", [1, 512])
@@ -123,7 +123,7 @@ def test_a_checkpointed_prefix_gets_the_plain_gradient():
 
 @pytest.mark.parametrize("owners", [[0, 1], [0, 0, 1, 1, 1]], ids=["a row each", "one sequence"])
 def test_decoding_as_on_a_gpu_seldom_waits_and_writes_sound_hints(owners, monkeypatch):
-    monkeypatch.setitem(sampling.LOOK_EVERY, "cpu", 8)
+    monkeypatch.setitem(sampling.LOOK_EVERY, DEVICE, 8)
     guide = shake(tiny_guide(max_hint_tokens=24))
     prompts = [[5, 6, 7, 8, 9], [10, 11]]
     first = guide.write(guide.prefill(prompts), owners, 1.0)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from helpers import shake, tiny_guide
+from helpers import DEVICE, shake, tiny_guide
 
 from mempi import Guide, MempiError
 from mempi.finetuning.sft import fine_tune
@@ -91,7 +91,7 @@ def test_other_architectures_sample_and_score_alike(model_type, options):
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(model_type, **options))
     model.save_pretrained("model")
     tiny_tokenizer().save_pretrained("model")
-    guide = Guide.create("model", PromptFormat(max_hint_tokens=5), None, "cpu")
+    guide = Guide.create("model", PromptFormat(max_hint_tokens=5), None, DEVICE, "float32")
     assert_first_ratio_is_one(guide)  # with dropout on, it would not be
     assert guide.advise("task").speak_probability == 0.5
 
@@ -110,7 +110,7 @@ def test_the_tree_gives_the_plain_gradient_from_fewer_tokens():
     weights = list(guide.trainable_weights().values())
     guide.score(branches)
     guide.backbone.get_input_embeddings().register_forward_hook(lambda _, ids, __: tokens.append(ids[0].numel()))
-    tree, plain = guide.score(branches), score_plain(guide.backbone, branches, 1.0, torch.empty(0))
+    tree, plain = guide.score(branches), score_plain(guide.backbone, branches, 1.0, torch.empty(0, device=DEVICE))
     gradients = [torch.autograd.grad(each.log_probs.sum() + each.features.sum(), weights) for each in (tree, plain)]
     torch.testing.assert_close(*gradients, atol=2e-3, rtol=1e-3)
     assert tokens[0] < 0.8 * sum(tokens[1:])
@@ -157,7 +157,7 @@ def test_a_saved_guide_is_the_same_guide_and_holds_no_pickle(lora):
     guide = shake(tiny_guide(lora))
     guide.threshold = 0.3
     guide.save_pretrained("guide")
-    loaded = Guide.from_pretrained("guide", "cpu")
+    loaded = Guide.from_pretrained("guide", DEVICE, "float32")
     assert loaded.advise_batch(INPUTS) == guide.advise_batch(INPUTS) != tiny_guide(lora).advise_batch(INPUTS)
     assert (loaded.threshold, loaded.trainable_weights().keys()) == (0.3, guide.trainable_weights().keys())
     assert {path.suffix for path in Path("guide").iterdir()} == {".json", ".safetensors"}
@@ -165,7 +165,7 @@ def test_a_saved_guide_is_the_same_guide_and_holds_no_pickle(lora):
 
 def test_an_adapter_finds_a_local_base_model_from_another_folder(monkeypatch):
     tiny_guide(lora=False).save_pretrained("base")
-    Guide.create("base", PromptFormat(), Lora(), "cpu").save_pretrained("elsewhere/guide")
+    Guide.create("base", PromptFormat(), Lora(), DEVICE).save_pretrained("elsewhere/guide")
     monkeypatch.chdir("elsewhere")
     assert Guide.from_pretrained("guide").advise("task").speak_probability == 0.5
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 import torch
+from helpers import DEVICE
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from mempi import MempiError, Observation, Task, Turn
@@ -61,7 +62,7 @@ def reciter(folder, script, opening="", window=4096):
 
 
 def writer(model, **options):
-    return LocalAgent(model, mode="write", max_action_tokens=3, device="cpu", **options)
+    return LocalAgent(model, mode="write", max_action_tokens=3, device=DEVICE, **options)
 
 
 @pytest.mark.parametrize(("script", "opening"), [(THINKING, ""), (THINKING, "<think>"), ([*HARMONY, "open shed"], "")])
@@ -76,14 +77,14 @@ def test_a_thinker_is_given_room_and_an_unfinished_thought_is_not_played(tmp_pat
 
 
 def test_the_room_ends_at_the_context_window(tmp_path):
-    model = LocalModel(reciter(tmp_path, THINKING, window=11), "cpu")
+    model = LocalModel(reciter(tmp_path, THINKING, window=11), DEVICE)
     (reply,) = model.complete(ASKED, max_tokens=1)
     assert (len(model.encode(ASKED[0])), reply.thought, reply.cut_thinking) == (8, "Never burn boat", True)
 
 
 def test_template_options_turn_thinking_off_and_a_cut_answer_is_marked(tmp_path):
     options = {"enable_thinking": False}
-    model = LocalModel(reciter(tmp_path, [*THINKING, " now"]), "cpu", chat_template_kwargs=options)
+    model = LocalModel(reciter(tmp_path, [*THINKING, " now"]), DEVICE, chat_template_kwargs=options)
     replies = [model.complete(ASKED, max_tokens=limit)[0] for limit in (1, 3)]
     assert [(each.text, each.cut, each.thought) for each in replies] == [
         ("open shed", True, None),
@@ -103,7 +104,7 @@ def test_template_options_that_cannot_work_are_named(tmp_path, caplog):
 
 @pytest.mark.parametrize(("script", "opening"), [(["open shed", " now"], ""), ([*THINKING, " now"], "<think>")])
 def test_ranking_scores_a_whole_turn_as_the_template_writes_it(tmp_path, script, opening):
-    model = LocalModel(reciter(tmp_path, script, opening), "cpu")
+    model = LocalModel(reciter(tmp_path, script, opening), DEVICE)
     ((part, whole),) = model.score(ASKED, [["open shed", "open shed now"]])
     ids = model.tokenizer("Well?<|over|>\n<|you|>" + "<think>\n</think>\n\n" * bool(opening)).input_ids
     reply = model.tokenizer("open shed now<|over|>").input_ids

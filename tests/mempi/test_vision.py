@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from conftest import need_module, variant
-from helpers import DOORS, Doors, Parrot, config, shake
+from helpers import DEVICE, DOORS, Doors, Parrot, config, shake
 from PIL import Image
 
 from mempi import Guide, MempiError
@@ -103,7 +103,11 @@ def model(request, tmp_path_factory):
 def guide_of(model, lora=True):
     torch.manual_seed(0)
     return Guide.create(
-        model, PromptFormat("{task}{observation}", max_hint_tokens=4, screenshot=True), Lora() if lora else None, "cpu"
+        model,
+        PromptFormat("{task}{observation}", max_hint_tokens=4, screenshot=True),
+        Lora() if lora else None,
+        DEVICE,
+        "float32",
     )
 
 
@@ -130,7 +134,7 @@ def test_a_hint_can_depend_on_the_screenshot_alone_and_survives_export(model, lo
     fine_tune(guide, bank, epochs=60, learning_rate=1e-2, batch_size=2, seed=0)
     guide.save_pretrained("guide")
     Path("blue.png").write_bytes(BLUE)
-    loaded = Guide.from_pretrained("guide", "cpu")
+    loaded = Guide.from_pretrained("guide", DEVICE, "float32")
     assert [loaded.advise("Which?", screenshot=each).text for each in (RED, "blue.png")] == ["r", "b"]
 
 
@@ -168,17 +172,18 @@ def test_a_batch_in_flight_keeps_its_screenshots(model):
 
 
 def test_without_screenshots_the_language_part_serves_as_a_text_model(model):
-    ids = torch.tensor([[5, 6, 7, 8]])
-    own = load_model(model, torch.device("cpu"), torch.float32, vision=True)(input_ids=ids).logits[0, 2].log_softmax(-1)
-    guide = Guide.create(model, PromptFormat(), Lora(), "cpu")
+    ids = torch.tensor([[5, 6, 7, 8]], device=DEVICE)
+    whole = load_model(model, torch.device(DEVICE), torch.float32, vision=True)
+    own = whole(input_ids=ids).logits[0, 2].log_softmax(-1)
+    guide = Guide.create(model, PromptFormat(), Lora(), DEVICE, "float32")
     assert not any("vis" in name or "connector" in name for name, _ in guide.named_parameters())
     assert guide.score([([5, 6, 7], [8])]).log_probs.item() == pytest.approx(own[8].item(), abs=1e-4)
 
-    prefixed = shake(PrefixGuide.start(model, PromptFormat(max_hint_tokens=3), 4, True, "cpu", "float32"), 0.1)
+    prefixed = shake(PrefixGuide.start(model, PromptFormat(max_hint_tokens=3), 4, True, DEVICE, "float32"), 0.1)
     (sample,) = prefixed.write(prefixed.prefill([[1], [5, 6, 7]]), [1])
     assert prefixed.score([([5, 6, 7], sample.ids)]).log_probs.tolist() == pytest.approx(sample.log_probs, abs=1e-3)
 
-    cached, plain = LocalModel(model, "cpu", prefix_cache_mib=1), LocalModel(model, "cpu")
+    cached, plain = LocalModel(model, DEVICE, "float32", prefix_cache_mib=1), LocalModel(model, DEVICE, "float32")
     asked = [[{"role": "user", "content": f"The same start, then {word}"}] for word in ("a", "b", "c", "d", "e")]
     assert "then a" in plain.tokenizer.decode(plain.encode(asked[0]))
     for batch in (asked[:2], asked[2:]):

@@ -19,7 +19,7 @@ from mempi_train.rl.validation import Validation
 
 DOORS = [
     *("~env", "+env={_target_:helpers.Doors}", "~agent", "+agent={_target_:helpers.Parrot}"),
-    *("guide=tiny", "guide.device=cpu", 'guide.prompt.template="{task}"', "guide.prompt.max_hint_tokens=3"),
+    *("guide=tiny", 'guide.prompt.template="{task}"', "guide.prompt.max_hint_tokens=3"),
     *("bank=hints.csv", "distill.epochs=20", "distill.learning_rate=5e-3", "memories=[none,distilled,mempi]"),
     *("algo.tasks_per_step=16", "algo.learning_rate=1e-3", "algo.entropy_weight=0.02", "algo.imitation_weight=0"),
 ]

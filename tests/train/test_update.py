@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from datasets import Dataset
-from helpers import Doors, Parrot, shake, tiny_guide
+from helpers import DEVICE, Doors, Parrot, shake, tiny_guide
 from trl import GRPOConfig, GRPOTrainer
 from updates import arbitrary_reward, gradient, play, settings
 
@@ -19,8 +19,6 @@ from mempi_train.rl.groups import play_groups, waive_length_penalty
 from mempi_train.rl.metrics import group_metrics
 from mempi_train.rl.update import Updater
 from mempi_train.rl.validation import validate
-
-CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("off_policy", [False, True])
@@ -47,16 +45,16 @@ def test_the_coupled_gradient_is_trls(off_policy):
             per_device_train_batch_size=len(branches),
             bf16=False,
             activation_checkpointing=False,
-            use_cpu=True,
+            use_cpu=DEVICE == "cpu",
             report_to="none",
         ),
         Dataset.from_list([{"prompt": "unused"}] * len(groups)),
     )
     trainer.model.load_state_dict(copy.deepcopy(guide.backbone.state_dict()))
-    prompt_ids, prompt_mask = pad([group.prompt for group, _ in branches], CPU, left=True)
-    ids, mask = pad([branch.ids for _, branch in branches], CPU)
-    rewards = torch.tensor([group.rewards for group in groups])
-    old = [torch.tensor(branch.sample.log_probs) for _, branch in branches]
+    prompt_ids, prompt_mask = pad([group.prompt for group, _ in branches], guide.backbone.device, left=True)
+    ids, mask = pad([branch.ids for _, branch in branches], guide.backbone.device)
+    rewards = torch.tensor([group.rewards for group in groups], device=DEVICE)
+    old = [torch.tensor(branch.sample.log_probs, device=DEVICE) for _, branch in branches]
     with torch.no_grad():
         whole = torch.cat([prompt_ids, ids], 1), torch.cat([prompt_mask, mask], 1)
         reference = trainer._get_per_token_logps_and_entropies(trainer.ref_model, *whole, ids.shape[1])[0]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import need_module
-from helpers import Doors, Parrot, Scripted, shake, tiny_guide
+from helpers import DEVICE, Doors, Parrot, Scripted, shake, tiny_guide
 
 from mempi import Context, Episode, MempiError, Step, Task
 from mempi.finetuning.choice_grpo import Answer
@@ -244,9 +244,10 @@ def test_parammem_writes_from_its_weights(adapter):
 
 
 def test_the_prefix_gives_what_peft_gives():
-    guide = shake(PrefixGuide.start("tiny", PromptFormat(), 4, True, "cpu", "float32"), 0.1)
+    guide = shake(PrefixGuide.start("tiny", PromptFormat(), 4, True, DEVICE, "float32"), 0.1)
     prompt, hint = [5, 6, 7], [8, 9]
-    logits = guide.backbone(input_ids=torch.tensor([prompt + hint]), attention_mask=torch.ones(1, 5)).logits
+    ids = torch.tensor([prompt + hint], device=DEVICE)
+    logits = guide.backbone(input_ids=ids, attention_mask=torch.ones_like(ids)).logits
     stock = logits[0, 2:4].log_softmax(-1)[[0, 1], hint]
     guide.save_pretrained("prefix")
     for each in (guide, PrefixGuide.from_pretrained("prefix")):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import shake, tiny_guide
+from helpers import DEVICE, shake, tiny_guide
 
 from mempi.finetuning import choice_grpo
 from mempi.finetuning.choice_grpo import Chooser, Question
@@ -84,7 +84,7 @@ def test_the_gradient_of_written_answers_is_grpos_and_leaves_out_the_cue():
     loss = 0
     for answer, advantage in zip(answers, (rewards - rewards.mean()) / rewards.std(), strict=True):
         start = guide.tokenizer("acue" if answer.ids else "b").input_ids
-        ids = torch.tensor([*prompt, *start, *answer.ids])
+        ids = torch.tensor([*prompt, *start, *answer.ids], device=DEVICE)
         log_probs = guide.backbone(input_ids=ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])
         completion = log_probs[len(prompt) - 1 :]
         loss -= advantage * (completion[0].sum() + completion[len(start) :].sum())
@@ -95,7 +95,7 @@ def test_the_gradient_of_written_answers_is_grpos_and_leaves_out_the_cue():
 
 @pytest.mark.parametrize("branches", [[([5, 6, 7], [8, 9])], [([5, 6, 7], [8, 9]), ([5, 6, 7], [3, 4])]])
 def test_a_prefix_has_the_same_gradient_under_checkpointing(branches):
-    guide = shake(PrefixGuide.start("tiny", PromptFormat(), 4, True, "cpu", "float32"), 0.1)
+    guide = shake(PrefixGuide.start("tiny", PromptFormat(), 4, True, DEVICE, "float32"), 0.1)
 
     def gradient():
         return torch.autograd.grad(guide.score(branches).log_probs.sum(), list(guide.trainable_weights().values()))
