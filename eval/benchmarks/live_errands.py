@@ -4,6 +4,9 @@ The quickstart's agent plays the training tasks through `mempi-serve`'s proxy, a
 After each round comes `mempi-feedback action=update`. After three rounds, a share of the things and people move.
 Each round's guide is scored on the validation tasks. The test tasks are played only at the start and end of each phase,
 and neither kind ever reaches the server. FOLDER keeps the progress, so the same command goes on.
+
+Two controls start from the Stage 1 guide again. One imitates the hints that succeeded in the first three rounds. The
+other is an update from the first round with its scores shuffled, which the gate should reject.
 """
 
 import argparse
@@ -26,16 +29,18 @@ from fastapi import FastAPI
 
 from mempi.agents.local import LocalAgent
 from mempi.feedback.options import UpdateConfig
+from mempi.feedback.records import Record
 from mempi.feedback.store import FeedbackStore
 from mempi.feedback.update import update_guide
 from mempi.feedback.versions import Versions
+from mempi.finetuning.sft import fine_tune
 from mempi.guide.guide import Guide
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.runtime.process import own_process
 from mempi.serving.app import make_app
 from mempi.serving.listener import listen
 from mempi.serving.proxy import Proxy
-from mempi.types import Request, Turn
+from mempi.types import Entry, Request, Turn
 from mempi.utils.files import read_json, write_json
 from mempi_configs.schema import FeedbackConfig, ProxyConfig, RecordingConfig, ServeConfig
 from mempi_envs.text.errands import Errands
@@ -145,19 +150,32 @@ def main() -> None:
             write_json(progress, done)
             print(name, done[name], flush=True)
 
-    @cache
-    def scored(version: str, phase: str, split: str) -> dict[str, Any]:
+    def played(guide: Guide, phase: str, split: str) -> dict[str, Any]:
         with closing(gym_scheduler(worlds[phase], agent)) as scheduler:
             contexts = scheduler.contexts(worlds[phase].task_ids(split))
-            given = Guide.from_pretrained(versions.folder(version)).advise_batch([each.shown for each in contexts])
+            given = guide.advise_batch([each.shown for each in contexts])
             episodes = scheduler.play([Request(c.task.id, g.text) for c, g in zip(contexts, given, strict=True)])
         won = "".join(str(int(each.success)) for each in episodes)
         speak_rate = fmean(bool(each.text) for each in given)
-        return {"version": version, "success": won.count("1") / len(won), "speak_rate": speak_rate, "won": won}
+        return {"success": won.count("1") / len(won), "speak_rate": speak_rate, "won": won}
+
+    @cache
+    def scored(version: str, phase: str, split: str) -> dict[str, Any]:
+        return {"version": version, **played(Guide.from_pretrained(versions.folder(version)), phase, split)}
+
+    def first_records(rounds: int) -> list[Record]:
+        with closing(FeedbackStore(store)) as opened:
+            return opened.scored(10**9)[: rounds * options.conversations]
+
+    def imitation() -> dict[str, Any]:
+        worked = [Entry(r.task, r.observation, r.hint) for r in first_records(ROUNDS) if r.hint and r.score]
+        guide = Guide.from_pretrained(options.guide)
+        schedule = {name: getattr(update, name) for name in ("epochs", "learning_rate", "batch_size", "seed")}
+        fine_tune(guide, worked, **schedule)
+        return played(guide, "before", "test")
 
     def shuffled_update() -> dict[str, Any]:
-        with closing(FeedbackStore(store)) as opened:
-            records = opened.scored(10**9)[: options.conversations]
+        records = first_records(1)
         scores = random.Random(0).sample([each.score for each in records], len(records))
         shuffled = [replace(each, score=score) for each, score in zip(records, scores, strict=True)]
         return asdict(update_guide(Guide.from_pretrained(options.guide), shuffled, update))
@@ -185,6 +203,7 @@ def main() -> None:
                 once(f"{phase} {rounds} test", scored, versions.current, phase, "test")
             once("effect", lambda: client.get("/v1/effect").json())
     once("shuffled", shuffled_update)
+    once("imitation", imitation)
     print(json.dumps(done))
 
 
