@@ -3,6 +3,9 @@
 Each part runs mempi's own code on fake tensors of Qwen2.5-7B's shape, in bfloat16, on one rank, with prompts and hints
 at their limits. Both figures count tensors alone, without the dry run's allowance for CUDA and its allocator. ZeRO,
 DDP's buckets, vLLM, a vision tower and TRL's trainer do not run on fake tensors, so nothing here checks them.
+
+With `--real`, each part runs on this machine's GPU, which must be idle, and CUDA's allocator gives the peak. The
+process is held to the dry run's whole figure, allowances included. Parts too large for the card are left out.
 """
 
 import argparse
@@ -12,13 +15,15 @@ import random
 import string
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import fake_gpu
+import real_gpu
 import torch
-from fake_gpu import fake_gpu, tracking
 from workloads import settings
 
 from mempi.agents.local_model import LocalModel
@@ -33,7 +38,7 @@ from mempi.guide.sampling import SHARING_PROMPTS, Sample
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
 from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, WRITING_PROMPT_TOKENS, can_write
 from mempi.memory.parammem.prefix import PrefixGuide
-from mempi.sizing.peak_memory import GIB
+from mempi.sizing.peak_memory import GIB, with_overhead
 from mempi.sizing.shapes import KNOWN, QWEN_7B, Shape
 from mempi.types import Context, Episode, Task
 from mempi_train.engines.process_group import ProcessGroup
@@ -77,8 +82,22 @@ def estimated(overrides: Sequence[str], shape: Shape, card: int, part: str) -> f
 
 def tracked(overrides: Sequence[str], shape: Shape, card: int, part: str) -> int:
     """The tracker's."""
-    with fake_gpu(shape, card) as model:
-        return TRACKERS[part](settings(*overrides, *ONE_RANK, f"guide.model={model}"))
+    with fake_gpu.fake_gpu(shape, card) as model:
+        return TRACKERS[part](settings(*overrides, *ONE_RANK, f"guide.model={model}", "guide.device=cpu"))
+
+
+def measured(overrides: Sequence[str], shape: Shape, card: int, part: str) -> float:
+    """The GPU's, or infinity if the part does not fit into what the dry run asks for."""
+    with real_gpu.real_gpu(shape, card, with_overhead(estimated(overrides, shape, card, part))) as model:
+        try:
+            return TRACKERS[part](settings(*overrides, *ONE_RANK, f"guide.model={model}", "guide.device=cuda"))
+        except torch.OutOfMemoryError as error:
+            print(f"{part}: {error}", file=sys.stderr)
+            return float("inf")
+
+
+def tracking(guide: Guide) -> AbstractContextManager[Callable[[], int]]:
+    return (real_gpu if guide.backbone.device.type == "cuda" else fake_gpu).tracking(guide)
 
 
 def stage_one(config: Any) -> int:
@@ -146,7 +165,8 @@ def parammem(config: Any) -> int:
 
 def parammem_prefix(config: Any) -> int:
     options = config.memory["parammem_prefix"]
-    guide = PrefixGuide.start(options["model"], _limits(options), options["prefix_length"], True, "cpu", "bfloat16")
+    length = options["prefix_length"]
+    guide = PrefixGuide.start(options["model"], _limits(options), length, True, options["device"], "bfloat16")
     return fitted(guide, BANK_HINTS)
 
 
@@ -171,7 +191,7 @@ def memory_r1(config: Any) -> int:
 
 
 def prompted(config: Any) -> int:
-    llm = LocalModel(config.guide.model, "cpu", "bfloat16")
+    llm = LocalModel(config.guide.model, config.guide.device, "bfloat16")
     guide = Guide(llm.model, llm.name, PromptFormat(), llm.dtype)  # only to have its weights faked
     with tracking(guide) as peak:
         (text,) = _texts(config.guide.prompt.max_prompt_tokens, 1)
@@ -200,7 +220,7 @@ TRACKERS: dict[str, Callable[[Any], int]] = {
 def _guide(config: Any) -> Guide:
     prompt = PromptFormat(**{**asdict(config.guide.prompt), "template": "{task}", "chat": False})
     lora = Lora(config.guide.lora.rank) if config.guide.lora.enabled else None
-    return Guide.create(config.guide.model, prompt, lora, "cpu", "bfloat16")
+    return Guide.create(config.guide.model, prompt, lora, config.guide.device, "bfloat16")
 
 
 def _limits(options: dict[str, Any]) -> PromptFormat:
@@ -208,7 +228,7 @@ def _limits(options: dict[str, Any]) -> PromptFormat:
 
 
 def _baseline(options: dict[str, Any], rank: int) -> Guide:
-    return Guide.create(options["model"], _limits(options), Lora(rank), "cpu", "bfloat16")
+    return Guide.create(options["model"], _limits(options), Lora(rank), options["device"], "bfloat16")
 
 
 def _make_adams_state(engine: Engine) -> None:
@@ -261,20 +281,27 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, help="a file of the tracker's figures so far, which are not measured again"
     )
+    parser.add_argument("--real", action="store_true", help="measure on this machine's GPU")
     options = parser.parse_args()
+    if options.real and not torch.cuda.is_available():
+        parser.error("--real needs a CUDA GPU")
+    measure, source = (measured, "GPU") if options.real else (tracked, "tracker")
+    room = torch.cuda.mem_get_info()[1] if options.real else float("inf")
     kept = options.keep
     gc.freeze()  # or each collection would walk through torch and transformers
     peaks = json.loads(kept.read_text()) if kept and kept.exists() else {}
-    print("| config | part | estimate, GiB | tracker, GiB | error |\n|---|---|---|---|---|")
+    print(f"| config | part | estimate, GiB | {source}, GiB | error |\n|---|---|---|---|---|")
     errors = []
     for case, (overrides, gigabytes, parts) in CASES.items():
         for part in parts:
             arguments = overrides, QWEN_7B, nominal_bytes(gigabytes), part
+            estimate = estimated(*arguments)
+            if with_overhead(estimate) > room:
+                continue
             if (key := f"{case}: {part}") not in peaks:
-                peaks[key] = tracked(*arguments)
+                peaks[key] = measure(*arguments)
                 if kept:
                     kept.write_text(json.dumps(peaks))
-            estimate = estimated(*arguments)
             errors.append(estimate / peaks[key] - 1)
             sizes = f"{estimate / GIB:.1f} | {peaks[key] / GIB:.1f}"
             print(f"| {case} | {part} | {sizes} | {errors[-1]:+.1%} |", flush=True)
