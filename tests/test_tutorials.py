@@ -1,5 +1,6 @@
 """Follows each tutorial from top to bottom, with tiny models in place of real ones."""
 
+import json
 import re
 import runpy
 import shlex
@@ -24,6 +25,10 @@ def blocks(name):
     return re.findall(r"```(python|sh)\n(.*?)```", (TUTORIALS / f"{name}.md").read_text(), re.DOTALL)
 
 
+def data_files(name):
+    return re.findall(r"`([\w/.]+)`:\n\n```(?:csv|yaml)\n(.*?)```", (TUTORIALS / f"{name}.md").read_text(), re.DOTALL)
+
+
 def commands(code):
     return [shlex.split(line) for line in code.replace("\\\n", "").splitlines()]
 
@@ -36,6 +41,9 @@ def follow(monkeypatch, capsys):
 
     def follow(name, *tiny):
         url = "http://localhost:8400"
+        for path, content in data_files(name):
+            Path(path).parent.mkdir(exist_ok=True)
+            Path(path).write_text(content)
         with ExitStack() as servers:
             for language, code in blocks(name):
                 if language == "python":
@@ -64,7 +72,10 @@ def test_your_own_agent(follow):
 
 
 def test_a_new_algorithm(follow):
-    said = follow("algorithm", "algo.steps=1", "distill.epochs=1")
+    said = follow("algorithm")
+    (sweep,) = Path("outputs/sweeps").glob("*/results.json")
+    rloo = {row["memory"]: row["success"] for row in json.loads(sweep.read_text())["results"] if "Rloo" in row["suite"]}
+    assert rloo["mempi"] > rloo["distilled"] + 0.2
     assert "rloo.Rloo" in said.rpartition("Verdict")[2]
 
 

@@ -89,8 +89,8 @@ def loading(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise MempiError(
-            f"cannot load the model {name!r}; give a Hugging Face model id or a folder with safetensors weights "
-            f"({first_line(error)})"
+            f"cannot load the model {name!r} ({first_line(error)}); give the id of a Hugging Face model that this "
+            "machine can reach or has downloaded, or a folder with safetensors weights"
         ) from error
 
 

@@ -48,6 +48,12 @@ def test_the_papers_experiments_go_as_far_as_they_can(experiment, endpoint, data
     assert 16 < int(re.search(r"GPU memory: about (\d+) GiB", said)[1]) < 80 and "Stage 2 update" in said
 
 
+@pytest.mark.parametrize(("cap", "warned"), [("max_cost=1", True), ("max_tokens=9", True), ("max_cost=1e9", False)])
+def test_an_estimate_above_the_cap_is_pointed_out(cap, warned, endpoint, capsys):
+    dry_run(config("experiment=smoke", *endpoint.options, "agent.input_price=1000", f"spending.{cap}"))
+    assert (f"above spending.{cap}" in capsys.readouterr().out) == warned
+
+
 def test_a_refused_key_is_named(endpoint, capsys):
     endpoint.script = [(401, "{}", {})]
     with pytest.raises(MempiError, match="not ready: endpoint m at"):
