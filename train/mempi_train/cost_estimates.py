@@ -51,5 +51,5 @@ def lines(config: TrainConfig, tasks: Mapping[str, int] | None, start_chars: int
         yield f"API tokens: about {read:,} in and {written:,} out{priced}, if every episode takes {steps} steps"
         for name, needed in (("max_cost", cost), ("max_tokens", read + written)):
             if (cap := getattr(config.spending, name)) and needed > cap:
-                yield f"that is above spending.{name}={cap:g}, so the run may stop early; it goes on if you raise the cap"
+                yield f"that is above spending.{name}={cap:g}, so the run may stop early; raise the cap to go on"
     yield from gpu_memory_lines(config)
