@@ -95,8 +95,8 @@ CURRENT_SWEEP = ContextVar[Sweep | None]("sweep", default=None)
 
 
 def described(options: Mapping[str, Any]) -> str:
-    """Options as `key=value`, with the keys shortened."""
-    return " ".join(f"{key}={value}" for key, value in _shortened(options).items())
+    """Options as `key=value`, with the keys shortened, and `null` as the command line has it."""
+    return " ".join(f"{key}={'null' if value is None else value}" for key, value in _shortened(options).items())
 
 
 def _shortened(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -87,6 +87,10 @@ def test_a_name_needs_no_quoting_and_keeps_jobs_apart():
     assert names[0] != names[1] and re.fullmatch(r"[\w.-]+", names[0])
 
 
+def test_a_job_is_named_as_its_options_were_typed():
+    assert SweepJob("", {"algo._target_": None, "seed": 0}).name == "algo._target_=null seed=0"
+
+
 def test_a_run_is_found_by_its_hash_whatever_it_was_named():
     settings = config()
     plain = folder_for(settings, "errands")
