@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -28,6 +29,8 @@ from mempi.utils.timing import timed
 log = logging.getLogger(__name__)
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+# While transformers loads a model it patches classes for the whole process, which spoils a load in another thread.
+_ONE_LOAD_AT_A_TIME = threading.RLock()
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -79,12 +82,13 @@ def describe_device(device: torch.device, dtype: torch.dtype) -> str:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Turns any error in the block into a MempiError that names the model.
+    """Runs the block in one thread at a time, and turns any error in it into a MempiError that names the model.
 
     Hub, file and format libraries each raise their own errors for a model that is not there or not whole.
     """
     try:
-        yield
+        with _ONE_LOAD_AT_A_TIME:
+            yield
     except MempiError:
         raise
     except Exception as error:
@@ -137,9 +141,9 @@ def load_model(name: str, device: torch.device, dtype: torch.dtype, vision: bool
     Without `vision`, a vision-language model is loaded as its language part alone.
     """
     avoid_cudnn_attention()
-    if name == TINY:
-        return tiny_model().to(device, dtype).eval()
     with loading(name):
+        if name == TINY:
+            return tiny_model().to(device, dtype).eval()
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         text_loader = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
         language_part = not (vision or config.is_encoder_decoder) and is_vision_language(config)

@@ -1,5 +1,6 @@
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ from mempi.finetuning.sft import fine_tune
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.scoring import score_plain
-from mempi.models.tiny import tiny_tokenizer
+from mempi.models.loading import load_model
+from mempi.models.tiny import tiny_model, tiny_tokenizer
 from mempi.types import Entry
 
 INPUTS = [("a", ""), ("a longer task", " and what is seen"), ("third", "?")]
@@ -194,3 +196,14 @@ def test_saving_does_not_replace_a_folder_of_other_files():
     with pytest.raises(MempiError, match="not a guide"):
         tiny_guide().save_pretrained("notes")
     assert Path("notes/mine.txt").read_text() == "keep"
+
+
+def test_threads_that_load_at_once_each_get_the_whole_model():
+    config = tiny_model().config
+    config.tie_word_embeddings = True
+    saved = transformers.LlamaForCausalLM(config)
+    saved.save_pretrained("tied")
+    with ThreadPoolExecutor(4) as pool:
+        models = list(pool.map(lambda _: load_model("tied", torch.device("cpu"), torch.float32), range(8)))
+    assert all(torch.equal(each.lm_head.weight, saved.lm_head.weight) for each in models)
+    assert all(each.lm_head.weight is each.get_input_embeddings().weight for each in models)
