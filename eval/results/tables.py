@@ -148,13 +148,17 @@ def peam() -> Table:
         yield f"`{name}`", f"{each.mean('success'):.2f}", *own, f"{each.tokens:.0f}"
 
 
-def compose() -> Table:
+def compose(experiment: str = "compose") -> Table:
     yield "k", "n", "bound", "retrieval", "weights (Stage 1)"
-    for name, run in runs("compose").items():
+    for name, run in runs(experiment).items():
         bound, *others = (row["measures"] for row in run["memories"].values())
         cells = ["{unseen_bound:.2f} ({overall_bound:.2f})".format(**bound)]
         cells += ["{unseen:.2f} ({overall:.2f})".format(**each) for each in others]
         yield *(part[1:] for part in name.split("-")[:2]), *cells
+
+
+def compose_modular() -> Table:
+    return compose("compose_modular")
 
 
 def corruption() -> Table:
