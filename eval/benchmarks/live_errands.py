@@ -131,7 +131,6 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--conversations", type=int, default=800, help="in each round")
     parser.add_argument("--explore", type=float, default=0.3)
-    parser.add_argument("--temperature", type=float, default=RecordingConfig.temperature, help="of exploring hints")
     parser.add_argument("--moved", type=float, default=0.25)
     parser.add_argument("--rounds-after", type=int, default=ROUNDS, help="after the change")
     parser.add_argument("--agent-cache", help="as agent.cache")
@@ -181,7 +180,7 @@ def main() -> None:
         shuffled = [replace(each, score=score) for each, score in zip(records, scores, strict=True)]
         return asdict(update_guide(Guide.from_pretrained(options.guide), shuffled, update))
 
-    recording = RecordingConfig(str(store), explore=options.explore, temperature=options.temperature)
+    recording = RecordingConfig(str(store), explore=options.explore)
     with (
         listening(model_endpoint(agent)) as upstream,
         open_desk(ServeConfig(options.guide, feedback=recording)) as (desk, background),

@@ -105,17 +105,9 @@ class Guide(nn.Module):
         return [guidance for guidance, _ in self.advise_with_likelihood(inputs, threshold, temperature, seed)]
 
     def advise_with_likelihood(
-        self,
-        inputs: Sequence[Shown],
-        threshold: float | None = None,
-        temperature: float = 0.0,
-        seed: int = 0,
-        greedy: bool = False,
+        self, inputs: Sequence[Shown], threshold: float | None = None, temperature: float = 0.0, seed: int = 0
     ) -> list[tuple[Guidance, float]]:
-        """`advise_batch`, with each hint's probability at that temperature, or at 1 if that is 0.
-
-        `greedy` gives the hints of temperature 0, with their probabilities at `temperature`.
-        """
+        """`advise_batch`, with each hint's probability at that temperature, or at 1 if it is greedy."""
         threshold = self.threshold if threshold is None else threshold
         askers = defaultdict(list)
         for index, prompt in enumerate(encoded := self.encode_all(inputs)):
@@ -130,7 +122,7 @@ class Guide(nn.Module):
             probabilities = self.speak_probabilities(prefill.features)
             rows = {index: row for row, place in enumerate(batch) for index in askers[prompts[place]]}
             speaking = {index: row for index, row in rows.items() if probabilities[row] >= threshold}
-            samples = self.write(prefill, list(speaking.values()), temperature, derive_seed(seed, len(guidance)), greedy)
+            samples = self.write(prefill, list(speaking.values()), temperature, derive_seed(seed, len(guidance)))
             hints = {index: sample.text for index, sample in zip(speaking, samples, strict=True)}
             guidance.update(
                 {index: Guidance(hints.get(index) or None, probabilities[row]) for index, row in rows.items()}
@@ -173,12 +165,10 @@ class Guide(nn.Module):
 
     @torch.no_grad()
     @timed("writing hints")
-    def write(
-        self, prefill: Prefill, owners: Sequence[int], temperature: float = 0.0, seed: int = 0, greedy: bool = False
-    ) -> list[Sample]:
+    def write(self, prefill: Prefill, owners: Sequence[int], temperature: float = 0.0, seed: int = 0) -> list[Sample]:
         """Samples one hint for each entry of `owners`, an index into the prefill's prompts. Uses the prefill up."""
         generator = torch.Generator().manual_seed(seed)
-        return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator, greedy)
+        return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
 
     def score(
         self, branches: PromptHintPairs, temperature: float = 1.0, model: Callable[..., Any] | None = None

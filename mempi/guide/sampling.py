@@ -81,18 +81,9 @@ class Prefill:
         self._cache = output.cache
 
     def write(
-        self,
-        owners: Sequence[int],
-        tokenizer: Any,
-        max_tokens: int,
-        temperature: float,
-        generator: torch.Generator,
-        greedy: bool = False,
+        self, owners: Sequence[int], tokenizer: Any, max_tokens: int, temperature: float, generator: torch.Generator
     ) -> list[Sample]:
-        """One hint for each entry of `owners`, an index into the prompts. Call it once.
-
-        Temperature 0 is greedy. So is `greedy`, whose log-probabilities are still those at the temperature.
-        """
+        """One hint for each entry of `owners`, an index into the prompts. Temperature 0 is greedy. Call it once."""
         if not owners:
             return []
         end = tokenizer.eos_token_id
@@ -107,7 +98,7 @@ class Prefill:
         steps = []
         for number in range(max_tokens):
             scores = (logits.float() / (temperature or 1.0)).log_softmax(-1)[rows]
-            tokens = scores.argmax(-1) if greedy or not temperature else _draw(scores, generator)
+            tokens = _draw(scores, generator) if temperature else scores.argmax(-1)
             steps.append(_Step(list(row_of), tokens, scores.gather(-1, tokens[:, None])[:, 0], hidden[rows]))
             if number == max_tokens - 1:
                 break

@@ -62,8 +62,7 @@ class Desk:
 
     def use(self, guide: Guide, version: str) -> None:
         """New conversations get this guide. Requests under way finish with the one that they began with."""
-        writer = ExploringGuide(guide, self._arms.temperature) if self._arms.explore else guide
-        self._adviser = Adviser(writer, self._max_waiting)
+        self._adviser = Adviser(ExploringGuide(guide) if self._arms.explore else guide, self._max_waiting)
         self.guide = guide
         self.version = version
 

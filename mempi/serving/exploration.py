@@ -19,11 +19,10 @@ class Advice(Guidance):
 
 @dataclass(frozen=True)
 class Arms:
-    """The shares of the conversations that are held out, and that get a hint sampled at `temperature`."""
+    """The shares of the conversations that are held out, and that get a sampled hint."""
 
     holdout: float = 0.0
     explore: float = 0.0
-    temperature: float = 1.0
 
     def draw(self, uniform: float) -> str:
         """The arm for a random number from 0 to 1."""
@@ -44,18 +43,16 @@ class Arms:
 class ExploringGuide:
     """A guide for an `Adviser`. An input that ends in a fourth part, which makes it unique, gets a sampled hint."""
 
-    def __init__(self, guide: Guide, temperature: float = 1.0) -> None:
+    def __init__(self, guide: Guide) -> None:
         self._guide = guide
-        self._temperature = temperature
         self.prompt = guide.prompt
         self.batch_tokens = guide.batch_tokens
 
     def advise_batch(self, inputs: Sequence[Any]) -> list[Advice]:
         """Advice for each input."""
-        plain = [each for each in inputs if len(each) == 3]
-        usual = self._guide.advise_with_likelihood(plain, temperature=self._temperature, greedy=True)
+        usual = self._guide.advise_with_likelihood([each for each in inputs if len(each) == 3])
         exploring = [each[:3] for each in inputs if len(each) > 3]
-        sampled = self._guide.advise_with_likelihood(exploring, 0.0, self._temperature, secrets.randbits(32))
+        sampled = self._guide.advise_with_likelihood(exploring, 0.0, 1.0, secrets.randbits(32))
         answers = {True: iter(usual), False: iter(sampled)}
         found = [next(answers[len(each) == 3]) for each in inputs]
         return [Advice(guidance.text, guidance.speak_probability, likelihood) for guidance, likelihood in found]

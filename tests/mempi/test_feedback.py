@@ -91,14 +91,14 @@ def test_nothing_is_recorded_or_held_out_unless_asked_for():
     assert [path.name for path in Path().iterdir()] == ["guide"]
 
 
-@pytest.mark.parametrize(("threshold", "temperature"), [(0, 1), (1, 1), (0, 2)], ids=["speaking", "silent", "hot"])
-def test_a_recorded_probability_is_how_often_that_answer_is_given(threshold, temperature):
+@pytest.mark.parametrize("threshold", [0.0, 1.0], ids=["speaking", "silent"])
+def test_a_recorded_probability_is_how_often_that_answer_is_given(threshold):
     guide = tiny_guide(max_hint_tokens=1)
     guide.threshold = threshold
     fine_tune(
         guide, [Entry(*SHOWN[:2], hint) for hint in "xxxxyyz"], epochs=25, learning_rate=1e-2, batch_size=1, seed=0
     )
-    with desk_of(guide, Arms(holdout=0.2, explore=0.5, temperature=temperature)) as desk:
+    with desk_of(guide, Arms(holdout=0.2, explore=0.5)) as desk:
         asyncio.run(desk.serve_all([SHOWN] * 1500))
         records = desk.recorder.store._newest("1", 1500)
     counts = Counter(each.hint for each in records)

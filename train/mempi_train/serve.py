@@ -73,8 +73,7 @@ def open_desk(config: ServeConfig) -> Iterator[tuple[Desk, Callable[[], Coroutin
         return
     given = version_of(checkpoint)
     store = FeedbackStore(Path(options.store), create=True, max_bytes=options.max_mib * 2**20)
-    arms = Arms(options.holdout, options.explore, options.temperature)
-    with closing(Recorder(store, arms, 3600 * options.max_age_hours)) as recorder:
+    with closing(Recorder(store, Arms(options.holdout, options.explore), 3600 * options.max_age_hours)) as recorder:
         versions = Versions(store.folder)
         versions.start_from(checkpoint)
         version = versions.current

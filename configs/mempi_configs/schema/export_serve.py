@@ -47,12 +47,11 @@ class RecordingConfig:
     explore: float = 0.1  # the share that get a sampled hint, from which an update learns
     max_mib: float = 1024.0  # past this, the oldest records are dropped
     max_age_hours: float = 168.0  # later feedback is refused
-    temperature: float = 1.0  # of the sampled hints; higher ones stray further from what the guide is sure of
 
     def __post_init__(self) -> None:
         check_range(self, "feedback.", "holdout explore", 0, 1)
         check_range(self, "feedback.", "max_mib", 1)
-        check_range(self, "feedback.", "max_age_hours temperature", 0, above=True)
+        check_range(self, "feedback.", "max_age_hours", 0, above=True)
         require(self.holdout + self.explore <= 1, "feedback.holdout and feedback.explore add up to more than 1")
 
 
