@@ -84,6 +84,22 @@ def staleness() -> Table:
         yield lag, f"{each.mean('success'):.3f}", _seeds(each), gap, *_speech(each)
 
 
+def live_errands() -> Table:
+    kept = runs("live_errands")
+    rows = [
+        ("Stage 1", "before 0 test", None),
+        ("imitating the hints that succeeded in three rounds", "imitation", "before 0 test"),
+        ("three updates", "before 3 test", "before 0 test"),
+        ("the same, once a quarter of the places have changed", "after 0 test", None),
+        ("three more updates", "after 3 test", "after 0 test"),
+    ]
+    yield "guide", "success", "gain", "speak rate"
+    for title, name, start in rows:
+        found = Result([kept[name]])
+        gain = _gap(found.against(Result([kept[start]]))) if start else ""
+        yield title, _rate(found), gain, f"{found.mean('speak_rate'):.2f}"
+
+
 def difficulty() -> Table:
     found = results("errands")
     got = found["none"].bits("scored") + found["none"].bits()
