@@ -9,41 +9,30 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
-from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import torch
+from shaped_model import END_TOKEN, shaped_model
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.distributed._tools.mem_tracker import MemTracker
-from transformers import AutoModelForCausalLM
 
 from mempi.guide import batching, logits, sampling
 from mempi.guide.guide import Guide
 from mempi.guide.tree_support import TreeSupport
-from mempi.models.tiny import tiny_tokenizer
 from mempi.sizing.shapes import Shape
 
 aten = torch.ops.aten
-END_TOKEN = 0
 HINT_TOKENS = 3  # every sampled hint ends here, as a fake pass is slow; its cache is at most a few percent short
 
 
 @contextmanager
 def fake_gpu(shape: Shape, card_bytes: int) -> Iterator[str]:
     """Yields the name of a model that loads without weights. Inside, the CPU takes a CUDA GPU's settings."""
-
-    def weightless(name: str, dtype: torch.dtype, **_: Any) -> Any:
-        with torch.device("meta"):
-            return AutoModelForCausalLM.from_config(config, dtype=dtype)
-
-    config = shape.config(eos_token_id=END_TOKEN, pad_token_id=END_TOKEN)
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     changes = {
-        "transformers.AutoModelForCausalLM.from_pretrained": weightless,
         "transformers.PreTrainedModel.to": lambda model, *_: model,
-        "mempi.guide.guide.gpu_bytes": lambda _: card_bytes,
         "mempi.guide.guide.scoring_tokens": lambda _: batching.GPU_SCORING_TOKENS,
         "mempi.guide.guide.Guide.trees": TreeSupport(float("inf"), dense=False),  # its trial needs real numbers
         "mempi.guide.guide.Guide.__init__": _faking(Guide.__init__, mode),
@@ -51,9 +40,7 @@ def fake_gpu(shape: Shape, card_bytes: int) -> Iterator[str]:
         "torch.optim.Adam": partial(torch.optim.Adam, foreach=True),  # its default on CUDA, which takes more memory
     }
     with ExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory())
-        config.save_pretrained(folder)
-        tiny_tokenizer().save_pretrained(folder)
+        folder = stack.enter_context(shaped_model(shape, "meta", card_bytes))
         for name, value in changes.items():
             stack.enter_context(patch(name, value))
         stack.enter_context(patch.dict(logits.CHUNK_NUMBERS, cpu=logits.CHUNK_NUMBERS["cuda"]))

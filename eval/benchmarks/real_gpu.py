@@ -3,16 +3,12 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from tempfile import TemporaryDirectory
-from typing import Any
-from unittest.mock import patch
 
 import torch
+from shaped_model import shaped_model
 from torch import nn
-from transformers import AutoModelForCausalLM
 
 from mempi.models.freeing import free_memory
-from mempi.models.tiny import tiny_tokenizer
 from mempi.sizing.shapes import Shape
 
 
@@ -23,23 +19,11 @@ def real_gpu(shape: Shape, card_bytes: int, allowed_bytes: float) -> Iterator[st
     Batches are sized for a card of `card_bytes`. Torch runs out of memory where the process would take more than
     `allowed_bytes`, with CUDA's context and the allocator's gaps.
     """
-
-    def random_weights(name: str, dtype: torch.dtype, **_: Any) -> Any:
-        with torch.device("cuda"):
-            return AutoModelForCausalLM.from_config(config, dtype=dtype)
-
-    config = shape.config(eos_token_id=0, pad_token_id=0)
     free_memory()
     free, total = torch.cuda.mem_get_info()
     context = total - free - torch.cuda.memory_reserved()  # and other processes' memory, so the card must be idle
     torch.cuda.set_per_process_memory_fraction((allowed_bytes - context) / total)
-    with (
-        TemporaryDirectory() as folder,
-        patch("transformers.AutoModelForCausalLM.from_pretrained", random_weights),
-        patch("mempi.guide.guide.gpu_bytes", lambda _: card_bytes),
-    ):
-        config.save_pretrained(folder)
-        tiny_tokenizer().save_pretrained(folder)
+    with shaped_model(shape, "cuda", card_bytes) as folder:
         yield folder
 
 
