@@ -278,9 +278,7 @@ def _ids(count: int) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--keep", type=Path, help="a file of the tracker's figures so far, which are not measured again"
-    )
+    parser.add_argument("--keep", type=Path, help="a file of the figures so far, which are not measured again")
     parser.add_argument("--real", action="store_true", help="measure on this machine's GPU")
     options = parser.parse_args()
     if options.real and not torch.cuda.is_available():
@@ -298,7 +296,7 @@ def main() -> None:
             estimate = estimated(*arguments)
             if with_overhead(estimate) > room:
                 continue
-            if (key := f"{case}: {part}") not in peaks:
+            if (key := f"{case}: {part}, {source}") not in peaks:
                 peaks[key] = measure(*arguments)
                 if kept:
                     kept.write_text(json.dumps(peaks))
