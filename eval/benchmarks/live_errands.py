@@ -170,8 +170,7 @@ def main() -> None:
     def imitation() -> dict[str, Any]:
         worked = [Entry(r.task, r.observation, r.hint) for r in first_records(ROUNDS) if r.hint and r.score]
         guide = Guide.from_pretrained(options.guide)
-        schedule = {name: getattr(update, name) for name in ("epochs", "learning_rate", "batch_size", "seed")}
-        fine_tune(guide, worked, **schedule)
+        fine_tune(guide, worked, **update.schedule)
         return played(guide, "before", "test")
 
     def shuffled_update() -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The `update.*` options."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from mempi.utils.checks import check_range
 
@@ -21,3 +22,8 @@ class UpdateConfig:
     def __post_init__(self) -> None:
         check_range(self, "update.", "records half_life epochs learning_rate batch_size", 0, above=True)
         check_range(self, "update.", "significance margin", 0, 1)
+
+    @property
+    def schedule(self) -> dict[str, Any]:
+        """The options of the training loop, as its keywords."""
+        return {name: getattr(self, name) for name in ("epochs", "learning_rate", "batch_size", "seed")}

@@ -40,8 +40,7 @@ def update_guide(guide: Guide, records: Sequence[Record], options: UpdateConfig)
     log.info("learning from %d records, with %d more for the gate", len(training.records), len(held_out.records))
 
     old = Behaviour.of(guide, held_out)
-    schedule = {name: getattr(options, name) for name in ("epochs", "learning_rate", "batch_size", "seed")}
-    train_content(guide, training, **schedule)
+    train_content(guide, training, **options.schedule)
     features = training.features(guide)
     silent = ~training.spoke
     if min(int(silent.sum()), int(training.spoke.sum())) >= MIN_RECORDS:
