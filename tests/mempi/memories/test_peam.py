@@ -9,7 +9,7 @@ from helpers import Doors, Parrot, tiny_guide
 
 from mempi import Action, Context, Episode, Observation, Step, Task, Turn
 from mempi.finetuning.preference import Choice, preference_loss, totals, train_choices
-from mempi.memory.peam import trigger
+from mempi.memory.peam import fast, trigger
 from mempi.memory.peam.memory import Peam
 from mempi.memory.peam.mining import mine
 from mempi.rollout.gym.loop import gym_scheduler
@@ -74,6 +74,24 @@ def test_training_one_category_leaves_the_others_unchanged(isolated):
     teach(memory, "car")
     teach(memory, "dog")
     assert before[0][0] == "t" and (memory.fast.act(memory._adapter("tea"), asked) == before) == isolated
+
+
+def test_a_turn_is_ranked_once_until_its_adapter_changes(monkeypatch):
+    memory, scored = peam(), []
+    teach(memory, "tea")
+    memory.save(Path("saved"))
+    monkeypatch.setattr(fast, "totals", lambda guide, pairs: scored.append(len(pairs)) or totals(guide, pairs))
+    asked = turn(GOALS["tea"].format(9))
+    fewer = replace(asked, observation=Observation("", ("c", "d")))
+    (first,) = memory.fast.act("of tea", [asked])
+    again, narrowed = memory.fast.act("of tea", [asked, fewer])
+    assert again == first and again[0].tokens == first[0].tokens and narrowed[0] != "t" and scored == [3, 2]
+
+    memory.episodes["tea"] = [episode(GOALS["tea"].format(n), "d", True) for n in range(4)]
+    memory.consolidate("tea")
+    assert memory.fast.act("of tea", [asked])[0][0] == "d"
+    memory.load(Path("saved"))
+    assert memory.fast.act("of tea", [asked]) == [first]
 
 
 def test_the_router_falls_back_to_the_slow_agent():
