@@ -15,6 +15,7 @@ from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Match, Store, joined, quoted
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Entry, Episode, Guidance, LanguageModel
+from mempi.utils.progress import Progress
 from mempi.utils.seeding import derive_seed
 
 TASKS_AT_ONCE = 16
@@ -61,6 +62,7 @@ class MemRL(Baseline):
         """Stores the bank, learns the utilities over `epochs` passes of the training tasks, then runs the search."""
         self._add(bank)
         contexts = play.contexts("train")
+        progress = Progress("learning MemRL's utilities, tasks", self._epochs * len(contexts))
         with self.holding_back_own_entries():
             for epoch in range(self._epochs):
                 random.Random(derive_seed(self._seed, epoch)).shuffle(contexts)
@@ -68,6 +70,7 @@ class MemRL(Baseline):
                     some = contexts[start : start + TASKS_AT_ONCE]
                     for episode in play.hinted([(c, g.text) for c, g in zip(some, self.advise(some), strict=True)]):
                         self.observe(episode)
+                    progress.advance(len(some))
         self.search(play)
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
