@@ -16,6 +16,7 @@ from mempi.errors import MempiError, require, require_extra
 from mempi.memory.base import NO_EXTRACTION, Tally
 from mempi.memory.baseline_base import STATE, Baseline
 from mempi.memory.llm_hints import ask, needed
+from mempi.memory.mem0_prompt import short_prompt
 from mempi.memory.search import EMBEDDING_MODEL, Embedder, embedder
 from mempi.memory.store import joined, key_of, query_of, quoted
 from mempi.rollout.training_rollouts import TrainingRollouts
@@ -32,7 +33,8 @@ class Mem0(Baseline):
 
     With `infer`, Mem0's model extracts facts from each experience; without, experiences are stored as they are.
 
-    Its extraction prompt has some 8,000 tokens, so by default only an endpoint's model is asked.
+    Its extraction prompt has some 8,000 tokens, so by default only an endpoint's model is asked. With
+    `short_prompt`, one of some 200 tokens takes its place, and any model is asked.
     """
 
     def __init__(
@@ -43,13 +45,16 @@ class Mem0(Baseline):
         min_score: float | Sequence[float] = 0.1,
         max_tokens: int = 512,
         embedding_model: str = EMBEDDING_MODEL,
+        short_prompt: bool = False,
     ) -> None:
         require_extra("mem0", "mem0")
-        super().__init__(k=k, min_score=min_score, infer=isinstance(llm, Endpoint) if infer is None else infer)
+        can_extract = short_prompt or isinstance(llm, Endpoint)
+        super().__init__(k=k, min_score=min_score, infer=can_extract if infer is None else infer)
         self.limit("k", lambda value: value > 0, "above 0")
         self.limit("min_score", lambda value: 0 <= value <= 1, "from 0 to 1")
         require(max_tokens > 0, "max_tokens must be above 0")
         self._llm = llm
+        self._short_prompt = short_prompt
         self._extractor = _Extractor(needed(llm), max_tokens, self.tally) if self.chosen["infer"] else None
         self._embed = embedder(embedding_model)
 
@@ -92,6 +97,7 @@ class Mem0(Baseline):
     def _remember(self, task: str, experience: str, hints: Sequence[str]) -> None:
         if self._extractor:
             chat = [{"role": "user", "content": task}, {"role": "assistant", "content": experience}]
+            self._extractor.prompt = short_prompt(task, experience) if self._short_prompt else None
             try:
                 self._library.add(chat, user_id=OWNER)
             except Exception as error:
@@ -141,10 +147,11 @@ class _Extractor:
         self._llm = llm
         self._max_tokens = max_tokens
         self._tally = tally
+        self.prompt: Messages | None = None  # asked in place of what Mem0 sends
         self.failed = False
 
     def generate_response(self, messages: Messages, **_: Any) -> str:
-        (reply,) = ask(self._llm, [messages], self._max_tokens)
+        (reply,) = ask(self._llm, [self.prompt or messages], self._max_tokens)
         try:
             facts = json.loads(reply.text[reply.text.index("{") : reply.text.rindex("}") + 1], strict=False)["memory"]
             self.failed = not (isinstance(facts, list) and all(isinstance(fact["text"], str) for fact in facts))

@@ -219,6 +219,22 @@ def test_mem0_recalls_extracted_facts_and_counts_bad_extractions():
     assert not telemetry.MEM0_TELEMETRY
 
 
+def test_mem0_with_the_short_prompt_asks_a_local_model_about_the_new_exchange_alone():
+    need_module("mem0")
+    asked = []
+
+    def extract(prompt):
+        asked.append(prompt)
+        return json.dumps({"memory": [{"text": f"fact {len(asked)} of a hatch"}]})
+
+    memory = Mem0(Scripted(extract), short_prompt=True, k=2, **WORDS)
+    fitted(memory, [Entry("a hatch", "", "pull"), Entry("a red hatch", "It is shut.", "push")])
+    assert memory.caveat is None
+    assert "fact 1" in hints(memory, "a hatch")[0]
+    assert asked[1] == "Task: a red hatch\nIt is shut.\nLearned: push"
+    assert "pull" not in asked[1]
+
+
 def test_reflexion_speaks_only_after_a_failure_and_from_it():
     llm = Scripted(lambda prompt: "x" if "1.  ->" in prompt else "y")
     memory = Reflexion(llm)
