@@ -6,6 +6,7 @@ NAME is the experiment's. Afterwards, render.py brings the docs up to date.
 import json
 import sys
 from pathlib import Path
+from statistics import pstdev
 from typing import Any
 
 from mempi.runtime.run_folder import RESULTS
@@ -13,7 +14,10 @@ from mempi.utils.files import read_json, write_text
 from mempi_eval.episodes import read_trials
 from mempi_eval.results import FORMAT
 
-FIGURES = ("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "forgetting", "measures")
+FIGURES = (
+    *("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "unusable_share"),
+    *("episode_seconds", "forgetting", "probes", "measures"),
+)
 
 
 def reduced(folder: Path) -> dict[str, Any]:
@@ -27,6 +31,10 @@ def reduced(folder: Path) -> dict[str, Any]:
         memories[row["memory"]] = {key: row[key] for key in FIGURES if row.get(key) not in (None, {})} | {
             "settings": {k: v for k, v in row.get("settings", {}).items() if not isinstance(v, dict | list)},
             "by_kind": row.get("by_kind", {}),
+            "deviations": {
+                "agent_tokens": pstdev(each.tokens for each in episodes),
+                "episode_seconds": pstdev(each.seconds for each in episodes),
+            },
             # A character for each task, in the order of their ids.
             "won": "".join(str(int(each.success)) for each in episodes),
             "scored": "".join(str(int(each.score > 0)) for each in episodes),

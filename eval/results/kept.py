@@ -1,7 +1,8 @@
 """Reads the result files beside this one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import hypot, sqrt
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -33,12 +34,39 @@ class Result:
     def rate(self) -> intervals.Estimate:
         return intervals.rate(self.bits())
 
+    def per_task(self, name: str) -> intervals.Estimate:
+        """The mean of a figure of the first seed's episodes, with a normal interval."""
+        row = self.rows[0]
+        mean = row.get(name, 0.0)
+        half = intervals.Z * row["deviations"][name] / sqrt(len(row["won"]) - 1)
+        return intervals.Estimate(mean, mean - half, mean + half)
+
+    def forgetting(self, probe_tasks: Mapping[str, int]) -> intervals.Estimate:
+        """The first seed's forgetting, given how many tasks of each kind were probed.
+
+        Only the probes' rates are stored, so each drop has Newcombe's interval for unpaired rates, which is the wider.
+        """
+        drops = []
+        for kind, scores in self.rows[0]["probes"].items():
+            if len(scores) > 1:
+                best = _rate_of(max(scores[:-1]), probe_tasks[kind])
+                last = _rate_of(scores[-1], probe_tasks[kind])
+                drop = best.mean - last.mean
+                below = hypot(best.mean - best.low, last.high - last.mean)
+                above = hypot(best.high - best.mean, last.mean - last.low)
+                drops.append(intervals.Estimate(drop, drop - below, drop + above))
+        return intervals.average(drops, -1.0)
+
     @property
     def tokens(self) -> float:
         return self.mean("agent_tokens") + self.mean("memory_tokens")
 
     def against(self, other: "Result") -> intervals.Estimate:
         return intervals.difference(self.bits() - other.bits())
+
+
+def _rate_of(share: float, count: int) -> intervals.Estimate:
+    return intervals.rate((np.arange(count) < round(share * count)).astype(float)[:, None])
 
 
 def runs(experiment: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ Table = Iterator[Sequence[object]]
 
 SUITES = {"miniwob": "MiniWoB, five pages", "treasure_hunter": "TextWorld Treasure Hunter", "errands": "errands (ours)"}
 HEADLINE = {"none": "no memory", "retrieval": "best retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
+CRAFTER_PROBES = {"collect": 10, "make": 4, "place": 6, "survive": 4}  # the experiment's validation tasks
 ARMS = {
     "no_stage1": "no Stage 1",
     "single_stage": "single stage",
@@ -162,6 +163,20 @@ def peam() -> Table:
             else ["", ""]
         )
         yield f"`{name}`", f"{each.mean('success'):.2f}", *own, f"{each.tokens:.0f}"
+
+
+def crafter() -> Table:
+    found = results("crafter")
+    yield "memory", "success", "against `none`", "forgetting", "seconds a task", "tokens a task", "fast steps"
+    for name, each in found.items():
+        gap = "" if name == "none" else _gap(each.against(found["none"]))
+        seconds = "{:.2f} [{:.2f}, {:.2f}]".format(*each.per_task("episode_seconds"))
+        if "peam" in name:
+            tokens = "{:.0f} [{:.0f}, {:.0f}]".format(*each.per_task("agent_tokens"))
+            own = _gap(each.forgetting(CRAFTER_PROBES)), seconds, tokens, f"{each.mean('measures', 'fast_share'):.0%}"
+        else:
+            own = "", seconds, "0", ""
+        yield f"`{name}`", _rate(each), gap, *own
 
 
 def compose(experiment: str = "compose") -> Table:
