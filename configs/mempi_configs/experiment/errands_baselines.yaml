@@ -10,7 +10,6 @@ memory:
   reflexion:
     template: # a small model answers these very differently
       - "Task: {task}\n{trace}\nThat attempt failed. Write a different plan for the next attempt."
-      - "{trace}\n\nSummarize what was learned in one sentence."
       - null
   paramagent: {retry_temperature: 0.0} # chosen on validation, for both
   paramagent_plus: {retry_temperature: 0.0}
