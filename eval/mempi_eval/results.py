@@ -1,7 +1,7 @@
 """From each memory's trials to the rows of `results.json`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,7 @@ def summarise(
             "agent_tokens": mean(agent_tokens) or None,  # an agent need not count them
             "memory_tokens": mean(own_tokens),
             "episode_seconds": sum(episode.seconds for episode in episodes) / len(kept),
+            "episode_deviation_seconds": pstdev(sum(each.seconds for each in trial.attempts) for trial in kept),
             "inadmissible_share": mean(not step.admissible for episode in episodes for step in episode.steps),
             **result.facts,
             "stream": {
