@@ -16,7 +16,7 @@ from mempi_eval.results import FORMAT
 
 FIGURES = (
     *("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "unusable_share"),
-    *("episode_seconds", "forgetting", "probes", "measures"),
+    *("episode_seconds", "episode_deviation_seconds", "forgetting", "probes", "measures"),
 )
 
 
@@ -31,10 +31,7 @@ def reduced(folder: Path) -> dict[str, Any]:
         memories[row["memory"]] = {key: row[key] for key in FIGURES if row.get(key) not in (None, {})} | {
             "settings": {k: v for k, v in row.get("settings", {}).items() if not isinstance(v, dict | list)},
             "by_kind": row.get("by_kind", {}),
-            "deviations": {
-                "agent_tokens": pstdev(each.tokens for each in episodes),
-                "episode_seconds": pstdev(each.seconds for each in episodes),
-            },
+            "token_deviation": pstdev(row["stream"]["tokens"]),
             # A character for each task, in the order of their ids.
             "won": "".join(str(int(each.success)) for each in episodes),
             "scored": "".join(str(int(each.score > 0)) for each in episodes),

@@ -34,11 +34,9 @@ class Result:
     def rate(self) -> intervals.Estimate:
         return intervals.rate(self.bits())
 
-    def per_task(self, name: str) -> intervals.Estimate:
-        """The mean of a figure of the first seed's episodes, with a normal interval."""
-        row = self.rows[0]
-        mean = row.get(name, 0.0)
-        half = intervals.Z * row["deviations"][name] / sqrt(len(row["won"]) - 1)
+    def around(self, mean: float, deviation: str) -> intervals.Estimate:
+        """A mean over the first seed's tasks, with a normal interval. `deviation` names their standard deviation."""
+        half = intervals.Z * self.rows[0][deviation] / sqrt(len(self.bits()) - 1)
         return intervals.Estimate(mean, mean - half, mean + half)
 
     def forgetting(self, probe_tasks: Mapping[str, int]) -> intervals.Estimate:

@@ -170,9 +170,10 @@ def crafter() -> Table:
     yield "memory", "success", "against `none`", "forgetting", "seconds a task", "tokens a task", "fast steps"
     for name, each in found.items():
         gap = "" if name == "none" else _gap(each.against(found["none"]))
-        seconds = "{:.2f} [{:.2f}, {:.2f}]".format(*each.per_task("episode_seconds"))
+        time = each.around(each.mean("episode_seconds"), "episode_deviation_seconds")
+        seconds = "{:.2f} [{:.2f}, {:.2f}]".format(*time)
         if "peam" in name:
-            tokens = "{:.0f} [{:.0f}, {:.0f}]".format(*each.per_task("agent_tokens"))
+            tokens = "{:.0f} [{:.0f}, {:.0f}]".format(*each.around(each.tokens, "token_deviation"))
             own = _gap(each.forgetting(CRAFTER_PROBES)), seconds, tokens, f"{each.mean('measures', 'fast_share'):.0%}"
         else:
             own = "", seconds, "0", ""
