@@ -39,6 +39,7 @@ ADDED: dict[str, Any] = {
     "env.success_reward": None,
     "memory.memory_r1.writes": None,
     "memory.memory_r1.max_tokens": 64,
+    "short_prompt": False,  # Mem0's, under any name
     "send": [],
     **dict.fromkeys(("sees_frames", "hands_back", "fit_by_trigger"), False),  # PEAM's, under any name
     "server.program": None,
