@@ -34,7 +34,7 @@ class Result:
     def rate(self) -> intervals.Estimate:
         return intervals.rate(self.bits())
 
-    def around(self, mean: float, deviation: str) -> intervals.Estimate:
+    def with_interval(self, mean: float, deviation: str) -> intervals.Estimate:
         """A mean over the first seed's tasks, with a normal interval. `deviation` names their standard deviation."""
         half = intervals.Z * self.rows[0][deviation] / sqrt(len(self.bits()) - 1)
         return intervals.Estimate(mean, mean - half, mean + half)
@@ -57,7 +57,8 @@ class Result:
 
     @property
     def tokens(self) -> float:
-        return self.mean("agent_tokens") + self.mean("memory_tokens")
+        """The agent's and the memory's, for a task. A scripted agent counts none."""
+        return fmean(row.get("agent_tokens", 0) for row in self.rows) + self.mean("memory_tokens")
 
     def against(self, other: "Result") -> intervals.Estimate:
         return intervals.difference(self.bits() - other.bits())

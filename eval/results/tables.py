@@ -170,14 +170,14 @@ def crafter() -> Table:
     yield "memory", "success", "against `none`", "forgetting", "seconds a task", "tokens a task", "fast steps"
     for name, each in found.items():
         gap = "" if name == "none" else _gap(each.against(found["none"]))
-        time = each.around(each.mean("episode_seconds"), "episode_deviation_seconds")
+        time = each.with_interval(each.mean("episode_seconds"), "episode_deviation_seconds")
         seconds = "{:.2f} [{:.2f}, {:.2f}]".format(*time)
-        if "peam" in name:
-            tokens = "{:.0f} [{:.0f}, {:.0f}]".format(*each.around(each.tokens, "token_deviation"))
-            own = _gap(each.forgetting(CRAFTER_PROBES)), seconds, tokens, f"{each.mean('measures', 'fast_share'):.0%}"
-        else:
-            own = "", seconds, "0", ""
-        yield f"`{name}`", _rate(each), gap, *own
+        spent = each.with_interval(each.tokens, "token_deviation")
+        tokens = "{:.0f} [{:.0f}, {:.0f}]".format(*spent) if spent.mean else "0"
+        has_fast_module = "peam" in name
+        forgetting = _gap(each.forgetting(CRAFTER_PROBES)) if has_fast_module else ""
+        fast_share = f"{each.mean('measures', 'fast_share'):.0%}" if has_fast_module else ""
+        yield f"`{name}`", _rate(each), gap, forgetting, seconds, tokens, fast_share
 
 
 def compose(experiment: str = "compose") -> Table:
