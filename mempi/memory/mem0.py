@@ -16,7 +16,7 @@ from mempi.errors import MempiError, require, require_extra
 from mempi.memory.base import NO_EXTRACTION, Tally
 from mempi.memory.baseline_base import STATE, Baseline
 from mempi.memory.llm_hints import ask, needed
-from mempi.memory.mem0_prompt import short_prompt
+from mempi.memory.mem0_prompt import extraction_prompt
 from mempi.memory.search import EMBEDDING_MODEL, Embedder, embedder
 from mempi.memory.store import joined, key_of, query_of, quoted
 from mempi.rollout.training_rollouts import TrainingRollouts
@@ -97,7 +97,7 @@ class Mem0(Baseline):
     def _remember(self, task: str, experience: str, hints: Sequence[str]) -> None:
         if self._extractor:
             chat = [{"role": "user", "content": task}, {"role": "assistant", "content": experience}]
-            self._extractor.prompt = short_prompt(task, experience) if self._short_prompt else None
+            self._extractor.prompt = extraction_prompt(task, experience) if self._short_prompt else None
             try:
                 self._library.add(chat, user_id=OWNER)
             except Exception as error:

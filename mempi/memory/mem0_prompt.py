@@ -24,7 +24,7 @@ EXAMPLES = (
 )
 
 
-def short_prompt(task: str, experience: str) -> Messages:
+def extraction_prompt(task: str, experience: str) -> Messages:
     """Asks for the facts in one exchange, in the JSON that Mem0 reads."""
     messages = [{"role": "system", "content": INSTRUCTIONS}]
     for example_task, learned, facts in EXAMPLES:
