@@ -1,6 +1,7 @@
 """ALFWorld's household games, read from the official data layout."""
 
 import logging
+import random
 import re
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from mempi.utils.files import read_json
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, require_steps
+from mempi_envs.text.alfworld_engine import new_engine
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +27,14 @@ _PLACING = re.compile(r"(?:put|move) (.+?) (?:in/on|in|on|to) (.+)", re.DOTALL)
 
 
 class Alfworld(SplitSuite):
-    """The solvable games in `data_dir`. Validation is ALFWorld's `valid_seen`, and test is its `valid_unseen`."""
+    """The solvable games in `data_dir`. Validation is ALFWorld's `valid_seen`, and test is its `valid_unseen`.
+
+    A fixed sample of `agent_games` training games is set aside for fine-tuning an agent, and is in no split.
+    """
 
     name = "alfworld"
 
-    def __init__(self, data_dir: str, max_steps: int = 50) -> None:
+    def __init__(self, data_dir: str, max_steps: int = 50, agent_games: int = 0) -> None:
         require_steps(max_steps)
         given = Path(data_dir).expanduser()
         require(given.is_dir(), f"env.data_dir={data_dir} is not a folder")
@@ -47,6 +52,14 @@ class Alfworld(SplitSuite):
         if not validation:
             validation = sorted(train, key=digest)[: round(VALIDATION_SHARE * len(train))]
             train = sorted(set(train) - set(validation))
+        require(
+            0 <= agent_games < max(len(train), 1),
+            f"env.agent_games must be from 0 to {len(train) - 1:,}, so that a training game is left, not {agent_games}",
+        )
+        shuffled = list(train)
+        random.Random(0).shuffle(shuffled)
+        self.agent_games = shuffled[:agent_games]
+        train = sorted(shuffled[agent_games:])
         super().__init__({"train": train, "validation": validation, "test": self._games("valid_unseen")})
 
     def make_env(self) -> "AlfworldEnv":
@@ -76,7 +89,7 @@ class Alfworld(SplitSuite):
 
     @cached_property
     def _planner(self) -> Any:
-        return _engine(policy_commands=True)
+        return new_engine(policy_commands=True)
 
     def _games(self, folder: str) -> list[str]:
         """Skips what ALFWorld's own loader skips."""
@@ -97,7 +110,7 @@ class AlfworldEnv(TextEnv):
 
     def __init__(self, suite: Alfworld | None = None, **options: Any) -> None:
         self._suite = suite or Alfworld(**options)
-        self._engine = _engine()  # each one leaks a copy of the planner library, so it plays game after game
+        self._engine = new_engine()  # each one leaks a copy of the planner library, so it plays game after game
         self._actions: list[str] = []
         super().__init__(self._suite.task_ids("all"), self._suite.max_steps)
 
@@ -120,11 +133,3 @@ class AlfworldEnv(TextEnv):
         placing = _PLACING.fullmatch(action)
         forms = [placing.expand(r"put \1 in/on \2"), placing.expand(r"move \1 to \2")] if placing else []
         return next((form for form in forms if form in self._actions), action)
-
-
-def _engine(policy_commands: bool = False) -> Any:
-    from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
-    from textworld import EnvInfos
-    from textworld.envs.pddl import PddlEnv
-
-    return AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True, policy_commands=policy_commands)))
