@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from mempi.bank.procedures import MAX_ACTION_CHARS, is_tool_call, procedure
 from mempi.conversations import read_dialogue, read_messages
-from mempi.errors import require
+from mempi.errors import MempiError, require
 from mempi.types import Episode, Hint, Step
 
 # An answer belongs to one task, and would mislead on the next.
@@ -14,9 +14,10 @@ _ENDING = re.compile(r"answer:|finish(\[|$)|send_msg_to_user\(", re.IGNORECASE)
 _CALL = re.compile(r"[\w.-]+\(")
 
 
-def decisive_steps(episode: Episode, limit: int) -> list[Step]:
+def decisive_steps(episode: Episode, limit: int, skip: re.Pattern[str] | None = None) -> list[Step]:
     """The last steps that earned reward. Where only the final one did, the steps that led up to it count too."""
     steps = [step for step in episode.steps if step.admissible and not step.error and not _ENDING.match(step.action)]
+    steps = [step for step in steps if not (skip and skip.match(step.action))]
     if episode.is_conversation:
         steps = [step for step in steps if _CALL.match(step.action)] or steps  # in a chat, the calls did the work
     rewarded = [step for step in steps if step.reward > 0]
@@ -28,16 +29,26 @@ class QuotingHinter:
     """Quotes each task's best episode. With `partial`, that may be one that made progress and then failed.
 
     From a log or an agent's own loop, the hint is the procedure without that case's values, unless `verbatim` is set.
+    Actions that begin with a match of `skip` are left out.
     """
 
     def __init__(
-        self, max_steps: int = 4, partial: bool = False, observations: bool = True, verbatim: bool = False
+        self,
+        max_steps: int = 4,
+        partial: bool = False,
+        observations: bool = True,
+        verbatim: bool = False,
+        skip: str | None = None,
     ) -> None:
         require(max_steps > 0, f"hinter.max_steps must be above 0, not {max_steps}")
         self.max_steps = max_steps
         self.partial = partial
         self.observations = observations  # in a text world, a second hint says what the agent saw
         self.verbatim = verbatim
+        try:
+            self.skip = re.compile(skip) if skip else None
+        except (re.error, TypeError) as error:
+            raise MempiError(f"hinter.skip={skip!r} is not a regular expression: {error}") from error
 
     def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
         if self.verbatim:
@@ -55,12 +66,12 @@ class QuotingHinter:
             only_talks = not _calls_tools(episode) and (has_tools or _instructions(episode) in with_tools)
             if only_talks or not (episode.success or (self.partial and not ranked[0].success)):
                 continue
-            if text := procedure(episode, decisive_steps(episode, len(episode.steps)), self.max_steps):
+            if text := procedure(episode, decisive_steps(episode, len(episode.steps), self.skip), self.max_steps):
                 return [Hint(text, (episode,), "plan")]
         return []
 
     def _quote(self, best: Episode) -> list[Hint]:
-        steps = decisive_steps(best, self.max_steps) if best.success or self.partial else []
+        steps = decisive_steps(best, self.max_steps, self.skip) if best.success or self.partial else []
         if not steps:
             return []
         actions = ", then ".join(" ".join(step.action.split())[:MAX_ACTION_CHARS] for step in steps)
