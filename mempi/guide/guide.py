@@ -170,6 +170,12 @@ class Guide(nn.Module):
         generator = torch.Generator().manual_seed(seed)
         return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
 
+    @torch.no_grad()
+    @timed("writing hints")
+    def likeliest(self, prefill: Prefill, widths: Sequence[int]) -> list[list[str]]:
+        """The hints of a beam search of that width, for each of the prefill's prompts. Uses the prefill up."""
+        return prefill.likeliest(widths, self.tokenizer, self.prompt.max_hint_tokens)
+
     def score(
         self, branches: PromptHintPairs, temperature: float = 1.0, model: Callable[..., Any] | None = None
     ) -> Scores:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mempi.guide.beam_search import beam_search
 from mempi.guide.decoding import OneSequence, RowEach
 from mempi.guide.prefix_trees import TREE_TOKENS
 from mempi.guide.scoring import LAST_STATES
@@ -115,6 +116,13 @@ class Prefill:
             with torch.inference_mode():
                 logits, hidden = decoder.advance(parents, tokens)
         return _samples(steps, tokenizer)
+
+    def likeliest(self, widths: Sequence[int], tokenizer: Any, max_tokens: int) -> list[list[str]]:
+        """For each prompt, up to its width of different hints, the likeliest first. Call it once, in place of `write`."""
+        decoder = self._decoder([row for row, width in enumerate(widths) for _ in range(width)], max_tokens)
+        found = beam_search(decoder, self.logits, widths, tokenizer.eos_token_id, max_tokens)
+        texts = [[tokenizer.decode(list(ids), skip_special_tokens=True).strip() for ids in own] for own in found]
+        return [list(dict.fromkeys(own)) for own in texts]
 
     def _decoder(self, owners: Sequence[int], max_tokens: int) -> RowEach | OneSequence:
         cache = self._cache

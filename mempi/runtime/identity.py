@@ -25,6 +25,12 @@ ADDED: dict[str, Any] = {
     "algo.hint_price": 0.0,
     "algo.max_staleness": 0,
     "algo.fit_decision": True,
+    # A run from before these three goes on with them.
+    "algo.share_repeats": True,
+    "algo.search": True,
+    "algo.self_imitation_weight": 0.3,
+    "env.agent_games": 0,
+    "hinter.skip": None,
     "distill.search": False,
     "collect.preset": "auto",
     "collect.task_pattern": None,

@@ -27,6 +27,8 @@ class AlgoConfig:
     focus: float = 0.95  # how far to favour tasks that still fail; 0 draws them evenly
     temperature: float = 1.0  # of sampled hints
     max_staleness: int = 0  # a hint may be this many updates old, so that later steps' episodes are played meanwhile
+    share_repeats: bool = True  # a hint that a group has several times is played once
+    search: bool = True  # where a group fails, spend what its repeats saved on the likeliest hints not yet tried
 
     # length_weight is λ, and 0 removes the length term. A failed episode earns partial_credit of its score.
     reward: Plugin = field(
@@ -42,6 +44,7 @@ class AlgoConfig:
     kl_weight: float = 0.002  # towards the guide that Stage 2 started from
     entropy_weight: float = 0.15  # spreads the likeliest tokens of hints that failed, so that others get tried
     imitation_weight: float = 0.1  # of SFT replay: Stage 1's loss, on as many bank hints as a step has tasks
+    self_imitation_weight: float = 0.3  # of that loss on the guide's own rare successes; 0 also turns off the search
     clip: float = 0.2  # ε of the clipped surrogate
     passes: int = 1  # optimiser steps on each batch, which PPO calls epochs
     max_grad_norm: float = 1.0  # a longer gradient is scaled down to this
@@ -53,7 +56,7 @@ class AlgoConfig:
 
     def __post_init__(self) -> None:
         check_range(self, "algo.", "steps kl_weight entropy_weight imitation_weight decision_learning_rate", 0)
-        check_range(self, "algo.", "hint_price max_staleness", 0)
+        check_range(self, "algo.", "hint_price max_staleness self_imitation_weight", 0)
         check_range(self, "algo.", "tasks_per_step group_size passes micro_batch_tokens validate_every save_every", 1)
         check_range(self, "algo.", "temperature learning_rate clip max_grad_norm", 0, above=True)
         check_range(self, "algo.", "final_rate_share", 0, 1)
@@ -113,6 +116,9 @@ class PaperConfig(GrpoConfig):
     focus: float = 0.0
     entropy_weight: float = 0.0
     imitation_weight: float = 0.0
+    self_imitation_weight: float = 0.0
+    share_repeats: bool = False
+    search: bool = False
     waive_length_on_failure: bool = False
     reward: Plugin = field(
         default_factory=_plugin("mempi.objective.rewards.outcome_minus_length", length_weight=0.25, partial_credit=0.0)

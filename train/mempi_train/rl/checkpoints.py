@@ -28,6 +28,7 @@ FORMAT = 1
 STATE = "trainer.json"
 TENSORS = "trainer.safetensors"
 IN_FLIGHT = "in_flight.json"
+DISCOVERIES = "discoveries.json"
 
 
 @dataclass
@@ -58,7 +59,7 @@ class Checkpoints:
         """Copies the guide without the trainer's state."""
         check_finite(checkpoint)
         with atomic(target) as draft:
-            ignore = shutil.ignore_patterns(STATE, TENSORS, IN_FLIGHT, "README.md")
+            ignore = shutil.ignore_patterns(STATE, TENSORS, IN_FLIGHT, DISCOVERIES, "README.md")
             shutil.copytree(checkpoint, draft, ignore=ignore, copy_function=shutil.copyfile)
 
     def latest(self) -> TrainerProgress | None:
@@ -84,6 +85,7 @@ class Checkpoints:
         tensors: Mapping[str, Tensor],
         values: Mapping[str, Any],
         in_flight: Sequence[Batch] = (),
+        discoveries: Mapping[str, Any] | None = None,
     ) -> None:
         """`values` is the part of the algorithm's state that is not tensors. Older checkpoints are dropped."""
         with atomic(self.path(progress.step)) as draft:
@@ -91,6 +93,8 @@ class Checkpoints:
             write_tensors(draft / TENSORS, tensors)
             if in_flight:
                 write_json(draft / IN_FLIGHT, {"format": FORMAT, "batches": list(map(asdict, in_flight))})
+            if discoveries:
+                write_json(draft / DISCOVERIES, {"format": FORMAT, **discoveries})
             sums = {path.name: checksum(path, sync=True) for path in sorted(draft.iterdir()) if path.is_file()}
             write_json(draft / STATE, {"format": FORMAT, **asdict(progress), "algorithm": values, "sha256": sums})
         newest = self.saved()[: self._keep]
@@ -126,6 +130,11 @@ class Checkpoints:
         """The batches that were being played when that checkpoint was saved."""
         path = self.path(step) / IN_FLIGHT
         return [Batch(**record) for record in read_json(path, FORMAT)["batches"]] if path.exists() else []
+
+    def load_discoveries(self, step: int) -> dict[str, Any]:
+        """The state of self-imitation. Empty in a checkpoint of a release that had none."""
+        path = self.path(step) / DISCOVERIES
+        return read_json(path, FORMAT) if path.exists() else {}
 
     def _being_validated(self, folders: Sequence[Path]) -> Iterator[Path]:
         for folder in folders:

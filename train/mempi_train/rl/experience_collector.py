@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -23,6 +23,7 @@ from mempi_train.engines.ddp import DdpEngine
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.fork_points import fork_points
 from mempi_train.rl.groups import Group, play_groups
+from mempi_train.rl.search import search
 from mempi_train.rl.validation import Validation, validate
 from mempi_train.rl.vllm_sampler import VllmSampler
 
@@ -56,12 +57,19 @@ class ExperienceCollector:
             scheduler.outcomes.keep_in(journals / f"outcomes-{self._world.rank}")
 
     def play(
-        self, tasks: Sequence[str], algorithm: Algorithm, skip_abstain: Container[str], step: int, rng: random.Random
+        self,
+        tasks: Sequence[str],
+        algorithm: Algorithm,
+        skip_abstain: Container[str],
+        failed_hints: Mapping[str, Collection[str]],
+        step: int,
+        rng: random.Random,
     ) -> list[Group]:
         """A group for each task: the branches that the algorithm asks for, with their episodes and rewards."""
         guide = self._guide
         scheduler = self._scheduler
         world = self._world
+        config = algorithm.config
         rng_state = rng.getstate()
         write = self._write_with_vllm if self._vllm else None
 
@@ -72,9 +80,12 @@ class ExperienceCollector:
             if scheduler.rollout.asks_during_episode:
                 contexts = fork_points(guide, scheduler, contexts, own_rng.getrandbits(32))
             decide = partial(algorithm.decide, rng=own_rng)
-            temperature = algorithm.config.temperature
             seed = own_rng.getrandbits(32)
-            return play_groups(guide, scheduler, contexts, decide, self._reward, temperature, seed, write, skip_abstain)
+            sampling = (config.temperature, seed, write, skip_abstain)
+            groups = play_groups(guide, scheduler, contexts, decide, self._reward, *sampling, config.share_repeats)
+            if config.search and config.self_imitation_weight:
+                search(guide, scheduler, groups, failed_hints)
+            return groups
 
         if self._vllm:
             self._vllm.sync()

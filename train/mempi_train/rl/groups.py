@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -17,6 +17,8 @@ from mempi.types import Context, Episode, Request, Reward
 from mempi.utils.seeding import derive_seed
 from mempi_train.rl.fork_points import advice
 
+T = TypeVar("T")
+
 
 @dataclass
 class Branch:
@@ -29,6 +31,7 @@ class Branch:
     content_advantages: Sequence[float] = ()  # one a token
     played: bool = True  # False: an abstain branch whose reward is an estimate alone
     length_share: float = 0.0  # the tokens of all its hints, over the most that one may have
+    is_repeat: bool = False  # it shares the episode of an earlier branch with the same hint
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -47,6 +50,7 @@ class Group:
     branches: list[Branch]
     estimated_delta: float | None = None  # a critic's
     stale_probability: float | None = None  # of speaking, where an older guide made the decisions
+    searched: dict[str, Episode] = field(default_factory=dict)  # by hint: those that `algo.search` tried besides
 
     @property
     def sampler_probability(self) -> float:
@@ -75,7 +79,6 @@ class Group:
 
 
 Write = Callable[[Sequence[Sequence[int]], int], list[Sample]]
-Encoded = tuple[Context, list[int]]  # with its prompt
 Plan = list[tuple[Group, list[Sample | None]]]  # groups without branches, and the hint of each branch to be played
 
 
@@ -89,11 +92,12 @@ def play_groups(
     seed: int,
     write: Write | None = None,
     skip_abstain: Container[str] = (),
+    share_repeats: bool = False,
 ) -> list[Group]:
     """Samples the branches as `plan_groups` does, plays them, and rewards them."""
     plan = plan_groups(guide, contexts, decide, temperature, seed, write, skip_abstain)
-    episodes = scheduler.play(requests_of(plan), rollout=scheduler.rollout.with_memory(advice(guide)))
-    return rewarded_groups(guide, scheduler, plan, episodes, reward)
+    episodes = scheduler.play(requests_of(plan, share_repeats), rollout=scheduler.rollout.with_memory(advice(guide)))
+    return rewarded_groups(guide, scheduler, plan, episodes, reward, share_repeats)
 
 
 def plan_groups(
@@ -112,7 +116,7 @@ def plan_groups(
     plan: Plan = []
     unwritten: list[tuple[Group, list[bool]]] = []
     encoded = list(zip(contexts, guide.encode_all([context.shown for context in contexts]), strict=True))
-    for batch in _prompt_batches(guide, encoded):
+    for batch in prompt_batches(guide, encoded):
         prefill = guide.prefill([prompt for _, prompt in batch])
         features = prefill.features.cpu()
         for row, probability in enumerate(guide.speak_probabilities(prefill.features)):
@@ -130,7 +134,8 @@ def plan_groups(
     return plan
 
 
-def _prompt_batches(guide: Guide, encoded: Sequence[Encoded]) -> Iterator[list[Encoded]]:
+def prompt_batches(guide: Guide, encoded: Sequence[tuple[T, list[int]]]) -> Iterator[list[tuple[T, list[int]]]]:
+    """Items with their prompts' token ids, in batches that the guide can write many hints for."""
     if not guide.gpu_bytes:
         return fill_batches(encoded, lambda item: len(item[1]), guide.batch_tokens)
     # Prompts are padded to the longest, and past SHARING_PROMPTS each hint would copy its prompt's cache.
@@ -143,31 +148,48 @@ def _with_hints(decided: Sequence[tuple[Group, list[bool]]], samples: Sequence[S
     return [(group, [next(hints) if speaks else None for speaks in decisions]) for group, decisions in decided]
 
 
-def requests_of(plan: Plan) -> list[Request]:
-    """One for each branch."""
-    return [
+def requests_of(plan: Plan, share_repeats: bool = False) -> list[Request]:
+    """One for each branch, or with `share_repeats` for each different one."""
+    requests = [
         Request(group.context.task.id, (sample.text or None) if sample else None, group.context.history)
         for group, samples in plan
         for sample in samples
     ]
+    return list(dict.fromkeys(requests)) if share_repeats else requests
 
 
 def rewarded_groups(
-    guide: Guide, scheduler: Scheduler, plan: Plan, episodes: Sequence[Episode], reward: Reward
+    guide: Guide,
+    scheduler: Scheduler,
+    plan: Plan,
+    episodes: Sequence[Episode],
+    reward: Reward,
+    share_repeats: bool = False,
 ) -> list[Group]:
     """The plan's groups, given the episodes of its requests. Branches that ended in a fault are left out."""
     planned = [(group, sample) for group, samples in plan for sample in samples]
-    for (group, sample), episode in zip(planned, episodes, strict=True):
+    places = _places(requests_of(plan)) if share_repeats else range(len(episodes))
+    used = set()
+    for (group, sample), place in zip(planned, places, strict=True):
+        episode = episodes[place]
+        is_repeat = place in used
+        used.add(place)
         if not episode.fault:
             # A hint that comes later costs as much as one now, or waiting would always pay.
             tokens = count_tokens(guide, _later_hints(episode, group)) + (sample.length if sample else 0)
             share = tokens / guide.prompt.max_hint_tokens
             earned = reward(episode, share)
             if _is_finite(earned):
-                group.branches.append(Branch(sample, episode, float(earned), length_share=share))
-            else:
+                group.branches.append(Branch(sample, episode, float(earned), length_share=share, is_repeat=is_repeat))
+            elif not is_repeat:
                 scheduler.report_fault(episode, f"algo.reward gave {earned!r:.60}, which is not a finite number")
     return [group for group, _ in plan if group.branches]
+
+
+def _places(requests: Sequence[Request]) -> list[int]:
+    """Each request's place among the different ones."""
+    place_of = {request: place for place, request in enumerate(dict.fromkeys(requests))}
+    return [place_of[request] for request in requests]
 
 
 def _is_finite(reward: Any) -> bool:

@@ -23,6 +23,7 @@ class Batch:
     step: int
     sampled_after: int  # this many updates
     records: list[dict[str, Any]]  # one for each group
+    share_repeats: bool = False  # a group's equal hints have one episode
 
 
 def plan_records(plan: Plan) -> list[dict[str, Any]]:

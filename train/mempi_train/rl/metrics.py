@@ -15,6 +15,8 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
     """A step's rewards, successes and hints, for metrics.jsonl."""
     branches = [branch for group in groups for branch in group.branches if branch.played]
     samples = [branch.sample for branch in branches if branch.sample]
+    searched = [episode for group in groups for episode in group.searched.values()]
+    episodes = [*(branch.episode for branch in branches if not branch.is_repeat), *searched]
     return {
         "reward": mean(branch.reward for branch in branches),
         "success_abstain": mean(branch.episode.success for branch in branches if not branch.sample),
@@ -30,8 +32,11 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
         "equal_score_share": mean(len(set(scores)) == 1 for scores in map(_scores, groups) if len(scores) > 1),
         "same_hint_share": _same_hint_share(groups),
         "inadmissible_share": mean(not step.admissible for branch in branches for step in branch.episode.steps),
-        "episodes": len(branches),
-        "agent_tokens": sum(branch.episode.tokens for branch in branches),
+        "repeat_share": mean(branch.is_repeat for branch in branches),
+        "search_episodes": len(searched),
+        "search_successes": sum(episode.success for episode in searched),
+        "episodes": len(episodes),
+        "agent_tokens": sum(episode.tokens for episode in episodes),
         "samples": [
             {"task": group.context.task.goal, "hint": branch.episode.hint, "reward": branch.reward}
             for group in groups[:SAMPLE_HINTS]

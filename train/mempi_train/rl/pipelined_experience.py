@@ -62,7 +62,7 @@ class PipelinedExperience(ExperienceCollector):
 
     def start(self, batch: Batch) -> None:
         """Queues this rank's share of the batch's episodes behind those of earlier batches."""
-        requests = requests_of(self._own_plan(batch))
+        requests = requests_of(self._own_plan(batch), batch.share_repeats)
         journal = self._journal_path(batch.step, batch.kind)
         episodes = self._scheduler.start(requests, f"{batch.kind} of step {batch.step}", journal)
         self._episodes[batch.kind, batch.step] = episodes
@@ -73,7 +73,8 @@ class PipelinedExperience(ExperienceCollector):
         def finish_shard() -> list[Group]:
             with timed("waiting for episodes"):
                 episodes = self._episodes[batch.kind, batch.step].result()
-            groups = rewarded_groups(self._guide, self._scheduler, self._own_plan(batch), episodes, self._reward)
+            plan = self._own_plan(batch)
+            groups = rewarded_groups(self._guide, self._scheduler, plan, episodes, self._reward, batch.share_repeats)
             if temperature:
                 with timed("Stage 2 updates"):
                     rescore(self._guide, groups, temperature)

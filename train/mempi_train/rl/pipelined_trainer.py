@@ -71,7 +71,7 @@ class PipelinedTrainer(RlTrainer):
         return next((batch for batch in self.state.in_flight if (batch.kind, batch.step) == (kind, step)), None)
 
     def _start(self, kind: str, step: int, records: list[dict[str, Any]]) -> None:
-        batch = Batch(kind, step, self.state.progress.step, records)
+        batch = Batch(kind, step, self.state.progress.step, records, self.config.share_repeats)
         self.state.in_flight.append(batch)
         self.experience.start(batch)
 

@@ -15,6 +15,7 @@ from mempi_train.engines.ddp import DdpEngine
 from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.checkpoints import Checkpoints, TrainerProgress
 from mempi_train.rl.curriculum import Curriculum
+from mempi_train.rl.discoveries import Discoveries
 from mempi_train.rl.in_flight import Batch
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class TrainerState:
     curriculum: Curriculum
     abstain_estimates: AbstainEstimates
     score_scales: ScoreScales
+    discoveries: Discoveries
     progress: TrainerProgress = field(default_factory=TrainerProgress)
     in_flight: list[Batch] = field(default_factory=list)  # empty unless Stage 2 is a pipeline
 
@@ -56,7 +58,8 @@ class TrainerState:
         }
         with self.engine.gathered_weights():
             if world.is_main:
-                self.checkpoints.save(self.progress, self.engine.guide, tensors, values, self.in_flight)
+                discoveries = self.discoveries.state()
+                self.checkpoints.save(self.progress, self.engine.guide, tensors, values, self.in_flight, discoveries)
             world.barrier()
 
     def restore(self) -> None:
@@ -70,6 +73,8 @@ class TrainerState:
         log.info("resuming after step %d", self.progress.step)
         tensors, values, self.engine.guide.threshold = self.checkpoints.load(self.progress.step)
         self.in_flight = self.checkpoints.load_in_flight(self.progress.step)
+        if discoveries := self.checkpoints.load_discoveries(self.progress.step):
+            self.discoveries.load(discoveries)
         if "decision" in self.algorithm.fits and "fit/decision" not in tensors:
             del self.algorithm.fits["decision"]  # a PPO run of an earlier release goes on by policy gradient
             self.algorithm.decision_is_fitted = False

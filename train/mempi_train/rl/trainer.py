@@ -30,6 +30,7 @@ from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.rl.curriculum import Curriculum
+from mempi_train.rl.discoveries import Discoveries
 from mempi_train.rl.experience_collector import ExperienceCollector
 from mempi_train.rl.groups import Group, rescale, waive_length_penalty
 from mempi_train.rl.metrics import group_metrics
@@ -69,10 +70,17 @@ class RlTrainer:
         self.algorithm = make_algorithm(config, guide.head)
         self.curriculum = Curriculum(training_shares(scheduler.suite), bank, config.focus)
         self.abstain_estimates = AbstainEstimates(scheduler.suite.task_ids("train"), config.abstain_period)
+        self.discoveries = Discoveries()
         self.updater = Updater(guide, config, process_group, self.algorithm)
         self.engine = self.updater.engine
         self.state = TrainerState(
-            checkpoints, self.engine, self.algorithm, self.curriculum, self.abstain_estimates, self.score_scales
+            checkpoints,
+            self.engine,
+            self.algorithm,
+            self.curriculum,
+            self.abstain_estimates,
+            self.score_scales,
+            self.discoveries,
         )
         self.interruptions = Interruptions(process_group.world, self.state.save)
         vllm = VllmSampler(self.engine, config, sampler) if sampler.engine == "vllm" else None
@@ -110,10 +118,14 @@ class RlTrainer:
         groups = self.abstain_estimates.apply(groups)
         if config.waive_length_on_failure:
             groups = [waive_length_penalty(group, self.reward) for group in groups]
+        if config.self_imitation_weight:
+            self.discoveries.observe(groups)
 
         with timed("Stage 2 updates"):
             groups = self.algorithm.advantages(groups)  # Δ, the gate, and the advantages of decisions and hints
-            losses = self.updater.update(groups, self._replay_batch(rng), config.rate_share(step))  # its loss
+            replay = self._encoded(self._bank_sample(rng))
+            discovered = self._encoded(self.discoveries.draw(config.tasks_per_step))
+            losses = self.updater.update(groups, replay, config.rate_share(step), discovered)  # its loss
             self.algorithm.after_update(groups, step)  # GRPO refits the decision head here, and PPO its critic
         self.curriculum.observe(groups)
         counts = self.engine.sum_over_ranks(self.scheduler.metrics)
@@ -130,7 +142,8 @@ class RlTrainer:
 
     def _groups(self, step: int, rng: random.Random) -> list[Group]:
         tasks = self.curriculum.draw(self.config.tasks_per_step, rng.getrandbits(32))
-        return self.experience.play(tasks, self.algorithm, self.abstain_estimates.skippable(tasks), step, rng)
+        skip_abstain = self.abstain_estimates.skippable(tasks)
+        return self.experience.play(tasks, self.algorithm, skip_abstain, self.discoveries.failed, step, rng)
 
     def _between_steps(self, metrics: MetricsLog, save_is_due: bool) -> None:
         step = self.state.progress.step
@@ -176,14 +189,17 @@ class RlTrainer:
         progress = self.state.progress
         self.experience.drop_journals(min([progress.step + 1, *progress.being_validated]) - 1)
 
-    def _replay_batch(self, rng: random.Random) -> PromptHintPairs:
-        """A sample of the bank as (prompt, hint) token ids. Stage 1's loss on it is added to the RL loss."""
+    def _bank_sample(self, rng: random.Random) -> Bank:
+        """Stage 1's loss on it is added to the RL loss. A task that has needed a discovery keeps no hint in it."""
+        bank = [entry for entry in self.bank if entry.task_id not in self.discoveries.entries]
+        return rng.sample(bank, min(self.config.tasks_per_step, len(bank)) if self.config.imitation_weight else 0)
+
+    def _encoded(self, entries: Bank) -> PromptHintPairs:
         guide = self.guide
-        count = min(self.config.tasks_per_step, len(self.bank)) if self.config.imitation_weight else 0
         with self.engine.gathered_weights() if guide.vision else nullcontext():
             return [
                 (guide.encode(e.task, e.observation, e.screenshot), guide.prompt.encode_hint(guide.tokenizer, e.hint))
-                for e in rng.sample(self.bank, count)
+                for e in entries
             ]
 
     def _calibrate_decision_head(self) -> None:

@@ -40,20 +40,30 @@ class Updater:
         self.reference = Reference(guide, process_group.world) if config.kl_weight else None  # before ZeRO shards it
         self.engine = process_group.make_engine(guide, config.max_grad_norm, config.micro_batch_tokens)
 
-    def update(self, groups: Sequence[Group], replay: PromptHintPairs = (), lr_scale: float = 1.0) -> dict[str, float]:
-        """`replay` has bank hints for the SFT replay loss. Metrics are means over the `algo.passes` epochs."""
+    def update(
+        self,
+        groups: Sequence[Group],
+        replay: PromptHintPairs = (),
+        lr_scale: float = 1.0,
+        discovered: PromptHintPairs = (),
+    ) -> dict[str, float]:
+        """`replay` has bank hints to imitate, and `discovered` the guide's own. Metrics are means over the epochs."""
         config = self.config
         means = defaultdict[str, float](float)
         references = dict[int, Tensor]()
         for _ in range(config.passes if groups or replay else 0):
-            metrics = self.backward(groups, replay, references)
+            metrics = self.backward(groups, replay, references, discovered)
             norm = self.engine.step(config.learning_rate * lr_scale, config.decision_learning_rate * lr_scale)
             for name, value in {**metrics, "grad_norm": norm}.items():
                 means[name] += value / config.passes
         return dict(means)
 
     def backward(
-        self, groups: Sequence[Group], replay: PromptHintPairs = (), references: dict[int, Tensor] | None = None
+        self,
+        groups: Sequence[Group],
+        replay: PromptHintPairs = (),
+        references: dict[int, Tensor] | None = None,
+        discovered: PromptHintPairs = (),
     ) -> dict[str, float]:
         """Adds the step's gradient. `references` keeps the reference's log-probabilities from one epoch to the next."""
         config = self.config
@@ -89,12 +99,20 @@ class Updater:
                 sums[name] += float(value)
             return loss + 0 * batch.log_probs.sum()  # every rank's backward pass must reach the backbone
 
-        def replay_term(term: LossTerm) -> Tensor:
+        def replay_term(name: str, weight: float, term: LossTerm) -> Tensor:
             loss = term()
-            sums["imitation_loss"] += loss.item()
-            return config.imitation_weight * loss
+            sums[name] += loss.item()
+            return weight * loss
 
-        replay_terms = [partial(replay_term, term) for term in cross_entropy_terms(self.engine, replay)]
+        imitated = (
+            ("imitation_loss", config.imitation_weight, replay),
+            ("self_imitation_loss", config.self_imitation_weight, discovered),
+        )
+        replay_terms = [
+            partial(replay_term, name, weight, term)
+            for name, weight, hints in imitated
+            for term in cross_entropy_terms(self.engine, hints)
+        ]
         self.engine.backward([*(partial(policy_term, cut) for cut in cuts), *replay_terms])
         return self.engine.sum_over_ranks(sums)
 

@@ -1,0 +1,104 @@
+"""A group's repeats are played once, what that saves goes to a beam search, and its finds are imitated."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import DOORS, Doors, Parrot, config, read_jsonl, shake, tiny_guide
+from safetensors.torch import load_file
+
+from mempi import Guide
+from mempi.guide.beam_search import beam_search
+from mempi_train.pipeline import run_training
+from mempi_train.rl.trainer import RlTrainer
+
+# The bank is wrong but for one of its 33 hints, and sampling at this temperature never gives that one.
+SURE_AND_WRONG = [
+    *DOORS,
+    *("guide=tiny", 'guide.prompt.template="{task}"', "guide.prompt.max_hint_tokens=3", "memories=[]"),
+    *("bank=hints.csv", "distill.epochs=20", "distill.learning_rate=5e-3", "algo.temperature=0.1"),
+    *("algo.tasks_per_step=16", "algo.learning_rate=2e-3", "algo.entropy_weight=0", "algo.imitation_weight=0"),
+]
+
+
+@pytest.fixture(autouse=True)
+def _bank():
+    rows = [f"{task},{hint}" for task in Doors().task_ids("train") for hint in "yz"]
+    Path("hints.csv").write_text("\n".join(["task,hint", *rows, "0 open,x"]))
+
+
+def steps_of(run):
+    return [line for line in read_jsonl(f"{run}/metrics.jsonl") if line["stage"] == "reinforce"]
+
+
+class Chain:
+    """A model whose next token depends on the prompt and on all tokens so far."""
+
+    def __init__(self, prompts):
+        self.rows = [(prompt,) for prompt in range(prompts)]
+
+    def logits(self, row):
+        return 2 * torch.randn(3, generator=torch.Generator().manual_seed(hash(row) % 2**31))
+
+    def advance(self, rows, tokens):
+        self.rows = [(*self.rows[row], token) for row, token in zip(rows, tokens.tolist(), strict=True)]
+        return torch.stack([self.logits(row) for row in self.rows]), None
+
+
+def test_a_wide_beam_ranks_every_whole_hint():
+    model = Chain(2)
+    found = beam_search(model, torch.stack([model.logits(row) for row in model.rows]), [40, 40], end=0, max_tokens=4)
+    whole = [(*start, 0) for length in range(4) for start in itertools.product((1, 2), repeat=length)]
+    for prompt, hints in enumerate(found):
+        log_probs = {
+            hint: sum(model.logits((prompt, *hint[:n])).log_softmax(0)[token] for n, token in enumerate(hint))
+            for hint in whole
+        }
+        assert hints == sorted(whole, key=log_probs.get, reverse=True)
+
+
+def test_a_prompts_beams_do_not_depend_on_its_batch():
+    guide = shake(tiny_guide(max_hint_tokens=4))
+    with torch.no_grad():  # so that hints end
+        guide.backbone.get_output_embeddings().weight[guide.tokenizer.eos_token_id] *= 20
+    prompts = [guide.encode(task, "") for task in ("a", "a longer task", "third")]
+    alone = [guide.likeliest(guide.prefill([prompt]), [5])[0] for prompt in prompts]
+    assert any(len(hints) > 1 for hints in alone)
+    assert guide.likeliest(guide.prefill(prompts), [5, 5, 5]) == alone
+
+
+@pytest.mark.parametrize(("option", "hints"), [("algo.search=true", "x"), ("algo.search=false", "yz")])
+def test_the_search_finds_a_hint_that_is_never_sampled(option, hints):
+    run_training(config(*SURE_AND_WRONG, option, "algo.steps=20", "output_dir=run"))
+    assert Guide.from_pretrained("run/checkpoints/step-000020").advise_batch([("9 locked", "")], 0.0)[0].text in hints
+
+
+@pytest.mark.parametrize("options", [[], ["algo.share_repeats=false", "algo.search=false"], ["algo.max_staleness=1"]])
+def test_the_episodes_counted_are_those_that_a_noisy_agent_plays(monkeypatch, options):
+    turns = []
+    monkeypatch.setattr(Parrot, "deterministic", False)
+    monkeypatch.setattr(Parrot, "act", lambda _, asked: turns.extend(asked) or [turn.hint or "" for turn in asked])
+    run_training(config(*SURE_AND_WRONG, *options, "algo.steps=2", "output_dir=run"))
+    counts = [line["episodes"] for line in steps_of("run")]
+    assert sum(counts) == sum(not turn.task.id.startswith("8") for turn in turns)
+    assert counts == [128, 128] if "algo.share_repeats=false" in options else max(counts) < 100
+
+
+def test_a_resumed_run_keeps_its_discoveries(monkeypatch):
+    options = [*SURE_AND_WRONG, "algo.steps=6", "algo.save_every=2", "algo.tasks_per_step=4"]
+    run_training(config(*options, "output_dir=whole"))
+    assert sum(line["search_successes"] for line in steps_of("whole")[:4])
+
+    def stop_at_five(trainer, step, working=RlTrainer.step):
+        if step == 5:
+            raise InterruptedError
+        return working(trainer, step)
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(RlTrainer, "step", stop_at_five)
+        run_training(config(*options, "output_dir=cut"))
+    run_training(config(*options, "output_dir=cut"))
+    whole, cut = (load_file(f"{run}/checkpoints/step-000006/adapter_model.safetensors") for run in ("whole", "cut"))
+    assert all(torch.equal(whole[name], cut[name]) for name in whole)
+    assert not Path("cut/guide/discoveries.json").exists()
