@@ -1,29 +1,21 @@
-"""Trains a guide for the agent beside this file: python train_guide.py [option=value ...]"""
+"""Trains a guide for the agent beside this file: python train_guide.py +agent.model=<GGUF file> [option=value ...]"""
 
 import sys
 
-from tidy_agent import GOAL, play, start
-
-from mempi import RolloutResult, Task
 from mempi_train import train
 
-# The benchmark's own folds, whose objects differ.
-FOLDS = {
-    "train": ("train", range(56)),
-    "validation": ("dev", range(10000, 10010)),
-    "test": ("test", range(20000, 20030)),
-}
-OPTIONS = ["env.name=commonsense", "env.concurrency=0", "env.deterministic=true", "memory.retrieval.k=1"]
-SHORT_RUN = ["collect.tries=2", "algo={steps:4,tasks_per_step:4,group_size:4,validate_every:4}"]
+GAMES = [
+    "env=textworld_express",
+    "+env.params={numLocations:1,numItemsToPutAway:1,includeDoors:0,limitInventorySize:0}",
+    "env={train_games:193,validation_games:80,test_games:125,max_steps:4}",  # all that the train and test folds have
+]
+AGENT = [
+    "agent=custom",
+    "agent._target_=tidy_agent.TidyAgent",
+    "+agent.cache=outputs/commonsense/scores.db",
+    "rollout.batch_size=1",  # so that its KV cache serves a whole episode, and then the next in that room
+]
+TRAINING = ["hinter.max_steps=1", "distill={epochs:3,search:true}", "algo={steps:20,validate_every:10}"]
+COMPARISON = ["memory.retrieval={method:[bm25,embedding],k:[1,2]}", "compare.baselines=[mempi]"]
 
-
-def run(task: Task, hint: str | None, temperature: float, seed: int) -> RolloutResult:
-    won, messages, tokens = play(*task.data, hint, temperature, seed)
-    return RolloutResult(won, messages=messages, tokens=tokens)
-
-
-tasks = {
-    split: [Task(str(n), GOAL, observation=start(fold, n)[0], data=(fold, n)) for n in numbers]
-    for split, (fold, numbers) in FOLDS.items()
-}
-train(run, tasks, output_dir="outputs/commonsense", overrides=[*OPTIONS, *SHORT_RUN, *sys.argv[1:]])
+train(overrides=[*GAMES, *AGENT, *TRAINING, *COMPARISON, "output_dir=outputs/commonsense/run", *sys.argv[1:]])
