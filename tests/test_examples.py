@@ -14,6 +14,8 @@ from helpers import DOORS, config, read_jsonl
 from safetensors.torch import load_file
 
 from mempi import Guide
+from mempi.types import Observation, Step, Task, Turn
+from mempi_configs.plugins import build
 from mempi_train import train
 from mempi_train.export import export
 
@@ -96,3 +98,24 @@ def test_an_algorithm_from_outside_trains_and_resumes_exactly():
     tensors, state, losses = outcome("cut", own)
     assert (tensors, state, losses) == outcome("whole", own) and state["baseline"] > 0 and all(losses)
     assert any(tensors["head/weight"]) and tensors["head/weight"] != outcome("built-in", [])[0]["head/weight"]
+
+
+def test_the_alfworld_agent_is_taught_the_prompts_that_it_will_get(alfworld_data, monkeypatch):
+    data = str(alfworld_data / "alfworld")
+    subprocess.run([sys.executable, EXAMPLES / "alfworld/train_agent.py", data, "--games", "4"], check=True)
+    shown = [json.loads(path.read_text()) for path in Path("outputs/alfworld/demonstrations").iterdir()]
+    assert len(shown) == 4 and any(each["hint"] for each in shown)
+    assert any(each["steps"][-1][0].startswith(("put", "use")) for each in shown)
+
+    monkeypatch.syspath_prepend(EXAMPLES / "alfworld")
+    from train_agent import Demonstration, as_tokens
+
+    agent = build("agent", config("experiment=alfworld", f"env.data_dir={data}").agent)
+    model = agent.language_model
+    for game in (Demonstration(**each) for each in shown):
+        taught = as_tokens(game, model.tokenizer)
+        first, second = (Step(*step) for step in game.steps[:2])
+        turn = Turn(Task("t", game.goal), game.room, (first,), Observation(first.result), game.hint)
+        prompt = model.encode(agent.prompt(turn))
+        assert taught["input_ids"][: len(prompt)] == prompt
+        assert model.tokenizer.decode(taught["labels"][len(prompt) - 1 :][:3]) in f"> {second.action}"

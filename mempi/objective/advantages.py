@@ -35,6 +35,13 @@ def decoupled(rewards: Sequence[float], spoke: Sequence[bool], gate: bool = True
     )
 
 
+def decision_only(
+    rewards: Sequence[float], spoke: Sequence[bool], gate: bool = True, scale: bool = False
+) -> Advantages:
+    """`decoupled` with no advantage for any hint, to measure what the content's policy gradient adds."""
+    return Advantages(decoupled(rewards, spoke, gate, scale).decision, [0.0] * len(rewards))
+
+
 def coupled(rewards: Sequence[float], spoke: Sequence[bool], scale: bool = False) -> Advantages:
     """Stock GRPO: one advantage for a branch's decision and hint alike.
 

@@ -34,6 +34,29 @@ def test_alfworld_splits(alfworld_data):
     assert len(set(map(suite.kind, found["test"]))) == 6
 
 
+def test_an_agents_games_are_in_no_split(alfworld_data):
+    whole = Alfworld(str(alfworld_data / "alfworld"))
+    suite = Alfworld(str(alfworld_data / "alfworld"), agent_games=20)
+    assert len(suite.agent_games) == 20
+    assert sorted([*suite.agent_games, *suite.task_ids("train")]) == whole.task_ids("train")
+    assert suite.task_ids("test") == whole.task_ids("test")
+    with pytest.raises(MempiError, match="agent_games must be from 0 to 59"):
+        Alfworld(str(alfworld_data / "alfworld"), agent_games=60)
+
+
+def test_a_game_that_is_played_again_starts_afresh(alfworld_data):
+    suite = Alfworld(str(alfworld_data / "alfworld"))
+    task, other = suite.task_ids("test")[:2]
+    env = suite.make_env()
+
+    def played(task_id):
+        return [env.begin(task_id), *map(env.perform, suite.solution(task_id))]
+
+    first = played(task)
+    assert played(other)[-1].won and first[-1].won
+    assert played(task) == first
+
+
 def test_alfworld_prefers_train_and_cuts_validation_from_it(alfworld_data):
     Path("data").mkdir()
     Path("data/train").symlink_to(alfworld_data / "alfworld/json_2.1.1/valid_train")

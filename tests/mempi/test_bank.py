@@ -54,6 +54,14 @@ def test_with_one_final_reward_the_steps_before_it_are_quoted():
     assert build_bank([Episode(TASK, "", steps, "success", 1)], QuotingHinter(max_steps=2))[0].hint == "B, then c."
 
 
+def test_skipped_actions_leave_room_for_earlier_ones():
+    steps = (Step("take a", ""), Step("go to b", ""), Step("open b", ""), Step("put a in open b", "Done.", 1))
+    hinter = QuotingHinter(max_steps=2, skip="go to|open")
+    assert build_bank([Episode(TASK, "", steps, "success", 1)], hinter)[0].hint == "Take a, then put a in open b."
+    with pytest.raises(MempiError, match=r"hinter.skip='\(' is not a regular expression"):
+        QuotingHinter(skip="(")
+
+
 def test_the_llm_hinter_picks_steps_then_reflects_in_three_ways():
     prompts = []
 

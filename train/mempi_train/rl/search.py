@@ -41,5 +41,4 @@ def _hints(group: Group) -> list[str]:
 
 
 def _repeats(group: Group) -> int:
-    hints = _hints(group)
-    return len(hints) - len(set(hints))
+    return sum(branch.is_repeat for branch in group.branches if branch.sample)
