@@ -17,6 +17,7 @@ from mempi_eval.results import FORMAT
 FIGURES = (
     *("success", "score", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "unusable_share"),
     *("episode_seconds", "episode_deviation_seconds", "forgetting", "probes", "measures"),
+    *("total_fit_episodes", "total_fit_tokens"),
 )
 
 

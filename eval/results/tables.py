@@ -50,20 +50,24 @@ def public() -> Table:
             yield title, name, _rate(each), gap, *_speech(each)
 
 
-def commonsense() -> Table:
-    found = results("commonsense")
-    yield "memory", "success", "against `none`", "speak rate", "hint tokens"
-    for name, each in found.items():
-        yield f"`{name}`", _rate(each), "" if name == "none" else _gap(each.against(found["none"])), *_speech(each)
-
-
 def errands() -> Table:
     found = results("errands")
     kinds = ("experience", "explained", "misleading")
-    yield "memory", "success", "by seed", *(f"`{kind}`" for kind in kinds), "speak rate", "hint tokens"
+    yield (
+        "memory",
+        "success",
+        "by seed",
+        "`mempi` against it",
+        *(f"`{kind}`" for kind in kinds),
+        "speak rate",
+        "hint tokens",
+        "fit episodes",
+    )
     for name, each in found.items():
         by_kind = (f"{each.mean('by_kind', kind, 'success'):.2f}" for kind in kinds)
-        yield f"`{name}`", f"{each.mean('success'):.3f}", _seeds(each), *by_kind, *_speech(each)
+        gap = "" if name == "mempi" else _gap(found["mempi"].against(each))
+        cost = f"{each.mean('total_fit_episodes'):,.0f}"
+        yield f"`{name}`", f"{each.mean('success'):.3f}", _seeds(each), gap, *by_kind, *_speech(each), cost
 
 
 def ablations() -> Table:
