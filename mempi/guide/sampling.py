@@ -118,7 +118,7 @@ class Prefill:
         return _samples(steps, tokenizer)
 
     def likeliest(self, widths: Sequence[int], tokenizer: Any, max_tokens: int) -> list[list[str]]:
-        """For each prompt, up to its width of different hints, the likeliest first. Call it once, in place of `write`."""
+        """For each prompt, up to its width of different hints, the likeliest first. Like `write`, call it once."""
         decoder = self._decoder([row for row, width in enumerate(widths) for _ in range(width)], max_tokens)
         found = beam_search(decoder, self.logits, widths, tokenizer.eos_token_id, max_tokens)
         texts = [[tokenizer.decode(list(ids), skip_special_tokens=True).strip() for ids in own] for own in found]
