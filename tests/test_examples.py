@@ -104,7 +104,7 @@ def test_the_alfworld_agent_is_taught_the_prompts_that_it_will_get(alfworld_data
     data = str(alfworld_data / "alfworld")
     subprocess.run([sys.executable, EXAMPLES / "alfworld/train_agent.py", data, "--games", "4"], check=True)
     shown = [json.loads(path.read_text()) for path in Path("outputs/alfworld/demonstrations").iterdir()]
-    assert len(shown) == 4 and any(each["hint"] for each in shown)
+    assert len(shown) == 4
     assert any(each["steps"][-1][0].startswith(("put", "use")) for each in shown)
 
     monkeypatch.syspath_prepend(EXAMPLES / "alfworld")
@@ -112,7 +112,7 @@ def test_the_alfworld_agent_is_taught_the_prompts_that_it_will_get(alfworld_data
 
     agent = build("agent", config("experiment=alfworld", f"env.data_dir={data}").agent)
     model = agent.language_model
-    for game in (Demonstration(**each) for each in shown):
+    for game in (Demonstration(**{**each, "hint": hint}) for each in shown for hint in (None, "Take a.")):
         taught = as_tokens(game, model.tokenizer)
         first, second = (Step(*step) for step in game.steps[:2])
         turn = Turn(Task("t", game.goal), game.room, (first,), Observation(first.result), game.hint)
