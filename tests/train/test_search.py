@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from mempi import Guide
 from mempi.guide.beam_search import beam_search
+from mempi_train import train
 from mempi_train.pipeline import run_training
 from mempi_train.rl.trainer import RlTrainer
 
@@ -72,6 +73,16 @@ def test_a_prompts_beams_do_not_depend_on_its_batch():
 def test_the_search_finds_a_hint_that_is_never_sampled(option, hints):
     run_training(config(*SURE_AND_WRONG, option, "algo.steps=20", "output_dir=run"))
     assert Guide.from_pretrained("run/checkpoints/step-000020").advise_batch([("9 locked", "")], 0.0)[0].text in hints
+
+
+def test_a_hint_that_the_reward_forbids_is_not_imitated():
+    def reward(episode, length_share):
+        return episode.success - 2.0 * (episode.hint == "x")
+
+    train(config=config(*SURE_AND_WRONG, "algo.steps=3", "output_dir=run"), reward=reward)
+    steps = steps_of("run")
+    assert sum(line["search_successes"] for line in steps)
+    assert not any("self_imitation_loss" in line for line in steps)
 
 
 @pytest.mark.parametrize("options", [[], ["algo.share_repeats=false", "algo.search=false"], ["algo.max_staleness=1"]])

@@ -5,10 +5,11 @@ The policy gradient uses such a hint once, and a run of a few dozen steps may ne
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from mempi.types import Entry
-from mempi_train.rl.groups import Group
+from mempi_train.rl.groups import Branch, Group
 
 
 class Discoveries:
@@ -23,7 +24,7 @@ class Discoveries:
         """Takes in a step's groups."""
         for group in groups:
             task_id = group.context.task.id
-            if failed := [hint for hint, episode in group.searched.items() if not episode.success]:
+            if failed := [hint for hint, branch in group.searched.items() if not _wins(branch, group)]:
                 self.failed.setdefault(task_id, []).extend(failed)
             if hint := _discovery(group):
                 task, observation, screenshot = group.context.shown
@@ -59,10 +60,15 @@ def _discovery(group: Group) -> str | None:
     """The likeliest hint that won, if the agent failed alone and most of the sampled hints failed too."""
     if any(branch.episode.success for branch in group.branches if not branch.sample):
         return None
-    sampled = [(branch.sample, branch.episode.success) for branch in group.branches if branch.sample]
-    winners = [sample for sample, success in sampled if success]
-    if 2 * len(winners) >= len(sampled):
+    sampled = [(branch.sample, _wins(branch, group)) for branch in group.branches if branch.sample]
+    winners = [sample for sample, wins in sampled if wins]
+    if 2 * sum(branch.episode.success for branch in group.branches) >= len(sampled):
         return None
     ranked = [each.text for each in sorted(winners, key=lambda each: -sum(each.log_probs)) if not each.cut_off]
-    found = [hint for hint, episode in group.searched.items() if episode.success]
+    found = [hint for hint, branch in group.searched.items() if _wins(branch, group)]
     return next(iter(ranked + found), None)
+
+
+def _wins(branch: Branch, group: Group) -> bool:
+    """A user's reward may frown on a hint that succeeds, and then it must not be imitated."""
+    return branch.episode.success and branch.reward > fmean(group.rewards)

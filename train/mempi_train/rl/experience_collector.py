@@ -84,7 +84,7 @@ class ExperienceCollector:
             sampling = (config.temperature, seed, write, skip_abstain)
             groups = play_groups(guide, scheduler, contexts, decide, self._reward, *sampling, config.share_repeats)
             if config.search and config.self_imitation_weight:
-                search(guide, scheduler, groups, failed_hints)
+                search(guide, scheduler, groups, self._reward, failed_hints)
             return groups
 
         if self._vllm:

@@ -50,7 +50,7 @@ class Group:
     branches: list[Branch]
     estimated_delta: float | None = None  # a critic's
     stale_probability: float | None = None  # of speaking, where an older guide made the decisions
-    searched: dict[str, Episode] = field(default_factory=dict)  # by hint: those that `algo.search` tried besides
+    searched: dict[str, Branch] = field(default_factory=dict)  # by hint, without samples: what `algo.search` tried
 
     @property
     def sampler_probability(self) -> float:
@@ -179,7 +179,7 @@ def rewarded_groups(
             tokens = count_tokens(guide, _later_hints(episode, group)) + (sample.length if sample else 0)
             share = tokens / guide.prompt.max_hint_tokens
             earned = reward(episode, share)
-            if _is_finite(earned):
+            if is_finite(earned):
                 group.branches.append(Branch(sample, episode, float(earned), length_share=share, is_repeat=is_repeat))
             elif not is_repeat:
                 scheduler.report_fault(episode, f"algo.reward gave {earned!r:.60}, which is not a finite number")
@@ -192,7 +192,8 @@ def _places(requests: Sequence[Request]) -> list[int]:
     return [place_of[request] for request in requests]
 
 
-def _is_finite(reward: Any) -> bool:
+def is_finite(reward: Any) -> bool:
+    """Whether what a reward function gave is a finite number."""
     try:
         return math.isfinite(reward)
     except TypeError:
@@ -225,4 +226,4 @@ def waive_length_penalty(group: Group, reward: Reward) -> Group:
         replace(each, reward=reward(each.episode, 0.0)) if each.sample or each.episode.hints else each
         for each in group.branches
     ]
-    return replace(group, branches=waived) if all(_is_finite(each.reward) for each in waived) else group
+    return replace(group, branches=waived) if all(is_finite(each.reward) for each in waived) else group

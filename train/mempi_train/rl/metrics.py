@@ -15,7 +15,7 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
     """A step's rewards, successes and hints, for metrics.jsonl."""
     branches = [branch for group in groups for branch in group.branches if branch.played]
     samples = [branch.sample for branch in branches if branch.sample]
-    searched = [episode for group in groups for episode in group.searched.values()]
+    searched = [branch.episode for group in groups for branch in group.searched.values()]
     episodes = [*(branch.episode for branch in branches if not branch.is_repeat), *searched]
     return {
         "reward": mean(branch.reward for branch in branches),

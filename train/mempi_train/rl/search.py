@@ -9,14 +9,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 from mempi.guide.guide import Guide
 from mempi.rollout.scheduler import Scheduler
-from mempi.types import Request
+from mempi.types import Request, Reward
 from mempi_train.rl.fork_points import advice
-from mempi_train.rl.groups import Group, prompt_batches
+from mempi_train.rl.groups import Branch, Group, count_tokens, is_finite, prompt_batches
 
 MAX_WIDTH = 24
 
 
-def search(guide: Guide, scheduler: Scheduler, groups: Sequence[Group], failed: Mapping[str, Collection[str]]) -> None:
+def search(
+    guide: Guide, scheduler: Scheduler, groups: Sequence[Group], reward: Reward, failed: Mapping[str, Collection[str]]
+) -> None:
     """Fills in `searched` for the groups that need it. `failed` has each task's hints that failed at earlier steps."""
     stuck = [group for group in groups if group.all_failed and _repeats(group)]
     planned: list[tuple[Group, str]] = []
@@ -32,8 +34,9 @@ def search(guide: Guide, scheduler: Scheduler, groups: Sequence[Group], failed: 
     requests = [Request(group.context.task.id, hint, group.context.history) for group, hint in planned]
     episodes = scheduler.play(requests, "searching for hints", scheduler.rollout.with_memory(advice(guide)))
     for (group, hint), episode in zip(planned, episodes, strict=True):
-        if not episode.fault:
-            group.searched[hint] = episode
+        share = count_tokens(guide, [hint]) / guide.prompt.max_hint_tokens
+        if not episode.fault and is_finite(earned := reward(episode, share)):
+            group.searched[hint] = Branch(None, episode, float(earned), length_share=share)
 
 
 def _hints(group: Group) -> list[str]:
