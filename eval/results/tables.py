@@ -70,6 +70,17 @@ def errands() -> Table:
         yield f"`{name}`", f"{each.mean('success'):.3f}", _seeds(each), gap, *by_kind, *_speech(each), cost
 
 
+def errands_arms() -> Table:
+    whole = results("errands")["mempi"]
+    arms = {name.split("-")[0] for name in runs("errands_arms")}
+    yield "`ablation=`", "success", "by seed", "against the default", "speak rate", "hint tokens", "fit episodes"
+    for arm in sorted(arms):
+        each = results("errands_arms", f"{arm}-")["mempi"]
+        gap = _gap(each.against(whole))
+        cost = f"{each.mean('total_fit_episodes'):,.0f}"
+        yield f"`{arm}`", f"{each.mean('success'):.3f}", _seeds(each), gap, *_speech(each), cost
+
+
 def ablations() -> Table:
     whole = results("ablations", "full")
     arms = {"Mem-π": whole["mempi"], **{title: results("ablations", arm)["mempi"] for arm, title in ARMS.items()}}
