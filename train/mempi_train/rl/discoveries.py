@@ -60,10 +60,10 @@ def _discovery(group: Group) -> str | None:
     """The likeliest hint that won, if the agent failed alone and most of the sampled hints failed too."""
     if any(branch.episode.success for branch in group.branches if not branch.sample):
         return None
-    sampled = [(branch.sample, _wins(branch, group)) for branch in group.branches if branch.sample]
-    winners = [sample for sample, wins in sampled if wins]
-    if 2 * sum(branch.episode.success for branch in group.branches) >= len(sampled):
+    hinted = [branch for branch in group.branches if branch.sample]
+    if 2 * sum(branch.episode.success for branch in hinted) >= len(hinted):
         return None
+    winners = [branch.sample for branch in hinted if branch.sample and _wins(branch, group)]
     ranked = [each.text for each in sorted(winners, key=lambda each: -sum(each.log_probs)) if not each.cut_off]
     found = [hint for hint, branch in group.searched.items() if _wins(branch, group)]
     return next(iter(ranked + found), None)

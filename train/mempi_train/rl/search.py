@@ -13,7 +13,7 @@ from mempi.types import Request, Reward
 from mempi_train.rl.fork_points import advice
 from mempi_train.rl.groups import Branch, Group, count_tokens, is_finite, prompt_batches
 
-MAX_WIDTH = 24
+MAX_WIDTH = 24  # of a beam, which widens to get past the hints that a task has already had
 
 
 def search(
