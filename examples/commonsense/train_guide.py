@@ -15,7 +15,8 @@ AGENT = [
     "+agent.cache=outputs/commonsense/scores.db",
     "rollout.batch_size=1",  # so that its KV cache serves a whole episode, and then the next in that room
 ]
-HINTS = ["hinter={skip:take,max_steps:2}"]  # told only to put it there, the agent does not open the place first
+# Told only to put it there, the agent does not open the place first. "You open it" makes it skip that step too.
+HINTS = ["hinter={skip:take,max_steps:2}", "+hinter.observations=false"]
 TRAINING = ["distill={epochs:3,search:true}", "algo={steps:20,validate_every:10}"]
 COMPARISON = ["memory.retrieval={method:[bm25,embedding],k:[1,2]}", "compare.baselines=[mempi]"]
 
