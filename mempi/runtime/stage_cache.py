@@ -1,10 +1,11 @@
 """Work that runs can share: a stage's folder is named by a hash of everything that shapes it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 import mempi
 from mempi.utils.files import atomic, clear_drafts
@@ -29,7 +30,7 @@ def shared_stage(root: str, name: str, inputs: object, make: Callable[[Path], No
 def make_once(folder: Path, make: Callable[[Path], None]) -> bool:
     """Has `make` fill the folder, unless it is there, and says whether it did. Of two at once, the second waits."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
+    with taking_turns(folder.with_name(f".{folder.name}.lock"), f"making {folder}"):
         clear_drafts(folder.parent, folder.name)
         if folder.exists():
             return False
@@ -37,3 +38,15 @@ def make_once(folder: Path, make: Callable[[Path], None]) -> bool:
             draft.mkdir(exist_ok=True)
             make(draft)
     return True
+
+
+@contextmanager
+def taking_turns(lock: Path, work: str) -> Iterator[None]:
+    """Holds the lock. The wait for another run can last hours, so it is announced."""
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        log.info("waiting for another process, which is %s", work)
+        held = FileLock(lock).acquire()
+    with held:
+        yield

@@ -7,8 +7,6 @@ from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from filelock import FileLock
-
 from mempi.agents.checks import ReferenceAgent
 from mempi.agents.endpoint import EndpointError
 from mempi.bank.bank import build_bank, save_bank, trajectory_id
@@ -25,7 +23,7 @@ from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.identity import identity
 from mempi.runtime.run_folder import BANK, FORMAT
-from mempi.runtime.stage_cache import shared_stage, stage_folder
+from mempi.runtime.stage_cache import shared_stage, stage_folder, taking_turns
 from mempi.types import Bank, Episode, Hinter, Request
 from mempi.utils.files import write_jsonl
 from mempi.utils.hooks import provides
@@ -77,7 +75,7 @@ def play_and_reflect(
 ) -> tuple[list[Episode], Bank]:
     """The episodes of these tasks, and their hints. A run with another hinter, more tries or more tasks reuses them."""
     played = _played(config, sources)
-    with FileLock(f"{played}-lock"), scheduler.journaled(played, keep=True):
+    with taking_turns(Path(f"{played}-lock"), "collecting episodes"), scheduler.journaled(played, keep=True):
         episodes = _play(config, scheduler, tasks, hinter)
     with scheduler.journaled(_hints_journal(config, sources), keep=True):
         return episodes, _hints(episodes, hinter)
