@@ -61,11 +61,12 @@ class TidyAgent(BaseAgent):
         steps = "".join(f"\n> {step.action}\n{step.result.strip()}" for step in turn.history)
         prompt = f"{self._openings[turn.episode_id]}{steps}\n>"
         useful = [each for each in turn.observation.actions if each.startswith(("take", "open", "put"))]
-        command = self._choose(prompt, [f" {each}\n" for each in useful], temperature=0.0, seed=0)
+        options = [f" {each}\n" for each in useful]
+        command = self._choose(prompt, options, turn.temperature, derive_seed(turn.seed, len(turn.history)))
         return Action(command.strip(), len(self._tokens(prompt + command)))
 
     def _opening(self, turn: Turn) -> str:
-        """The room, the hint, and the place that the agent chooses. Only this choice explores."""
+        """The room, the hint, and the place that the agent chooses."""
         room, *things = FILLER.sub("", turn.start).replace(" that is closed", " (closed)").rstrip(". \n").split(". ")
         *places, item = (re.sub(r"^(a|an|some) | \(closed\)", "", thing) for thing in things)
         prompt = f"{EXAMPLES}{room}. You see {', '.join(things)}."
