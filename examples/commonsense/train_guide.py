@@ -17,7 +17,11 @@ AGENT = [
 ]
 # Told only to put it there, the agent does not open the place first. "You open it" makes it skip that step too.
 HINTS = ["hinter={skip:take,max_steps:2}", "+hinter.observations=false"]
-TRAINING = ["distill={epochs:3,search:true}", "algo={steps:20,validate_every:10}"]
+TRAINING = [
+    "collect.temperature=2",  # at 1, it solves 141 of the training games, and at 2, 163
+    "distill={epochs:3,search:true}",
+    "algo={steps:20,validate_every:10}",
+]
 COMPARISON = ["memory.retrieval={method:[bm25,embedding],k:[1,2]}", "compare.baselines=[mempi]"]
 
 train(overrides=[*GAMES, *AGENT, *HINTS, *TRAINING, *COMPARISON, "output_dir=outputs/commonsense/run", *sys.argv[1:]])
