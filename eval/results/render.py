@@ -31,7 +31,6 @@ def headline() -> Figure:
     figure = Figure(figsize=(7.5, 2.7), layout="constrained")
     axes = figure.add_subplot()
     found = [results(experiment) for experiment in tables.SUITES]
-    found[list(tables.SUITES).index("treasure_hunter")] |= results("treasure_hunter_plans")  # Stage 1 at its best
     for place, (name, label) in enumerate(tables.HEADLINE.items()):
         rates = [each[name].rate for each in found]
         spread = [[rate.mean - rate.low for rate in rates], [rate.high - rate.mean for rate in rates]]

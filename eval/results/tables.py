@@ -8,7 +8,7 @@ from mempi_eval.intervals import Estimate, holm
 
 Table = Iterator[Sequence[object]]
 
-SUITES = {"miniwob": "MiniWoB, five pages", "treasure_hunter": "TextWorld Treasure Hunter", "errands": "errands (ours)"}
+SUITES = {"commonsense": "TextWorld Commonsense", "errands": "errands (ours)"}
 HEADLINE = {"none": "no memory", "retrieval": "best retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
 CRAFTER_PROBES = {"collect": 10, "make": 4, "place": 6, "survive": 4}  # the experiment's validation tasks
 ARMS = {
@@ -37,17 +37,15 @@ def _speech(result: Result) -> list[str]:
     return [f"{result.mean('speak_rate'):.2f}", f"{result.mean('hint_tokens'):.1f}"]
 
 
-def public() -> Table:
-    yield "benchmark", "memory", "success", "`mempi` against it", "speak rate", "hint tokens"
-    for experiment in ("miniwob", "treasure_hunter"):
-        found = {f"`{name}`": each for name, each in results(experiment).items()}
-        if experiment == "treasure_hunter":
-            found["`distilled`, on the plan hints alone"] = results("treasure_hunter_plans")["distilled"]
-            found["`none`, with the options listed"] = results("treasure_hunter_options")["none"]
-        for place, (name, each) in enumerate(found.items()):
-            gap = "" if name == "`mempi`" else _gap(found["`mempi`"].against(each))
-            title = "" if place else f"{SUITES[experiment]}, {len(each.bits())} tasks"
-            yield title, name, _rate(each), gap, *_speech(each)
+def commonsense() -> Table:
+    found = results("commonsense")
+    ours = found.pop("mempi")
+    found |= {**results("commonsense_controls"), "mempi": ours}
+    yield "memory", "success", "`mempi` against it", "speak rate", "hint tokens", "fit episodes", "fit tokens"
+    for name, each in found.items():
+        gap = "" if name == "mempi" else _gap(ours.against(each))
+        costs = (f"{each.mean(key):,.0f}" for key in ("total_fit_episodes", "total_fit_tokens"))
+        yield f"`{name}`", _rate(each), gap, *_speech(each), *costs
 
 
 def errands() -> Table:
