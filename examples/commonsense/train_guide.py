@@ -15,12 +15,12 @@ AGENT = [
     "+agent.cache=outputs/commonsense/scores.db",
     "rollout.batch_size=1",  # so that its KV cache serves a whole episode, and then the next in that room
 ]
-# Told only to put it there, the agent does not open the place first. "You open it" makes it skip that step too.
+# A hint must say to open a closed place, or the agent does not. One that quotes "You open it" makes it skip that step.
 HINTS = ["hinter={skip:take,max_steps:2}", "+hinter.observations=false"]
 TRAINING = [
     "collect.temperature=2",  # at 1, it solves 141 of the training games, and at 2, 163
     "distill={epochs:3,search:true}",
-    "algo={steps:20,validate_every:10,learning_rate:5e-5}",  # the default rate makes it forget the bank
+    "algo={steps:20,validate_every:10,learning_rate:5e-5}",  # at the default rate, validation success falls
 ]
 COMPARISON = ["memory.retrieval={method:[bm25,embedding],k:[1,2]}", "compare.baselines=[mempi]"]
 
