@@ -9,11 +9,13 @@ from typing import Any
 from mempi.errors import MempiError
 from mempi.runtime.metrics import METRICS, MetricsLog
 from mempi.runtime.run_folder import CONFIG, FORMAT, read_config
+from mempi.types import Bank
 from mempi.utils.files import checksum, json_object, read_json
 
 STAGE_ONE = "distilled"
 EXPORTED = "guide"
 TRAJECTORIES = "trajectories.jsonl"
+STAGE_ONE_SEARCH = "distill_search"  # the stage of its lines in metrics.jsonl
 STAGE_TWO_LINES = ("reinforce", "validation")
 
 
@@ -112,6 +114,14 @@ class TrainingRecord:
             return int(read_json(states[-1], FORMAT)["best_step"])
         exported = _weights(self.folder / EXPORTED)
         return 0 if exported and exported == _weights(self.folder / STAGE_ONE) else None
+
+
+def chosen_lessons(run_folder: Path, bank: Bank) -> Bank:
+    """The part of the bank that the run's Stage 1 guide was taught, which is the part that later training replays."""
+    for line in MetricsLog(run_folder / METRICS).read():
+        if line["stage"] == STAGE_ONE_SEARCH and line["chosen"]:
+            return [entry for entry in bank if line["hint_kind"] in (None, entry.hint_kind)]
+    return bank
 
 
 def _episode_cost(record: Mapping[str, Any]) -> Cost:

@@ -15,6 +15,7 @@ from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.sharded_rollout import across_ranks
 from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
 from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS
+from mempi.runtime.training_record import STAGE_ONE_SEARCH
 from mempi.types import Bank, Hinter, StepCallback
 from mempi.utils.files import copy, read_json
 from mempi.utils.seeding import digest
@@ -25,7 +26,7 @@ from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.stages.bank_limits import fitted_prompt, teachable
 from mempi_train.stages.collect import TRAJECTORIES, collect, import_logs, world_key
 from mempi_train.stages.distill import distill, prompt_and_tokenizer
-from mempi_train.stages.distill_search import SEARCH, Recipe, search, validate_stage_one
+from mempi_train.stages.distill_search import Recipe, search, validate_stage_one
 from mempi_train.stages.reinforce import reinforce, starting_guide
 from mempi_train.stored_work import START_AFRESH
 
@@ -104,7 +105,7 @@ class RunArtifacts:
             stage = distill(config, bank, self.folder / BANK, recipe, self.process_group, self.tracker, self.callbacks)
             copy(stage / METRICS, self.folder / METRICS)
             for number, line in enumerate(tried, 1):
-                MetricsLog(self.folder / METRICS).log(SEARCH, number, line)
+                MetricsLog(self.folder / METRICS).log(STAGE_ONE_SEARCH, number, line)
             copy(stage / "guide", distilled)
 
     def reinforce(self) -> None:

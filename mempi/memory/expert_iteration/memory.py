@@ -19,7 +19,7 @@ from mempi.memory.expert_iteration.experience import Experience
 from mempi.memory.guided import GuideMemory, fits, trainable
 from mempi.memory.matched_budget import MatchedBudget, affordable
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.runtime.training_record import STAGE_ONE, TrainingRecord
+from mempi.runtime.training_record import STAGE_ONE, TrainingRecord, chosen_lessons
 from mempi.types import Bank, Context, Guidance
 from mempi.utils.files import copy
 from mempi.utils.seeding import derive_seed
@@ -73,6 +73,7 @@ class ExpertIteration(Baseline):
             "rounds, samples, temperature, keep, epochs and learning_rate must be above 0",
         )
         self.needs_bank = bool(record and record.trains_on_bank) if from_bank is None else from_bank
+        self._run = record.folder if record and guide.folder == record.folder / STAGE_ONE else None
         self.weights = guide
         self.starts_from = guide.folder
         guide.tally = self.tally
@@ -99,11 +100,13 @@ class ExpertIteration(Baseline):
         return self.weights.fingerprint() + self._budget.fingerprint()
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
-        """Plays the rounds. The bank's hints are replayed for the tasks that have no winning hint yet."""
+        """Plays the rounds. Stage 1's hints are replayed for the tasks that have no winning hint yet."""
         play = play.with_one_attempt()
         guide = self.weights.guide
         tasks = [context for context in play.contexts("train") if fits(guide, *context.shown)]
         require(tasks, "no training task fits the guide's prompt; raise guide.prompt.max_prompt_tokens")
+        if self._run:
+            bank = chosen_lessons(self._run, bank)
         bank = trainable(guide, bank, self.tally)
         del guide  # each round loads its own
 

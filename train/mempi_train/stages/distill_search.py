@@ -10,13 +10,11 @@ from typing import Any
 from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi.rollout.scheduler import Scheduler
-from mempi.runtime.metrics import METRICS, MetricsLog
 from mempi.types import Bank, Request
 from mempi_configs.schema import GuideConfig
 
 log = logging.getLogger(__name__)
 
-SEARCH = "distill_search"  # the stage of its lines in metrics.jsonl
 EPOCH_FACTORS = (0.5, 2.0)
 
 
@@ -67,14 +65,6 @@ def validate_stage_one(folder: Path, config: GuideConfig, scheduler: Scheduler) 
         "episodes": len(episodes),
         "agent_tokens": sum(episode.tokens for episode in episodes),
     }
-
-
-def chosen_lessons(run_folder: Path, bank: Bank) -> Bank:
-    """The part of the bank that the run's Stage 1 guide was taught, which is the part that Stage 2 replays."""
-    for line in MetricsLog(run_folder / METRICS).read():
-        if line["stage"] == SEARCH and line["chosen"]:
-            return Recipe(line["epochs"], line["hint_kind"]).lessons(bank)
-    return bank
 
 
 def _described(recipe: Recipe) -> str:

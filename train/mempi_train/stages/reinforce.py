@@ -8,6 +8,7 @@ from mempi.guide.guide import Guide
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.metrics import MetricsLog
 from mempi.runtime.run_folder import BANK
+from mempi.runtime.training_record import chosen_lessons
 from mempi_configs.schema import GuideConfig, TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.checkpoints import Checkpoints
@@ -15,7 +16,6 @@ from mempi_train.rl.pipelined_trainer import PipelinedTrainer
 from mempi_train.rl.trainer import RlTrainer
 from mempi_train.stages.bank_limits import fitted_prompt, report_left_out, teachable
 from mempi_train.stages.distill import new_guide
-from mempi_train.stages.distill_search import chosen_lessons
 
 log = logging.getLogger(__name__)
 
