@@ -185,10 +185,12 @@ class LocalModel:
         ids, mask = pad(prompts, self.device, left=not self.seq2seq)
         if self.seq2seq:
             return model.generate(input_ids=ids, attention_mask=mask, **options)[:, 1:]  # past the start token
-        if (known := self._prefixes.recall(prompts)) is not None:
-            options["cache"] = known
         if hasattr(model.base_model, "rope_deltas"):
             model.base_model.rope_deltas = None  # Qwen-VL would apply the last batch's to a cache of other rows
+        else:
+            self._prefixes.catch_up(model, prompts)
+        if (known := self._prefixes.recall(prompts)) is not None:
+            options["cache"] = known
         output = model.generate(input_ids=ids, attention_mask=mask, return_dict_in_generate=True, **options)
         written = output.sequences[:, ids.shape[1] :]
         self._prefixes.keep(prompts, output.cache, written.shape[1] - 1)

@@ -13,6 +13,8 @@ from mempi.utils.lru_cache import LruCache
 
 Ids = Sequence[int]
 
+PASS_TOKENS = 32  # on a CPU, a pass costs about this many tokens more than those that it reads
+
 
 class PrefixCache:
     """A KV cache of prompts, for batches that are padded on the left. The oldest are evicted beyond `mib` MiB."""
@@ -42,6 +44,25 @@ class PrefixCache:
             if 2 * known > len(_ids(key)):  # the new prompt takes its place
                 self._kept.pop(key, None)
         return DynamicCache(list(zip(joined[::2], joined[1::2], strict=True)))
+
+    def catch_up(self, model: Any, prompts: Sequence[Ids]) -> None:
+        """Reads alone those prompts that are far less known than the rest, such as a new episode's.
+
+        Otherwise every row of their batch would be read again from as far back. A GPU hardly notices that.
+        """
+        if model.device.type != "cpu":
+            return
+        unknown = [len(prompt) - self._nearest(prompt)[0] for prompt in prompts]
+
+        def cost(together: int) -> int:
+            return together * len(prompts) + sum(count + PASS_TOKENS for count in unknown if count > together)
+
+        together = min(unknown, key=cost)
+        for prompt, count in zip(prompts, unknown, strict=True):
+            if count > together and self._kept:  # an empty cache may be one that cannot keep this model's keys
+                known = self.recall([prompt])
+                new = torch.tensor([prompt[0 if known is None else known.get_seq_length() :]])
+                self.keep([prompt], model(new, cache=known, use_cache=True, logits_to_keep=1).cache, 0)
 
     def keep(self, prompts: Sequence[Ids], cache: Any, following: int) -> None:
         """Stores each prompt's keys and values from `cache`, which holds the prompts and `following` more tokens."""

@@ -121,6 +121,19 @@ def test_a_short_new_prompt_may_share_a_batch_with_a_known_one():
     torch.testing.assert_close(found, plain, atol=1e-3, rtol=1e-4)
 
 
+def test_a_new_episode_does_not_make_its_batch_read_the_known_prompts_again():
+    def asked(texts):
+        return [[{"role": "user", "content": text}] for text in texts]
+
+    model, read = LocalModel("tiny", "cpu", prefix_cache_mib=8), []
+    known = [f"{number} is a long prompt. " * 10 for number in range(4)]
+    model.complete(asked(known), max_tokens=3)
+    model.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: read.append(ids[0].numel()))
+    later = asked([*(text + "More." for text in known), "Another. " * 20])
+    assert model.complete(later, max_tokens=3) == LocalModel("tiny", "cpu").complete(later, max_tokens=3)
+    assert sum(read) < 2 * len("Another. " * 20)
+
+
 def test_a_length_penalty_stops_favouring_short_actions():
     turn = Turn(Task("t", "Go."), "", (), Observation("", ("a", "open the door", "walk far along the road")))
     plain, fair = (LocalAgent("tiny", length_penalty=power) for power in (0.0, 2.0))

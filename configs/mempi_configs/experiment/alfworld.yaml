@@ -16,7 +16,7 @@ agent: # as it was fine-tuned
   prefix_cache_mib: 2048
   cache: outputs/alfworld/scores.db
 collect: {source: explore, tries: 3, temperature: 0.7}
-hinter: {skip: "go to|open|close|look|examine|inventory"}
+hinter: {skip: "go to|open|close|look|examine|inventory", observations: false} # the agent has seen plans alone
 distill: {epochs: 2, search: true}
 algo: {steps: 16, group_size: 5, validate_every: 8}
 memory:
