@@ -1,6 +1,7 @@
 """Keeps the figures of finished runs, without their episodes: python eval/results/keep.py NAME RUN_FOLDER...
 
-NAME is the experiment's. Afterwards, render.py brings the docs up to date.
+NAME is the experiment's. A run replaces the kept one of its folder's name, and the others stay.
+Afterwards, render.py brings the docs up to date.
 """
 
 import json
@@ -42,10 +43,12 @@ def reduced(folder: Path) -> dict[str, Any]:
 
 
 def main(name: str, *folders: str) -> None:
-    runs = {Path(folder).name: reduced(Path(folder)) for folder in folders}
+    path = Path(__file__).with_name(f"{name}.json")
+    runs = read_json(path, FORMAT)["runs"] if path.exists() else {}
+    runs |= {Path(folder).name: reduced(Path(folder)) for folder in folders}
     rounded = json.loads(json.dumps(runs), parse_float=lambda text: round(float(text), 5))
     lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(run)}" for key, run in rounded.items())
-    write_text(Path(__file__).with_name(f"{name}.json"), f'{{"format": {FORMAT}, "runs": {{\n{lines}\n}}}}\n')
+    write_text(path, f'{{"format": {FORMAT}, "runs": {{\n{lines}\n}}}}\n')
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The docs' tables. Each function gives the headings, then the rows."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from kept import Result, results, runs
 
@@ -69,14 +70,19 @@ def errands() -> Table:
 
 
 def errands_arms() -> Table:
-    whole = results("errands")["mempi"]
-    arms = {name.split("-")[0] for name in runs("errands_arms")}
-    yield "`ablation=`", "success", "by seed", "against the default", "speak rate", "hint tokens", "fit episodes"
-    for arm in sorted(arms):
-        each = results("errands_arms", f"{arm}-")["mempi"]
-        gap = _gap(each.against(whole))
-        cost = f"{each.mean('total_fit_episodes'):,.0f}"
-        yield f"`{arm}`", f"{each.mean('success'):.3f}", _seeds(each), gap, *_speech(each), cost
+    """Each arm against the default's runs with the same seeds."""
+    default = {run["seed"]: run["memories"]["mempi"] for run in runs("errands").values()}
+    arms: dict[str, dict[int, Any]] = {}
+    for name, run in sorted(runs("errands_arms").items()):
+        arm = name.split("-")[0]
+        arms.setdefault(arm, {})[run["seed"]] = run["memories"].get(arm) or run["memories"]["mempi"]
+    yield "arm", "seeds", "success", "by seed", "against the default", "speak rate", "where no hint is needed"
+    for arm, rows in {"default": default, **arms}.items():
+        each = Result(list(rows.values()))
+        gap = "" if rows is default else _gap(each.against(Result([default[seed] for seed in rows])))
+        needless = each.bits("spoke")[results("errands")["none"].bits()[:, 0] == 1].mean()
+        rates = f"{each.mean('speak_rate'):.2f}", f"{needless:.2f}"
+        yield f"`{arm}`", ", ".join(map(str, rows)), f"{each.mean('success'):.3f}", _seeds(each), gap, *rates
 
 
 def ablations() -> Table:
