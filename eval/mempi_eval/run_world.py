@@ -37,8 +37,8 @@ def in_runs_world(config: EvalConfig) -> EvalConfig:
     adopted = copy(config)
     adopted.env = stored["env"]
     adopted.mix = stored["mix"]
-    if not config.gives("agent") and _is_trusted(stored["agent"]):
-        adopted.agent = stored["agent"]
+    if (agent := _runs_agent(config, stored["agent"])) and _is_trusted(agent):
+        adopted.agent = agent
     rules = {name: value for name, value in stored["rollout"].items() if not config.gives(f"rollout.{name}")}
     adopted.rollout = replace(config.rollout, **rules)
     if is_own_loop(adopted.env):
@@ -57,6 +57,15 @@ def world_notes(config: EvalConfig) -> list[str]:
     note = f"The run was trained with other settings than these tasks are played with ({named}); {CONFIG} has its own."
     log.warning(note)
     return [note]
+
+
+def _runs_agent(config: EvalConfig, stored: dict[str, Any]) -> dict[str, Any] | None:
+    """The run's agent, with the user's options that change no result, such as a cache. None if they chose another."""
+    given = {key.removeprefix("agent.") for key in config.given if key.split(".")[0] == "agent"}
+    if not given <= stored.keys() & config.agent.keys():
+        return None
+    options = {name: config.agent[name] for name in given}
+    return None if any(identity({"agent": {name: ...}}) for name in given) else stored | options
 
 
 def _stored(config: EvalConfig) -> dict[str, Any]:

@@ -203,6 +203,15 @@ def test_a_run_is_evaluated_in_its_own_world_or_the_table_says_otherwise():
     assert compared("agent=idle") == ("errands", True) and not Path("made").exists()
 
 
+def test_an_option_that_changes_no_result_keeps_the_runs_agent():
+    record_run(Path("out"), asdict(config("agent.model=tiny", "agent.mode=write")))
+    adopted = in_runs_world(config("run=out", "agent.cache=mine.db", name="eval"))
+    assert [adopted.agent[name] for name in ("model", "mode", "cache")] == ["tiny", "write", "mine.db"]
+    assert not world_notes(adopted)
+    for other in ("agent=local", "agent.history_steps=1"):
+        assert in_runs_world(config("run=out", "agent.cache=mine.db", other, name="eval")).agent["mode"] == "rank"
+
+
 def test_a_run_folder_cannot_say_where_a_key_goes(monkeypatch, endpoint):
     record_run(Path("out"), asdict(config(*endpoint.options, "env.size=5", "rollout.max_steps=2")))
     adopted = in_runs_world(config("run=out", name="eval"))
