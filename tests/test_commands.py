@@ -20,6 +20,14 @@ def test_help_and_a_bad_value_need_no_torch():
         assert done.stdout.splitlines()[-1] == "False"
 
 
+def test_an_option_may_come_from_a_variable_that_holds_any_text(monkeypatch):
+    monkeypatch.setenv("PROMPT", "{hint}Do this, now: {task}")
+    options = ["agent=tiny", "tokenizer=tiny", "memories=[none]", "max_tasks.test=1", "rollout.max_steps=1"]
+    monkeypatch.setattr(sys, "argv", ["mempi-eval", *options, "output_dir=out", "agent.template=${oc.env:PROMPT}"])
+    eval_cli.main()
+    assert Path("out/results.json").exists()
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
