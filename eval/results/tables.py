@@ -49,6 +49,14 @@ def commonsense() -> Table:
         yield f"`{name}`", _rate(each), gap, *_speech(each), *costs
 
 
+def alfworld() -> Table:
+    found = {name: Result([row]) for run in runs("alfworld").values() for name, row in run["memories"].items()}
+    yield "memory", "success", "against `none`", "hint tokens", "agent tokens"
+    for name, each in found.items():
+        gap = "" if name == "none" else _gap(each.against(found["none"]))
+        yield f"`{name}`", _rate(each), gap, f"{each.mean('hint_tokens'):.1f}", f"{each.mean('agent_tokens'):,.0f}"
+
+
 def errands() -> Table:
     found = results("errands")
     kinds = ("experience", "explained", "misleading")
