@@ -38,10 +38,15 @@ def _speech(result: Result) -> list[str]:
     return [f"{result.mean('speak_rate'):.2f}", f"{result.mean('hint_tokens'):.1f}"]
 
 
+def _of_every_run(experiment: str) -> dict[str, Result]:
+    """By memory, where each run compared other memories with one seed."""
+    return {name: Result([row]) for run in runs(experiment).values() for name, row in run["memories"].items()}
+
+
 def commonsense() -> Table:
     found = results("commonsense")
     ours = found.pop("mempi")
-    found |= {**results("commonsense_controls"), "mempi": ours}
+    found |= {**_of_every_run("commonsense_controls"), "mempi": ours}
     yield "memory", "success", "`mempi` against it", "speak rate", "hint tokens", "fit episodes", "fit tokens"
     for name, each in found.items():
         gap = "" if name == "mempi" else _gap(ours.against(each))
@@ -50,7 +55,7 @@ def commonsense() -> Table:
 
 
 def alfworld() -> Table:
-    found = {name: Result([row]) for run in runs("alfworld").values() for name, row in run["memories"].items()}
+    found = _of_every_run("alfworld")
     yield "memory", "success", "against `none`", "hint tokens", "agent tokens"
     for name, each in found.items():
         gap = "" if name == "none" else _gap(each.against(found["none"]))
