@@ -18,7 +18,7 @@ from mempi_configs.checking import checked, given_keys
 from mempi_configs.experiments import check_experiments
 from mempi_configs.schema import register
 from mempi_configs.slurm import check_slurm, reporting_failed_jobs, submits_to_slurm
-from mempi_configs.sweep_jobs import CURRENT_SWEEP, typed_overrides
+from mempi_configs.sweep_jobs import CURRENT_SWEEP, unresolved_overrides
 
 
 def run_command(config_name: str, job: Callable[[Any], object]) -> None:
@@ -42,7 +42,7 @@ def run_command(config_name: str, job: Callable[[Any], object]) -> None:
     def main(raw: DictConfig) -> object:
         own_process()  # here, as a launcher may run this function alone in another process
         with reporting_errors():
-            overrides = typed_overrides(HydraConfig.get())
+            overrides = unresolved_overrides(HydraConfig.get())
             config = checked(raw, given_keys(overrides))
             _place_in_sweep(config, overrides)
             return job(config)

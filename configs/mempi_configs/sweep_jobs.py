@@ -72,7 +72,7 @@ class Sweep:
     def of(cls, config: DictConfig, command: str) -> "Sweep | None":
         """From the config that Hydra composes before the jobs'. None if there is only one job."""
         from_file = OmegaConf.select(config, "hydra.sweeper.params") or {}
-        given = _by_key([*(f"{key}={value}" for key, value in from_file.items()), *typed_overrides(config.hydra)])
+        given = _by_key([*(f"{key}={value}" for key, value in from_file.items()), *unresolved_overrides(config.hydra)])
         keys = tuple(sorted((key for key, each in given.items() if each.is_sweep_override()), key=POOLED.__contains__))
         if not keys:
             return None
@@ -94,7 +94,7 @@ class Sweep:
 CURRENT_SWEEP = ContextVar[Sweep | None]("sweep", default=None)
 
 
-def typed_overrides(hydra_config: Any) -> list[str]:
+def unresolved_overrides(hydra_config: Any) -> list[str]:
     """The command line's options as they were typed. With `${…}` filled in, they might no longer parse."""
     return list(OmegaConf.to_container(hydra_config.overrides.task, resolve=False))  # type: ignore[arg-type]
 

@@ -64,8 +64,8 @@ def _runs_agent(config: EvalConfig, stored: dict[str, Any]) -> dict[str, Any] | 
     given = {key.removeprefix("agent.") for key in config.given if key.split(".")[0] == "agent"}
     if not given <= stored.keys() & config.agent.keys():
         return None
-    options = {name: config.agent[name] for name in given}
-    return None if any(identity({"agent": {name: ...}}) for name in given) else stored | options
+    can_change_results = identity({"agent": dict.fromkeys(given, "any value")})
+    return None if can_change_results else stored | {name: config.agent[name] for name in given}
 
 
 def _stored(config: EvalConfig) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from mempi.runtime.run_folder import RESULTS, lock_folder
 from mempi.utils.files import read_json, write_json
 from mempi_configs.command import reporting_errors
 from mempi_configs.plugins import build
-from mempi_configs.sweep_jobs import CURRENT_SWEEP, Sweep, SweepJob, typed_overrides
+from mempi_configs.sweep_jobs import CURRENT_SWEEP, Sweep, SweepJob, unresolved_overrides
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class SweepTable(Callback):
         CURRENT_SWEEP.set(None)
         folder = job_return.return_value if job_return.status == JobStatus.COMPLETED else None
         if self._sweep and folder and _is_first_rank():
-            job = self._sweep.job(typed_overrides(config.hydra))
+            job = self._sweep.job(unresolved_overrides(config.hydra))
             job.write(folder)
             report = {"folder": str(folder.resolve()), "setting": job.setting}
             write_json(self._reports / f"{int(config.hydra.job.num):09}.json", report)

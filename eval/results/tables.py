@@ -39,7 +39,7 @@ def _speech(result: Result) -> list[str]:
 
 
 def _of_every_run(experiment: str) -> dict[str, Result]:
-    """By memory, where each run compared other memories with one seed."""
+    """By memory, for an experiment of one seed whose memories were played in separate runs."""
     return {name: Result([row]) for run in runs(experiment).values() for name, row in run["memories"].items()}
 
 
@@ -85,16 +85,17 @@ def errands() -> Table:
 def errands_arms() -> Table:
     """Each arm against the default's runs with the same seeds."""
     default = {run["seed"]: run["memories"]["mempi"] for run in runs("errands").values()}
+    solved_alone = results("errands")["none"].bits()[:, 0] == 1
     arms: dict[str, dict[int, Any]] = {}
     for name, run in sorted(runs("errands_arms").items()):
         arm = name.split("-")[0]
         arms.setdefault(arm, {})[run["seed"]] = run["memories"].get(arm) or run["memories"]["mempi"]
-    yield "arm", "seeds", "success", "by seed", "against the default", "speak rate", "where no hint is needed"
+    speech = "speak rate", "speak rate where no hint is needed"
+    yield "arm", "seeds", "success", "by seed", "against the default", *speech
     for arm, rows in {"default": default, **arms}.items():
         each = Result(list(rows.values()))
         gap = "" if rows is default else _gap(each.against(Result([default[seed] for seed in rows])))
-        needless = each.bits("spoke")[results("errands")["none"].bits()[:, 0] == 1].mean()
-        rates = f"{each.mean('speak_rate'):.2f}", f"{needless:.2f}"
+        rates = f"{each.mean('speak_rate'):.2f}", f"{each.bits('spoke')[solved_alone].mean():.2f}"
         yield f"`{arm}`", ", ".join(map(str, rows)), f"{each.mean('success'):.3f}", _seeds(each), gap, *rates
 
 

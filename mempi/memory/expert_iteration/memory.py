@@ -62,7 +62,8 @@ class ExpertIteration(Baseline):
     ) -> None:
         super().__init__()
         record = training_record
-        if record and not record.has_stage_one and guide.folder == record.folder / STAGE_ONE:
+        self._guides_run = record if record and guide.folder == record.folder / STAGE_ONE else None
+        if self._guides_run and not self._guides_run.has_stage_one:
             raise UnavailableError("it starts from the Stage 1 guide, and the run has none")
         self._budget = MatchedBudget(episodes, record)
         self._rates = _learning_rates(record) if learning_rate is None else listed(learning_rate)
@@ -73,7 +74,6 @@ class ExpertIteration(Baseline):
             "rounds, samples, temperature, keep, epochs and learning_rate must be above 0",
         )
         self.needs_bank = bool(record and record.trains_on_bank) if from_bank is None else from_bank
-        self._run = record.folder if record and guide.folder == record.folder / STAGE_ONE else None
         self.weights = guide
         self.starts_from = guide.folder
         guide.tally = self.tally
@@ -105,8 +105,8 @@ class ExpertIteration(Baseline):
         guide = self.weights.guide
         tasks = [context for context in play.contexts("train") if fits(guide, *context.shown)]
         require(tasks, "no training task fits the guide's prompt; raise guide.prompt.max_prompt_tokens")
-        if self._run:
-            bank = chosen_lessons(self._run, bank)
+        if self._guides_run:
+            bank = chosen_lessons(self._guides_run.folder, bank)
         bank = trainable(guide, bank, self.tally)
         del guide  # each round loads its own
 
