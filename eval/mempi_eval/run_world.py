@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 STARTS_PROGRAMS = ("command", "python", "reset_command", "browser")
 OPENAI = "https://api.openai.com/v1"
 EPISODE_RULES = ("max_steps", "ask_every", "ask_after_error")
+FITTING_SPLITS = ("train", "validation")
 NAMES_CODE = ("_target_", "run", "id", "tasks")
 
 
@@ -39,8 +40,8 @@ def in_runs_world(config: EvalConfig) -> EvalConfig:
     adopted.mix = stored["mix"]
     if (agent := _runs_agent(config, stored["agent"])) and _is_trusted(agent):
         adopted.agent = agent
-    rules = {name: value for name, value in stored["rollout"].items() if not config.gives(f"rollout.{name}")}
-    adopted.rollout = replace(config.rollout, **rules)
+    adopted.rollout = replace(config.rollout, **_not_given(config, "rollout", stored))
+    adopted.max_tasks = replace(config.max_tasks, **_not_given(config, "max_tasks", stored))
     if is_own_loop(adopted.env):
         check_own_loop(adopted, config.given)
     if taken := sorted(set(_differences(config, stored)) - set(_differences(adopted, stored))):
@@ -59,6 +60,10 @@ def world_notes(config: EvalConfig) -> list[str]:
     return [note]
 
 
+def _not_given(config: EvalConfig, group: str, stored: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in stored[group].items() if not config.gives(f"{group}.{name}")}
+
+
 def _runs_agent(config: EvalConfig, stored: dict[str, Any]) -> dict[str, Any] | None:
     """The run's agent, with the user's options that change no result, such as a cache. None if they chose another."""
     given = {key.removeprefix("agent.") for key in config.given if key.split(".")[0] == "agent"}
@@ -73,11 +78,14 @@ def _stored(config: EvalConfig) -> dict[str, Any]:
     if not config.run or not path.is_file():
         return {}
     stored = read_config(path)
+    # Baselines are fitted on the tasks that the guide had. How many are compared on is the user's choice.
+    limited = [split for split in FITTING_SPLITS if split != config.split]
     return {
         "env": stored["env"],
         "mix": stored.get("mix") or {},
         "agent": stored.get("eval_agent") or stored["agent"],
         "rollout": {name: value for name, value in stored["rollout"].items() if name in EPISODE_RULES},
+        "max_tasks": {split: (stored.get("max_tasks") or {}).get(split) for split in limited},
     }
 
 
@@ -88,7 +96,7 @@ def _differences(config: EvalConfig, stored: dict[str, Any]) -> list[str]:
     for group, node in stored.items():
         before = identity({group: node})
         own = whole[group]
-        now = identity({group: {name: own[name] for name in node} if group == "rollout" else own})
+        now = identity({group: {name: own[name] for name in node} if group in ("rollout", "max_tasks") else own})
         changed = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
         keys += [group] if f"{group}._target_" in changed else changed
     return keys

@@ -212,6 +212,23 @@ def test_an_option_that_changes_no_result_keeps_the_runs_agent():
         assert in_runs_world(config("run=out", "agent.cache=mine.db", other, name="eval")).agent["mode"] == "rank"
 
 
+@pytest.mark.parametrize(
+    ("given", "limits", "is_noted"),
+    [
+        ([], (7, 3, None), False),
+        (["split=validation"], (7, None, None), False),
+        (["max_tasks.test=5"], (7, 3, 5), False),
+        (["max_tasks.train=null"], (None, 3, None), True),
+        (["max_tasks={train:9}"], (9, 3, None), True),
+    ],
+)
+def test_baselines_are_fitted_on_the_tasks_that_the_run_had(given, limits, is_noted):
+    record_run(Path("out"), asdict(config("max_tasks={train:7,validation:3,test:2}")))
+    adopted = in_runs_world(config("run=out", *given, name="eval"))
+    assert tuple(asdict(adopted.max_tasks).values()) == limits
+    assert bool(world_notes(adopted)) == is_noted
+
+
 def test_a_run_folder_cannot_say_where_a_key_goes(monkeypatch, endpoint):
     record_run(Path("out"), asdict(config(*endpoint.options, "env.size=5", "rollout.max_steps=2")))
     adopted = in_runs_world(config("run=out", name="eval"))
