@@ -50,7 +50,11 @@ ADDED: dict[str, Any] = {
     **dict.fromkeys(("sees_frames", "hands_back", "fit_by_trigger"), False),  # PEAM's, under any name
     "server.program": None,
 }
-WEBARENA = "mempi_envs.web.webarena.Webarena"  # its replicas are incidental too; a user's option of that name is not
+# Incidental for these classes alone: a user's option of the same name is not.
+INCIDENTAL_BY_TARGET = {
+    "mempi_envs.web.webarena.Webarena": "replicas",
+    "mempi_envs.text.alfworld.Alfworld": "cache_dir",
+}
 VERBATIM = re.compile(r"\b(options|extra_body)\.")  # under these, the names are the user's own
 SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$", re.IGNORECASE)
 
@@ -73,8 +77,8 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in without_secrets(config).items():
         flat.update(identity(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value})
-    if config.get("_target_") == WEBARENA:
-        flat = {key: value for key, value in flat.items() if key != f"{prefix}replicas"}
+    if incidental := INCIDENTAL_BY_TARGET.get(str(config.get("_target_"))):
+        flat.pop(f"{prefix}{incidental}", None)
     endings = tuple(f".{ending}" for ending in INCIDENTAL)
     flat = {key: value for key, value in flat.items() if not key.startswith(INCIDENTAL_GROUPS)}
     flat = {key: value for key, value in flat.items() if key not in INCIDENTAL_SWITCHES}

@@ -1,5 +1,8 @@
 """ALFWorld and TextWorld, on their real engines."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -10,8 +13,9 @@ from gymnasium.utils.env_checker import check_env
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent, ReferenceAgent
 from mempi.rollout.gym.loop import gym_scheduler
+from mempi.runtime.identity import identity
 from mempi.types import Request
-from mempi_envs.text.alfworld import Alfworld
+from mempi_envs.text.alfworld import GAME, Alfworld
 from mempi_envs.text.challenges import Challenge
 from mempi_envs.text.textworld import Textworld
 
@@ -55,6 +59,46 @@ def test_a_game_that_is_played_again_starts_afresh(alfworld_data):
     first = played(task)
     assert played(other)[-1].won and first[-1].won
     assert played(task) == first
+
+
+UNCHANGED_ENGINE = """
+import json, sys
+from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
+from textworld import EnvInfos
+from textworld.envs.pddl import PddlEnv
+
+game, *actions = sys.argv[1:]
+engine = AlfredDemangler(PddlEnv(EnvInfos(admissible_commands=True)))
+engine.load(game)
+engine.reset()
+states = [engine.step(action)[0] for action in actions]
+print(json.dumps([[state.feedback.strip(), state["admissible_commands"]] for state in states]))
+"""
+
+
+def test_a_kept_translation_plays_as_textworlds_own_engine_does(alfworld_data, monkeypatch):
+    suite = Alfworld(str(alfworld_data / "alfworld"), cache_dir="kept")
+    task = next(each for each in suite.task_ids("test") if suite.kind(each) == "pick_heat_then_place_in_recep")
+    arguments = list(sys.argv)
+    actions = ["inventory", *suite.solution(task)]
+    assert sys.argv == arguments
+    command = [sys.executable, "-c", UNCHANGED_ENGINE, suite.root / task / GAME, *actions]
+    expected = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    monkeypatch.delattr("fast_downward.translate.translate.pddl_to_sas")
+    env = suite.make_env()
+    env.begin(task)
+    assert [[scene.text, list(scene.actions)] for scene in map(env.perform, actions)] == expected
+
+    kept = next(Path("kept").glob("*/*"))
+    kept.write_bytes(kept.read_bytes()[:100])
+    with pytest.raises(MempiError, match=f"{kept.name} is damaged; delete it"):
+        env.begin(task)
+
+
+def test_a_run_from_before_alfworlds_cache_is_the_same_run():
+    before = {"_target_": "mempi_envs.text.alfworld.Alfworld", "data_dir": "games"}
+    assert identity({"env": before | {"cache_dir": "kept"}}) == identity({"env": before})
 
 
 def test_alfworld_prefers_train_and_cuts_validation_from_it(alfworld_data):

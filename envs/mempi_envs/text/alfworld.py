@@ -30,16 +30,20 @@ class Alfworld(SplitSuite):
     """The solvable games in `data_dir`. Validation is ALFWorld's `valid_seen`, and test is its `valid_unseen`.
 
     A fixed sample of `agent_games` training games is set aside for fine-tuning an agent, and is in no split.
+    The planner's translation of each game is kept in `cache_dir`.
     """
 
     name = "alfworld"
 
-    def __init__(self, data_dir: str, max_steps: int = 50, agent_games: int = 0) -> None:
+    def __init__(
+        self, data_dir: str, max_steps: int = 50, agent_games: int = 0, cache_dir: str = "outputs/textworld"
+    ) -> None:
         require_steps(max_steps)
         given = Path(data_dir).expanduser()
         require(given.is_dir(), f"env.data_dir={data_dir} is not a folder")
         self.root = given / RELEASE if (given / RELEASE).is_dir() else given
         self.max_steps = max_steps
+        self.cache_dir = Path(cache_dir).expanduser().absolute()
         require(
             any((self.root / folder).is_dir() for folder in FOLDERS),
             f"env.data_dir={data_dir} holds no ALFWorld games; expected {RELEASE}/<split>/<task>/<trial>/{GAME}",
@@ -89,7 +93,7 @@ class Alfworld(SplitSuite):
 
     @cached_property
     def _planner(self) -> Any:
-        return new_engine(policy_commands=True)
+        return new_engine(self.cache_dir, policy_commands=True)
 
     def _games(self, folder: str) -> list[str]:
         """Skips what ALFWorld's own loader skips."""
@@ -110,7 +114,8 @@ class AlfworldEnv(TextEnv):
 
     def __init__(self, suite: Alfworld | None = None, **options: Any) -> None:
         self._suite = suite or Alfworld(**options)
-        self._engine = new_engine()  # each one leaks a copy of the planner library, so it plays game after game
+        # Each engine leaks a copy of the planner library, so this one plays game after game.
+        self._engine = new_engine(self._suite.cache_dir)
         self._actions: list[str] = []
         super().__init__(self._suite.task_ids("all"), self._suite.max_steps)
 
