@@ -15,7 +15,7 @@ from mempi.agents.ranking import score_candidates
 from mempi.agents.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
-from mempi.models.checks import check_language_model
+from mempi.models.checks import check_language_model, position_limit
 from mempi.models.freeing import drop_model
 from mempi.models.fused_layers import fuse_layers
 from mempi.models.loading import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
@@ -137,6 +137,8 @@ class LocalModel:
         for batch in length_batches([len(prompt_of[key]) for key in pending], self.batch_tokens):
             chosen = [pending[index] for index in batch]
             replies = [list(wanted[key].values()) for key in chosen]
+            for key, options_ids in zip(chosen, replies, strict=True):
+                self._reply_room(prompt_of[key], needed=max(map(len, options_ids)))
             scored = score_candidates(self.model, [prompt_of[key] for key in chosen], replies, self._prefixes)
             for key, scores in zip(chosen, scored, strict=True):
                 known[key].update(zip(wanted[key], scores, strict=True))
@@ -174,11 +176,27 @@ class LocalModel:
             for batch in length_batches(lengths, budget):
                 chosen = [prompts[index] for index in batch]
                 limit = max(max_tokens, min(max_tokens + room, window - max(map(len, chosen))))
+                limit = min(limit, *map(self._reply_room, chosen))
                 written = self._write(model, chosen, max_new_tokens=limit, **sampling)
                 for index, row in zip(batch, written.tolist(), strict=True):
                     replies[index] = self._format.decode(row, model.generation_config.eos_token_id)
                 progress.advance(len(batch))
         return [replies[index] for index in range(len(prompts))]
+
+    @cached_property
+    def _position_limit(self) -> int:
+        return position_limit(self.model) or sys.maxsize
+
+    def _reply_room(self, prompt: Sequence[int], needed: int = 1) -> int:
+        """How long a reply can be, given that its last token is never read. Refuses if that is under `needed`."""
+        room = self._position_limit - len(prompt) + 1
+        require(
+            room >= needed,
+            f"{self.name} reads at most {self._position_limit:,} tokens, and a prompt of {len(prompt):,} leaves no "
+            "room for the reply. For an agent, lower agent.max_prompt_tokens; for a memory, choose a model with "
+            "llm=local or llm=openai",
+        )
+        return room
 
     def _write(self, model: Any, prompts: Sequence[list[int]], **options: Any) -> Any:
         """The generated token ids, with shape [prompts, tokens]."""

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import GPT2Config, GPT2LMHeadModel
 
 from mempi import MempiError, Observation, Step, Task, Turn
 from mempi.agents import ranking
@@ -52,6 +53,22 @@ def test_cached_scores_need_no_model():
     again = LocalModel("tiny", cache="scores.db")
     assert again.score(asked("a"), [ACTIONS]) == scores
     assert "model" not in vars(again)
+
+
+def test_a_model_with_learned_positions_is_not_run_past_them():
+    tokenizer = LocalModel("tiny").tokenizer
+    tokenizer.save_pretrained("short")
+    torch.manual_seed(0)
+    shape = {"n_embd": 8, "n_layer": 1, "n_head": 1, "eos_token_id": tokenizer.eos_token_id}
+    GPT2LMHeadModel(GPT2Config(vocab_size=len(tokenizer), n_positions=64, **shape)).save_pretrained("short")
+    model = LocalModel("short", "cpu")
+    assert model.complete(asked("Go."), max_tokens=100)[0].cut
+    assert model.score(asked("Go."), [["look"]])[0][0] < 0
+    refusal = "short reads at most 64 tokens, .* lower agent.max_prompt_tokens"
+    with pytest.raises(MempiError, match=refusal):
+        model.complete(asked("Go on. " * 64), max_tokens=1)
+    with pytest.raises(MempiError, match=refusal):
+        model.score(asked("Go."), [["look", "look again " * 64]])
 
 
 def test_a_real_agent_follows_a_hint_and_is_misled_by_one(flan):
