@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kept import Result, results, runs
+from kept import Result, of_every_run, results, runs
 
 from mempi_eval.intervals import Estimate, holm
 
 Table = Iterator[Sequence[object]]
 
-SUITES = {"commonsense": "TextWorld Commonsense", "errands": "errands (ours)"}
+SUITES = {"commonsense": "TextWorld Commonsense", "alfworld": "ALFWorld", "errands": "errands (ours)"}
 HEADLINE = {"none": "no memory", "retrieval": "best retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
+PUBLIC_ROWS = ("none", "retrieval", "distilled", "expert_iteration", "gepa", "random_gate", "mempi_forced", "mempi")
 CRAFTER_PROBES = {"collect": 10, "make": 4, "place": 6, "survive": 4}  # the experiment's validation tasks
 ARMS = {
     "no_stage1": "no Stage 1",
@@ -38,28 +39,21 @@ def _speech(result: Result) -> list[str]:
     return [f"{result.mean('speak_rate'):.2f}", f"{result.mean('hint_tokens'):.1f}"]
 
 
-def _of_every_run(experiment: str) -> dict[str, Result]:
-    """By memory, for an experiment of one seed whose memories were played in separate runs."""
-    return {name: Result([row]) for run in runs(experiment).values() for name, row in run["memories"].items()}
-
-
-def commonsense() -> Table:
-    found = results("commonsense")
-    ours = found.pop("mempi")
-    found |= {**_of_every_run("commonsense_controls"), "mempi": ours}
+def _against_mempi(found: dict[str, Result]) -> Table:
+    ours = found["mempi"]
     yield "memory", "success", "`mempi` against it", "speak rate", "hint tokens", "fit episodes", "fit tokens"
-    for name, each in found.items():
+    for name, each in sorted(found.items(), key=lambda item: PUBLIC_ROWS.index(item[0])):
         gap = "" if name == "mempi" else _gap(ours.against(each))
         costs = (f"{each.mean(key):,.0f}" for key in ("total_fit_episodes", "total_fit_tokens"))
         yield f"`{name}`", _rate(each), gap, *_speech(each), *costs
 
 
+def commonsense() -> Table:
+    return _against_mempi(results("commonsense") | of_every_run("commonsense_controls"))
+
+
 def alfworld() -> Table:
-    found = _of_every_run("alfworld")
-    yield "memory", "success", "against `none`", "hint tokens", "agent tokens"
-    for name, each in found.items():
-        gap = "" if name == "none" else _gap(each.against(found["none"]))
-        yield f"`{name}`", _rate(each), gap, f"{each.mean('hint_tokens'):.1f}", f"{each.mean('agent_tokens'):,.0f}"
+    return _against_mempi(of_every_run("alfworld"))
 
 
 def errands() -> Table:
