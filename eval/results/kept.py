@@ -73,11 +73,7 @@ def runs(experiment: str) -> dict[str, Any]:
 
 
 def results(experiment: str, prefix: str = "") -> dict[str, Result]:
-    """By memory, over the runs whose names start so."""
+    """By memory, with a row from each run that played it, among those whose names start so."""
     chosen = [run["memories"] for name, run in runs(experiment).items() if name.startswith(prefix)]
-    return {memory: Result([each[memory] for each in chosen]) for memory in chosen[0]}
-
-
-def of_every_run(experiment: str) -> dict[str, Result]:
-    """By memory, for an experiment of one seed whose memories were played in separate runs."""
-    return {name: Result([row]) for run in runs(experiment).values() for name, row in run["memories"].items()}
+    memories = dict.fromkeys(memory for each in chosen for memory in each)
+    return {memory: Result([each[memory] for each in chosen if memory in each]) for memory in memories}

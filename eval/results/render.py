@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 import tables
-from kept import of_every_run, results, runs
+from kept import results, runs
 from matplotlib.figure import Figure
 
 from mempi.utils.files import write_text
@@ -30,7 +30,7 @@ def filled(page: str) -> str:
 def headline() -> Figure:
     figure = Figure(figsize=(7.5, 2.7), layout="constrained")
     axes = figure.add_subplot()
-    found = [of_every_run(name) if name == "alfworld" else results(name) for name in tables.SUITES]
+    found = [results(experiment) for experiment in tables.SUITES]
     for place, (name, label) in enumerate(tables.HEADLINE.items()):
         rates = [each[name].rate for each in found]
         spread = [[rate.mean - rate.low for rate in rates], [rate.high - rate.mean for rate in rates]]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kept import Result, of_every_run, results, runs
+from kept import Result, results, runs
 
 from mempi_eval.intervals import Estimate, holm
 
@@ -11,7 +11,7 @@ Table = Iterator[Sequence[object]]
 
 SUITES = {"commonsense": "TextWorld Commonsense", "alfworld": "ALFWorld", "errands": "errands (ours)"}
 HEADLINE = {"none": "no memory", "retrieval": "best retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
-PUBLIC_ROWS = ("none", "retrieval", "distilled", "expert_iteration", "gepa", "random_gate", "mempi_forced", "mempi")
+ROW_ORDER = ("none", "retrieval", "distilled", "expert_iteration", "gepa", "random_gate", "mempi_forced", "mempi")
 CRAFTER_PROBES = {"collect": 10, "make": 4, "place": 6, "survive": 4}  # the experiment's validation tasks
 ARMS = {
     "no_stage1": "no Stage 1",
@@ -42,18 +42,18 @@ def _speech(result: Result) -> list[str]:
 def _against_mempi(found: dict[str, Result]) -> Table:
     ours = found["mempi"]
     yield "memory", "success", "`mempi` against it", "speak rate", "hint tokens", "fit episodes", "fit tokens"
-    for name, each in sorted(found.items(), key=lambda item: PUBLIC_ROWS.index(item[0])):
+    for name, each in sorted(found.items(), key=lambda item: ROW_ORDER.index(item[0])):
         gap = "" if name == "mempi" else _gap(ours.against(each))
         costs = (f"{each.mean(key):,.0f}" for key in ("total_fit_episodes", "total_fit_tokens"))
         yield f"`{name}`", _rate(each), gap, *_speech(each), *costs
 
 
 def commonsense() -> Table:
-    return _against_mempi(results("commonsense") | of_every_run("commonsense_controls"))
+    return _against_mempi(results("commonsense") | results("commonsense_controls"))
 
 
 def alfworld() -> Table:
-    return _against_mempi(of_every_run("alfworld"))
+    return _against_mempi(results("alfworld"))
 
 
 def errands() -> Table:

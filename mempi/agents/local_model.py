@@ -15,7 +15,7 @@ from mempi.agents.ranking import score_candidates
 from mempi.agents.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
-from mempi.models.checks import check_language_model, position_limit
+from mempi.models.checks import check_language_model
 from mempi.models.freeing import drop_model
 from mempi.models.fused_layers import fuse_layers
 from mempi.models.loading import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
@@ -185,7 +185,11 @@ class LocalModel:
 
     @cached_property
     def _position_limit(self) -> int:
-        return position_limit(self.model) or sys.maxsize
+        """Only a causal model with learned positions, such as GPT-2, has one: past it, it indexes out of a table."""
+        learned = any(name.endswith((".wpe", ".embed_positions")) for name, _ in self.model.named_modules())
+        if self.seq2seq or not learned:
+            return sys.maxsize
+        return getattr(self.model.config, "max_position_embeddings", None) or sys.maxsize
 
     def _reply_room(self, prompt: Sequence[int], needed: int = 1) -> int:
         """How long a reply can be, given that its last token is never read. Refuses if that is under `needed`."""

@@ -1,8 +1,5 @@
 """Finding a model that cannot be used, before any work is done and without loading its weights."""
 
-from typing import Any
-
-from torch import nn
 from transformers import AutoConfig
 
 from mempi.errors import require
@@ -29,13 +26,3 @@ def check_vision_model(name: str) -> None:
         getattr(load_processor(name), "image_token", None),
         f"guide.prompt.screenshot needs a vision-language model, and {name} is none; give guide=vlm or guide=qwen_vl",
     )
-
-
-def position_limit(model: nn.Module) -> int | None:
-    """How many tokens a causal model with learned positions, such as GPT-2, can read. None for any other model.
-
-    Past its context window such a model indexes out of a table, where one with rotary positions only gets worse.
-    """
-    learned = any(name.endswith((".wpe", ".embed_positions")) for name, _ in model.named_modules())
-    config: Any = model.config
-    return getattr(config, "max_position_embeddings", None) if learned and not config.is_encoder_decoder else None
