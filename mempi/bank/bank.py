@@ -58,6 +58,11 @@ def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
     return bank
 
 
+def of_kind(bank: Bank, hint_kind: str | None) -> Bank:
+    """The entries with that kind of hint, or all of them for None."""
+    return [entry for entry in bank if hint_kind in (None, entry.hint_kind)]
+
+
 def save_bank(path: Path, bank: Bank) -> None:
     """Writes the bank as JSON Lines. Screenshots go in a folder beside the file, named by their content."""
     records = []

@@ -32,6 +32,7 @@ ADDED: dict[str, Any] = {
     "env.agent_games": 0,
     "hinter.skip": None,
     "distill.search": False,
+    "distill.hint_kind": None,
     "collect.preset": "auto",
     "collect.task_pattern": None,
     "collect.held_out": "refuse",

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mempi.bank.bank import of_kind
 from mempi.errors import MempiError
 from mempi.runtime.metrics import METRICS, MetricsLog
 from mempi.runtime.run_folder import CONFIG, FORMAT, read_config
@@ -120,8 +121,9 @@ def chosen_lessons(run_folder: Path, bank: Bank) -> Bank:
     """The part of the bank that the run's Stage 1 guide was taught, which is the part that later training replays."""
     for line in MetricsLog(run_folder / METRICS).read():
         if line["stage"] == STAGE_ONE_SEARCH and line["chosen"]:
-            return [entry for entry in bank if line["hint_kind"] in (None, entry.hint_kind)]
-    return bank
+            return of_kind(bank, line["hint_kind"])
+    record = TrainingRecord.read(run_folder)
+    return of_kind(bank, record.config["distill"].get("hint_kind") if record else None)
 
 
 def _episode_cost(record: Mapping[str, Any]) -> Cost:

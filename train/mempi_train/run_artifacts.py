@@ -26,7 +26,7 @@ from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.stages.bank_limits import fitted_prompt, teachable
 from mempi_train.stages.collect import TRAJECTORIES, collect, import_logs, world_key
 from mempi_train.stages.distill import distill, prompt_and_tokenizer
-from mempi_train.stages.distill_search import Recipe, search, validate_stage_one
+from mempi_train.stages.distill_search import Recipe, given_recipe, search, validate_stage_one
 from mempi_train.stages.reinforce import reinforce, starting_guide
 from mempi_train.stored_work import START_AFRESH
 
@@ -101,7 +101,8 @@ class RunArtifacts:
             log.info("no Stage 1: starting from %s as it is", config.guide.checkpoint)
             Checkpoints.export(Path(config.guide.checkpoint), distilled)
         elif config.distill.enabled:
-            recipe, tried = self._search(bank) if config.distill.search else (Recipe(config.distill.epochs), [])
+            given = given_recipe(config.distill, bank)
+            recipe, tried = self._search(bank, given) if config.distill.search else (given, [])
             stage = distill(config, bank, self.folder / BANK, recipe, self.process_group, self.tracker, self.callbacks)
             copy(stage / METRICS, self.folder / METRICS)
             for number, line in enumerate(tried, 1):
@@ -131,7 +132,7 @@ class RunArtifacts:
         self.process_group.world.dispatch("end_training")
         self.process_group.close()
 
-    def _search(self, bank: Bank) -> tuple[Recipe, list[dict[str, Any]]]:
+    def _search(self, bank: Bank, given: Recipe) -> tuple[Recipe, list[dict[str, Any]]]:
         config = self.config
         scheduler = across_ranks(self.scheduler, self.process_group.world)
 
@@ -145,4 +146,4 @@ class RunArtifacts:
 
         prompt, tokenizer = prompt_and_tokenizer(config.guide)
         fitting = teachable(fitted_prompt(config, prompt, tokenizer, bank), tokenizer, bank)
-        return search(fitting, config.distill.epochs, score)
+        return search(fitting, given, score)

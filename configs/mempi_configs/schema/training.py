@@ -59,9 +59,11 @@ class DistillConfig:
     learning_rate: float = 1.5e-3  # the peak, between a warm-up and a linear decay
     batch_size: int = 8  # prompts, each with all its hints
     search: bool = False  # choose the kind of hint, and half, all or twice these epochs, on validation
+    hint_kind: str | None = None  # train on this kind of hint alone, such as plan or observation; None: on all
 
     def __post_init__(self) -> None:
         check_range(self, "distill.", "epochs learning_rate batch_size", 0, above=True)
+        require(self.enabled or self.hint_kind is None, "distill.hint_kind needs distill.enabled=true")
 
 
 @dataclass

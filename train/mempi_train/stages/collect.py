@@ -31,7 +31,12 @@ from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.plugins import build
 from mempi_configs.schema import CollectConfig, TrainConfig
-from mempi_train.stages.collect_diagnosis import explain_empty_bank, explain_empty_log_bank, hinter_cannot_read
+from mempi_train.stages.collect_diagnosis import (
+    advice_to_go_on,
+    explain_empty_bank,
+    explain_empty_log_bank,
+    hinter_cannot_read,
+)
 
 log = logging.getLogger(__name__)
 
@@ -154,11 +159,15 @@ def _play(config: TrainConfig, scheduler: Scheduler, tasks: Sequence[str], hinte
         return source == "reference" or (source == "auto" and provides(part, "solution"))
 
     episodes = []
+    tries = []
     explored = [task_id for task_id in tasks if not has_reference(task_id)]
     for one_try in explore(scheduler, explored, options.tries, options.temperature, config.seed):
         episodes += one_try
+        tries.append(one_try)
         if hinter_cannot_read(episodes, hinter):
             break
+    if advice := advice_to_go_on(tries):
+        log.info("%s", advice)
     if requests := [Request(task_id) for task_id in tasks if has_reference(task_id)]:
         # Not the agent's step limit, which must not cut a solution.
         limits = {name: getattr(config.rollout, name) for name in ("batch_size", "retries", "max_fault_share")}

@@ -1,4 +1,4 @@
-"""Why collection gave no hints, and what the user can do about it."""
+"""Why collection gave no hints or too few, and what the user can do about it."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,8 @@ from mempi.bank.quoting import QuotingHinter
 from mempi.bank.reflecting import LlmHinter
 from mempi.types import Episode, Hinter
 
+MIN_TRIES_TO_JUDGE = 4
+MIN_UNSOLVED_SHARE = 0.1
 OWN_HINTS = (
     "bank=hints.csv gives hints of your own, in task and hint columns; logs= takes episodes of a stronger agent."
 )
@@ -20,6 +22,22 @@ def hinter_cannot_read(episodes: Sequence[Episode], hinter: Hinter) -> bool:
     sound = [episode for episode in episodes if not episode.fault]
     readable = any(episode.steps or (episode.feedback and isinstance(hinter, LlmHinter)) for episode in sound)
     return bool(sound) and not readable and type(hinter) in (QuotingHinter, LlmHinter)
+
+
+def advice_to_go_on(tries: Sequence[Sequence[Episode]]) -> str | None:
+    """Says so if exploring stopped while it was still solving tasks. `tries` holds the episodes of each round."""
+    if len(tries) < MIN_TRIES_TO_JUDGE:
+        return None
+    late = [episode for one_try in tries[len(tries) // 2 :] for episode in one_try]
+    found = sum(episode.success for episode in late)
+    unsolved = sum(not episode.success for episode in tries[-1])
+    if not found or unsolved < MIN_UNSOLVED_SHARE * len(tries[0]):
+        return None
+    return (
+        f"{unsolved} of {len(tries[0])} training tasks are unsolved, and the later half of the tries still solved "
+        f"{found} in {len(late)} episodes. A higher collect.tries may add more than Stage 2 does for the same "
+        "episodes; a run with the same stage_dir reuses those played so far"
+    )
 
 
 def explain_empty_log_bank(episodes: Sequence[Episode], hinter: Hinter, logs: str) -> str:

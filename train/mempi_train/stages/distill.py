@@ -68,7 +68,7 @@ def distill(
     whole_bank = bank
     bank = recipe.lessons(bank)
     options = {**asdict(config.distill), "epochs": recipe.epochs}
-    del options["search"]
+    del options["search"], options["hint_kind"]  # the lessons stand for these
     lessons = [(entry.task, entry.observation, entry.hint, digest(entry.screenshot)) for entry in bank]
     inputs: list[object] = [lessons, asdict(config.guide), options, config.seed]
     given, tokenizer = prompt_and_tokenizer(config.guide)

@@ -7,11 +7,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from mempi.bank.bank import of_kind
 from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Bank, Request
-from mempi_configs.schema import GuideConfig
+from mempi_configs.schema import DistillConfig, GuideConfig
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +28,25 @@ class Recipe:
 
     def lessons(self, bank: Bank) -> Bank:
         """The part of the bank that it teaches."""
-        return [entry for entry in bank if self.hint_kind in (None, entry.hint_kind)]
+        return of_kind(bank, self.hint_kind)
 
 
-def search(bank: Bank, epochs: float, score: Callable[[Recipe], dict[str, Any]]) -> tuple[Recipe, list[dict[str, Any]]]:
+def given_recipe(config: DistillConfig, bank: Bank) -> Recipe:
+    """The one that the config names. A kind of hint that the bank lacks is refused."""
+    kinds = sorted({entry.hint_kind for entry in bank})
+    require(
+        config.hint_kind in (None, *kinds),
+        f"the bank has no hint of the kind distill.hint_kind={config.hint_kind}. Leave that option out"
+        + (f", or give one of {', '.join(filter(None, kinds))}" if any(kinds) else ""),
+    )
+    return Recipe(config.epochs, config.hint_kind)
+
+
+def search(bank: Bank, given: Recipe, score: Callable[[Recipe], dict[str, Any]]) -> tuple[Recipe, list[dict[str, Any]]]:
     """The best recipe, and a line of metrics for each that was tried. The earlier of two equal ones wins.
 
     It tries the whole bank and each kind of hint alone, and then the best of those with half and twice the epochs.
+    Where `given` names a kind, only the epochs are chosen.
     """
     scores: dict[Recipe, dict[str, Any]] = {}
 
@@ -43,9 +56,9 @@ def search(bank: Bank, epochs: float, score: Callable[[Recipe], dict[str, Any]])
             log.info("Stage 1 on %s: validation success %.2f", _described(recipe), scores[recipe]["success"])
         return max(scores, key=lambda recipe: (scores[recipe]["success"], scores[recipe]["score"]))
 
-    kinds = sorted({entry.hint_kind for entry in bank})
-    best = best_with([Recipe(epochs), *(Recipe(epochs, kind) for kind in kinds if len(kinds) > 1)])
-    best = best_with([Recipe(factor * epochs, best.hint_kind) for factor in EPOCH_FACTORS])
+    kinds = sorted({entry.hint_kind for entry in given.lessons(bank)})
+    best = best_with([given, *(Recipe(given.epochs, kind) for kind in kinds if len(kinds) > 1)])
+    best = best_with([Recipe(factor * given.epochs, best.hint_kind) for factor in EPOCH_FACTORS])
     log.info("Stage 1: keeping the guide of %s", _described(best))
     return best, [{**asdict(recipe), **found, "chosen": recipe == best} for recipe, found in scores.items()]
 
