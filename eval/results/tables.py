@@ -12,6 +12,7 @@ Table = Iterator[Sequence[object]]
 SUITES = {"commonsense": "TextWorld Commonsense", "alfworld": "ALFWorld", "errands": "errands (ours)"}
 HEADLINE = {"none": "no memory", "retrieval": "best retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
 ROW_ORDER = ("none", "retrieval", "distilled", "expert_iteration", "gepa", "random_gate", "mempi_forced", "mempi")
+ARM_ROWS = {"expert_iteration": "expert_iteration", "longer_bank": "distilled"}  # arms that have no Stage 2
 CRAFTER_PROBES = {"collect": 10, "make": 4, "place": 6, "survive": 4}  # the experiment's validation tasks
 ARMS = {
     "no_stage1": "no Stage 1",
@@ -83,7 +84,7 @@ def errands_arms() -> Table:
     arms: dict[str, dict[int, Any]] = {}
     for name, run in sorted(runs("errands_arms").items()):
         arm = name.split("-")[0]
-        arms.setdefault(arm, {})[run["seed"]] = run["memories"].get(arm) or run["memories"]["mempi"]
+        arms.setdefault(arm, {})[run["seed"]] = run["memories"][ARM_ROWS.get(arm, "mempi")]
     speech = "speak rate", "speak rate where no hint is needed"
     yield "arm", "seeds", "success", "by seed", "against the default", *speech
     for arm, rows in {"default": default, **arms}.items():
