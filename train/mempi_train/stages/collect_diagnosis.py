@@ -6,8 +6,8 @@ from mempi.bank.quoting import QuotingHinter
 from mempi.bank.reflecting import LlmHinter
 from mempi.types import Episode, Hinter
 
-MIN_TRIES_TO_JUDGE = 4
-MIN_UNSOLVED_SHARE = 0.1
+MIN_TRIES_TO_JUDGE = 4  # fewer, as in a pilot, show no trend
+MIN_UNSOLVED_SHARE = 0.1  # with fewer tasks left, more tries have little to find
 OWN_HINTS = (
     "bank=hints.csv gives hints of your own, in task and hint columns; logs= takes episodes of a stronger agent."
 )
