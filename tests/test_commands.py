@@ -37,7 +37,7 @@ def test_an_option_may_come_from_a_variable_that_holds_any_text(monkeypatch):
         ("train +env.sise=3", "env has no option sise"),
         ("train algo.steps=many", "algo.steps"),
         ("train algo.group_size=1", "algo.group_size must be at least 2"),
-        ("train algo.learning_rate=nan", "algo.learning_rate must be above 0"),
+        ("train algo.learning_rate=nan", "algo.learning_rate must be at least 0"),
         ("train env.size=big", "env.size must be int"),
         ("train env.size=2", "env.size must be from 4"),
         ("train memories=[retreival]", "not 'retreival'"),

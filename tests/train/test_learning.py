@@ -52,6 +52,16 @@ def test_both_heads_learn(algo):
     assert {row["memory"]: row["success"] for row in results} == {"none": 0.5, "distilled": 0, "mempi": 1}
 
 
+def test_with_frozen_hints_only_the_decision_head_learns():
+    options = [option for option in DOORS if not option.startswith("algo.")]
+    run_training(config(*options, "ablation=frozen_hints", "algo.steps=10", "output_dir=run", "memories=[]"))
+    folders = "run/distilled", "run/checkpoints/step-000010"
+    before, after = (load_file(f"{folder}/adapter_model.safetensors") for folder in folders)
+    assert before.keys() == after.keys() and all(after[name].equal(tensor) for name, tensor in before.items())
+    guide = Guide.from_pretrained(folders[1])
+    assert guide.advise("9 locked").speak_probability > 0.6 > 0.4 > guide.advise("9 open").speak_probability
+
+
 def test_a_new_process_gives_the_trainers_own_decisions_and_hints(monkeypatch):
     trained, reinforce = [], RlTrainer.train
     monkeypatch.setattr(RlTrainer, "train", lambda run, log: trained.append(run.guide) or reinforce(run, log))

@@ -8,5 +8,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      ablation: no_search,no_gradient,paper,coupled,no_gate,ppo
+      ablation: no_search,no_gradient,frozen_hints,paper,coupled,no_gate,ppo
       seed: 0,1,2

@@ -37,7 +37,7 @@ class AlgoConfig:
     advantage: Plugin = field(default_factory=dict)
     waive_length_on_failure: bool = True  # no length term in a group where every branch failed
 
-    learning_rate: float = 3e-4  # of the adapter, or of the whole model
+    learning_rate: float = 3e-4  # of the adapter, or of the whole model; with 0, only the decision head learns
     decision_learning_rate: float = 2e-3  # of the decision head, where it learns by policy gradient
     final_rate_share: float = 0.3  # both rates fall linearly to this share
     detach_decision: bool = True  # False lets the decision's gradient into the backbone
@@ -56,9 +56,9 @@ class AlgoConfig:
 
     def __post_init__(self) -> None:
         check_range(self, "algo.", "steps kl_weight entropy_weight imitation_weight decision_learning_rate", 0)
-        check_range(self, "algo.", "hint_price max_staleness self_imitation_weight", 0)
+        check_range(self, "algo.", "hint_price max_staleness self_imitation_weight learning_rate", 0)
         check_range(self, "algo.", "tasks_per_step group_size passes micro_batch_tokens validate_every save_every", 1)
-        check_range(self, "algo.", "temperature learning_rate clip max_grad_norm", 0, above=True)
+        check_range(self, "algo.", "temperature clip max_grad_norm", 0, above=True)
         check_range(self, "algo.", "final_rate_share", 0, 1)
         check_range(self, "algo.", "focus", 0, 0.99)
 
