@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from mempi.bank.bank import read_table, save_bank
 from mempi.errors import require
 from mempi.finetuning.sft import fine_tune
 from mempi.guide.backbone import Lora
@@ -38,6 +39,7 @@ BATCH_SIZE = 8
 REPLAY_RATIO = 1
 REFLECTION_TOKENS = 64
 UPDATE_RATE_SHARE = 1 / 3  # of the first fit's learning rate
+QUEUED = "queued.jsonl"  # the hints that wait for the next update
 
 
 class _Round(NamedTuple):
@@ -185,6 +187,8 @@ class ParamMem(Baseline):
     def write_state(self, folder: Path) -> Any:
         self.guide.save_pretrained(folder / "module")
         self.examples.save(folder)
+        if self._unwritten:
+            save_bank(folder / QUEUED, self._unwritten)
         return {"prefix": bool(self._prefix)}
 
     def read_state(self, folder: Path, state: Any) -> None:
@@ -192,6 +196,7 @@ class ParamMem(Baseline):
             state["prefix"] == bool(self._prefix), f"{folder} holds the other kind of adapter; fit the memory again"
         )
         self.examples.load(folder)
+        self._unwritten = read_table(folder / QUEUED) if (folder / QUEUED).exists() else []
         self._use(folder / "module", self.examples.entries)
 
     def open(self) -> Guide:

@@ -231,7 +231,7 @@ class Peam(Baseline):
         taught = {name: sorted(tasks) for name, tasks in self.taught.items()}
         self._frames.save(folder, chain(*self.episodes.values()))
         state = {"episodes": episodes, "taught": taught, "probes": self.probes, "triggered": self.triggered}
-        return {"adapters": self.fast.save(folder), "sees_frames": self._sees_frames, **state}
+        return {"adapters": self.fast.save(folder), "sees_frames": self._sees_frames, "failed": self._failed, **state}
 
     def read_state(self, folder: Path, state: Any) -> None:
         saw_frames = state.get("sees_frames", False)
@@ -243,6 +243,7 @@ class Peam(Baseline):
         self.taught = {name: set(tasks) for name, tasks in state["taught"].items()}
         self.probes = state["probes"]
         self.triggered = list(state.get("triggered", []))
+        self._failed = defaultdict(list, {name: list(each) for name, each in state.get("failed", {}).items()})
         if self._sees_frames:
             self._frames.load(folder, chain(*self.episodes.values()))
         require(

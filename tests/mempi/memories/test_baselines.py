@@ -295,6 +295,17 @@ def test_parammem_teaches_itself_and_takes_updates():
     assert hints(memory, "hatch", "9 locked") == ["z", "x"]
 
 
+def test_parammem_keeps_the_hints_that_wait_for_an_update():
+    memory = fitted(module(epochs=1, update_every=4))
+    memory.observe(episode("hatch", "z", True))
+    memory.save(Path("saved"))
+    loaded = module(epochs=1, update_every=4)
+    loaded.load(Path("saved"))
+    loaded.observe(episode("gate", "z", True))
+    hints(loaded, "9 locked")
+    assert [entry.task for entry in loaded.examples.entries[-4:]] == ["hatch", "hatch", "gate", "gate"]  # two kinds
+
+
 def test_parammem_can_be_given_fewer_examples():
     assert len(fitted(module(epochs=1, examples=3)).examples.entries) == 3
 

@@ -66,6 +66,16 @@ def test_the_gate_rejects_a_worse_version_and_rollback_restores_the_outputs():
         memory.rollback(2)
 
 
+def test_a_loaded_memory_consolidates_when_the_saved_one_would_have():
+    memory = make(epochs=1)
+    show(memory, "x", 0)
+    memory.save(Path("saved"))
+    loaded = make(epochs=1)
+    loaded.load(Path("saved"))
+    show(loaded, "x", 1)
+    assert [len(version.episodes) for version in loaded.versions] == [0, 2]
+
+
 def test_it_is_rebuilt_without_a_source():
     memory = make(tolerance=1, replay=0, every=1)
     show(memory, "x", 0)

@@ -148,6 +148,20 @@ def test_fitting_by_the_trigger_consolidates_only_after_a_full_window(tasks, cap
     assert ("never fired" in caplog.text) != fired
 
 
+def test_a_loaded_memory_triggers_when_the_saved_one_would_have():
+    play = TrainingRollouts(gym_scheduler(Doors(), Parrot()))
+    *earlier, last = (episode(f"{n} locked", "x", True) for n in range(trigger.WINDOW))
+    memory, loaded = peam(epochs=1), peam(epochs=1)
+    memory.attach(play)
+    for each in earlier:
+        memory.observe(each)
+    memory.save(Path("saved"))
+    loaded.load(Path("saved"))
+    loaded.attach(play)
+    loaded.observe(last)
+    assert (memory.triggered, loaded.triggered) == ([], ["locked"])
+
+
 def test_the_fast_modules_tokens_are_not_weighed_against_a_scripts_steps():
     memory = peam()
     memory.episodes["tea"] = [episode("tea", "ab", True), episode("more tea", "ab", True, tokens=500)]
