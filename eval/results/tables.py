@@ -11,8 +11,11 @@ Table = Iterator[Sequence[object]]
 
 SUITES = {"commonsense": "TextWorld Commonsense", "alfworld": "ALFWorld", "errands": "errands (ours)"}
 HEADLINE = {"none": "no memory", "retrieval": "best retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
-ROW_ORDER = ("none", "retrieval", "distilled", "expert_iteration", "gepa", "random_gate", "mempi_forced", "mempi")
-ARM_ROWS = {"expert_iteration": "expert_iteration", "longer_bank": "distilled"}  # arms that have no Stage 2
+ROW_ORDER = (
+    *("none", "retrieval", "retrieval_gated", "distilled", "expert_iteration", "gepa"),
+    *("random_gate", "mempi_forced", "mempi"),
+)
+ARM_ROWS = {"expert_iteration": "expert_iteration", "gepa": "gepa", "longer_bank": "distilled"}  # no Stage 2
 CRAFTER_PROBES = {"collect": 10, "make": 4, "place": 6, "survive": 4}  # the experiment's validation tasks
 ARMS = {
     "no_stage1": "no Stage 1",
@@ -40,13 +43,18 @@ def _speech(result: Result) -> list[str]:
     return [f"{result.mean('speak_rate'):.2f}", f"{result.mean('hint_tokens'):.1f}"]
 
 
-def _against_mempi(found: dict[str, Result]) -> Table:
+def _against_mempi(found: dict[str, Result], ceiling: Result | None = None) -> Table:
+    """`ceiling` is a Stage 1 that learned from reference solutions."""
     ours = found["mempi"]
+    rows = {f"`{name}`": found[name] for name in sorted(found, key=ROW_ORDER.index)}
+    if ceiling:
+        rows["Stage 1 from reference solutions"] = ceiling
     yield "memory", "success", "`mempi` against it", "speak rate", "hint tokens", "fit episodes", "fit tokens"
-    for name, each in sorted(found.items(), key=lambda item: ROW_ORDER.index(item[0])):
-        gap = "" if name == "mempi" else _gap(ours.against(each))
-        costs = (f"{each.mean(key):,.0f}" for key in ("total_fit_episodes", "total_fit_tokens"))
-        yield f"`{name}`", _rate(each), gap, *_speech(each), *costs
+    for title, each in rows.items():
+        gap = "" if each is ours else _gap(ours.against(each))
+        keys = "total_fit_episodes", "total_fit_tokens"  # no agent plays a reference solution, so it has no tokens
+        costs = (f"{each.mean(key):,.0f}" if key in each.rows[0] else "" for key in keys)
+        yield title, _rate(each), gap, *_speech(each), *costs
 
 
 def commonsense() -> Table:
@@ -54,7 +62,7 @@ def commonsense() -> Table:
 
 
 def alfworld() -> Table:
-    return _against_mempi(results("alfworld"))
+    return _against_mempi(results("alfworld"), results("alfworld_reference")["distilled"])
 
 
 def errands() -> Table:
