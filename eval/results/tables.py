@@ -10,7 +10,7 @@ from mempi_eval.intervals import Estimate, holm
 Table = Iterator[Sequence[object]]
 
 SUITES = {"commonsense": "TextWorld Commonsense", "alfworld": "ALFWorld", "errands": "errands (ours)"}
-HEADLINE = {"none": "no memory", "retrieval": "best retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
+HEADLINE = {"none": "no memory", "retrieval": "retrieval", "distilled": "Stage 1", "mempi": "Mem-π"}
 ROW_ORDER = (
     *("none", "retrieval", "retrieval_gated", "distilled", "expert_iteration", "gepa"),
     *("random_gate", "mempi_forced", "mempi"),
