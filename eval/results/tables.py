@@ -43,12 +43,11 @@ def _speech(result: Result) -> list[str]:
     return [f"{result.mean('speak_rate'):.2f}", f"{result.mean('hint_tokens'):.1f}"]
 
 
-def _against_mempi(found: dict[str, Result], ceiling: Result | None = None) -> Table:
+def _against_mempi(found: dict[str, Result], ceiling: Result) -> Table:
     """`ceiling` is a Stage 1 that learned from reference solutions."""
     ours = found["mempi"]
     rows = {f"`{name}`": found[name] for name in sorted(found, key=ROW_ORDER.index)}
-    if ceiling:
-        rows["Stage 1 from reference solutions"] = ceiling
+    rows["Stage 1 from reference solutions"] = ceiling
     yield "memory", "success", "`mempi` against it", "speak rate", "hint tokens", "fit episodes", "fit tokens"
     for title, each in rows.items():
         gap = "" if each is ours else _gap(ours.against(each))
@@ -58,7 +57,8 @@ def _against_mempi(found: dict[str, Result], ceiling: Result | None = None) -> T
 
 
 def commonsense() -> Table:
-    return _against_mempi(results("commonsense") | results("commonsense_controls"))
+    found = results("commonsense") | results("commonsense_controls")
+    return _against_mempi(found, results("commonsense_reference")["distilled"])
 
 
 def alfworld() -> Table:
