@@ -193,7 +193,8 @@ class Consolidating(Baseline):
             copy(source, folder / f"version-{number}")
         held_out = [[task_record(context.task), context.observation] for context in self._held_out]
         history = {"current": self.current, "versions": list(map(asdict, self.versions))}
-        return {**history, "held_out": held_out, "observed": self._observed, "applied": self._on_load}
+        pending = {"observed": self._observed} if self._observed else {}  # so that an older state is saved as it was
+        return {**history, **pending, "held_out": held_out, "applied": self._on_load}
 
     def read_state(self, folder: Path, state: Any) -> None:
         """Restores the versions, then applies `rollback_to` and `without` unless the saved state already has."""
