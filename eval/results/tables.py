@@ -91,8 +91,8 @@ def errands_arms() -> Table:
     solved_alone = results("errands")["none"].bits()[:, 0] == 1
     arms: dict[str, dict[int, Any]] = {}
     for name, run in sorted(runs("errands_arms").items()):
-        arm = name.split("-")[0]
-        arms.setdefault(arm, {})[run["seed"]] = run["memories"][ARM_ROWS.get(arm, "mempi")]
+        arm, seed = name.split("-seed")  # the training run's seed, which a later comparison need not share
+        arms.setdefault(arm, {})[int(seed)] = run["memories"][ARM_ROWS.get(arm, "mempi")]
     speech = "speak rate", "speak rate where no hint is needed"
     yield "arm", "seeds", "success", "by seed", "against the default", *speech
     for arm, rows in {"default": default, **arms}.items():
