@@ -15,7 +15,12 @@ ROW_ORDER = (
     *("none", "retrieval", "retrieval_gated", "distilled", "expert_iteration", "gepa"),
     *("random_gate", "mempi_forced", "mempi"),
 )
-ARM_ROWS = {"expert_iteration": "expert_iteration", "gepa": "gepa", "longer_bank": "distilled"}  # no Stage 2
+ARM_ROWS = {  # the arms with no Stage 2
+    "expert_iteration": "expert_iteration",
+    "gepa": "gepa",
+    "gepa_larger": "gepa",
+    "longer_bank": "distilled",
+}
 CRAFTER_PROBES = {"collect": 10, "make": 4, "place": 6, "survive": 4}  # the experiment's validation tasks
 ARMS = {
     "no_stage1": "no Stage 1",
