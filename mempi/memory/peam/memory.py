@@ -231,7 +231,9 @@ class Peam(Baseline):
         taught = {name: sorted(tasks) for name, tasks in self.taught.items()}
         self._frames.save(folder, chain(*self.episodes.values()))
         state = {"episodes": episodes, "taught": taught, "probes": self.probes, "triggered": self.triggered}
-        return {"adapters": self.fast.save(folder), "sees_frames": self._sees_frames, "failed": self._failed, **state}
+        failed = {category: outcomes for category, outcomes in self._failed.items() if outcomes}
+        pending = {"failed": failed} if failed else {}  # so that an older state is saved as it was
+        return {"adapters": self.fast.save(folder), "sees_frames": self._sees_frames, **pending, **state}
 
     def read_state(self, folder: Path, state: Any) -> None:
         saw_frames = state.get("sees_frames", False)
