@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import os
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from queue import SimpleQueue
@@ -22,6 +22,7 @@ def run_on_event_loop(work: Coroutine[Any, Any, Any]) -> "Future[Any]":
 @cache
 def _event_loop(process: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_BlockingCalls())
     Thread(target=loop.run_forever, name="mempi-async", daemon=True).start()
     return loop
 
@@ -29,14 +30,7 @@ def _event_loop(process: int) -> asyncio.AbstractEventLoop:
 def in_a_thread(call: Callable[[], R]) -> "Future[R]":
     """Starts the call, in a copy of this context. If it hangs, it does not keep the program alive."""
     future: Future[R] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    Thread(target=contextvars.copy_context().run, args=(_settle, future, call), daemon=True).start()
     return future
 
 
@@ -77,3 +71,29 @@ class DaemonThreads:
             self._idle.release()
             with suppress(InvalidStateError):
                 future.set_result(result)
+
+
+class _BlockingCalls(ThreadPoolExecutor):
+    """Runs an async agent's `asyncio.to_thread` calls in `DaemonThreads`. asyncio takes no other class of executor.
+
+    Its own has four more threads than cores, and at most 32, for all the episodes under way.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._daemons = DaemonThreads()
+
+    def submit(self, call: Callable[..., R], /, *args: Any, **kwargs: Any) -> "Future[R]":
+        future: Future[R] = Future()
+        self._daemons.submit(partial(_settle, future, partial(call, *args, **kwargs)))
+        return future
+
+
+def _settle(future: "Future[R]", call: Callable[[], R]) -> None:
+    """Gives the future the call's result or its error, unless it was cancelled before the call began."""
+    if not future.set_running_or_notify_cancel():
+        return
+    try:
+        future.set_result(call())
+    except BaseException as error:
+        future.set_exception(error)
