@@ -15,6 +15,7 @@ from mempi_eval.results import Row, outcomes_of
 NO_MEMORY = "none"
 STAGE_ONE = "distilled"
 STAGE_TWO = "mempi"
+NO_GUIDE = "This run trained no guide (distill.enabled=false and algo.steps=0), so there is no stage to judge."
 TITLES = {NO_MEMORY: "no memory", STAGE_ONE: "Stage 1", STAGE_TWO: "Stage 2"}
 
 
@@ -26,8 +27,11 @@ def verdict(
 ) -> list[str]:
     """`outcomes` has each row's successes [tasks, seeds]. Without a training run or a guide there is nothing to say."""
     by_name = {row["memory"]: row for row in rows}
-    if not record and not {STAGE_ONE, STAGE_TWO} & {*by_name, *failed}:
-        return []
+    if not {STAGE_ONE, STAGE_TWO} & {*by_name, *failed}:
+        if not record:
+            return []
+        if rows and not (record.has_stage_one or record.steps):
+            return [NO_GUIDE]
     # A row knows which guide played; one of an earlier release does not, and its guide is the run's.
     step = by_name.get(STAGE_TWO, {}).get("guide_step", record.exported_step() if record else None)
     has_stage_one = STAGE_ONE in by_name or not record or record.has_stage_one

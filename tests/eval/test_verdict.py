@@ -108,6 +108,14 @@ def test_a_run_without_stage_two_or_a_comparison_says_so():
     assert "Stage 2 was not run" in card and "no Stage 1" in card and "mempi and none were not played" in card
 
 
+def test_a_run_that_only_compares_baselines_is_not_asked_for_a_guides_row():
+    options = *DOORS, "guide=tiny", "distill.enabled=false", "algo.steps=0", "output_dir=run"
+    run_training(config(*options, "memories=[none]"))
+    assert json.loads(Path("run/results.json").read_text())["verdict"] == [
+        "This run trained no guide (distill.enabled=false and algo.steps=0), so there is no stage to judge."
+    ]
+
+
 def test_each_row_has_what_it_cost_to_fit(capsys):
     run = stored("run-3")
     collected = read_jsonl(run / "trajectories.jsonl")
