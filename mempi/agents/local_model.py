@@ -19,6 +19,7 @@ from mempi.models.checks import check_language_model
 from mempi.models.freeing import drop_model
 from mempi.models.fused_layers import fuse_layers
 from mempi.models.loading import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
+from mempi.models.positions import position_limit
 from mempi.models.tokens import encode_text, length_batches, pad
 from mempi.types import Messages, Reply
 from mempi.utils.progress import Progress
@@ -185,11 +186,7 @@ class LocalModel:
 
     @cached_property
     def _position_limit(self) -> int:
-        """Only a causal model with learned positions, such as GPT-2, has one: past it, it indexes out of a table."""
-        learned = any(name.endswith((".wpe", ".embed_positions")) for name, _ in self.model.named_modules())
-        if self.seq2seq or not learned:
-            return sys.maxsize
-        return getattr(self.model.config, "max_position_embeddings", None) or sys.maxsize
+        return position_limit(self.model)
 
     def _reply_room(self, prompt: Sequence[int], needed: int = 1) -> int:
         """How long a reply can be, given that its last token is never read. Refuses if that is under `needed`."""

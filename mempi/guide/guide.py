@@ -25,6 +25,7 @@ from mempi.guide.vision import Vision
 from mempi.models.attention import avoid_cudnn_attention, use_layouts
 from mempi.models.fused_layers import fuse_layers
 from mempi.models.loading import load_processor, load_tokenizer, pick_device, pick_dtype
+from mempi.models.positions import position_limit
 from mempi.models.tokens import length_batches
 from mempi.types import Guidance
 from mempi.utils.images import Screenshot, image_bytes
@@ -53,7 +54,7 @@ class Guide(nn.Module):
         )
         self.backbone = backbone
         self.tokenizer = tokenizer
-        self.prompt = prompt
+        self.prompt = prompt.within(position_limit(backbone))
         self.precision = precision
         self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
         self.threshold = 0.5  # it speaks when its speak probability is at least this

@@ -1,12 +1,15 @@
 """How a task and an observation become the guide's prompt."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mempi.errors import TaskTooLongError, require
 from mempi.models.tokens import encode_chat, encode_text, shorten
 from mempi.utils.templates import check_template, fill
+
+log = logging.getLogger(__name__)
 
 MAX_TEXT_CHARS = 1_000_000
 
@@ -26,6 +29,16 @@ class PromptFormat:
         check_template("guide.prompt.template", self.template, ["task"], ["observation"])
         require(min(self.max_prompt_tokens, self.max_hint_tokens) > 0, "the guide's token limits must be above 0")
         require(self.screenshot_pixels >= 32, "guide.prompt.screenshot_pixels must be at least 32")
+
+    def within(self, positions: int) -> "PromptFormat":
+        """This format, with a prompt limit that leaves room for a whole hint in a model of that many positions."""
+        room = positions - self.max_hint_tokens - 1  # the hint's end token
+        if self.max_prompt_tokens <= room:
+            return self
+        cause = f"the model reads at most {positions:,} tokens"
+        require(room > 0, f"{cause}; lower guide.prompt.max_hint_tokens, or the memory's max_tokens")
+        log.warning("%s, so prompts are held to %d, not max_prompt_tokens=%d", cause, room, self.max_prompt_tokens)
+        return replace(self, max_prompt_tokens=room)
 
     def encode(
         self, tokenizer: Any, task: str, observation: str, wrap: Callable[[str], list[int]] | None = None

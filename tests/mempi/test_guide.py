@@ -207,3 +207,16 @@ def test_threads_that_load_at_once_each_get_the_whole_model():
         models = list(pool.map(lambda _: load_model("tied", torch.device("cpu"), torch.float32), range(8)))
     assert all(torch.equal(each.lm_head.weight, saved.lm_head.weight) for each in models)
     assert all(each.lm_head.weight is each.get_input_embeddings().weight for each in models)
+
+
+def test_a_prompt_leaves_room_for_the_hint_in_a_model_with_learned_positions(caplog):
+    config = transformers.GPT2Config(**SMALL, n_positions=64)
+    transformers.GPT2LMHeadModel(config).save_pretrained("short")
+    tiny_tokenizer().save_pretrained("short")
+    guide = Guide.create("short", PromptFormat(max_hint_tokens=8), Lora(), DEVICE)
+    assert guide.prompt.max_prompt_tokens == 55 and "reads at most 64 tokens" in caplog.text
+    assert len(guide.encode("a", "x" * 500)) == 55
+    fine_tune(guide, [Entry("a", "x" * 500, "y" * 8)], epochs=1, learning_rate=1e-3, batch_size=1, seed=0)
+    assert guide.advise_batch([("a", "x" * 500)], threshold=0)[0].speak_probability is not None
+    with pytest.raises(MempiError, match=r"lower guide\.prompt\.max_hint_tokens"):
+        Guide.create("short", PromptFormat(max_hint_tokens=64), None, DEVICE)
