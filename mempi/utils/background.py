@@ -30,7 +30,14 @@ def _event_loop(process: int) -> asyncio.AbstractEventLoop:
 def in_a_thread(call: Callable[[], R]) -> "Future[R]":
     """Starts the call, in a copy of this context. If it hangs, it does not keep the program alive."""
     future: Future[R] = Future()
-    Thread(target=contextvars.copy_context().run, args=(_settle, future, call), daemon=True).start()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return future
 
 
@@ -47,7 +54,7 @@ class DaemonThreads:
         self._count = 0
 
     def submit(self, call: Callable[[], Any]) -> "Future[Any]":
-        """The call must not raise. Its future can be cancelled at any time, which drops the result."""
+        """The future gives the call's result or its error. It can be cancelled at any time, which drops either."""
         future: Future[Any] = Future()
         if not self._idle.acquire(blocking=False):
             self._count += 1
@@ -67,16 +74,21 @@ class DaemonThreads:
     def _work(self) -> None:
         while job := self._jobs.get():
             call, future = job
-            result = None if future.cancelled() else call()
+            try:
+                result = None if future.cancelled() else call()
+                report = partial(future.set_result, result)
+            except BaseException as error:
+                report = partial(future.set_exception, error)
             self._idle.release()
             with suppress(InvalidStateError):
-                future.set_result(result)
+                report()
 
 
 class _BlockingCalls(ThreadPoolExecutor):
-    """Runs an async agent's `asyncio.to_thread` calls in `DaemonThreads`. asyncio takes no other class of executor.
+    """Runs an async agent's `asyncio.to_thread` calls in `DaemonThreads`.
 
-    Its own has four more threads than cores, and at most 32, for all the episodes under way.
+    asyncio's default pool has at most 32 threads, which all the episodes under way would share. It can be replaced
+    only by a ThreadPoolExecutor, hence the base class.
     """
 
     def __init__(self) -> None:
@@ -84,16 +96,4 @@ class _BlockingCalls(ThreadPoolExecutor):
         self._daemons = DaemonThreads()
 
     def submit(self, call: Callable[..., R], /, *args: Any, **kwargs: Any) -> "Future[R]":
-        future: Future[R] = Future()
-        self._daemons.submit(partial(_settle, future, partial(call, *args, **kwargs)))
-        return future
-
-
-def _settle(future: "Future[R]", call: Callable[[], R]) -> None:
-    """Gives the future the call's result or its error, unless it was cancelled before the call began."""
-    if not future.set_running_or_notify_cancel():
-        return
-    try:
-        future.set_result(call())
-    except BaseException as error:
-        future.set_exception(error)
+        return self._daemons.submit(partial(call, *args, **kwargs))
