@@ -54,7 +54,7 @@ class Guide(nn.Module):
         )
         self.backbone = backbone
         self.tokenizer = tokenizer
-        self.prompt = prompt.within(position_limit(backbone))
+        self.prompt = prompt
         self.precision = precision
         self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
         self.threshold = 0.5  # it speaks when its speak probability is at least this
@@ -64,6 +64,15 @@ class Guide(nn.Module):
         avoid_cudnn_attention()
         self._takes_layouts = use_layouts(backbone)
         self.eval()
+
+    @property
+    def prompt(self) -> PromptFormat:
+        """The template and the token limits, which are held to what the model can read whenever they are set."""
+        return self._prompt
+
+    @prompt.setter
+    def prompt(self, prompt: PromptFormat) -> None:
+        self._prompt = prompt.within(position_limit(self.backbone))
 
     @classmethod
     def create(

@@ -1,6 +1,7 @@
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -218,5 +219,8 @@ def test_a_prompt_leaves_room_for_the_hint_in_a_model_with_learned_positions(cap
     assert len(guide.encode("a", "x" * 500)) == 55
     fine_tune(guide, [Entry("a", "x" * 500, "y" * 8)], epochs=1, learning_rate=1e-3, batch_size=1, seed=0)
     assert guide.advise_batch([("a", "x" * 500)], threshold=0)[0].speak_probability is not None
+    guide.prompt = replace(guide.prompt, max_hint_tokens=30)  # as both stages do for a bank with long hints
+    fine_tune(guide, [Entry("a", "x" * 500, "y" * 30)], epochs=1, learning_rate=1e-3, batch_size=1, seed=0)
+    assert guide.prompt.max_prompt_tokens == 33
     with pytest.raises(MempiError, match=r"lower guide\.prompt\.max_hint_tokens"):
         Guide.create("short", PromptFormat(max_hint_tokens=64), None, DEVICE)
