@@ -7,11 +7,16 @@ from importlib.util import find_spec
 from types import CodeType
 from typing import Any
 
+from mempi.utils.secrets import hide_secrets
+
 PACKAGES = ("mempi", "mempi_configs", "mempi_envs", "mempi_eval", "mempi_train")
 
 
 class MempiError(Exception):
-    """Bad input or a missing piece; the message names the cause."""
+    """Bad input or a missing piece; the message names the cause, and shows no secret that it quotes."""
+
+    def __str__(self) -> str:
+        return hide_secrets(super().__str__())
 
 
 class SpendingCapError(MempiError):
@@ -61,8 +66,8 @@ def _installed(module: str) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    """The start of an error's message, or its type if it has none."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    """The start of an error's message, without secrets, or its type if it has none."""
+    return next(iter(hide_secrets(str(error)).strip().splitlines()), type(error).__name__)
 
 
 def is_users_code(code: CodeType, module_globals: Mapping[str, Any]) -> bool:

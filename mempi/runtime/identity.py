@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from mempi.utils.secrets import HIDDEN, hide_secrets_in
+
 # Where things are kept, how fast they go and when they stop change no result. These are the ends of dotted keys.
 INCIDENTAL = (
     *("output_dir", "stage_dir", "stop_after", "spending.max_cost", "spending.max_tokens", "agent.cache"),
@@ -61,16 +63,16 @@ SECRET = re.compile(r"(api[_-]?key|secret|password|(^|[_-])token|authorization)$
 
 
 def without_secrets(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The config as it may be stored or sent."""
+    """The config as it may be stored or sent. A key is hidden by its option's name, and within any text or list."""
+    return dict(hide_secrets_in(_without_secret_options(config)))
 
-    def kept(name: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return without_secrets(value)
-        if isinstance(value, str):
-            return "[hidden]" if SECRET.search(name) else str.__str__(value)  # YAML takes no subclass
-        return value
 
-    return {name: kept(str(name), value) for name, value in config.items()}
+def _without_secret_options(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secret_options(inner, str(key)) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_secret_options(item, name) for item in value]
+    return HIDDEN if isinstance(value, str) and SECRET.search(name) else value
 
 
 def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 
 from mempi.errors import MempiError, describe, user_location
 from mempi.models.cpu.allocator import keep_freed_memory
+from mempi.utils.secrets import hide_secrets
 
 LOGGERS = ("mempi", "mempi_configs", "mempi_envs", "mempi_eval", "mempi_train")
 QUIET = {
@@ -68,7 +69,7 @@ def error_message(error: BaseException) -> str | None:
         return str(error)
     if user_location(error):
         return f"{describe(error)}. HYDRA_FULL_ERROR=1 shows the traceback"
-    return str(error) if isinstance(error, OSError) else None
+    return hide_secrets(str(error)) if isinstance(error, OSError) else None
 
 
 class ConsoleHandler(logging.Handler):
@@ -76,7 +77,7 @@ class ConsoleHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            sys.stderr.write(self.format(record) + "\n")
+            sys.stderr.write(hide_secrets(self.format(record)) + "\n")
             sys.stderr.flush()
         except Exception:
             self.handleError(record)
