@@ -11,7 +11,7 @@ import pytest
 
 from mempi.errors import MempiError, SpendingCapError
 from mempi.runtime.distributed import world as world_module
-from mempi.runtime.distributed.launch import _store
+from mempi.runtime.distributed.launch import _job_store
 from mempi.runtime.distributed.placement import Placement
 from mempi.runtime.distributed.world import World
 from mempi.utils.spending import SpendingMeter
@@ -21,7 +21,7 @@ from mempi.utils.spending import SpendingMeter
 def ranks(monkeypatch):
     monkeypatch.setattr(world_module, "BEAT_SECONDS", 0.01)
     monkeypatch.setattr(world_module, "_end_process", Mock())  # it would end pytest
-    store, _ = _store(Placement(), 10)
+    store, _ = _job_store(Placement(), 10)
     worlds = World(store, 0, 2), World(store.clone(), 1, 2)
     yield worlds
     for world in worlds:

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 Worker = Callable[[World], object]
 
+_HOSTED_STORES: dict[int, Any] = {}  # by port
+
 
 def run_on_ranks(options: DistributedConfig, main: Callable[[World], T], worker: Worker) -> T:
     """Runs `main` on rank 0 and `worker` on the others. Every rank returns `main`'s result, which JSON must hold."""
@@ -80,12 +82,12 @@ def _joined(options: DistributedConfig, place: Placement, worker: Worker) -> Ite
         os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     if place.address in (LOOPBACK, "localhost") and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    store, port = _store(place, options.timeout)
+    store, place = _job_store(place, options.timeout)
     world = World(store, place.rank, place.size, place.local_rank, options.players or 0)
     try:
         for offset in range(1, place.children + 1):
-            its = replace(place, rank=place.rank + offset, local_rank=place.local_rank + offset, port=port, children=0)
-            children[its.rank] = _start(options, its, worker)
+            child_place = replace(place, rank=place.rank + offset, local_rank=place.local_rank + offset, children=0)
+            children[child_place.rank] = _start(options, child_place, worker)
         world.watch(children, options.timeout)
         yield world
         store.add("left", 1)
@@ -113,25 +115,45 @@ def _joined(options: DistributedConfig, place: Placement, worker: Worker) -> Ite
             child.wait()
 
 
-def _store(place: Placement, timeout: float) -> tuple[Any, int]:
-    from torch.distributed import PrefixStore, TCPStore
+def _job_store(place: Placement, timeout: float) -> tuple[Any, Placement]:
+    """This job's own part of the ranks' store, and the placement with its port and job filled in.
 
-    patience = timedelta(seconds=timeout)
+    A store outlives a job, whose keys would mislead the next. Every launcher runs the same jobs in the same order, so
+    each numbers them for itself.
+    """
+    from torch.distributed import PrefixStore
+
     try:
-        if place.rank == 0 and not place.borrowed_store:
-            # On one node, nothing but loopback is listened on.
-            listener = socket.create_server((LOOPBACK if place.address == LOOPBACK else "", place.port))
-            port = listener.getsockname()[1]
-            hosting: dict[str, Any] = {
-                "is_master": True,
-                "wait_for_workers": False,
-                "master_listen_fd": listener.detach(),
-            }
-            return TCPStore(place.address, port, timeout=patience, **hosting), port
-        store = TCPStore(place.address, place.port, timeout=patience)
+        store = _shared_store(place, timedelta(seconds=timeout))
+        attempt = place.borrowed_store or "mempi"
+        job = place.job or store.add(f"{attempt}/jobs/{place.rank}", 1)
     except (OSError, RuntimeError) as error:
         raise MempiError(f"the ranks cannot meet at {place.address}:{place.port}: {first_line(error)}") from error
-    return PrefixStore(place.borrowed_store, store) if place.borrowed_store else store, place.port
+    return PrefixStore(f"{attempt}/job-{job}", store), replace(place, port=store.port, job=job)
+
+
+def _shared_store(place: Placement, timeout: timedelta) -> Any:
+    from torch.distributed import TCPStore
+
+    if place.rank != 0 or place.borrowed_store:
+        return TCPStore(place.address, place.port, timeout=timeout)
+    if not place.port:
+        return _host_store(place.address, 0, timeout)
+    # Another node may come to the next job first, so a store on an agreed port stays open between jobs.
+    if place.port not in _HOSTED_STORES:
+        _HOSTED_STORES[place.port] = _host_store(place.address, place.port, timeout)
+    return _HOSTED_STORES[place.port]
+
+
+def _host_store(address: str, port: int, timeout: timedelta) -> Any:
+    from torch.distributed import TCPStore
+
+    # On one node, nothing but loopback is listened on.
+    listener = socket.create_server((LOOPBACK if address == LOOPBACK else "", port))
+    port = listener.getsockname()[1]
+    return TCPStore(
+        address, port, is_master=True, timeout=timeout, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
 
 
 def _start(options: DistributedConfig, place: Placement, worker: Worker) -> "subprocess.Popen[bytes]":

@@ -22,6 +22,7 @@ class Placement:
     port: int = 0
     children: int = 0  # the ranks after this one, which it starts itself
     borrowed_store: str | None = None  # a prefix in the launcher's own store, if that already has the port
+    job: int | None = None  # its number among the jobs that have met in that store, such as a sweep's
 
 
 def find_placement(options: DistributedConfig) -> Placement:
