@@ -80,7 +80,7 @@ def _settings(config: RunConfig, name: str, sources: Mapping[str, str]) -> objec
     """What shapes one memory's results. Correcting another memory must not have this one played again."""
     node = config.memory[name]
     unrelated = {"memories": None, "memory_models": None}  # the node has the models that it uses
-    if not _takes_llm(name, node):
+    if not takes_llm(name, node):
         unrelated["llm"] = None
     own_sources = {
         key: value
@@ -91,12 +91,13 @@ def _settings(config: RunConfig, name: str, sources: Mapping[str, str]) -> objec
     return identity({**asdict(config), **unrelated, "compare": rules, "memory": {"its": node}, "sources": own_sources})
 
 
-def _takes_llm(name: str, node: dict[str, Any]) -> bool:
+def takes_llm(name: str, node: dict[str, Any]) -> bool:
+    """Whether the memory, or a part of it, is given the comparison's `llm`."""
     if is_instance(node):
         return False
     parts = [value for value in node.values() if isinstance(value, dict) and "_target_" in value]
     direct = "llm" not in node and takes(target_of(f"memory.{name}", node), "llm")
-    return direct or any(_takes_llm(name, part) for part in parts)
+    return direct or any(takes_llm(name, part) for part in parts)
 
 
 def _check_stored(config: RunConfig, name: str, memory: Any) -> None:
@@ -133,4 +134,4 @@ def _origins(config: RunConfig, run: Path | None) -> Iterator[str]:
     if given.name == LEARNED:
         yield "These memories were loaded as an earlier stream left them, and may know its tasks."
     if worlds[0] != worlds[1]:
-        yield "These memories were fitted in another environment, and nothing checks that they never met these tasks."
+        yield "These memories were fitted in another environment."

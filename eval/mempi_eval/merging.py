@@ -13,6 +13,7 @@ import numpy as np
 from mempi.errors import MempiError, first_line, require
 from mempi.runtime.identity import identity, values_before
 from mempi.runtime.run_folder import CONFIG, RESULTS, read_config
+from mempi.runtime.training_record import TrainingRecord
 from mempi.utils.files import read_json, write_json
 from mempi_configs.sweep_jobs import described
 from mempi_eval import intervals
@@ -23,6 +24,7 @@ from mempi_eval.verdict import STAGE_TWO, verdict
 
 # These say what was played or where it came from, and do not set one section apart from another.
 NOT_SETTINGS = ("seed", "memories", "run", "bank", "merge", "compare.baselines", "compare.fitted", "tokenizer")
+TRAINING_GROUPS = ("hinter", "collect", "guide", "distill", "algo")
 AVERAGED = (
     *("score", "first_success", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "attempts"),
     *("memory_seconds", "episode_seconds", "inadmissible_share", "unusable_share", "forgetting"),
@@ -39,6 +41,7 @@ class Run:
     results: dict[str, Any]
     options: dict[str, Any]
     outcomes: dict[str, dict[str, bool]]  # by memory and task; faults are left out
+    learned_from: Mapping[str, Any]  # what its memories were given to learn from; empty where that is not on record
 
     @property
     def suite(self) -> tuple[str, str]:
@@ -125,11 +128,40 @@ def _read(folder: Path) -> Run:
         outcomes = {
             name: {t.episode.task.id: t.episode.success for t in trials[name] if not t.episode.fault} for name in played
         }
-        run = Run(folder, {"seed": 0, **results}, identity(config), outcomes)
+        training = TrainingRecord.read(Path(config["run"])) if config.get("run") else TrainingRecord.read(folder)
+        if training:  # its settings made the guides, so they set an evaluation of it apart too
+            config = {group: training.config.get(group) for group in TRAINING_GROUPS} | config
+        run = Run(folder, {"seed": 0, **results}, identity(config), outcomes, _learned_from(config, training))
         require(all(run.suite), f"{folder / RESULTS} names no environment or no split")
     except (AttributeError, KeyError, TypeError) as error:
         raise MempiError(f"{folder} has a missing or wrong field in its results: {first_line(error)}") from error
     return run
+
+
+def _learned_from(config: Mapping[str, Any], training: TrainingRecord | None) -> dict[str, Any]:
+    """What tells two comparisons with equal settings and seeds apart: the run, bank or guides behind their rows."""
+    origin = {f"memory.{name}.path": node["path"] for name, node in config["memory"].items() if "path" in node}
+    if training:
+        origin["the seed of its run"] = training.config["seed"]
+    elif config.get("run"):
+        origin["run"] = config["run"]
+    if config.get("bank"):
+        origin["bank"] = config["bank"]
+    return origin
+
+
+def _require_same_row(name: str, first: Run, second: Run) -> None:
+    """Of two rows for one memory and seed only the first is kept, so the second must be a repeat of it."""
+    both = f"{first.folder} and {second.folder} both hold {name} with seed {first.results['seed']}"
+    for key in first.learned_from.keys() & second.learned_from.keys():
+        require(
+            first.learned_from[key] == second.learned_from[key],
+            f"{both}, but differ in {key}. Evaluate each with a seed of its own, or drop one",
+        )
+    outcomes = first.outcomes[name]
+    agree = all(outcomes.get(task, won) == won for task, won in second.outcomes[name].items())
+    require(agree, f"{both}, and disagree; drop one")
+    require(outcomes.keys() & second.outcomes[name].keys(), f"{both}, on different tasks; drop one")
 
 
 def _add_newer_options(runs: Sequence[Run]) -> None:
@@ -169,8 +201,8 @@ def _section(
             name = row["memory"]
             seed = run.results["seed"]
             first, _ = played[name].setdefault(seed, (run, row))
-            same = all(first.outcomes[name].get(task, won) == won for task, won in run.outcomes[name].items())
-            require(same, f"{first.folder} and {run.folder} both hold {name} with seed {seed}, and disagree; drop one")
+            if first is not run:
+                _require_same_row(name, first, run)
     seeds = sorted(set.intersection(*map(set, played.values())))
     require(seeds, f"no seed of {runs[0].suite[0]} was played by all of {', '.join(played)}")
     left = sorted({seed for by_seed in played.values() for seed in by_seed} - set(seeds))

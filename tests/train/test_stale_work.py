@@ -3,21 +3,17 @@
 import importlib
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import gymnasium
 import pytest
-from helpers import config, read_jsonl, shake, tiny_guide
+from helpers import config, shake, tiny_guide
 from safetensors.torch import load_file
 
 from mempi import MempiError
-from mempi.runtime.run_folder import record_run
 from mempi.utils.code_fingerprint import code_fingerprint
 from mempi.utils.imports import locate
 from mempi_configs.fingerprints import sources_of
-from mempi_eval import evaluate
-from mempi_eval.run_world import in_runs_world, world_notes
 from mempi_train import train
 
 MINE = """
@@ -186,58 +182,6 @@ def test_logs_do_not_meet_the_default_environment_in_silence(more, warned, caplo
     write_logs()
     train(output_dir="out", overrides=[*SMALL, "logs=logs.jsonl", "algo.steps=0", *more])
     assert ("with no env=" in caplog.text) == ("with no env=" in Path("out/results.json").read_text()) == warned
-
-
-def test_a_run_is_evaluated_in_its_own_world_or_the_table_says_otherwise():
-    def compared(*more):
-        evaluate(output_dir="again", overrides=["run=out", "tokenizer=tiny", "max_tasks.test=2", *more])
-        stored = json.loads(Path("again/results.json").read_text())
-        return stored["env"], any("trained with other settings" in note for note in stored["notes"])
-
-    run("algo.steps=0")
-    assert compared() == ("doors", False)
-    assert {step["action"] for row in read_jsonl("again/episodes.jsonl") for step in row["steps"]} == {"x"}
-    assert compared("env=errands", "agent=idle") == ("errands", True)
-    record = Path("out/config.yaml")
-    record.write_text(record.read_text().replace("mine.Suite", "os.mkdir").replace("data_dir: data", "path: made"))
-    assert compared("agent=idle") == ("errands", True) and not Path("made").exists()
-
-
-def test_an_option_that_changes_no_result_keeps_the_runs_agent():
-    record_run(Path("out"), asdict(config("agent.model=tiny", "agent.mode=write")))
-    adopted = in_runs_world(config("run=out", "agent.cache=mine.db", name="eval"))
-    assert [adopted.agent[name] for name in ("model", "mode", "cache")] == ["tiny", "write", "mine.db"]
-    assert not world_notes(adopted)
-    for other in ("agent=local", "agent.history_steps=1"):
-        assert in_runs_world(config("run=out", "agent.cache=mine.db", other, name="eval")).agent["mode"] == "rank"
-
-
-@pytest.mark.parametrize(
-    ("given", "limits", "is_noted"),
-    [
-        ([], (7, 3, None), False),
-        (["split=validation"], (7, None, None), False),
-        (["max_tasks.test=5"], (7, 3, 5), False),
-        (["max_tasks.train=null"], (None, 3, None), True),
-        (["max_tasks={train:9}"], (9, 3, None), True),
-    ],
-)
-def test_baselines_are_fitted_on_the_tasks_that_the_run_had(given, limits, is_noted):
-    record_run(Path("out"), asdict(config("max_tasks={train:7,validation:3,test:2}")))
-    adopted = in_runs_world(config("run=out", *given, name="eval"))
-    assert tuple(asdict(adopted.max_tasks).values()) == limits
-    assert bool(world_notes(adopted)) == is_noted
-
-
-def test_a_run_folder_cannot_say_where_a_key_goes(monkeypatch, endpoint):
-    record_run(Path("out"), asdict(config(*endpoint.options, "env.size=5", "rollout.max_steps=2")))
-    adopted = in_runs_world(config("run=out", name="eval"))
-    assert (adopted.agent["base_url"], adopted.env["size"], adopted.rollout.max_steps) == (endpoint.url, 5, 2)
-    monkeypatch.setenv("OPENAI_API_KEY", "mine")
-    adopted = in_runs_world(config("run=out", name="eval"))
-    assert "base_url" not in adopted.agent and "(agent)" in world_notes(adopted)[0]
-    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
-    assert not world_notes(in_runs_world(config("run=out", name="eval")))
 
 
 def test_registered_environments_linked_data_and_passed_lists_are_seen(monkeypatch):

@@ -1,0 +1,77 @@
+"""Refuses to score a guide, or a loaded memory, on tasks that it was trained on."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mempi.bank.bank import load_bank
+from mempi.errors import require
+from mempi.rollout.scheduler import Scheduler
+from mempi.rollout.subset import every_task
+from mempi.runtime.run_folder import BANK, CONFIG, read_config
+from mempi.runtime.training_record import TRAJECTORIES
+from mempi.utils.files import json_object
+from mempi_configs.schema import EvalConfig
+from mempi_eval.evaluator import FITTED, LEARNED
+from mempi_eval.memories import MemorySet
+
+HELD_OUT = ("validation", "test")
+
+SeenTask = tuple[str, str, str]  # its id, goal and observation
+
+
+def refuse_seen_tasks(config: EvalConfig, compared: MemorySet, scheduler: Scheduler) -> None:
+    """Stops before anything is played if a held-out split has a task that a compared memory has learned from.
+
+    That happens when tasks are split anew after training.
+    """
+    if config.split not in HELD_OUT:
+        return
+    for folder in _folders_learned_from(config, compared):
+        seen = _in_split(set(_training_tasks(folder)), config.split, scheduler)
+        require(
+            not seen,
+            f"{folder} was trained on {len(seen)} of these {config.split} tasks, such as {min(seen, default=None)}. "
+            "Give the tasks with the splits that they had in training, or train again on the new split",
+        )
+
+
+def _folders_learned_from(config: EvalConfig, compared: MemorySet) -> list[Path]:
+    """The runs behind the guides, and behind the memories that are loaded."""
+    guides = [getattr(memory, "starts_from", None) for memory in compared.memories.values()]
+    folders = [guide.parent for guide in guides if guide]
+    if config.compare.fitted:
+        fitted = Path(config.compare.fitted)
+        comparison = fitted.parent if fitted.name in (FITTED, LEARNED) else fitted
+        folders.append(comparison)
+        if (comparison / CONFIG).is_file() and (run := read_config(comparison / CONFIG).get("run")):
+            folders.append(Path(run))
+    return [folder for folder in dict.fromkeys(folders) if (folder / CONFIG).is_file()]
+
+
+def _training_tasks(run: Path) -> Iterator[SeenTask]:
+    """The bank has only the tasks that were solved, and the trajectories have the others too."""
+    if (run / BANK).is_file():
+        yield from ((entry.task_id, entry.task, entry.observation) for entry in load_bank(run / BANK))
+    if (run / TRAJECTORIES).is_file():
+        with (run / TRAJECTORIES).open("rb") as lines:
+            for episode in filter(None, map(json_object, lines)):
+                yield episode["task"]["id"], episode["task"]["goal"], episode.get("observation", "")
+
+
+def _in_split(seen: set[SeenTask], split: str, scheduler: Scheduler) -> set[str]:
+    """The split's tasks that are among `seen`.
+
+    An id alone proves nothing, as another list of tasks may use the same numbers. Nor does the text alone where the
+    id is still the suite's, as tasks that differ in their seed may read alike.
+    """
+    suite_ids = set(every_task(scheduler.suite, "all"))
+    goals_by_id = {(task_id, goal.strip()) for task_id, goal, _ in seen}
+    renamed = {(goal.strip(), observation.strip()) for task_id, goal, observation in seen if task_id not in suite_ids}
+    seen_ids = {task_id for task_id, _ in goals_by_id}
+    suspects = [task_id for task_id in scheduler.suite.task_ids(split) if renamed or task_id in seen_ids]
+    return {
+        start.task.id
+        for start in scheduler.contexts(suspects)
+        if (start.task.id, start.task.goal.strip()) in goals_by_id
+        or (start.task.goal.strip(), start.observation.strip()) in renamed
+    }
