@@ -27,6 +27,14 @@ SPLITS = ("train", "validation", "test", "all")
 MODEL_LABELLED = "model-labelled"
 
 Outcome = Literal["success", "failure", "fault"]  # a fault is an outage or a crash, and never becomes a reward
+FaultKind = Literal[
+    "crash",  # the agent or the environment raised an error, or died
+    "timeout",
+    "bad_result",  # such as a score that is no finite number
+    "outage",  # of an endpoint, the network or the machine; never a hint's doing
+    "lost_node",  # likewise, of one machine of a cluster
+    "broken_task",  # it cannot be set up or graded here
+]
 Messages = Sequence[Mapping[str, Any]]  # in OpenAI's chat format
 
 
@@ -86,6 +94,7 @@ class Episode:
     messages: Messages = field(default=(), compare=False, repr=False)  # from a log, or an agent's own loop
     reported_tokens: int = field(default=0, compare=False)  # the tokens that such an agent says it used
     outcome_source: str = field(default="", compare=False)  # where a log states none: presumed, or model-labelled
+    fault_kind: FaultKind | None = None  # of a fault; a failure has one if it is a fault that its hint caused
 
     @property
     def tokens(self) -> int:
@@ -101,6 +110,11 @@ class Episode:
     def fault(self) -> bool:
         """Whether the episode broke down, and so says nothing of the agent or the hint."""
         return self.outcome == "fault"
+
+    @property
+    def blamed_on_hint(self) -> bool:
+        """Whether it is a failure because it broke down again and again with its hint, and not without."""
+        return self.outcome == "failure" and self.fault_kind is not None
 
     @property
     def is_conversation(self) -> bool:

@@ -13,6 +13,7 @@ from mempi.memory.base import BaseMemory, Tally
 from mempi.rollout.attempts import Budget, Trial, play_trials
 from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.rollout.memory_calls import advise_what_fits
+from mempi.rollout.retrying import TooManyFaultsError
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Guidance
@@ -123,6 +124,7 @@ class Evaluator:
                 result.memory_tokens += [(_tally(memory)["tokens"] - tokens_before) / len(trials)] * len(trials)
                 progress.advance(len(trials))
             probes.after(kind, memory, name)
+        self._check_faults(name, result.trials)
 
         unusable_share = _unusable_share(tally_before, _tally(memory))
         ordered = [start for _, block in blocks for start in block]
@@ -144,6 +146,18 @@ class Evaluator:
             **forgetting(probes.scores or dict(memory.probes)),
         }
         return result
+
+    def _check_faults(self, name: str, trials: Sequence[Trial]) -> None:
+        """Holds one row to the cap on faults. In the run's own share, the other rows and training would hide them."""
+        task_count = len(self.scheduler.suite.task_ids(self.split))
+        faults = [trial.episode for trial in trials if trial.episode.fault]
+        left_out = task_count - len(trials) + len(faults)  # a task that could not be started has no trial
+        if self.scheduler.retrier.are_too_many(left_out, task_count):
+            last = f" The last: {faults[-1].feedback}" if faults else ""
+            raise TooManyFaultsError(
+                f"too many faults: {name} lost {left_out} of its {task_count} tasks to them, which is over "
+                f"rollout.max_fault_share; the same command goes on from what is saved.{last}"
+            )
 
     def _pass_at(self, name: str, memory: BaseMemory, starts: Sequence[Context]) -> dict[str, float]:
         count = self.rules.samples

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from mempi.agents import endpoint
 from mempi.errors import MempiError, SpendingCapError, describe
 from mempi.rollout import memory_calls, scheduler
+from mempi.rollout.retrying import TooManyFaultsError
 from mempi.utils.text import clipped, encodable
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ def stops_the_run(error: Exception) -> bool:
 
     A memory plays episodes, and an episode may ask the memory, so the innermost of the two is the one that failed.
     """
-    if isinstance(error, SpendingCapError):
+    if isinstance(error, SpendingCapError | TooManyFaultsError):
         return True
     modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, MempiError) and endpoint.__name__ in modules:

@@ -35,13 +35,21 @@ def notes_on(rows: Sequence[Mapping[str, Any]], split: str, unfit: int, oracle: 
             )
         if row["caveat"]:
             notes.append(f"{row['memory']} {row['caveat']}.")
-    return [*notes, *_too_long(rows), *_fit_costs(rows)]
+    return [*notes, *_faults(rows), *_too_long(rows), *_fit_costs(rows)]
 
 
 def failure_notes(causes: Mapping[str, str]) -> list[str]:
     """Why each memory that failed has no row."""
     notes = [f"{name} failed, and is left out: {cause.rstrip('.')}." for name, cause in causes.items()]
     return [*notes, "The other rows are saved, and the same command plays only what failed."] if notes else []
+
+
+def _faults(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    if counts := [f"{row['hint_faults']} for {row['memory']}" for row in rows if row.get("hint_faults")]:
+        yield (
+            "Tasks that ended in a fault on every try with a memory's hint, and played without it, count as its "
+            f"failures: {', '.join(counts)}."
+        )
 
 
 def _too_long(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -59,6 +59,7 @@ def summarise(
         episodes = [episode for trial in kept for episode in trial.attempts]
         agent_tokens = [sum(episode.tokens for episode in trial.attempts) for trial in kept]
         row = {"memory": name, **measure(kept), "faults": task_count - len(sound[name])} | {
+            "hint_faults": sum(trial.episode.blamed_on_hint for trial in kept),
             "score": mean(trial.episode.score for trial in kept),
             "attempts": len(episodes) / len(kept),
             "agent_tokens": mean(agent_tokens) or None,  # an agent need not count them

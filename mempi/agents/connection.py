@@ -30,6 +30,8 @@ MIN_SECRET_CHARS = 7  # a shorter key is a placeholder, such as x or EMPTY, and 
 class EndpointError(Exception):
     """A request failed for good; the episode behind it is a fault."""
 
+    fault_kind = "outage"
+
 
 class PromptRefusedError(EndpointError):
     """The server is well, and will not take this prompt."""

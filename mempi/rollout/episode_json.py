@@ -6,8 +6,8 @@ from typing import Any
 
 from mempi.types import Episode, Request, Step, Task
 
-# Only logs and an agent's own loop fill these. Left out where empty, they change no other run's files or hashes.
-OPTIONAL = ("messages", "reported_tokens", "outcome_source")
+# Most episodes have none of these. Left out where empty, they change no other run's files or hashes.
+OPTIONAL = ("messages", "reported_tokens", "outcome_source", "fault_kind")
 
 
 def task_record(task: Task) -> dict[str, Any]:

@@ -1,48 +1,35 @@
 """The rollout scheduler: it reuses known episodes, retries faults, and stops the run when there are too many."""
 
 import logging
-import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing
 from copy import copy
-from dataclasses import asdict, dataclass, replace
-from itertools import count
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
 
-from mempi.errors import BrokenTaskError, NodeLostError, require
 from mempi.rollout.base import Advise, Rollout
 from mempi.rollout.episode_cache import OutcomeCache
 from mempi.rollout.episode_json import episode_of, episode_record
+from mempi.rollout.faults import as_fault
+from mempi.rollout.retrying import Play, Results, Retrier
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Context, Episode, Request
 from mempi.utils.background import in_a_thread
 from mempi.utils.journal import Journal
-from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest
-from mempi.utils.timing import timed
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-MIN_FAULTS_TO_STOP = 5
-# However well a long run began, this many faults in a row mean that something is down.
-MAX_FAULTS_IN_A_ROW = 64
 
 
 @dataclass
 class _Counts:
     wanted: int = 0
     reused: int = 0
-    requested: int = 0  # from the rollout
-    faults: int = 0
-    faults_in_a_row: int = 0
 
 
 class Scheduler:
-    """Turns requests into episodes. A fault is retried, then returned as a fault, never as a failure."""
+    """Turns requests into episodes. Its `Retrier` decides what becomes of a fault."""
 
     def __init__(
         self,
@@ -54,8 +41,7 @@ class Scheduler:
     ) -> None:
         self.rollout = rollout
         self.seed = seed
-        self._retries = retries
-        self._max_fault_share = max_fault_share
+        self.retrier = Retrier(retries, max_fault_share)
         self._counts = _Counts()
         self._starts: dict[str, Context] = {}
         self.outcomes = OutcomeCache()
@@ -70,7 +56,7 @@ class Scheduler:
     def metrics(self) -> dict[str, float]:
         """Counts since this process began."""
         counts = self._counts
-        return {"faults": counts.faults, "episodes_wanted": counts.wanted, "episodes_reused": counts.reused}
+        return {"faults": self.retrier.faults, "episodes_wanted": counts.wanted, "episodes_reused": counts.reused}
 
     def through(self, rollout: Rollout) -> "Scheduler":
         """This scheduler, with its counts and known episodes, on another way to play the very same episodes."""
@@ -81,8 +67,11 @@ class Scheduler:
     def contexts(self, task_ids: Sequence[str]) -> list[Context]:
         """How each task starts. A task that cannot be started is left out, as a fault."""
         new = [task_id for task_id in dict.fromkeys(task_ids) if task_id not in self._starts]
-        self._counts.requested += len(new)
-        with closing(self._retrying(self.rollout.open_tasks, new, "opening tasks")) as opened:
+
+        def open_tasks(requests: Sequence[Request]) -> Results:
+            return self.rollout.open_tasks([request.task_id for request in requests])
+
+        with closing(self._retrying(open_tasks, list(map(Request, new)), "opening tasks")) as opened:
             self._starts.update({new[place]: start for place, start in opened if isinstance(start, Context)})
         return [self._starts[task_id] for task_id in task_ids if task_id in self._starts]
 
@@ -124,7 +113,7 @@ class Scheduler:
 
     def report_fault(self, episode: Episode, cause: str) -> None:
         """Counts an episode that turned out to be of no use after it was played. Too many stop the run."""
-        self._count_fault(as_fault(episode, cause), final=True)
+        self.retrier.leave_out(as_fault(episode, cause))
 
     def close(self) -> None:
         """Closes the rollout."""
@@ -139,8 +128,9 @@ class Scheduler:
         for index, episode in done.items() if rollout.deterministic else ():
             self.outcomes.add(requests[index], episode)
         pending = [index for index in range(len(requests)) if index not in done]
-        self._counts.requested += len(requests)  # at once, or a few early faults would be too large a share
-        with closing(self._retrying(rollout.play, [requests[index] for index in pending], label)) as played:
+        unplayed = [requests[index] for index in pending]
+        play_bare = None if rollout is self.rollout else self.rollout.play
+        with closing(self._retrying(rollout.play, unplayed, label, play_bare, reused=len(done))) as played:
             for place, episode in played:
                 done[pending[place]] = episode
                 if rollout.deterministic:  # at once, as another batch may ask for it before this one has ended
@@ -150,64 +140,25 @@ class Scheduler:
         return [done[index] for index in range(len(requests))]
 
     def _retrying(
-        self, try_once: Callable[[list[T]], Generator[tuple[int, Any], None, None]], items: Sequence[T], label: str
-    ) -> Generator[tuple[int, Any], None, None]:
-        """Each item's last result, with its place."""
-        counts = self._counts
-        progress = Progress(label, len(items))
-        pending = list(range(len(items)))
-        journal = self._journal.book
-        excused = journal.taken  # each reply that is replayed excuses one fault, which may be an earlier run's
+        self, play: Play, requests: Sequence[Request], label: str, play_bare: Play | None = None, reused: int = 0
+    ) -> Results:
+        """The retrier's results. Only first tries get the journal's replies, as a kept one may have caused a fault."""
+        book = self._journal.book
+        excused = book.taken
+
+        def is_excused() -> bool:
+            """Each reply that is replayed excuses one fault, which may be an earlier run's."""
+            nonlocal excused
+            if excused >= book.taken:
+                return False
+            excused += 1
+            return True
+
+        def play_and_stop_replaying(batch: list[Request]) -> Results:
+            yield from play(batch)
+            book.replays = False
+
         try:
-            for attempt in count():
-                again = []
-                with timed("environments"), closing(try_once([items[index] for index in pending])) as results:
-                    for place, result in results:
-                        if isinstance(result, Episode) and not math.isfinite(result.score):
-                            result = as_fault(result, f"the score is {result.score}")
-                        fault = isinstance(result, Episode) and result.fault
-                        hopeless = fault and bool(why_broken(result))
-                        if fault and not hopeless and not attempt and excused < journal.taken:
-                            excused += 1
-                            again.append(pending[place])
-                            continue
-                        if not attempt and not hopeless and not lost_its_node(result):  # retries are all of faults
-                            counts.faults_in_a_row = counts.faults_in_a_row + 1 if fault else 0
-                        retry = fault and attempt < self._retries and not hopeless
-                        if fault:
-                            self._count_fault(result, final=not retry)
-                        if retry:
-                            again.append(pending[place])
-                        else:
-                            progress.advance()
-                            yield pending[place], result
-                if not (pending := sorted(again)):
-                    return
-                journal.replays = False
+            yield from self.retrier.play(play_and_stop_replaying, requests, label, play_bare, reused, is_excused)
         finally:
-            journal.replays = True
-
-    def _count_fault(self, episode: Episode, final: bool) -> None:
-        counts = self._counts
-        counts.faults += final
-        log.warning("fault in task %s, %s: %s", episode.task.id, "left out" if final else "to retry", episode.feedback)
-        bearable = counts.faults < MIN_FAULTS_TO_STOP or counts.faults <= self._max_fault_share * counts.requested
-        require(
-            bearable and counts.faults_in_a_row < MAX_FAULTS_IN_A_ROW,
-            f"too many faults; the same command goes on from what is saved. The last: {episode.feedback}",
-        )
-
-
-def as_fault(episode: Episode, cause: str) -> Episode:
-    """Its steps are dropped, as their rewards may not be numbers either."""
-    return replace(episode, outcome="fault", score=0.0, steps=(), feedback=cause)
-
-
-def lost_its_node(result: object) -> bool:
-    """One lost node gives many faults in a row, and they do not mean that anything else is down."""
-    return isinstance(result, Episode) and result.fault and f"{NodeLostError.__name__}: " in (result.feedback or "")
-
-
-def why_broken(episode: Episode) -> str:
-    """Why the task cannot be played, if that is what the fault was. From a worker, an error comes as text."""
-    return (episode.feedback or "").partition(f"{BrokenTaskError.__name__}: ")[2] if episode.fault else ""
+            book.replays = True

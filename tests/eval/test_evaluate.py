@@ -38,10 +38,10 @@ def test_the_figures():
     )
 
 
-def test_a_task_that_faults_for_one_memory_is_dropped_for_all():
+def test_a_task_that_meets_an_outage_for_one_memory_is_dropped_for_all():
     class Fragile(Parrot):
         def act(self, turns):
-            return 1 / 0 if turns[0].hint else super().act(turns)
+            return [ConnectionError()] if turns[0].hint else super().act(turns)
 
     found = rows({"none": NoMemory(), "password": Password()}, Fragile())
     assert [(row["tasks"], row["success"], row["faults"]) for row in found] == [(1, 1, 0), (1, 1, 1)]

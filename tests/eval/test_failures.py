@@ -150,7 +150,9 @@ def test_a_cap_or_ctrl_c_stops_the_run(error, monkeypatch):
 
 
 def test_too_many_faults_of_the_agent_stop_the_run(monkeypatch):
-    monkeypatch.setattr(Parrot, "act", lambda _, turns: [OSError("down") if turn.hint else "" for turn in turns])
+    monkeypatch.setattr(
+        Parrot, "act", lambda _, turns: [ConnectionError("down") if turn.hint else "" for turn in turns]
+    )
     with pytest.raises(MempiError, match="too many faults"):
         evaluated(*THREE)
     assert not Path("out/results.json").exists()

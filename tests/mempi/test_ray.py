@@ -20,7 +20,7 @@ from processes import daemons, wait_for
 from mempi import MempiError, Request, Rollout, RolloutResult, Task
 from mempi.agents.checks import IdleAgent
 from mempi.errors import SpendingCapError
-from mempi.rollout import scheduler
+from mempi.rollout import retrying
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.own_loop.command import CommandRollout
 from mempi.rollout.own_loop.function import FunctionRollout
@@ -148,7 +148,7 @@ def test_a_hung_environment_times_out_under_another_interpreter(cluster):
 
 
 def test_a_lost_node_is_retried_and_its_idle_workers_move(head, monkeypatch, caplog):
-    monkeypatch.setattr(scheduler, "MAX_FAULTS_IN_A_ROW", 1)
+    monkeypatch.setattr(retrying, "MAX_FAULTS_IN_A_ROW", 1)
 
     class Saboteur(IdleAgent):
         def act(self, turns):

@@ -42,6 +42,8 @@ TESTS: dict[str, tuple[Callable[[str, str], bool], str]] = {
 class JudgeError(Exception):
     """The judge gave no usable score. The episode is a fault, not a zero."""
 
+    fault_kind = "outage"
+
 
 @dataclass(frozen=True)
 class Verdict:

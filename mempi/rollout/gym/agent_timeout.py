@@ -49,32 +49,17 @@ def is_built_in(method: object) -> bool:
 
 
 class TimedAgent:
-    """Stands in for an agent, and gives a time-out error for each turn of a batch that it does not answer in time.
-
-    The tasks of that batch then get calls of their own, so that on a retry only the one that hangs is lost.
-    """
+    """Stands in for an agent, and gives a time-out error for each turn of a batch that it does not answer in time."""
 
     def __init__(self, agent: Agent, seconds: float) -> None:
         self._agent = agent
         self._hooks = with_defaults(agent, BaseAgent)
         self._seconds = seconds
-        self._suspects: set[str] = set()
         self._unanswered: set[frozenset[str]] = set()
         self.deterministic = self._hooks.deterministic
 
-    def act(self, turns: Sequence[Turn]) -> list[str | Exception]:
-        """An action or an error for each turn."""
-        alone = [[row] for row, turn in enumerate(turns) if turn.task.id in self._suspects]
-        together = [row for row, turn in enumerate(turns) if turn.task.id not in self._suspects]
-        actions: dict[int, str | Exception] = {}
-        for rows in filter(None, [together, *alone]):
-            actions.update(zip(rows, self._act([turns[row] for row in rows]), strict=True))
-        return [actions[row] for row in range(len(turns))]
-
     def end_episode(self, episode_id: str, episode: Episode) -> None:
         """Tells the agent. The episode is over and cannot become a fault, so a time-out here stops the run."""
-        if not episode.fault:
-            self._suspects.discard(episode.task.id)
         try:
             _call_within(self._seconds, partial(self._hooks.end_episode, episode_id, episode))
         except AgentTimeoutError as error:
@@ -83,13 +68,12 @@ class TimedAgent:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._agent, name)
 
-    def _act(self, turns: Sequence[Turn]) -> Sequence[str | Exception]:
+    def act(self, turns: Sequence[Turn]) -> Sequence[str | Exception]:
+        """An action or an error for each turn."""
         try:
             actions = _call_within(self._seconds, partial(checked_actions, self._agent, turns))
         except AgentTimeoutError as error:
-            tasks = frozenset(turn.task.id for turn in turns)
-            self._suspects |= tasks
-            self._unanswered.add(tasks)
+            self._unanswered.add(frozenset(turn.task.id for turn in turns))
             require(
                 len(self._unanswered) < MAX_UNANSWERED,
                 f"{type(self._agent).__name__}.act ran out of time {MAX_UNANSWERED} times in a row: {error}. If it is "

@@ -97,7 +97,8 @@ def _serve(packages: dict[str, str], path: list[str]) -> None:
         assert spec and spec.loader
         sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
-    from mempi.errors import MempiError, describe
+    from mempi.errors import MempiError
+    from mempi.rollout.faults import cause_of, fault_kind_of
 
     host = Host()
     for line in calls:
@@ -109,7 +110,7 @@ def _serve(packages: dict[str, str], path: list[str]) -> None:
         except Exception as error:
             if os.environ.get("HYDRA_FULL_ERROR"):
                 traceback.print_exc()
-            reply = encode(["crash", describe(error)])
+            reply = encode([fault_kind_of(error), cause_of(error)])
         replies.write(reply)
         replies.flush()
 

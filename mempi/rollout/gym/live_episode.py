@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
-from mempi.errors import describe
+from mempi.rollout.faults import cause_of, fault_kind_of
 from mempi.rollout.gym.step_result import read_flag, read_reward, reports_error
 from mempi.rollout.job_queue import Job
 from mempi.types import Context, Episode, Observation, Outcome, Step, Task, Turn
@@ -98,7 +98,7 @@ class LiveEpisode:
 
     def fault(self, source: str, error: BaseException) -> Episode:
         """The episode so far, ended by an error in `source`."""
-        return self._end("fault", f"{source}: {describe(error)}")
+        return replace(self._end("fault", cause_of(error, source)), fault_kind=fault_kind_of(error))
 
     @property
     def _score(self) -> float:

@@ -13,7 +13,7 @@ from typing import Any, cast
 from mempi.agents.base import BaseAgent
 from mempi.errors import MempiError
 from mempi.rollout.base import Advise, Opened, Played, Rollout, WrapAgent
-from mempi.rollout.gym.agent_timeout import checked_actions, is_built_in, with_timeout
+from mempi.rollout.gym.agent_timeout import AgentTimeoutError, checked_actions, is_built_in, with_timeout
 from mempi.rollout.gym.env_pool import EnvPool
 from mempi.rollout.gym.live_episode import LiveEpisode
 from mempi.rollout.gym.lone_turns import LoneTurns, acts_alone
@@ -68,6 +68,7 @@ class GymRollout(Rollout):
         self._pool = EnvPool(self.suite, batch_size)
         self._threads = DaemonThreads()
         self._starts: dict[str, Context] = {}
+        self._isolated: set[Request] = set()  # the agent's whole batch failed while these were in it
         self._advise: Advise | None = None
         self._acting_seconds = math.inf
         self._use_agent(agent)
@@ -248,6 +249,8 @@ class GymRollout(Rollout):
             )
 
     def _finish(self, live: LiveEpisode, episode: Episode) -> Episode:
+        if not episode.fault:
+            self._isolated.discard(live.request)
         for listener in self._listeners if live.agent_had_turn else ():
             listener.end_episode(live.id, episode)
         return episode
@@ -266,8 +269,15 @@ class GymRollout(Rollout):
             live.is_ready = False
 
     def _act(self, ready: Sequence[LiveEpisode]) -> Sequence[str | Exception]:
-        if not ready:
-            return []
+        """An episode whose batch has failed gets calls of its own, so that no hint is blamed for another's crash."""
+        together = [live for live in ready if live.request not in self._isolated]
+        alone = [[live] for live in ready if live.request in self._isolated]
+        actions: dict[str, str | Exception] = {}
+        for batch in filter(None, [together, *alone]):
+            actions.update(zip([live.id for live in batch], self._act_at_once(batch), strict=True))
+        return [actions[live.id] for live in ready]
+
+    def _act_at_once(self, ready: Sequence[LiveEpisode]) -> Sequence[str | Exception]:
         started = time.monotonic()
         try:
             with timed("the agent"):
@@ -275,10 +285,13 @@ class GymRollout(Rollout):
         except MempiError:
             raise
         except Exception as error:
+            self._isolated.update(live.request for live in ready)
             return [error] * len(ready)
         self._acting_seconds = time.monotonic() - started
-        for live in ready:
+        for live, action in zip(ready, actions, strict=True):
             live.seconds += self._acting_seconds / len(ready)
+            if isinstance(action, AgentTimeoutError):
+                self._isolated.add(live.request)
         return actions
 
 

@@ -17,6 +17,7 @@ from threading import Lock
 from typing import Any, Protocol
 
 from mempi.errors import MempiError, require
+from mempi.rollout.faults import FaultError
 from mempi.rollout.gym import env_worker
 from mempi.rollout.suite import BaseSuite
 from mempi.utils.supervisor import SupervisedProcess
@@ -29,8 +30,15 @@ OPEN_SECONDS = 600.0
 CLOSE_SECONDS = 10.0
 
 
-class WorkerError(Exception):
+class WorkerError(FaultError):
     """A worker raised, died or hung."""
+
+
+def value_of_reply(status: Any, value: Any) -> Any:
+    """What a worker answered, or its error raised. `status` is "value", "refusal" or a kind of fault."""
+    if status == "value":
+        return value
+    raise MempiError(value) if status == "refusal" else WorkerError(value, status)
 
 
 class AnyWorker(Protocol):
@@ -66,10 +74,7 @@ class Worker:
             with suppress(BrokenPipeError):  # its death shows, with the cause, in the reading
                 process.stdin.write(env_worker.encode(message))
                 process.stdin.flush()
-            status, value = env_worker.decode(self._read_line(timeout))
-        if status == "value":
-            return value
-        raise (MempiError if status == "refusal" else WorkerError)(value)
+            return value_of_reply(*env_worker.decode(self._read_line(timeout)))
 
     def stop(self) -> None:
         """Ends the process, letting an idle one tidy up first. Stopping a busy one ends the call that waits on it."""
@@ -92,7 +97,7 @@ class Worker:
             while not line.endswith(b"\n"):
                 if not selector.select(max(deadline - time.monotonic(), 0)):
                     self._supervisor.stop()
-                    raise WorkerError(f"no answer in {timeout:g} s (env.timeout)")
+                    raise WorkerError(f"no answer in {timeout:g} s (env.timeout)", "timeout")
                 if not (chunk := os.read(output.fileno(), 2**20)):
                     raise WorkerError(f"the worker died{self._last_words()}")
                 line += chunk

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from mempi.agents.checks import IdleAgent, ReferenceAgent
 from mempi.rollout.gym.loop import GymRollout
-from mempi.rollout.scheduler import Scheduler, why_broken
+from mempi.rollout.scheduler import Scheduler
 from mempi.types import Request, Suite
 
 
@@ -20,8 +20,8 @@ def screen(suite: Suite, task_ids: Sequence[str], batch_size: int) -> dict[str, 
         ):
             if episode.success:
                 solved.append(Request(episode.task.id))
-            elif not episode.fault or why_broken(episode):
-                verdicts[episode.task.id] = why_broken(episode) or episode.feedback or "its solution fails"
+            elif not episode.fault or episode.fault_kind == "broken_task":
+                verdicts[episode.task.id] = episode.feedback or "its solution fails"
         idle = Scheduler(rollout.with_agent(IdleAgent()), retries=1, max_fault_share=1)
         for episode in idle.play(solved, "screening tasks with an idle agent"):
             if not episode.fault:

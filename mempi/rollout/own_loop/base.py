@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
-from mempi.errors import MempiError, SpendingCapError, describe, require
+from mempi.errors import MempiError, SpendingCapError, require
 from mempi.rollout.base import Opened, Played, Rollout
+from mempi.rollout.faults import cause_of, fault_kind_of
 from mempi.rollout.job_queue import JobQueue
 from mempi.rollout.occupancy import NO_WORK, OCCUPANCY
 from mempi.rollout.own_loop.results import episode_from, result_of
@@ -134,12 +135,15 @@ class OwnLoopRollout(Rollout):
         seconds = time.monotonic() - call.started
         fault = Episode(task, task.observation, (), "fault", hint=call.request.hint, seconds=seconds)
         if future.cancel():
-            return replace(fault, feedback=f"{self.option}: no result in {self._timeout:g} s (env.timeout)")
+            cause = f"{self.option}: no result in {self._timeout:g} s (env.timeout)"
+            return replace(fault, feedback=cause, fault_kind="timeout")
         returned = future.result()
         if isinstance(returned, Raised):
             if isinstance(returned.error, MempiError | KeyboardInterrupt):
                 raise returned.error
-            return replace(fault, feedback=f"{self.option}: {describe(returned.error)}")
+            return replace(
+                fault, feedback=cause_of(returned.error, self.option), fault_kind=fault_kind_of(returned.error)
+            )
         try:
             result = result_of(returned)
             self._spend(result.tokens)

@@ -43,7 +43,9 @@ def episode_from(result: RolloutResult, task: Task, hint: str | None, success_sc
     """The messages become the steps. A score that is not finite makes the episode a fault."""
     score = float(result.score)
     if not math.isfinite(score):
-        return Episode(task, task.observation, (), "fault", hint=hint, feedback=f"the score is {score}")
+        return Episode(
+            task, task.observation, (), "fault", hint=hint, feedback=f"the score is {score}", fault_kind="bad_result"
+        )
     try:
         messages = plain_messages(result.messages or ())
         dialogue = read_dialogue(read_messages(messages), task.goal)

@@ -8,6 +8,7 @@ from collections.abc import Awaitable
 from typing import Any
 
 from mempi.errors import MempiError, describe
+from mempi.rollout.faults import fault_kind_of
 from mempi.rollout.own_loop.base import Raised
 from mempi.rollout.ray.pickling import pickled
 from mempi.utils.background import run_on_event_loop
@@ -57,4 +58,4 @@ def _failure(error: BaseException) -> dict[str, str]:
         raise error
     if os.environ.get("HYDRA_FULL_ERROR"):
         traceback.print_exception(error)
-    return {"raised": describe(error)}
+    return {"raised": describe(error), "fault_kind": fault_kind_of(error)}

@@ -14,6 +14,7 @@ from mempi.rollout.ray.call_host import CallHost
 from mempi.rollout.ray.cluster import Cluster
 from mempi.rollout.ray.pickling import pickled
 from mempi.rollout.ray.worker import RayWorker
+from mempi.types import FaultKind
 from mempi.utils.background import DaemonThreads
 
 
@@ -60,7 +61,9 @@ class RayCalls:
             reply = turn.worker.call_once(self._timeout, "ask", "play", request)
             # Before the future is done, so that the next episode finds this worker idle.
             self._give_back(turn, reusable=turn.played + 1 < EPISODES_PER_WORKER)
-            return pickle.loads(reply["returned"]) if "returned" in reply else Raised(_error_like(reply["raised"]))
+            if "returned" in reply:
+                return pickle.loads(reply["returned"])
+            return Raised(_error_like(reply["raised"], reply["fault_kind"]))
         except Exception as error:
             return Raised(error)
 
@@ -76,7 +79,7 @@ class RayCalls:
                 self._threads.submit(turn.worker.stop)
 
 
-def _error_like(description: str) -> Exception:
+def _error_like(description: str, fault_kind: FaultKind) -> Exception:
     """An error that `describe` puts as it put the original, whose class and frames stay on the node."""
     name, _, message = description.partition(": ")
-    return type(name, (Exception,), {})(message)
+    return type(name, (Exception,), {"fault_kind": fault_kind})(message)

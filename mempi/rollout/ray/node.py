@@ -8,8 +8,8 @@ from contextlib import suppress
 from threading import Lock
 from typing import Any
 
-from mempi.errors import MempiError, NodeLostError
-from mempi.rollout.gym.remote_suite import CLOSE_SECONDS, WorkerError
+from mempi.errors import NodeLostError
+from mempi.rollout.gym.remote_suite import CLOSE_SECONDS, value_of_reply
 from mempi.rollout.ray.node_host import NodeHost
 
 log = logging.getLogger(__name__)
@@ -63,10 +63,7 @@ class Node:
             self._lose(str(error).strip().rpartition("\n")[2][:200])
         if self.is_gone:
             raise NodeLostError(self._gone.result())
-        status, value = answer.result()
-        if status == "value":
-            return value
-        raise (MempiError if status == "refusal" else WorkerError)(value)
+        return value_of_reply(*answer.result())
 
     def close(self) -> None:
         """Ends the node's workers, and then its actor."""

@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any
 
 from mempi.errors import MempiError, describe
+from mempi.rollout.faults import fault_kind_of
 from mempi.rollout.gym import env_worker
 from mempi.rollout.gym.remote_suite import Worker, WorkerError
 from mempi.utils.background import DaemonThreads
 
-Reply = tuple[str, Any]  # as a worker's: "value", "refusal" or "crash", and then the value or the cause
+Reply = tuple[str, Any]  # as a worker's: "value", "refusal" or a kind of fault, and then the value or the cause
 
 
 class NodeHost:
@@ -57,6 +58,6 @@ def _reply(call: Callable[[], Any]) -> Reply:
     except MempiError as error:
         return "refusal", str(error)
     except WorkerError as error:
-        return "crash", str(error)
+        return error.fault_kind, str(error)
     except Exception as error:
-        return "crash", describe(error)
+        return fault_kind_of(error), describe(error)

@@ -20,6 +20,8 @@ PROBE_PAUSE_SECONDS = 1.0
 class ResetError(Exception):
     """The sites were not restored."""
 
+    fault_kind = "outage"
+
 
 class ResetCommand:
     """The user's command, which has `timeout` seconds to restore the sites. It does not outlive the run."""
