@@ -122,9 +122,7 @@ class RunConfig:
 class EvalConfig(RunConfig):
     """All the options of `mempi-eval` and `evaluate`."""
 
-    run: str | None = (
-        None  # a training run's folder, which supplies the bank, the guides and the options left open
-    )
+    run: str | None = None  # a training run's folder, which supplies the bank, the guides and the options left open
     merge: list[str] = field(default_factory=list)  # run folders, or patterns, to put in one table instead of playing
     send: list[str] = field(default_factory=list)  # finished runs' folders, or patterns, to send to W&B instead
 
