@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import asdict
@@ -20,9 +20,12 @@ from mempi.runtime.live_view import LiveView
 from mempi.runtime.metrics import METRICS, Tracker, log_artifacts
 from mempi.runtime.run_folder import (
     BANK,
+    EVALUATION_FILES,
+    MERGE_FILES,
     STAGES,
     USAGE,
     changed_options,
+    keep_table,
     lock_folder,
     record_run,
     refuse_other_settings,
@@ -35,6 +38,7 @@ from mempi_configs.builders.rollouts import open_scheduler
 from mempi_configs.devices import check_gpus, device_choices, log_devices
 from mempi_configs.endpoints import check_endpoint, endpoints_in
 from mempi_configs.fingerprints import sources_of, unnamed_sources
+from mempi_configs.fresh import without_caches
 from mempi_configs.plugins import build
 from mempi_configs.run_names import folder_for
 from mempi_configs.schema import EvalConfig
@@ -50,6 +54,8 @@ log = logging.getLogger(__name__)
 def run_evaluation(config: EvalConfig) -> Path:
     """Compares the memories, and returns the run's folder."""
     config = in_runs_world(config)
+    if config.fresh:
+        config = without_caches(config)
     check_gpus(config)
     return Path(run_on_ranks(config.distributed, partial(_main, config), partial(_worker, config)))
 
@@ -60,7 +66,7 @@ def run_merge(config: EvalConfig) -> Path:
     folder = folder_for(config, "merged")
     runs = find_runs(config.merge, folder)
     options = asdict(config)
-    with _taking_over(folder, options), tracker.tracking(folder, options, "merge"):
+    with _taking_over(folder, options, MERGE_FILES), tracker.tracking(folder, options, "merge"):
         results = merge_runs(runs, folder, config.compare.baselines)
         record_run(folder, options)
         publish(results, folder, tracker)
@@ -93,7 +99,7 @@ def _main(config: EvalConfig, world: World) -> str:
         memories.notes += world_notes(config)
         log_devices(device_choices(config), world.size)
         options = asdict(config)
-        with _taking_over(folder, options), tracker.tracking(folder, options, "comparison"):
+        with _taking_over(folder, options, EVALUATION_FILES), tracker.tracking(folder, options, "comparison"):
             _take_up(folder / UNFINISHED, config.fresh)
             meter.keep_in(folder / USAGE)
             _check_endpoints(config, meter)
@@ -109,11 +115,12 @@ def _main(config: EvalConfig, world: World) -> str:
 
 
 @contextmanager
-def _taking_over(folder: Path, options: dict[str, Any]) -> Iterator[None]:
-    """Any evaluation may replace an earlier one. A training run has other keys, and is refused."""
-    with lock_folder(folder):
+def _taking_over(folder: Path, options: dict[str, Any], writes: Collection[str]) -> Iterator[None]:
+    """An earlier evaluation's table is kept in `earlier/`. A training run has other keys, and is refused."""
+    with lock_folder(folder, writes):
         foreign = [key for key in changed_options(folder, options) if key.split(".")[0] not in options]
         refuse_other_settings(folder, foreign)
+        keep_table(folder)
         yield
 
 

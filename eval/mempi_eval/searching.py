@@ -13,6 +13,7 @@ from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank
 from mempi.utils.files import read_json, write_json
 from mempi.utils.hooks import provides, with_defaults
+from mempi.utils.own_files import OwnFiles
 from mempi_configs.plugins import accepts, bind, build, is_instance, parameters_of, target_of
 from mempi_configs.schema import Plugin
 from mempi_eval.evaluator import can_be_loaded, needs_bank
@@ -79,7 +80,9 @@ class SearchedMemory:
     def save(self, folder: Path) -> None:
         """Writes the choice beside whatever the memory saves."""
         self._memory.save(folder)
-        if not folder.is_file():
+        if folder.is_file():
+            return
+        with OwnFiles(folder, lambda _: [SEARCHED]).writing([SEARCHED]):
             write_json(folder / SEARCHED, {"format": FORMAT, "chosen": self._chosen, "tried": self._tried})
 
     def attach(self, play: TrainingRollouts) -> None:

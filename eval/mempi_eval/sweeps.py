@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from mempi.errors import MempiError
 from mempi.runtime.process import own_process
-from mempi.runtime.run_folder import RESULTS, lock_folder
+from mempi.runtime.run_folder import MERGE_FILES, RESULTS, SWEEP, keep_table, lock_folder, run_files
 from mempi.utils.files import read_json, write_json
 from mempi_configs.command import reporting_errors
 from mempi_configs.plugins import build
@@ -49,7 +49,8 @@ class SweepTable(Callback):
         folder = job_return.return_value if job_return.status == JobStatus.COMPLETED else None
         if self._sweep and folder and _is_first_rank():
             job = self._sweep.job(unresolved_overrides(config.hydra))
-            job.write(folder)
+            with run_files(folder).writing([SWEEP]):
+                job.write(folder)
             report = {"folder": str(folder.resolve()), "setting": job.setting}
             write_json(self._reports / f"{int(config.hydra.job.num):09}.json", report)
 
@@ -109,7 +110,8 @@ def _publish(
     job = SweepJob(sweep.name, {}) if sweep else None
     logger: Any = OmegaConf.to_container(config.logger, resolve=True)
     tracker = build("logger", logger, sweep_job=job)
-    with lock_folder(target):
+    with lock_folder(target, MERGE_FILES):
+        keep_table(target)
         results = merge_runs(runs, target, list(config.compare.baselines), settings)
         if job:
             job.write(target)

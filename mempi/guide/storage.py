@@ -1,5 +1,6 @@
 """The guide folder: `guide.json`, the decision head, the tokenizer, and an adapter or a whole model. No pickle."""
 
+import shutil
 from dataclasses import asdict, dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,13 +16,23 @@ from mempi.guide.backbone import load_whole
 from mempi.guide.head import LinearHead
 from mempi.guide.prompt import PromptFormat
 from mempi.models.loading import load_model, loading
-from mempi.utils.files import atomic, checksum, read_json, write_json
+from mempi.utils.files import checksum, read_json, write_json
+from mempi.utils.own_files import OwnFiles, files_under, listed_in
 from mempi.utils.seeding import digest
 
 FORMAT = 1
 SETTINGS = "guide.json"
 HEAD = "decision_head.safetensors"
 ADAPTER = "adapter_model.safetensors"
+CARD = "README.md"
+CARD_TITLE = "# A Mem-π guide"
+WEIGHTS = ("adapter_config.json", ADAPTER, "config.json", "model*.safetensors*")
+# Patterns for all that transformers and PEFT would load from the folder.
+GUIDE_FILES = (
+    *(SETTINGS, HEAD, *WEIGHTS, "generation_config.json", "*processor_config.json"),
+    *("tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "chat_template.j*", "additional_chat_templates"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,12 +44,25 @@ class Settings:
     threshold: float
 
 
+def guide_files(folder: Path) -> OwnFiles:
+    """mempi's files in a guide's folder, where the user may also keep a repository or a Dockerfile."""
+    return OwnFiles(folder, _of_earlier_release)
+
+
+def _of_earlier_release(folder: Path) -> list[str]:
+    if not (folder / SETTINGS).is_file():
+        return []
+    has_our_card = (folder / CARD).is_file() and CARD_TITLE.encode() in (folder / CARD).read_bytes()
+    return [*files_under(folder, GUIDE_FILES), *([CARD] if has_our_card else [])]
+
+
 def check_replaceable(folder: Path) -> None:
-    """Refuses a path that saving would destroy: anything but a guide, an empty folder or nothing."""
-    replaceable = (
-        not folder.exists() or (folder / SETTINGS).is_file() or (folder.is_dir() and not any(folder.iterdir()))
-    )
-    require(replaceable, f"{folder} exists and is not a guide; choose another folder")
+    """Refuses anything but a guide, an empty folder or nothing, and a guide beside a model of the user's."""
+    is_vacant = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    is_guide = (folder / SETTINGS).is_file() or SETTINGS in (listed_in(folder) or ())
+    require(is_vacant or is_guide, f"{folder} exists and is not a guide; choose another folder")
+    require(not (folder / "trainer.json").exists(), f"{folder} is a checkpoint; choose another folder")
+    guide_files(folder).refuse_clashes(files_under(folder, GUIDE_FILES))
 
 
 def write(
@@ -49,18 +73,20 @@ def write(
     tensors = chain(backbone.named_parameters(), head.state_dict(prefix="decision_head.").items())
     broken = next((name for name, tensor in tensors if not tensor.isfinite().all()), None)
     require(broken is None, f"the guide is not saved, as {broken} is not finite; lower the learning rate")
-    with atomic(folder) as draft:
+    with guide_files(folder).replacing(SETTINGS) as draft:
         base_model = None
         if isinstance(backbone, PeftModel):
             base_model = backbone.active_peft_config.base_model_name_or_path
             # Left to guess whether the vocabulary changed, PEFT asks the Hub at every save.
             backbone.save_pretrained(draft, save_embedding_layers=False)
-            (draft / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+            (draft / CARD).unlink(missing_ok=True)  # PEFT's blank model card
         else:
             backbone.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         save_file(head.state_dict(), draft / HEAD)
         write_json(draft / SETTINGS, {"format": FORMAT, **asdict(Settings(base_model, prompt, threshold))})
+        for weights in draft.glob("*.safetensors"):
+            shutil.copymode(draft / SETTINGS, weights)  # safetensors lets only the owner read
 
 
 def read_settings(folder: Path) -> Settings:

@@ -14,12 +14,18 @@ from mempi.models.freeing import release
 from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank, Context, Episode, Guidance, LanguageModel
-from mempi.utils.files import atomic, read_json, write_json
+from mempi.utils.files import json_object, read_json, write_json
+from mempi.utils.own_files import OwnFiles, files_under
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 STATE = "memory.json"
+# What the baselines saved in the releases that kept no list of their files.
+EARLIER_FILES = (
+    *(STATE, "searched.json", "entries.jsonl", "replay.jsonl", "queued.jsonl", "adapters.safetensors"),
+    *("screenshots", "frames", "lessons", "module", "parammem", "guide", "selector", "manager", "version-[0-9]*"),
+)
 
 
 def listed(value: Any) -> list[Any]:
@@ -58,6 +64,12 @@ def search_options(
             found = [score(name, value) for value in values]
             chosen[name] = values[found.index(max(found))]
     return list(tried.values())
+
+
+def _of_earlier_release(folder: Path) -> list[str]:
+    record = json_object((folder / STATE).read_bytes()) if (folder / STATE).is_file() else None
+    is_saved_memory = record is not None and {"format", "kind", "state"} <= record.keys()
+    return list(files_under(folder, EARLIER_FILES)) if is_saved_memory else []
 
 
 class Baseline(BaseMemory):
@@ -136,8 +148,8 @@ class Baseline(BaseMemory):
             self.holds_back_own_entries = False
 
     def save(self, folder: Path) -> None:
-        with atomic(Path(folder)) as draft:
-            draft.mkdir()
+        """Replaces the memory that is saved in the folder, and leaves any other files there."""
+        with OwnFiles(Path(folder), _of_earlier_release).replacing(STATE) as draft:
             state = self.write_state(draft)
             record = {"kind": type(self).__name__, "chosen": self.chosen, "tried": self.tried, "state": state}
             write_json(draft / STATE, {"format": FORMAT, **record, "tally": asdict(self.tally)})

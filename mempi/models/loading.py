@@ -103,7 +103,7 @@ def stable_name(name: str) -> str:
 
     An adapter names its base model, and must find it again from any working folder.
     """
-    return str(Path(name).resolve()) if Path(name).is_dir() else name
+    return str(Path(name).resolve()) if name != TINY and Path(name).is_dir() else name
 
 
 def is_seq2seq(name: str) -> bool:

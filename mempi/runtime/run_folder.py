@@ -1,8 +1,9 @@
 """A run's folder: its lock, and the record of what made it."""
 
+import logging
 import platform
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
@@ -16,7 +17,10 @@ from filelock import FileLock, Timeout
 import mempi
 from mempi.errors import MempiError, first_line, require
 from mempi.runtime.identity import identity, without_secrets
-from mempi.utils.files import check_format, clear_drafts, write_json, write_text
+from mempi.utils.files import check_format, checksum, clear_drafts, copy, json_object, write_json, write_text
+from mempi.utils.own_files import RECORD, OwnFiles
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 CONFIG = "config.yaml"
@@ -29,25 +33,69 @@ PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymn
 SOURCES = "sources.json"
 STAGES = "stages"
 JOURNALS = ".journals"  # paid work that no finished stage holds yet
-EARLIER = "earlier"  # what fresh=true, or a higher algo.steps, has moved aside
+EARLIER = "earlier"  # work that a later command has superseded
 PILOT = "pilot.json"
+TIMING = "timing.json"
+UNFINISHED = ".unfinished"  # of a comparison
+WANDB = "wandb"
+LOCK = ".lock"
+
+# Every name that a command writes in its folder. Stages, `wandb/` and `earlier/` are only added to, and need no entry.
 TABLE_FILES = (RESULTS, "episodes.jsonl", "report.html", "table.md", "table.csv", "table.tex")
-NOT_WORK = (PILOT, CONFIG, VERSIONS, SOURCES, USAGE, STAGES, JOURNALS, EARLIER, SWEEP, ".lock", "wandb")
+COMPARISON_WORK = (*TABLE_FILES, "memories", "learned", UNFINISHED, TIMING)
+TRAINING_WORK = (BANK, "trajectories.jsonl", "screenshots", "distilled", "checkpoints", "guide", "metrics.jsonl")
+# The records come last, so that they are moved after what they vouch for.
+TRAINING_FILES = (*TRAINING_WORK, JOURNALS, *COMPARISON_WORK, PILOT, USAGE, SWEEP, VERSIONS, CONFIG, SOURCES)
+EVALUATION_FILES = (*COMPARISON_WORK, USAGE, SWEEP, VERSIONS, CONFIG)
+MERGE_FILES = (*TABLE_FILES, "settings.md", "settings.csv", SWEEP, VERSIONS, CONFIG)
 
 
 @contextmanager
-def lock_folder(folder: Path) -> Iterator[None]:
-    """Keeps other runs out, and removes the drafts of one that was killed."""
+def lock_folder(folder: Path, writes: Collection[str] = ()) -> Iterator[None]:
+    """Keeps other runs out, reserves the names that this one `writes`, and removes the drafts of one that was killed.
+
+    It refuses a folder in which the user has something under one of those names.
+    """
     require(not folder.is_file(), f"output_dir {folder} is a file; give a folder")
+    own_files = run_files(folder)
+    own_files.refuse_clashes(writes)  # before the lock is made, so that a refusal leaves nothing behind
+    if (folder / LOCK).is_file() and (folder / LOCK).stat().st_size:  # ours is empty, and locking would empty theirs
+        own_files.refuse_clashes([LOCK])
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
     except Timeout as error:
         raise MempiError(f"another run is using {folder}; wait for it, or give another output_dir") from error
-    with lock:
-        for each in (folder, *(folder / name for name in ("memories", "learned", "screenshots", ".unfinished"))):
-            clear_drafts(each)
+    with lock, own_files.writing(writes):
+        for name in (*writes, RECORD):
+            clear_drafts(folder, name)
+        for name in {"memories", "learned", "screenshots", UNFINISHED} & set(writes):
+            clear_drafts(folder / name)
         yield
+
+
+def run_files(folder: Path) -> OwnFiles:
+    """mempi's files in the folder of a training run, an evaluation or a merge."""
+    return OwnFiles(folder, _of_earlier_release)
+
+
+def _of_earlier_release(folder: Path) -> Collection[str]:
+    """What a release that kept no list wrote there, judged by the folder's records."""
+    if (folder / CONFIG).is_file():
+        config = read_config(folder / CONFIG)
+        if "algo" in config and "memory" in config:
+            return TRAINING_FILES
+        if "memory" in config:
+            return MERGE_FILES if config.get("merge") else EVALUATION_FILES
+    if _is_record(folder / RESULTS, "merged"):  # a sweep's table has no config
+        return MERGE_FILES
+    is_unfinished_evaluation = (folder / UNFINISHED).is_dir() or _is_record(folder / USAGE, "requests")
+    return EVALUATION_FILES if is_unfinished_evaluation else ()
+
+
+def _is_record(path: Path, field: str) -> bool:
+    record = json_object(path.read_bytes()) if path.is_file() else None
+    return record is not None and "format" in record and field in record
 
 
 def changed_options(folder: Path, config: Mapping[str, Any]) -> list[str]:
@@ -70,12 +118,36 @@ def refuse_other_settings(folder: Path, keys: Sequence[str], advice: str = "Choo
 
 def move_aside(folder: Path, paths: Sequence[Path]) -> Path:
     """Moves them, in that order, into a new numbered folder under the run's `earlier/`, and returns it."""
+    aside = _new_aside(folder)
+    for path in paths:
+        target = aside / path.relative_to(folder)
+        target.parent.mkdir(exist_ok=True)
+        path.rename(target)
+    return aside
+
+
+def keep_table(folder: Path) -> None:
+    """Copies a table that is about to be replaced into `earlier/`, with its options, unless it is there already."""
+    if not (folder / RESULTS).is_file():
+        return
+    if checksum(folder / RESULTS) in map(checksum, folder.glob(f"{EARLIER}/*/{RESULTS}")):
+        return
+    aside = _new_aside(folder)
+    for path in existing(folder, (CONFIG, *reversed(TABLE_FILES))):
+        copy(path, aside / path.name)
+    log.info("the earlier table is kept in %s", aside)
+
+
+def existing(folder: Path, names: Iterable[str]) -> list[Path]:
+    """The paths of those names that the folder holds."""
+    return [folder / name for name in names if (folder / name).exists()]
+
+
+def _new_aside(folder: Path) -> Path:
     aside = folder / EARLIER / str(len(list(folder.glob(f"{EARLIER}/*"))) + 1)
     while aside.exists():
         aside = aside.with_name(str(int(aside.name) + 1))
     aside.mkdir(parents=True)
-    for path in paths:
-        path.rename(aside / path.name)
     return aside
 
 
@@ -105,7 +177,7 @@ def _parsed(text: bytes) -> Any:
 
 def has_work(folder: Path) -> bool:
     """Whether a run has made anything in it."""
-    return any(path.name not in NOT_WORK for path in folder.iterdir())
+    return bool(existing(folder, (*TRAINING_WORK, *COMPARISON_WORK)))
 
 
 def _commit() -> str | None:

@@ -1,6 +1,7 @@
 """Work that runs can share: a stage's folder is named by a hash of everything that shapes it."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,11 @@ log = logging.getLogger(__name__)
 def stage_folder(root: str, name: str, inputs: object) -> Path:
     """Where that stage is, or will be."""
     return Path(root) / f"{name}-{digest(mempi.__version__, inputs)[:12]}"
+
+
+def stages_in(root: Path) -> list[Path]:
+    """The stages in a folder, with their locks and journals. Anything else there is the user's."""
+    return [path for path in sorted(root.glob("*")) if re.search(r"-[0-9a-f]{12}\b", path.name)]
 
 
 def shared_stage(root: str, name: str, inputs: object, make: Callable[[Path], None]) -> Path:

@@ -19,15 +19,31 @@ class NewerFormatError(MempiError):
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a draft path, for a file or a folder, that takes the place of `path` once it is whole."""
+    """Yields a draft path, for a file or a folder, that takes the place of `path` once it is whole.
+
+    Whatever was there is gone, so a path that the user chose goes through `OwnFiles` first.
+    """
+    with drafting(path) as draft:
+        yield draft
+        put_in_place(draft, path)
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    """Renames a file or a folder to `path`, and drops what was there."""
+    old = path.with_name(f".{path.name}.{os.getpid()}.old")
+    if path.is_dir() and draft.is_dir():
+        path.rename(old)
+    draft.replace(path)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yields a hidden path beside `path`, and removes what is left there afterwards."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (path.with_name(f".{path.name}.{os.getpid()}.{role}") for role in ("draft", "old"))
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         yield draft
-        if path.is_dir() and draft.is_dir():
-            path.rename(old)
-        draft.replace(path)
-        shutil.rmtree(old, ignore_errors=True)
     except Exception as error:
         # safetensors and tokenizers report a full disk in errors of their own.
         if "os error" in str(error) and not isinstance(error, MempiError):
@@ -79,7 +95,10 @@ def write_tensors(path: Path, tensors: Mapping[str, Any]) -> None:
     from safetensors.torch import save_file
 
     with atomic(path) as draft:
+        draft.touch()
+        usual_mode = draft.stat().st_mode
         save_file(dict(tensors), draft)
+        draft.chmod(usual_mode)  # safetensors lets only the owner read
 
 
 def checksum(path: Path, sync: bool = False) -> str:

@@ -104,15 +104,25 @@ def test_nothing_of_the_users_is_replaced():
 
 
 @pytest.mark.parametrize("holds_guide", [True, False])
-def test_a_push_to_a_repository_that_exists(monkeypatch, caplog, holds_guide):
+def test_a_push_to_a_repository_that_exists(monkeypatch, holds_guide):
     monkeypatch.setattr(export, "HfApi", api := create_autospec(HfApi))
     hub = api.return_value
     hub.file_exists.return_value, hub.repo_info.return_value.private = holds_guide, False
+    with pytest.raises(MempiError, match=r"is public\. Give private=false"):
+        export._push(Path("out"), "me/guide", private=True)
+    hub.upload_folder.assert_not_called()
     hub.upload_folder.side_effect = ValueError("Invalid metadata in README.md.\n- the reason")
     with pytest.raises(MempiError, match="the reason"):
-        export._push(Path("out"), "me/guide", private=True)
+        export._push(Path("out"), "me/guide", private=False)
     assert ("adapter_config.json" in (hub.upload_folder.call_args.kwargs["delete_patterns"] or ())) == holds_guide
-    assert "is public" in caplog.text
+
+
+def test_a_push_leaves_another_model_alone(monkeypatch):
+    monkeypatch.setattr(export, "HfApi", api := create_autospec(HfApi))
+    api.return_value.file_exists.side_effect = lambda repository, name: name == "config.json"
+    with pytest.raises(MempiError, match="not a guide"):
+        export._push(Path("out"), "me/model", private=False)
+    api.return_value.upload_folder.assert_not_called()
 
 
 def test_the_push(monkeypatch):

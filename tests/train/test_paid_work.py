@@ -15,7 +15,7 @@ from mempi import MempiError, RolloutResult
 from mempi.agents.endpoint import Endpoint
 from mempi.rollout.own_loop.function import FunctionRollout
 from mempi.rollout.scheduler import Scheduler
-from mempi.runtime.run_folder import lock_folder
+from mempi.runtime.run_folder import TRAINING_FILES, lock_folder
 from mempi.types import Request, Task
 from mempi.utils.seeding import derive_seed
 from mempi.utils.spending import SpendingMeter
@@ -138,8 +138,8 @@ def test_an_interruption_inside_a_step_loses_none_of_its_episodes():
 def test_the_drafts_of_a_killed_run_are_cleared():
     for name in (".guide.123.draft", ".distilled.123.old", "mine.draft"):
         Path("out", name).mkdir(parents=True)
-    with lock_folder(Path("out")):
-        assert {path.name for path in Path("out").iterdir()} == {".lock", "distilled", "mine.draft"}
+    with lock_folder(Path("out"), TRAINING_FILES):
+        assert {path.name for path in Path("out").iterdir()} == {".lock", ".mempi.json", "distilled", "mine.draft"}
 
 
 @pytest.mark.parametrize("retries", [0, 2])

@@ -31,7 +31,7 @@ def forbid(monkeypatch, *targets):
 
 def test_a_run_leaves_everything_in_its_folder():
     run = smoke()
-    assert {path.name for path in run.iterdir()} - {".lock"} == {
+    assert {path.name for path in run.iterdir()} - {".lock", ".mempi.json"} == {
         *(
             "config.yaml",
             "versions.json",

@@ -9,12 +9,13 @@ from peft import PeftModel
 
 from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
-from mempi.guide.storage import SETTINGS, check_finite, check_replaceable
+from mempi.guide.storage import CARD, SETTINGS, WEIGHTS, check_finite, check_replaceable, guide_files
 from mempi.models.loading import DTYPES
-from mempi.utils.files import atomic, clear_drafts
+from mempi.utils.files import clear_drafts
+from mempi.utils.own_files import RECORD
 from mempi_configs.schema import ExportConfig
 from mempi_train.model_card import write_card
-from mempi_train.rl.checkpoints import STATE, guide_in
+from mempi_train.rl.checkpoints import guide_in
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,6 @@ PROBES = [
 ]
 HINT = "Look in the attic first."
 TOLERANCE = {"float32": 2e-3, "bfloat16": 0.1}  # of the speak probability, and of a hint's mean log-probability
-WEIGHTS = ("adapter_config.json", "adapter_model.safetensors", "config.json", "model*.safetensors*")
 
 
 def export(config: ExportConfig) -> None:
@@ -33,14 +33,14 @@ def export(config: ExportConfig) -> None:
     target = Path(config.output_dir)
     apart = not (source.resolve().is_relative_to(target.resolve()) or target.resolve().is_relative_to(source.resolve()))
     require(apart, "output_dir and checkpoint must not lie within each other")
-    require(not (target / STATE).exists(), f"{target} is a checkpoint; choose another output_dir")
     clear_drafts(target.parent, target.name)
     check_replaceable(target)
+    guide_files(target).refuse_clashes([CARD])
     check_finite(source)
     log.info("loading %s", source)
     guide = Guide.from_pretrained(source, config.device, "float32")
     expected = _behaviour(guide)
-    with atomic(target) as draft:
+    with guide_files(target).replacing(SETTINGS) as draft:
         whole = config.merge or not isinstance(guide.backbone, PeftModel)
         if whole and isinstance(guide.backbone, PeftModel):
             guide.backbone = guide.backbone.merge_and_unload()
@@ -73,12 +73,22 @@ def _push(folder: Path, repository: str, private: bool) -> None:
     try:
         hub = HfApi()
         made = hub.create_repo(repository, private=private, exist_ok=True)
-        if private and not hub.repo_info(made.repo_id).private:
-            log.warning("%s already exists and is public; private=true applies only to a new repository", made.repo_id)
+        require(
+            not private or hub.repo_info(made.repo_id).private,
+            "the repository already exists and is public. Give private=false to publish the guide, or another push_to",
+        )
         # An upload keeps other files, and transformers would load an earlier guide's adapter over merged weights.
         stale = list(WEIGHTS) if hub.file_exists(made.repo_id, SETTINGS) else None
+        require(
+            stale or not any(hub.file_exists(made.repo_id, name) for name in ("config.json", "adapter_config.json")),
+            "the repository holds a model that is not a guide; choose another push_to",
+        )
         hub.upload_folder(
-            repo_id=made.repo_id, folder_path=folder, commit_message="Upload a Mem-π guide", delete_patterns=stale
+            repo_id=made.repo_id,
+            folder_path=folder,
+            commit_message="Upload a Mem-π guide",
+            allow_patterns=[RECORD, *guide_files(folder).names()],  # the user's other files there stay private
+            delete_patterns=stale,
         )
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__  # the Hub's reason comes after the first line

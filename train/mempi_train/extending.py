@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from mempi.errors import MempiError, require
-from mempi.runtime.run_folder import CONFIG, TABLE_FILES, changed_options, move_aside, read_config
+from mempi.runtime.run_folder import CONFIG, TABLE_FILES, changed_options, existing, move_aside, read_config
 from mempi_configs.schema import TrainConfig
 from mempi_train.rl.checkpoints import Checkpoints
 
@@ -17,12 +17,12 @@ STEPS = "algo.steps"
 
 def is_longer(config: TrainConfig, folder: Path) -> bool:
     """Whether the config has more steps than the folder's run."""
-    return (folder / CONFIG).is_file() and config.algo.steps > _steps_of(folder)
+    return (folder / CONFIG).is_file() and config.algo.steps > steps_of(folder)
 
 
 def extend(config: TrainConfig, folder: Path) -> None:
     """Sets the shorter run's guide and table aside, so that Stage 2 resumes. Call it before the config is recorded."""
-    before = _steps_of(folder)
+    before = steps_of(folder)
     latest = Checkpoints(folder / "checkpoints").latest()
     is_finished = (folder / "guide").exists()
     require(
@@ -30,7 +30,7 @@ def extend(config: TrainConfig, folder: Path) -> None:
         f"the run in {folder} cannot be made longer, as its checkpoints are gone. {start_from(folder)}",
     )
     if is_finished:
-        aside = move_aside(folder, [folder / name for name in (*TABLE_FILES, "guide") if (folder / name).exists()])
+        aside = move_aside(folder, existing(folder, (*TABLE_FILES, "guide")))
         log.info("the guide and the table of %d steps are now in %s", before, aside)
     if latest:
         algo = config.algo
@@ -57,5 +57,6 @@ def point_to_shorter_run(config: TrainConfig, folder: Path) -> None:
                 log.info("this is a new run. To make the same run with fewer steps longer, give output_dir=%s", other)
 
 
-def _steps_of(folder: Path) -> int:
+def steps_of(folder: Path) -> int:
+    """The `algo.steps` of the folder's run."""
     return int(read_config(folder / CONFIG)["algo"]["steps"])

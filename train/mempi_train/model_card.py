@@ -1,10 +1,11 @@
 """A guide's model card, with what its run measured for exactly these weights."""
 
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from mempi.guide.storage import fingerprint, read_settings
+from mempi.guide.storage import CARD, CARD_TITLE, fingerprint, guide_files, read_settings
 from mempi.runtime.metrics import METRICS, MetricsLog
 from mempi.runtime.run_folder import RESULTS
 from mempi.utils.files import read_json, write_text
@@ -13,7 +14,9 @@ from mempi_eval.results import FORMAT
 from mempi_eval.verdict import verdict_of, verdict_without_comparison
 from mempi_train.rl.checkpoints import STATE, read_progress
 
-WITH_MEMPI = """# A Mem-π guide
+log = logging.getLogger(__name__)
+
+WITH_MEMPI = f"""{CARD_TITLE}
 
 It reads an agent's task and observation, and either abstains or writes a short hint for the agent's prompt.
 
@@ -57,7 +60,14 @@ ENCODE = {
 
 
 def write_card(target: Path, source: Path) -> None:
-    """`source` is the guide or the checkpoint that `target` was made from, where it lies in its run's folder."""
+    """Writes the card of the guide in `target`, unless the user has written or edited the one that is there.
+
+    `source` is the guide or the checkpoint that `target` was made from, where it lies in its run's folder.
+    """
+    own_files = guide_files(target)
+    if own_files.others_among([CARD]):
+        log.info("%s is yours, and stays as it is", target / CARD)
+        return
     settings = read_settings(target)
     base = read_settings(source).base_model
     on_hub = base and base.count("/") == 1 and not Path(base).exists()
@@ -70,12 +80,13 @@ def write_card(target: Path, source: Path) -> None:
     needs = "" if settings.base_model is None else ", but with peft installed"
     plain = "" if settings.prompt.screenshot else WITHOUT_MEMPI.format(needs=needs, encode=ENCODE[settings.prompt.chat])
     results = _measured(source) or _in_its_card(source) or "None were recorded for these weights.\n"
-    write_text(target / "README.md", "\n".join([*header, "---", "", WITH_MEMPI + plain, "## Results", "", results]))
+    with own_files.writing([CARD]):
+        write_text(target / CARD, "\n".join([*header, "---", "", WITH_MEMPI + plain, "## Results", "", results]))
 
 
 def _in_its_card(source: Path) -> str:
     """A guide that has left its run's folder still has its results there."""
-    card = source / "README.md"
+    card = source / CARD
     return card.read_text("utf-8", errors="replace").partition("## Results")[2].lstrip() if card.exists() else ""
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import shutil
-from copy import copy
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
 from mempi.runtime.distributed.world import World
 from mempi.runtime.live_view import LiveView
 from mempi.runtime.metrics import METRICS, NoMetrics, log_artifacts
-from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS, STAGES, USAGE, lock_folder
+from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS, STAGES, TIMING, TRAINING_FILES, USAGE, lock_folder
 from mempi.runtime.time_report import report_time, timekeeping
 from mempi.types import Bank
 from mempi.utils.files import read_json
@@ -25,6 +24,7 @@ from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler, with_agent
 from mempi_configs.devices import check_gpus, device_choices, log_devices
 from mempi_configs.fingerprints import sources_of, unnamed_sources
+from mempi_configs.fresh import without_caches
 from mempi_configs.plugins import build, build_callable
 from mempi_configs.run_names import folder_for
 from mempi_configs.schema import TrainConfig
@@ -40,6 +40,7 @@ from mempi_train.pilot import run_pilot
 from mempi_train.preflight import (
     check_endpoints,
     check_goals_fit,
+    check_guide_loads,
     check_training,
     warn_of_default_env,
     warn_of_idle_ranks,
@@ -74,7 +75,9 @@ def _run_stages(
         return run_pilot(run, meter)
     if run.config.stop_after == "bank":
         return f"bank of {len(run.collect())} hints: {folder / BANK}"
-    if run.config.stop_after != "distill" and (folder / "guide").exists():
+    was_trained = (folder / "guide").exists()
+    was_finished = was_trained and (run.is_compared or not memories.memories) and (folder / TIMING).exists()
+    if run.config.stop_after != "distill" and was_trained:
         log.info("the guide is already trained: reusing %s", folder / "guide")
     else:
         bank = run.collect() if run.trains_on_bank else []
@@ -93,11 +96,15 @@ def _run_stages(
         publish(read_json(folder / RESULTS, FORMAT), folder, run.tracker, folder / METRICS)
     else:
         view.close()
-        print_verdict(verdict_without_comparison(folder))
+        if (folder / RESULTS).exists():
+            log.info("no comparison was asked for; the earlier one stays in %s", folder / RESULTS)
+        else:
+            print_verdict(verdict_without_comparison(folder))
     shutil.rmtree(folder / JOURNALS, ignore_errors=True)
     write_card(folder / "guide", folder / "guide")
     log_artifacts(run.tracker, folder / BANK, folder / "guide")
-    report_time(folder, run.tracker)
+    if not was_finished:  # or the times of the real work would be lost
+        report_time(folder, run.tracker)
     return f"guide: {folder / 'guide'}"
 
 
@@ -106,15 +113,14 @@ def _main(config: TrainConfig, world: World) -> str:
     meter = SpendingMeter(**asdict(config.spending))
     with timekeeping(), open_scheduler(config, _splits(config), meter, world.rollout_ranks) as scheduler:
         world.meter = meter
-        world.dispatch("open")  # only now, so that the tasks are screened once
         check_training(config)
         warn_of_idle_ranks(config, world.size)
         sources = sources_of(config, scheduler.suite)
         folder = folder_for(config, scheduler.suite.name, _in_folder_name(config, sources))
         stored = StoredWork(config, folder, sources)
         if not stored.shares_stages:
-            config = copy(config)
-            config.stage_dir = str(folder / STAGES)
+            config, scheduler = _afresh(config, folder, scheduler, meter)
+        world.dispatch("open", is_fresh=not stored.shares_stages)  # only now, so that the tasks are screened once
         if config.fresh or not (folder / "guide").exists():
             check_goals_fit(config, scheduler)
         hinter = build("hinter", config.hinter, meter=meter)
@@ -130,7 +136,7 @@ def _main(config: TrainConfig, world: World) -> str:
         tracker = build("logger", config.logger, sweep_job=config.sweep_job)
         log_devices(device_choices(config), world.size)
 
-        with lock_folder(folder):
+        with lock_folder(folder, TRAINING_FILES):
             log.info("run folder: %s", folder)
             pinned = stored.admit()
             point_to_shorter_run(config, folder)
@@ -139,6 +145,7 @@ def _main(config: TrainConfig, world: World) -> str:
             view = LiveView(_stages_of(config), meter)
             callbacks += [view, HintWarnings()]
             run = RunArtifacts(config, folder, scheduler, hinter, pinned, process_group, tracker, callbacks)
+            check_guide_loads(run)
             check_endpoints(run, stored, meter)
             if not config.pilot:  # which times its episodes
                 scheduler.outcomes.keep_in(run.journals / "outcomes-0")
@@ -156,7 +163,9 @@ def _main(config: TrainConfig, world: World) -> str:
 def _worker(config: TrainConfig, world: World) -> None:
     """Every other rank does the jobs that rank 0 dispatches."""
     jobs = world.jobs()
-    next(jobs)  # "open"
+    _, opening = next(jobs)
+    if opening["is_fresh"]:
+        config = without_caches(config)
     world.meter = meter = SpendingMeter(**asdict(config.spending))
     process_group = ProcessGroup(world, config.distributed)
     with open_scheduler(config, _splits(config), meter, world.rollout_ranks) as scheduler:
@@ -175,6 +184,17 @@ def _worker(config: TrainConfig, world: World) -> None:
                     reinforce(config, scheduler, folder, job["use_bank"], journals, NoMetrics(), process_group)
                 case "end_training":
                     process_group.close()
+
+
+def _afresh(
+    config: TrainConfig, folder: Path, scheduler: Scheduler, meter: SpendingMeter
+) -> tuple[TrainConfig, Scheduler]:
+    """The config and the scheduler of a run that takes nothing from the stages and caches that other runs share."""
+    unshared = without_caches(config)
+    unshared.stage_dir = str(folder / STAGES)
+    if unshared.agent != config.agent and scheduler.rollout.has_turns:
+        scheduler = with_agent(unshared, scheduler, "agent", meter)
+    return unshared, scheduler
 
 
 def _stages_of(config: TrainConfig) -> tuple[str, ...]:

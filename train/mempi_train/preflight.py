@@ -9,6 +9,7 @@ from mempi.guide.backbone import check_backbone
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import read_settings
 from mempi.models.checks import check_language_model, check_vision_model
+from mempi.models.freeing import free_memory
 from mempi.models.loading import load_tokenizer, pick_device, pick_dtype
 from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
@@ -24,7 +25,7 @@ from mempi_train.algorithms.base import new_algorithm
 from mempi_train.rl.vllm_sampler import check_vllm
 from mempi_train.run_artifacts import RunArtifacts
 from mempi_train.stages.collect import is_collected
-from mempi_train.stages.distill import prompt_and_tokenizer
+from mempi_train.stages.distill import new_guide, prompt_and_tokenizer
 from mempi_train.stored_work import StoredWork
 
 log = logging.getLogger(__name__)
@@ -105,6 +106,16 @@ def check_goals_fit(config: TrainConfig, scheduler: Scheduler) -> None:
         )
         require(len(too_long) < len(starts), cause)
         log.warning("%s. Otherwise the guide does not train on them, and gives them no hint", cause)
+
+
+def check_guide_loads(run: RunArtifacts) -> None:
+    """Loads the guide once if a bank is to be paid for first. Nothing less finds missing weights or layers."""
+    config = run.config
+    has_bank = config.bank or (run.folder / BANK).exists()
+    trains_guide = not (config.pilot or config.stop_after == "bank" or (run.folder / "guide").exists())
+    if trains_guide and run.trains_on_bank and not has_bank:
+        new_guide(config.guide, config.seed)
+        free_memory()
 
 
 def check_endpoints(run: RunArtifacts, stored: StoredWork, meter: SpendingMeter) -> None:

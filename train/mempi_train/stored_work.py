@@ -7,40 +7,35 @@ from pathlib import Path
 from typing import Any
 
 from mempi.errors import require
-from mempi.runtime.metrics import METRICS
 from mempi.runtime.run_folder import (
     BANK,
     CONFIG,
     FORMAT,
-    JOURNALS,
-    PILOT,
     RESULTS,
     SOURCES,
     STAGES,
     TABLE_FILES,
-    USAGE,
-    VERSIONS,
+    TRAINING_FILES,
+    WANDB,
     changed_options,
+    existing,
     has_work,
+    keep_table,
     move_aside,
+    read_config,
     record_run,
     refuse_other_settings,
 )
+from mempi.runtime.stage_cache import stages_in
 from mempi.utils.files import read_json, write_json
 from mempi_configs.fingerprints import passed_keys
 from mempi_configs.schema import TrainConfig
-from mempi_train.extending import STEPS, extend, is_longer, start_from
+from mempi_train.extending import STEPS, extend, is_longer, start_from, steps_of
 
 log = logging.getLogger(__name__)
 
 # These may change in a finished run's folder, and only the comparison is made again.
 COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "compare", "llm", "memory_models")
-# All that a run writes. The folder may hold the user's own files too. The record goes last, after what it vouches for.
-RUN_FILES = (
-    *(BANK, "trajectories.jsonl", "screenshots", "distilled", "checkpoints", "guide", METRICS, STAGES, JOURNALS),
-    *(*TABLE_FILES, "memories", "learned", ".unfinished", "timing.json", "wandb"),
-    *(PILOT, USAGE, VERSIONS, CONFIG, SOURCES),
-)
 LOG_READER = 2  # raised whenever the same logs and options would give another bank
 START_AFRESH = "Choose another output_dir, or give fresh=true to start afresh in this one"
 UNSEEN = "mempi cannot see a change to the model behind an endpoint, to a library, or to files that your code opens"
@@ -61,7 +56,7 @@ class StoredWork:
         return not (self._config.fresh or self._record.get("fresh"))
 
     def admit(self) -> dict[str, str]:
-        """Refuses a change that stored work depends on, and drops a table that is out of date. Hold the lock.
+        """Refuses a change that stored work depends on, and sets aside a table that is out of date. Hold the lock.
 
         Returns the fingerprints by which the work is keyed.
         """
@@ -83,15 +78,19 @@ class StoredWork:
         )
         if has_work(folder):
             log.info("going on from the work in %s; fresh=true would start afresh. %s", folder, UNSEEN)
-        if extends:
+        if extends and self._reaches_stage_two:
             extend(config, folder)
-        passed = [key for key in passed_keys(config) if key.split(".")[0] in COMPARISON_KEYS]  # they may have any state
-        if (causes := [*options, *self._changed("compared"), *passed]) and (folder / RESULTS).exists():
-            log.info("comparing again, because of %s", ", ".join(causes[:6]))
-            (folder / RESULTS).unlink()
+        recorded = asdict(config)
+        if extends and not self._reaches_stage_two:
+            recorded["algo"]["steps"] = steps_of(folder)
+        if self._leaves_table():
+            recorded |= self._options_of_table()
+        else:
+            self._retire_stale_table(options)
+            self._record["compared"] = self._sources
         sources = {**self._sources, **(pinned if config.keep_work else {})}
-        self._update(sources=sources, compared=self._sources)
-        record_run(folder, asdict(config))
+        self._update(sources=sources)
+        record_run(folder, recorded)
         return sources
 
     def is_checked(self, endpoint: str) -> bool:
@@ -117,6 +116,35 @@ class StoredWork:
         """From now on, fresh=true starts afresh again."""
         if self._record.get("fresh"):
             self._update(fresh="finished")
+
+    @property
+    def _reaches_stage_two(self) -> bool:
+        return not (self._config.pilot or self._config.stop_after)
+
+    def _leaves_table(self) -> bool:
+        """Whether the folder has a table, and this command neither compares nor trains another guide."""
+        if not (self._folder / RESULTS).exists() or not (self._folder / CONFIG).exists():
+            return False
+        is_trained = (self._folder / "guide").exists()
+        return not self._reaches_stage_two or (is_trained and not self._config.compared)
+
+    def _options_of_table(self) -> dict[str, Any]:
+        stored = read_config(self._folder / CONFIG)
+        return {key: stored[key] for key in COMPARISON_KEYS if key in stored}
+
+    def _retire_stale_table(self, changed: Sequence[str]) -> None:
+        """Keeps it in `earlier/` if the options or code have changed, or the guide that it measured is gone."""
+        folder = self._folder
+        # An object from Python may have any state.
+        passed = [key for key in passed_keys(self._config) if key.split(".")[0] in COMPARISON_KEYS]
+        causes = [*changed, *self._changed("compared"), *passed]
+        if not (folder / "guide").exists():
+            causes.append("a new guide")
+        if causes and (folder / RESULTS).exists():
+            log.info("comparing again, because of %s", ", ".join(causes[:6]))
+            keep_table(folder)
+            for path in existing(folder, TABLE_FILES):
+                path.unlink()
 
     def _way_forward(self, refused: Sequence[str]) -> str:
         if not all(key.startswith("algo.") for key in refused):
@@ -147,12 +175,13 @@ class StoredWork:
         if unchanged and self._record.get("fresh") == "unfinished":
             log.warning("an earlier fresh=true in %s did not finish, and this goes on from it", folder)
             return
-        if found := [folder / name for name in RUN_FILES if (folder / name).exists()]:
+        tracked = [folder / WANDB] if (folder / WANDB / "id").exists() else []
+        if paths := [*stages_in(folder / STAGES), *tracked, *existing(folder, TRAINING_FILES)]:
             config = self._config
-            for given in filter(None, (config.guide.checkpoint, config.bank, config.logs)):
-                is_moved = any(Path(given).resolve().is_relative_to(path.resolve()) for path in found)
-                require(not is_moved, f"fresh=true would move {given} aside; choose another output_dir")
-            log.info("starting afresh; the earlier run is in %s", move_aside(folder, found))
+            for source in filter(None, (config.guide.checkpoint, config.bank, config.logs)):
+                is_moved = any(Path(source).resolve().is_relative_to(path.resolve()) for path in paths)
+                require(not is_moved, f"fresh=true would move {source} aside; choose another output_dir")
+            log.info("starting afresh; the earlier run is in %s", move_aside(folder, paths))
         self._record = {"fresh": "unfinished"}
 
     def _read(self) -> dict[str, Any]:
