@@ -18,6 +18,13 @@ ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "configs" / "mempi_configs"
 MADE = "`python tests/reference.py` writes this page from the code."
 GUIDE = ("from_pretrained", "save_pretrained", "advise", "advise_batch")
+# Members of public classes that only mempi itself calls or sets.
+INTERNAL = {
+    *("Rollout.play_queue", "Rollout.with_memory", "Rollout.has_turns", "Rollout.asks_during_episode"),
+    *("Episode.merit", "Episode.is_conversation", "Reply.cut_thinking", "Context.shown", "Group.stale_probability"),
+    *("TrainingRollouts.shared", "TrainingRollouts.finished"),
+    *("TrainingRollouts.charge", "TrainingRollouts.with_one_attempt", "TrainingResult.device", "TrainingResult.dtype"),
+}
 COMMANDS = {
     "`mempi-train` and `mempi-eval`": schema.RunConfig,
     "`mempi-train`": schema.TrainConfig,
@@ -117,7 +124,7 @@ def _entry(package, name):
         source = (ROOT / "mempi" / "types.py").read_text()
         yield from ("```text", re.search(rf"(?m)^{name}\b.*", source)[0], "```", "")
         return
-    node, _ = _parsed(found)
+    node, source_lines = _parsed(found)
     if inspect.isfunction(found):
         yield from ("```text", *textwrap.wrap(_signature(node), 110, subsequent_indent="    "), "```", "")
         yield from (_prose(node), "")
@@ -125,15 +132,29 @@ def _entry(package, name):
     yield from (_prose(node), "")
     comments = _comments(found)
     for each in node.body:
-        if isinstance(each, ast.AnnAssign) and not each.target.id.startswith("_"):
+        if isinstance(each, ast.AnnAssign) and _is_public(name, each.target.id):
             yield f"- `{ast.unparse(each)}` {_cell(comments[each.target.id])}".rstrip()
-        elif isinstance(each, ast.FunctionDef) and _is_public(name, each.name):
+        elif isinstance(each, ast.FunctionDef) and each.name == "__init__":
+            yield from _attributes(name, each, source_lines)
+        elif isinstance(each, ast.FunctionDef) and _is_public(name, each.name) and _prose(each):
             is_property = any("property" in ast.unparse(mark) for mark in each.decorator_list)
             yield f"- `{each.name if is_property else _signature(each)}` {' '.join(_prose(each).split())}".rstrip()
     yield ""
 
 
+def _attributes(owner, constructor, source_lines):
+    """The public attributes that a constructor sets, each with the comment on its line."""
+    for statement in constructor.body:
+        match statement:
+            case ast.Assign([ast.Attribute(attr=member)]) | ast.AnnAssign(ast.Attribute(attr=member)):
+                comment = source_lines[statement.end_lineno - 1].partition("  # ")[2]
+                if comment and _is_public(owner, member):
+                    yield f"- `{member}` {_cell(comment)}"
+
+
 def _is_public(owner, member):
+    if f"{owner}.{member}" in INTERNAL:
+        return False
     return member in GUIDE if owner == "Guide" else member == "__call__" or not member.startswith("_")
 
 
