@@ -32,6 +32,7 @@ OUTAGE_WORDS = re.compile(
     r"|(?i:connection (?:refused|reset|error)|fetch failed|could not resolve host|rate.limit|too many requests"
     r"|service unavailable|bad gateway|\b(?:HTTP|status code|error code):? (?:429|5\d\d)\b)"
 )
+MAX_SCORE = 1e30  # sums and squares of larger ones overflow
 
 
 class FaultError(Exception):
@@ -62,6 +63,15 @@ def cause_of(error: BaseException, source: str | None = None) -> str:
 def kind_in_output(last_words: str) -> FaultKind:
     """The kind of fault of a program that failed, which leaves only text to go by."""
     return "outage" if OUTAGE_WORDS.search(last_words) else "crash"
+
+
+def why_unusable(score: float) -> str | None:
+    """What is wrong with a score that cannot be averaged, or None."""
+    if abs(score) <= MAX_SCORE:
+        return None
+    if isinstance(score, float):
+        return f"the score is {score}"
+    return f"the score is beyond {MAX_SCORE:g}"  # an integer may be too long to print
 
 
 def as_fault(episode: Episode, cause: str) -> Episode:

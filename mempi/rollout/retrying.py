@@ -6,14 +6,13 @@ Since the bare episode lies between two faults, a passing trouble of an unknown 
 """
 
 import logging
-import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 from mempi.errors import MempiError
-from mempi.rollout.faults import as_fault
+from mempi.rollout.faults import as_fault, why_unusable
 from mempi.types import Episode, Request
 from mempi.utils.progress import Progress
 from mempi.utils.timing import timed
@@ -157,8 +156,8 @@ class Retrier:
 
 
 def _checked(result: Any) -> Any:
-    if isinstance(result, Episode) and not math.isfinite(result.score):
-        return as_fault(result, f"the score is {result.score}")
+    if isinstance(result, Episode) and (cause := why_unusable(result.score)):
+        return as_fault(result, cause)
     return replace(result, fault_kind="crash") if _is_fault(result) and not result.fault_kind else result
 
 

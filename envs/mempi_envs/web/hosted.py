@@ -8,6 +8,7 @@ from urllib.error import HTTPError
 from urllib.request import urlopen
 
 from mempi.errors import MempiError, first_line, require
+from mempi.rollout.faults import FaultError
 
 PROBE_SECONDS = 30
 
@@ -55,4 +56,5 @@ class ResetHook:
             return
         done = subprocess.run(self._words, stdin=subprocess.DEVNULL, capture_output=True, check=False)
         if done.returncode:
-            raise RuntimeError(f"env.reset_command exited with status {done.returncode}: {last_words(done.stderr)}")
+            cause = f"env.reset_command exited with status {done.returncode}: {last_words(done.stderr)}"
+            raise FaultError(cause, "outage")

@@ -10,6 +10,7 @@ from importlib.resources import files
 from typing import Any
 
 from mempi.errors import MempiError, first_line, require
+from mempi.rollout.faults import FaultError
 from mempi.types import LanguageModel
 from mempi.utils.seeding import digest
 from mempi_envs.web.env import WebEnv, WebOptions, WebSuite
@@ -162,7 +163,7 @@ class Webarena(WebSuite):
         reply = self._judge.complete([messages], max_tokens=max_tokens)[0].text
         verdicts = VERDICTS[1:] if "unachievable reason:" in messages[-1]["content"] else VERDICTS[:1]
         if not any(verdict in reply.lower() for verdict in verdicts):
-            raise RuntimeError(f"the judge gave no verdict: {reply[:80]!r}")
+            raise FaultError(f"the judge gave no verdict: {reply[:80]!r}", "outage")
         return reply
 
 

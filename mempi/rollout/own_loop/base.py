@@ -12,6 +12,8 @@ from mempi.rollout.base import Opened, Played, Rollout
 from mempi.rollout.faults import cause_of, fault_kind_of
 from mempi.rollout.job_queue import JobQueue
 from mempi.rollout.occupancy import NO_WORK, OCCUPANCY
+from mempi.rollout.own_loop.clock import EpisodeClock
+from mempi.rollout.own_loop.data_copy import copy_plain_data
 from mempi.rollout.own_loop.results import episode_from, result_of
 from mempi.rollout.own_loop.task_list import TaskList
 from mempi.types import Context, Episode, Request, Task
@@ -33,7 +35,7 @@ class Raised:
 class _Call:
     place: int
     request: Request
-    started: float
+    clock: EpisodeClock
 
 
 class OwnLoopRollout(Rollout):
@@ -64,6 +66,7 @@ class OwnLoopRollout(Rollout):
         self._success_score = success_score
         self._token_price = token_price
         self._seed = run_seed
+        self._queue_moved_at = 0.0  # when an episode was last seen to begin
 
     def call(self, task: Task, hint: str | None, seed: int, temperature: float) -> "Future[Any]":
         """Starts an episode. The future gives what was returned, or `Raised`; cancelling it abandons the episode."""
@@ -107,15 +110,17 @@ class OwnLoopRollout(Rollout):
                 yield job.place, self._opening(job.request.task_id)
                 continue
             self._meter.permit()
-            call = _Call(job.place, job.request, time.monotonic())
-            running[job.run(partial(self._start, job.request))] = call
+            call = _Call(job.place, job.request, EpisodeClock())
+            running[job.run(partial(self._start, job.request, call.clock))] = call
 
-    def _start(self, request: Request) -> "Future[Any]":
+    def _start(self, request: Request, clock: EpisodeClock) -> "Future[Any]":
         # A task's branches share a seed, so that luck is the same for all the hints that are compared.
         seed = derive_seed(self._seed, request.task_id, request.seed) % 2**31
         temperature = min(request.temperature, MAX_TEMPERATURE)
-        with timed("the agent"):
-            return self.call(self._tasks.private(request.task_id), request.hint, seed, temperature)
+        task = self._tasks.private(request.task_id)
+        task = replace(task, data=copy_plain_data(task.data))
+        with timed("the agent"), clock.as_current():
+            return self.call(task, request.hint, seed, temperature)
 
     def _wait(self, running: "dict[Future[Any], _Call]", change: "Future[None]") -> "list[Future[Any]]":
         """The calls that have ended or run out of time, once there is one or the queue has changed."""
@@ -123,18 +128,27 @@ class OwnLoopRollout(Rollout):
             change.result()
         else:
             since = time.monotonic()
-            first_deadline = min(call.started for call in running.values()) + self._timeout
+            # A queued episode may begin at any moment, and then has no more than the time-out.
+            first_deadline = min(*self._deadlines(running).values(), since + self._timeout)
             with timed("the agent"):
                 wait([*running, change], max(first_deadline - since, 0), FIRST_COMPLETED)
             OCCUPANCY.add(since, len(running), {NO_WORK: max(self.concurrency - len(running), 0)})
         now = time.monotonic()
-        return [future for future, call in running.items() if future.done() or now - call.started >= self._timeout]
+        return [future for future, deadline in self._deadlines(running).items() if future.done() or now >= deadline]
+
+    def _deadlines(self, running: "dict[Future[Any], _Call]") -> "dict[Future[Any], float]":
+        starts = [call.clock.started for call in running.values() if not call.clock.is_queued]
+        self._queue_moved_at = max([self._queue_moved_at, *starts])
+        return {future: call.clock.deadline(self._timeout, self._queue_moved_at) for future, call in running.items()}
 
     def _episode(self, call: _Call, future: "Future[Any]") -> Episode:
         task = self._tasks.public(call.request.task_id)
-        seconds = time.monotonic() - call.started
+        seconds = time.monotonic() - call.clock.started
         fault = Episode(task, task.observation, (), "fault", hint=call.request.hint, seconds=seconds)
         if future.cancel():
+            if call.clock.is_queued:
+                cause = f"{self.option}: it could not begin in {self._timeout:g} s, as another blocks the event loop"
+                return replace(fault, feedback=cause, fault_kind="outage")
             cause = f"{self.option}: no result in {self._timeout:g} s (env.timeout)"
             return replace(fault, feedback=cause, fault_kind="timeout")
         returned = future.result()

@@ -3,12 +3,14 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from mempi.errors import MempiError, require
 from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
+from mempi.rollout.own_loop.clock import queued
 from mempi.rollout.ray.calls import RayCalls
 from mempi.rollout.ray.cluster import Cluster
 from mempi.types import RolloutFunction, Task
@@ -57,7 +59,7 @@ class FunctionRollout(OwnLoopRollout):
             return run_on_event_loop(_finish(partial(self._threads.run, episode)))
         returned = episode()
         if inspect.isawaitable(returned):
-            return run_on_event_loop(_awaited(returned))
+            return _start_on_event_loop(returned)
         done: Future[Any] = Future()
         done.set_result(returned)
         return done
@@ -78,6 +80,22 @@ def _guarded(episode: Callable[[], Any]) -> Any:
 async def _finish(in_thread: Callable[[], Awaitable[Any]]) -> Any:
     returned = await in_thread()
     return await _awaited(returned) if inspect.isawaitable(returned) else returned  # as a lambda may return
+
+
+def _start_on_event_loop(episode: Awaitable[Any]) -> "Future[Any]":
+    """Other episodes may keep the loop busy, so this one's time begins with its first step and ends with its last."""
+    begin = queued()
+    result: Future[Any] = Future()
+
+    async def play() -> None:
+        begin()
+        returned = await _awaited(episode)
+        with suppress(InvalidStateError):  # it was abandoned
+            result.set_result(returned)
+
+    playing = run_on_event_loop(play())
+    result.add_done_callback(lambda _: playing.cancel())
+    return result
 
 
 async def _awaited(episode: Awaitable[Any]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 from mempi.rollout.gym.remote_suite import EPISODES_PER_WORKER, OPEN_SECONDS
 from mempi.rollout.own_loop.base import Raised
+from mempi.rollout.own_loop.clock import queued
 from mempi.rollout.ray.call_host import CallHost
 from mempi.rollout.ray.cluster import Cluster
 from mempi.rollout.ray.pickling import pickled
@@ -46,7 +47,7 @@ class RayCalls:
         with self._lock:
             turn = self._idle.pop() if self._idle else _Turn(RayWorker(self._cluster))
             self._busy.add(turn)
-            future = self._threads.submit(partial(self._run, turn, request))
+            future = self._threads.submit(partial(self._run, turn, request, queued(has_a_limit=True)))
         future.add_done_callback(lambda _: self._give_back(turn, reusable=False))
         return future
 
@@ -54,10 +55,12 @@ class RayCalls:
         """Each thread ends once its call has."""
         self._threads.close()
 
-    def _run(self, turn: _Turn, request: bytes) -> Any:
+    def _run(self, turn: _Turn, request: bytes, begin: Callable[[], None]) -> Any:
         try:
             if not turn.played:
                 turn.worker.call(OPEN_SECONDS, "open", self._spec)
+            turn.worker.wait_for_a_node()
+            begin()
             reply = turn.worker.call_once(self._timeout, "ask", "play", request)
             # Before the future is done, so that the next episode finds this worker idle.
             self._give_back(turn, reusable=turn.played + 1 < EPISODES_PER_WORKER)

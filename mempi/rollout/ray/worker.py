@@ -39,9 +39,12 @@ class RayWorker:
             self._opening = message
         return value
 
+    def wait_for_a_node(self) -> None:
+        """Returns once the process runs on a live node. Call it before `call_once`."""
+        self._on_a_live_node(lambda: None)
+
     def call_once(self, timeout: float, *message: object) -> Any:
         """For a call that plays a whole episode: losing the node during it raises NodeLostError."""
-        self._on_a_live_node(lambda: None)
         return self._send(timeout, message)
 
     def stop(self) -> None:
