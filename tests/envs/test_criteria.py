@@ -74,11 +74,10 @@ def test_an_unclear_rubric_is_refused_or_left_to_the_judge(rubric, cause):
 
 
 @pytest.mark.parametrize("phrase", ["sorry, sadly", "sorry or sadly", "sorry.", "sorry (any case)"])
-def test_a_phrase_that_looks_like_more_gets_a_warning_unless_it_is_quoted(phrase, caplog):
-    suite_of(f'avoids: "{phrase}"')
-    assert not caplog.text
-    suite_of(f"avoids: {phrase}")
-    assert f"line 1: avoids takes {phrase!r} as one exact phrase" in caplog.text
+def test_a_phrase_that_looks_like_more_is_refused_unless_it_is_quoted(phrase):
+    assert pairs(f'avoids: "{phrase}"') == [("avoids", phrase)]
+    with pytest.raises(MempiError, match=r"line 1: .*put quotes around each phrase"):
+        suite_of(f"avoids: {phrase}")
 
 
 def test_a_reference_that_fails_its_rubric_gets_a_warning(caplog):

@@ -122,13 +122,12 @@ def test_an_error_may_be_a_message_and_feedback_is_text(play):
     assert [step.error for step in episode.steps] == [True, False, True] and episode.feedback == "3"
 
 
-def test_a_guessed_success_is_warned_of_once(play, caplog):
-    play(last(0.2, success=False), episodes=3)
-    play(last(0.2), episodes=3, success_reward=1)
-    assert not caplog.messages
-    play(last(0.2), episodes=3)
-    (warning,) = caplog.messages
-    assert "success is guessed" in warning and "env.success_reward" in warning
+def test_an_unstated_outcome_is_read_only_from_a_plain_reward(play):
+    assert play(on_the_way(-0.1), last(1)).success
+    assert not play(last(0)).success and not play(last(-1)).success
+    for unclear in ([last(0.2)], [last(10)], [on_the_way(1), last(1)]):
+        with pytest.raises(MempiError, match=r"may or may not be a success.*env\.success_reward"):
+            play(*unclear)
 
 
 @pytest.mark.parametrize(

@@ -112,13 +112,19 @@ def test_rubrics_from_a_spreadsheet(separator):
     assert Rubric(saved(table.encode("utf-16"), "rubrics.csv")).briefs == Rubric(saved(RUBRIC)).briefs
 
 
-def test_a_folder_of_rubrics_has_gzipped_files_and_no_hidden_ones(caplog):
+def test_a_folder_of_rubrics_has_gzipped_files_and_no_hidden_ones():
     Path("in/.ipynb_checkpoints").mkdir(parents=True)
     saved({**RUBRIC, "prompt": "Stale."}, "in/.ipynb_checkpoints/a.json")
-    saved(RUBRIC, "in/a.json")
     saved(gzip.compress(json.dumps({**RUBRIC, "rubric": "avoids: no"}).encode()), "in/b.json.gz")
     assert [brief.rubric for brief in Rubric("in").briefs.values()] == ["avoids: no"]
-    assert "b.json.gz, line 1 replaces an earlier row" in caplog.text
+
+
+def test_two_rubrics_for_one_prompt_are_refused():
+    Path("in").mkdir()
+    saved(RUBRIC, "in/a.json")
+    saved({**RUBRIC, "rubric": "avoids: no"}, "in/b.json")
+    with pytest.raises(MempiError, match=r"b\.json, line 1 has the task and prompt of in/a\.json"):
+        Rubric("in")
 
 
 def test_drafts_among_agentbench_scripts_are_no_tasks():

@@ -10,7 +10,7 @@ text_field: null # of the observation, as a dotted path; null: all its other fie
 goal_field: null # null: the first observation
 actions_field: null # a list of the admissible actions
 success_field: null # a flag in the last observation
-success_reward: null # without that flag, a total reward of at least this is a success; null: a guess
+success_reward: null # without that flag, a total reward of at least this is a success; null: a last reward of 1
 tasks: 100 # seeds to use as tasks
 max_steps: 50
 deterministic: false # true lets episodes be reused

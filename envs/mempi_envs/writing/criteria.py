@@ -25,11 +25,10 @@ _DOUBTFUL = re.compile(r"\w(?: ?[,;|]| [(#/]| or |\.$)(?!\d)")
 
 @dataclass(frozen=True)
 class Criterion:
-    """One of the `TESTS` with its value. It is `doubtful` if the value may have been meant as a list or a sentence."""
+    """One of the `TESTS` with its value."""
 
     test: str
     value: str
-    doubtful: bool = False
 
 
 def parse_criteria(rubric: str) -> list[Criterion]:
@@ -72,9 +71,10 @@ def _criteria_in(part: str) -> list[Criterion]:
         found = [Criterion(test, phrase) for phrase in quoted]
     elif quoted and not re.sub(rf"{joints}|\bor\b|[/|]|\(.{{0,200}}\)", "", outside):
         raise ValueError(f"{value!r:.60} is more than one phrase in quotes")
+    elif test in PHRASE_TESTS and (quoted or _DOUBTFUL.search(value)):
+        raise ValueError(f"{value!r:.60} may be one phrase or several; put quotes around each phrase")
     else:
-        doubtful = test in PHRASE_TESTS and bool(quoted or _DOUBTFUL.search(value))
-        found = [Criterion(test, value.strip('"“”'), doubtful)]
+        found = [Criterion(test, value.strip('"“”'))]
     if not all(each.value.strip() for each in found):
         raise ValueError(f"{test} has no phrase")
     return found

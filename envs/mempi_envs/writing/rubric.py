@@ -72,7 +72,7 @@ class Rubric(SplitSuite):
 
     def _read(self, root: Path) -> Iterator[Brief]:
         require(root.exists(), f"env.data_dir={root} does not exist")
-        seen: dict[tuple[str, str], Brief] = {}
+        seen: dict[tuple[str, str], tuple[str, Brief]] = {}
         doubts: dict[str, str] = {}
         read = read_records_in_folder if root.is_dir() else read_records
         for path in files_in(root, SUFFIXES):
@@ -81,8 +81,12 @@ class Rubric(SplitSuite):
                 brief = Brief(*(_field(f"{path}, {place}", record, name) for name in (*COLUMNS, "reference")))
                 for doubt in self._doubts(f"{path}, {place}", brief):
                     doubts.setdefault(doubt, f"{path}, {place}")
-                if seen.setdefault((brief.task, brief.prompt), brief) != brief:
-                    log.warning("%s, %s replaces an earlier row with the same task and prompt", path, place)
+                first_place, first = seen.setdefault((brief.task, brief.prompt), (f"{path}, {place}", brief))
+                require(
+                    first == brief,
+                    f"{path}, {place} has the task and prompt of {first_place}, with another rubric or reference; "
+                    "keep one of the two",
+                )
                 yield brief
         for doubt, where in list(doubts.items())[:MAX_WARNINGS]:
             log.warning("%s: %s", where, doubt)
@@ -98,9 +102,6 @@ class Rubric(SplitSuite):
                 f"{where}: this rubric needs a judge (+endpoint@env.judge=openai), as it is no list of criteria: "
                 f"{error}"
             ) from error
-        for each in criteria:
-            if each.doubtful:
-                yield f"{each.test} takes {each.value!r:.60} as one exact phrase; put quotes around each phrase"
         if brief.reference and (verdict := _by_criteria(criteria, brief.reference)).score < self.pass_score:
             yield f"the reference fails its own rubric: {verdict.critique:.200}"
 

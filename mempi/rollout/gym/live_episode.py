@@ -9,7 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from mempi.rollout.faults import cause_of, fault_kind_of
-from mempi.rollout.gym.step_result import read_flag, read_reward, reports_error
+from mempi.rollout.gym.step_result import is_plain_win, read_flag, read_reward, reports_error
 from mempi.rollout.job_queue import Job
 from mempi.types import Context, Episode, Observation, Outcome, Step, Task, Turn
 from mempi.utils.seeding import derive_seed
@@ -29,7 +29,6 @@ class LiveEpisode:
     id: str = field(default_factory=lambda: uuid4().hex)
     is_ready: bool = False  # the environment has answered, and the agent has not yet been asked
     agent_had_turn: bool = False
-    outcome_was_guessed: bool = False  # from the last reward, as the environment did not state it
     pending: "Future[Episode | None]" = field(default_factory=Future)  # of the last call of `begin` or `step`
     reply: "Future[str | BaseException] | None" = None  # while the agent is asked for this turn alone
     asked_at: float = 0.0
@@ -86,8 +85,10 @@ class LiveEpisode:
         self.steps.append(Step(action, seen["text"], reward, admissible, error, self.hint, tokens))
         if not (terminated or truncated or len(self.steps) == self.max_steps):
             return None
-        self.outcome_was_guessed = terminated and "success" not in info
-        won = read_flag('info["success"]', info.get("success", terminated and reward > 0))
+        if "success" in info:
+            won = read_flag('info["success"]', info["success"])
+        else:
+            won = terminated and is_plain_win(reward, self._score)
         # An episode that was cut short shows plainly that it is not done.
         looks_solved = info.get("looks_solved") if terminated else False
         return replace(

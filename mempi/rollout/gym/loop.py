@@ -1,6 +1,5 @@
 """The Gymnasium loop. Episodes go side by side: each at its own pace, or in batches for an agent that needs them."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -27,8 +26,6 @@ from mempi.utils.background import DaemonThreads
 from mempi.utils.hooks import with_defaults
 from mempi.utils.seeding import derive_seed
 from mempi.utils.timing import timed
-
-log = logging.getLogger(__name__)
 
 # The agent's batch waits for slower environments for this share of its own last turn, and no longer than this.
 # Then it goes on without them, and they work while it does.
@@ -64,7 +61,6 @@ class GymRollout(Rollout):
         self._ask_every = ask_every
         self._ask_after_error = ask_after_error
         self._timeout = timeout
-        self._guessed_suites: set[str] = set()
         self._pool = EnvPool(self.suite, batch_size)
         self._threads = DaemonThreads()
         self._starts: dict[str, Context] = {}
@@ -235,18 +231,7 @@ class GymRollout(Rollout):
             self._pool.take_back(live.task.id, live.env, broken=error is not None)
         if not ended and not live.steps:
             self._starts.setdefault(live.task.id, live.context)
-        if live.outcome_was_guessed:
-            self._warn_of_guess(route(self.suite, live.task.id)[0].name)
         return ended
-
-    def _warn_of_guess(self, suite_name: str) -> None:
-        if suite_name not in self._guessed_suites:
-            self._guessed_suites.add(suite_name)
-            log.warning(
-                '%s ends episodes without info["success"], so success is guessed: any positive last reward counts. '
-                "State it in info, or with env=gym give the total reward of a success as env.success_reward",
-                suite_name,
-            )
 
     def _finish(self, live: LiveEpisode, episode: Episode) -> Episode:
         if not episode.fault:

@@ -31,6 +31,22 @@ def read_flag(name: str, value: object) -> bool:
     return flag
 
 
+def is_plain_win(last_reward: float, total_reward: float) -> bool:
+    """Whether an episode that terminated without stating its outcome was won.
+
+    Only a last reward of 1 plainly says so. Another positive one may be partial credit, or a point among many.
+    """
+    if last_reward <= 0:
+        return False
+    if math.isclose(last_reward, 1, rel_tol=1e-6) and total_reward <= 1 + 1e-6:
+        return True
+    raise MempiError(
+        f"an episode ended with a reward of {last_reward:g} and a total of {total_reward:g}, which may or may not be a "
+        'success. State it in info["success"], or with env=gym or env=openenv give the total reward of a success as '
+        "env.success_reward"
+    )
+
+
 def reports_error(value: object) -> bool:
     """Whether `info["error"]` reports one. Besides a flag, it may be a message, a code or a list of them."""
     value = _scalar(value)
