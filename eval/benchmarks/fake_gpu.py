@@ -18,13 +18,13 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.distributed._tools.mem_tracker import MemTracker
 
-from mempi.guide import batching, logits, sampling
+from mempi.guide import batching, logits
 from mempi.guide.guide import Guide
 from mempi.guide.tree_support import TreeSupport
 from mempi.sizing.shapes import Shape
 
 aten = torch.ops.aten
-HINT_TOKENS = 3  # every sampled hint ends here, as a fake pass is slow; its cache is at most a few percent short
+HINT_TOKENS = 3  # every sampled hint ends here, as a fake pass is slow
 
 
 @contextmanager
@@ -36,6 +36,8 @@ def fake_gpu(shape: Shape, card_bytes: int) -> Iterator[str]:
         "mempi.guide.guide.scoring_tokens": lambda _: batching.GPU_SCORING_TOKENS,
         "mempi.guide.guide.Guide.trees": TreeSupport(float("inf"), dense=False),  # its trial needs real numbers
         "mempi.guide.guide.Guide.__init__": _faking(Guide.__init__, mode),
+        "mempi.guide.sampling.FIXED_STEP_DEVICES": {"cpu"},
+        "mempi.guide.token_loops.LOOK_EVERY": HINT_TOKENS - 1,
         "mempi.finetuning.engine.TREE_TOKENS": 2**31,  # a CPU's cap on a micro-batch
         "torch.optim.Adam": partial(torch.optim.Adam, foreach=True),  # its default on CUDA, which takes more memory
     }
@@ -44,7 +46,6 @@ def fake_gpu(shape: Shape, card_bytes: int) -> Iterator[str]:
         for name, value in changes.items():
             stack.enter_context(patch(name, value))
         stack.enter_context(patch.dict(logits.CHUNK_NUMBERS, cpu=logits.CHUNK_NUMBERS["cuda"]))
-        stack.enter_context(patch.dict(sampling.LOOK_EVERY, cpu=HINT_TOKENS - 1))
         yield folder
 
 

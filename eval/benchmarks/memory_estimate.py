@@ -34,7 +34,7 @@ from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.guide.prompt import PromptFormat
-from mempi.guide.sampling import SHARING_PROMPTS, Sample
+from mempi.guide.sampling import Sample
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
 from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, WRITING_PROMPT_TOKENS, can_write
 from mempi.memory.parammem.prefix import PrefixGuide
@@ -154,7 +154,7 @@ def fitted(guide: Guide, hints_each: int, samples: int = 1, most_prompts: int = 
         training = peak()
         _advise(guide)
         if samples > 1:
-            _advise(guide, samples, min(max(SHARING_PROMPTS + 1, _fitting(guide)), most_prompts))
+            _advise(guide, samples, min(_fitting(guide, samples) + 1, most_prompts))
         return max(training, peak())
 
 
@@ -259,13 +259,13 @@ def _families(engine: Engine, prompts: int, hints_each: int) -> list[PromptHintP
 def _advise(guide: Guide, samples: int = 1, prompts: int | None = None) -> None:
     """One full batch."""
     prompts = prompts or _fitting(guide) + 1
-    length = min(guide.batch_tokens // prompts - guide.prompt.max_hint_tokens, guide.prompt.max_prompt_tokens)
+    length = min(guide.batch_tokens // prompts - guide.batch_share(0, samples), guide.prompt.max_prompt_tokens)
     guide.advise_batch([(text, "") for text in _texts(length, prompts)] * samples, 0.0, 1.0)
 
 
-def _fitting(guide: Guide) -> int:
+def _fitting(guide: Guide, hints: int = 1) -> int:
     """How many of the longest prompts go in a batch."""
-    return max(guide.batch_tokens // guide.batch_share(guide.prompt.max_prompt_tokens), 1)
+    return max(guide.batch_tokens // guide.batch_share(guide.prompt.max_prompt_tokens, hints), 1)
 
 
 def _texts(tokens: int, count: int) -> list[str]:

@@ -35,7 +35,7 @@ class LocalAgent:
         history_steps: int = 4,
         max_prompt_tokens: int = 512,
         max_action_tokens: int = 24,
-        batch_tokens: int = 1024,
+        batch_tokens: int | None = None,
         device: str = "auto",
         dtype: str = "auto",
         cache: str | None = None,

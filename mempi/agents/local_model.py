@@ -18,8 +18,10 @@ from mempi.errors import require
 from mempi.models.checks import check_language_model
 from mempi.models.freeing import drop_model
 from mempi.models.fused_layers import fuse_layers
-from mempi.models.loading import is_seq2seq, load_model, load_tokenizer, pick_device, pick_dtype
+from mempi.models.gpus import gpu_bytes
+from mempi.models.loading import is_seq2seq, load_config, load_model, load_tokenizer, pick_device, pick_dtype
 from mempi.models.positions import position_limit
+from mempi.models.token_bytes import activation_bytes_per_token, cache_bytes_per_token
 from mempi.models.tokens import encode_text, length_batches, pad
 from mempi.types import Messages, Reply
 from mempi.utils.progress import Progress
@@ -28,6 +30,16 @@ from mempi.utils.seeding import digest
 # Generation reads every weight for each token, so it pays to take larger batches than scoring does.
 WRITING_BATCHES = 4
 THINKING_BATCH = 8  # rows at most, since each one's KV cache may grow by thousands of tokens
+CPU_BATCH_TOKENS = 1024  # more would be no faster
+MOST_BATCH_TOKENS = 16_384
+BATCH_SHARE = 0.1  # of a GPU's memory, for a batch that is being written
+
+
+def default_batch_tokens(config: Any, number_bytes: int, card_bytes: int) -> int:
+    """`batch_tokens` on a GPU with that much memory, for a model of that config: a power of two."""
+    token_bytes = cache_bytes_per_token(config, number_bytes) + activation_bytes_per_token(config, number_bytes)
+    fitting = int(BATCH_SHARE * card_bytes) // (WRITING_BATCHES * token_bytes)
+    return min(max(int(2 ** fitting.bit_length()) // 2, CPU_BATCH_TOKENS), MOST_BATCH_TOKENS)
 
 
 class LocalModel:
@@ -44,16 +56,16 @@ class LocalModel:
         name: str,
         device: str = "auto",
         dtype: str = "auto",
-        batch_tokens: int = 1024,
+        batch_tokens: int | None = None,
         cache: str | None = None,
         prefix_cache_mib: float = 0,
         thinking_tokens: int = THINKING_TOKENS,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         check_thinking_options(thinking_tokens, chat_template_kwargs)
-        require(batch_tokens > 0, f"batch_tokens must be above 0, not {batch_tokens}")
+        require(batch_tokens is None or batch_tokens > 0, f"batch_tokens must be above 0, not {batch_tokens}")
         self.name = name
-        self.batch_tokens = batch_tokens
+        self._chosen_batch_tokens = batch_tokens
         self.device = pick_device(device)
         self.dtype = pick_dtype(dtype, self.device)
         self.seq2seq = is_seq2seq(name)
@@ -82,6 +94,16 @@ class LocalModel:
             decoder_start_token_id=shipped.decoder_start_token_id,
         )
         return model
+
+    @cached_property
+    def batch_tokens(self) -> int:
+        """The prompt tokens that are scored at once: the number that was given, or else one that suits the device."""
+        if self._chosen_batch_tokens:
+            return self._chosen_batch_tokens
+        card_bytes = gpu_bytes(self.device)
+        if not card_bytes:
+            return CPU_BATCH_TOKENS
+        return default_batch_tokens(load_config(self.name), self.dtype.itemsize, card_bytes)
 
     def close(self) -> None:
         """Frees the model and its KV cache. The next use loads it again."""
@@ -140,7 +162,9 @@ class LocalModel:
             replies = [list(wanted[key].values()) for key in chosen]
             for key, options_ids in zip(chosen, replies, strict=True):
                 self._reply_room(prompt_of[key], needed=max(map(len, options_ids)))
-            scored = score_candidates(self.model, [prompt_of[key] for key in chosen], replies, self._prefixes)
+            chosen_prompts = [prompt_of[key] for key in chosen]
+            cache_tokens = WRITING_BATCHES * self.batch_tokens
+            scored = score_candidates(self.model, chosen_prompts, replies, self._prefixes, cache_tokens)
             for key, scores in zip(chosen, scored, strict=True):
                 known[key].update(zip(wanted[key], scores, strict=True))
                 self._scores.put(key, known[key])

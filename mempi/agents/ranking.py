@@ -13,15 +13,15 @@ from mempi.models.tokens import length_batches, pad, positions
 
 Ids = list[int]
 
-# Each candidate gets a copy of its prompt's cache; this bounds those copies, in tokens.
-CACHE_TOKENS = 4096
-
 
 @torch.inference_mode()
 def score_candidates(
-    model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]], prefixes: PrefixCache
+    model: Any, prompts: Sequence[Ids], candidates: Sequence[Sequence[Ids]], prefixes: PrefixCache, cache_tokens: int
 ) -> list[list[float]]:
-    """For each prompt, the summed log-probability of each of its candidate replies. All are given as token ids."""
+    """For each prompt, the summed log-probability of each of its candidate replies. All are given as token ids.
+
+    Each candidate gets a copy of its prompt's cache, and `cache_tokens` bounds the copies that exist at once.
+    """
     flat = [(owner, ids) for owner, options in enumerate(candidates) for ids in options]
     # Every candidate keeps two tokens of its own: one to feed and one to predict.
     shared = min(min(_common_length(options), min(map(len, options)) - 2) for options in candidates)
@@ -51,7 +51,7 @@ def score_candidates(
     stem_scores = _pick(opening[:, :-1], stems).sum(-1)
 
     scores = [0.0] * len(flat)
-    for batch in length_batches([mask.shape[1] + len(ids) for _, ids in flat], CACHE_TOKENS):
+    for batch in length_batches([mask.shape[1] + len(ids) for _, ids in flat], cache_tokens):
         owners = torch.tensor([flat[index][0] for index in batch], device=model.device)
         tails, real = pad([flat[index][1][shared:] for index in batch], model.device)
         total = stem_scores[owners] + opening[owners, -1, tails[:, 0]]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mempi.gpu_check.table import FAILED, OK, SKIPPED, Result
 from mempi.guide.backbone import Lora
-from mempi.guide.batching import gpu_bytes
+from mempi.models.gpus import gpu_bytes
 from mempi.models.loading import pick_device, pick_dtype
 from mempi.sizing.peak_memory import GIB, Model, Pass, training_bytes, with_overhead
 from mempi.sizing.shapes import Shape

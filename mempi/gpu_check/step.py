@@ -112,7 +112,7 @@ def _estimate(guide: Guide, shape: Shape) -> float:
     limits = guide.prompt
     model = Model(shape, guide.precision.itemsize, sum(map(Tensor.numel, guide.trainable_weights().values())))
     written = len(ADVANTAGES) * limits.max_hint_tokens
-    batch = Batch(TASKS, limits.max_prompt_tokens, TASKS * len(ADVANTAGES), limits.max_hint_tokens)
+    batch = Batch(TASKS, limits.max_prompt_tokens, len(ADVANTAGES), limits.max_hint_tokens)
     sampling = peak_memory.between_steps_bytes(model, reference=True) + peak_memory.sampling_bytes(model, batch)
     each_pass = Pass(limits.max_prompt_tokens + written, written, checkpointed=True)
     return max(sampling, peak_memory.training_bytes(model, each_pass, reference=True))

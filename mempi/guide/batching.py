@@ -7,37 +7,30 @@ from typing import Any
 import torch
 
 from mempi.guide.prefix_trees import TREE_TOKENS, PromptHintPairs, families, tree_tokens
+from mempi.models.token_bytes import cache_bytes_per_token, sampling_bytes_per_row
 from mempi.models.tokens import fill_batches
 
 PROMPT_BATCH_TOKENS = 2048  # off a CUDA GPU, where more would be no faster
-MOST_PROMPT_BATCH_TOKENS = 65_536
-SAMPLING_SHARE = 0.15  # of a GPU's memory
+MOST_PROMPT_BATCH_TOKENS = 131_072
+CACHE_SHARE = 0.1  # of a GPU's memory, for a batch's keys and values
+READING_PASS_TOKENS = 8192  # a batch's prompts are read in passes of this size, which bounds their activations
 GPU_SCORING_TOKENS = 4096
 
 
-def sampling_bytes_per_token(config: Any, precision: torch.dtype) -> int:
-    """What a batch's token takes while hints are written: its keys and values twice, and one layer's activations."""
-    heads = getattr(config, "num_attention_heads", 1)
-    head_width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    cached = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_width
-    inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    return int((2 * cached + 3 * inner + 6 * config.hidden_size) * precision.itemsize)
-
-
-def prompt_batch_tokens(config: Any, precision: torch.dtype, gpu_bytes: int | None) -> int:
+def prompt_batch_tokens(config: Any, cache_number_bytes: int, gpu_bytes: int | None) -> int:
     """The tokens in one batch for sampling, given the language model's config and its GPU's whole memory, if any.
 
-    The free memory would not do: it varies, and a resumed run must form the same batches to sample the same hints.
+    The free memory would not do: it varies, and the batches decide which hints a seed gives.
     """
     if not gpu_bytes:
         return PROMPT_BATCH_TOKENS
-    fitting = int(SAMPLING_SHARE * gpu_bytes) // sampling_bytes_per_token(config, precision)
-    return min(max(2 ** fitting.bit_length() // 2, PROMPT_BATCH_TOKENS), MOST_PROMPT_BATCH_TOKENS)
+    fitting = int(CACHE_SHARE * gpu_bytes) // cache_bytes_per_token(config, cache_number_bytes)
+    return min(max(fitting - fitting % PROMPT_BATCH_TOKENS, PROMPT_BATCH_TOKENS), MOST_PROMPT_BATCH_TOKENS)
 
 
-def gpu_bytes(device: torch.device) -> int | None:
-    """The whole memory of a CUDA device."""
-    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+def hint_share(config: Any, cache_number_bytes: int, hint_tokens: int) -> int:
+    """How many of a GPU's batch tokens one hint takes: its own, and as many more as its logits would fill."""
+    return hint_tokens + sampling_bytes_per_row(config) // cache_bytes_per_token(config, cache_number_bytes)
 
 
 def scoring_tokens(device: torch.device) -> int:

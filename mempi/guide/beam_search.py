@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mempi.guide.decoding import OneSequence, RowEach
+from mempi.guide.decoding import Decoder
 
 
 class _Beam(NamedTuple):
@@ -16,7 +16,7 @@ class _Beam(NamedTuple):
 
 
 def beam_search(
-    decoder: RowEach | OneSequence, logits: Tensor, widths: Sequence[int], end: int, max_tokens: int
+    decoder: Decoder, logits: Tensor, widths: Sequence[int], end: int, max_tokens: int
 ) -> list[list[tuple[int, ...]]]:
     """For each row of `logits` [prompts, vocabulary], up to its width of whole hints, the likeliest first."""
     beams = [[_Beam(0.0, (), row)] for row in range(len(widths))]

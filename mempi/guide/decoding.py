@@ -1,44 +1,59 @@
 """Two ways to lay out a model's cache while hints grow. Both give the same numbers.
 
-`advance(rows, tokens)` continues row `rows[i]` with `tokens[i]`, and returns logits [rows, vocabulary] and states
-[rows, width]. With `rows=None` every row goes on, and nothing passes between the host and the device.
+A decoder starts with one row for each of its prompts. `advance(parents, tokens)` makes new rows, of which row `i`
+continues the old row `parents[i]` with `tokens[i]`. It returns logits [rows, vocabulary] and states [rows, width].
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicLayer
+from transformers import DynamicCache, DynamicLayer
 
 from mempi.guide.scoring import LAST_STATES
-from mempi.models.tokens import additive, positions
+from mempi.models.attention import Lanes, layout_inputs
+from mempi.models.tokens import positions
+
+ALIGNMENT = 16  # of a lane's length; CUDA's masked attention would copy any other mask in every layer
+
+
+@dataclass(frozen=True)
+class PromptCache:
+    """What one forward pass over left-padded prompts leaves behind."""
+
+    prompts: list[int]  # each row's number in the whole batch
+    cache: Any
+    mask: Tensor  # [prompts, tokens]
+
+    @property
+    def width(self) -> int:
+        """The tokens in a row, with its padding."""
+        return self.mask.shape[1]
 
 
 class RowEach:
-    """Decoding in a batch, where every hint has a copy of its prompt's cache. Any model can do this."""
+    """The plain decoder: every hint has a copy of its prompt's cache. Any model can do this."""
 
-    def __init__(self, forward: Callable[..., Any], cache: Any, mask: Tensor, precision: torch.dtype | None) -> None:
-        """`cache` and `mask` [prompts, tokens] come from the forward pass over the left-padded prompts.
-
-        With a `precision`, the model is given its attention mask ready-made.
-        """
-        self._precision = precision
+    def __init__(self, forward: Callable[..., Any], read: PromptCache) -> None:
+        self.prompts = read.prompts
         self._forward = forward
-        self._cache = cache
-        self._mask = mask
-        self._attends = not all(getattr(cache, "is_linear", [False]))  # a recurrent model masks its new tokens alone
+        self._cache = read.cache
+        self._mask = read.mask
+        # A recurrent model masks its new tokens alone.
+        self._attends = not all(getattr(read.cache, "is_linear", [False]))
 
-    def advance(self, rows: list[int] | None, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """One token more for each row."""
-        if rows is not None and rows != list(range(len(self._mask))):
-            self._cache.reorder_cache(torch.tensor(rows, device=self._mask.device))
-            self._mask = self._mask[rows]
+    def advance(self, parents: list[int], tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Continues each parent row with a token."""
+        if parents != list(range(len(self._mask))):
+            self._cache.reorder_cache(torch.tensor(parents, device=self._mask.device))
+            self._mask = self._mask[parents]
         self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
-        mask = additive(self._mask.bool(), self._precision).transpose(0, 2) if self._precision else self._mask
         output = self._forward(
             input_ids=tokens[:, None],
-            attention_mask=mask if self._attends else None,
+            attention_mask=self._mask if self._attends else None,
             position_ids=positions(self._mask)[:, -1:],
             cache=self._cache,
             use_cache=True,
@@ -47,53 +62,145 @@ class RowEach:
         return output.logits[:, -1], output.hidden_states[-1][:, -1].float()
 
 
-class OneSequence:
-    """The prompts and all their hints lie in one sequence, where a token sees its ancestors. Nothing is copied."""
+class SharedPrompts:
+    """A static cache with one lane for each prompt, so that a prompt's keys are read once for all its hints.
+
+    A lane holds the prompt's tokens, and after them its hints' tokens in the order in which they were written. A row
+    is a set of its lane's columns, so rows branch and end without any key being copied.
+    """
 
     def __init__(
-        self, forward: Callable[..., Any], cache: Any, mask: Tensor, precision: torch.dtype, room: int
+        self,
+        forward: Callable[..., Any],
+        caches: Sequence[PromptCache],
+        prompts: Sequence[int],
+        room: int,
+        like: Tensor,
     ) -> None:
-        """`mask` is the prompts' padding mask, [prompts, tokens]. `room` is the most tokens that the hints can add."""
-        self._forward = forward
-        self._cache = cache
-        self._precision = precision
-        real = mask.bool()
-        for index, layer in enumerate(cache.layers):
-            keys, values = (each.transpose(1, 2)[real].transpose(0, 1)[None] for each in (layer.keys, layer.values))
-            cache.layers[index] = _RoomyLayer(keys, values, room)
-        self._visible = torch.arange(len(mask), device=mask.device)[:, None] == real.nonzero()[:, 0]  # [rows, keys]
+        """Moves those `prompts` out of the caches, which it empties. `room` is the most tokens that a lane can gain.
 
-    def advance(self, rows: list[int] | None, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """One token more for each row."""
-        ancestors = self._visible if rows is None else self._visible[rows]
-        self._visible = torch.cat([ancestors, torch.eye(len(tokens), dtype=torch.bool, device=tokens.device)], 1)
+        `like` gives the device and the precision.
+        """
+        self.prompts = list(prompts)
+        self._forward = forward
+        self._like = like
+        width = max(read.width for read in caches)
+        self._length = lane_length(width, room)
+        moves = [_Move.of(read, self.prompts) for read in caches]
+
+        self._visible = like.new_zeros(len(prompts), self._length, dtype=torch.bool)  # [rows, columns]
+        for move in moves:
+            self._visible[move.lanes, : move.read.width] = move.read.mask[move.rows].bool()
+        self._positions = self._visible.sum(-1)  # [rows]: of each row's next token
+        self._lane_of_row = list(range(len(prompts)))
+        self._free_column = torch.tensor(width, device=like.device)  # a graph must find it on the device
+        self._columns_used = width
+
+        self._target = _WriteTarget(self._positions)
+        self._cache = DynamicCache()
+        self._cache.layers = [self._moved_layer(moves, index) for index in range(len(caches[0].cache.layers))]
+
+    def advance(self, parents: list[int], tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Continues each parent row with a token, and reads no column beyond those in use."""
+        self.branch(parents)
+        self._columns_used += self._seats
+        return self.step(tokens, self._columns_used)
+
+    def branch(self, parents: list[int]) -> None:
+        """Replaces the rows with copies of these, and gives each a seat among the rows of its lane."""
+        self._lane_of_row = [self._lane_of_row[parent] for parent in parents]
+        taken = Counter[int]()
+        seat_of_row = []
+        for lane in self._lane_of_row:
+            seat_of_row.append(taken[lane])
+            taken[lane] += 1
+        self._seats = max(taken.values())
+        old_rows, self._row_lanes, self._row_seats = torch.tensor(
+            [parents, self._lane_of_row, seat_of_row], device=self._like.device
+        )
+        self._visible = self._visible[old_rows]
+        self._positions = self._positions[old_rows]
+
+    def step(self, tokens: Tensor, columns_read: int | None = None) -> tuple[Tensor, Tensor]:
+        """Continues every row with its token. Between two `branch` calls, every step runs the same kernels.
+
+        Nothing passes between the host and the device, and all that changes is changed in place.
+        """
+        columns = self._free_column + self._row_seats
+        self._visible.scatter_(1, columns[:, None], True)
+        self._target.places = self._row_lanes * self._length + columns
+        seating = len(self.prompts), self._seats
+        layout = Lanes.of(self._visible[:, :columns_read], self._row_lanes, self._row_seats, seating, self._like)
         output = self._forward(
             input_ids=tokens[None],
-            attention_mask=additive(self._visible, self._precision),
-            position_ids=self._visible.sum(-1)[None] - 1,
+            position_ids=self._positions[None],
             cache=self._cache,
             use_cache=True,
             output_hidden_states=LAST_STATES,
+            **layout_inputs(layout, self._like),
         )
+        self._free_column += self._seats
+        self._positions += 1
         return output.logits[0], output.hidden_states[-1][0].float()
 
+    def _moved_layer(self, moves: Sequence["_Move"], index: int) -> "_LaneLayer":
+        """One layer of the static cache. Its old form is freed, so that the prompts are never held twice."""
+        stores = []
+        for name in ("keys", "values"):
+            _, heads, _, head_width = getattr(moves[0].read.cache.layers[index], name).shape
+            # Zeros, since a masked column is still multiplied by its weight of 0.
+            store = self._like.new_zeros(heads, len(self.prompts), self._length, head_width)
+            for move in moves:
+                states = getattr(move.read.cache.layers[index], name)[move.rows]
+                store[:, move.lanes, : move.read.width] = states.transpose(0, 1).to(store.dtype)
+            stores.append(store.flatten(1, 2)[None])
+        for move in moves:
+            move.read.cache.layers[index] = None
+        return _LaneLayer(stores[0], stores[1], self._target)
 
-class _RoomyLayer(DynamicLayer):
-    """A cache layer with preallocated room; the usual one copies all the earlier tokens at every step.
 
-    Keys and values are [1, heads, tokens, head width].
-    """
+def lane_length(prompt_tokens: int, room: int) -> int:
+    """The columns of a lane that holds a prompt and that many tokens of hints."""
+    return -(-(prompt_tokens + room) // ALIGNMENT) * ALIGNMENT
 
-    def __init__(self, keys: Tensor, values: Tensor, room: int) -> None:
+
+@dataclass(frozen=True)
+class _Move:
+    """The rows of a prompt cache that go into the static cache, and the lane of each."""
+
+    read: PromptCache
+    rows: Tensor
+    lanes: Tensor
+
+    @classmethod
+    def of(cls, read: PromptCache, prompts: Sequence[int]) -> "_Move":
+        lane_of_prompt = {prompt: lane for lane, prompt in enumerate(prompts)}
+        rows = [row for row, prompt in enumerate(read.prompts) if prompt in lane_of_prompt]
+        lanes = [lane_of_prompt[read.prompts[row]] for row in rows]
+        return cls(read, *torch.tensor([rows, lanes], dtype=torch.long, device=read.mask.device))
+
+
+@dataclass
+class _WriteTarget:
+    """Where the layers put the current step's keys and values."""
+
+    places: Tensor  # [rows]: indices into the lanes, laid end to end
+
+
+class _LaneLayer(DynamicLayer):
+    """One layer's lanes, laid end to end as one sequence: [1, heads, lanes × columns, head width]."""
+
+    def __init__(self, keys: Tensor, values: Tensor, target: _WriteTarget) -> None:
         super().__init__()
         self.lazy_initialization(keys, values)
-        self._stores = [torch.nn.functional.pad(each, (0, 0, 0, room)) for each in (keys, values)]
-        self.keys, self.values = (store[:, :, : keys.shape[2]] for store in self._stores)
+        self.keys = keys
+        self.values = values
+        self._target = target
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        start = self.get_seq_length()
-        end = start + key_states.shape[2]
-        self._stores[0][:, :, start:end] = key_states
-        self._stores[1][:, :, start:end] = value_states
-        self.keys, self.values = (store[:, :, :end] for store in self._stores)
+        self.keys.index_copy_(2, self._target.places, key_states.to(self.keys.dtype))
+        self.values.index_copy_(2, self._target.places, value_states.to(self.values.dtype))
         return self.keys, self.values
+
+
+Decoder = RowEach | SharedPrompts

@@ -14,16 +14,19 @@ from torch import Tensor, nn
 from mempi.errors import require
 from mempi.guide import storage
 from mempi.guide.backbone import Lora, load_backbone
-from mempi.guide.batching import gpu_bytes, micro_batches, prompt_batch_tokens, scoring_tokens
+from mempi.guide.batching import hint_share, micro_batches, prompt_batch_tokens, scoring_tokens
 from mempi.guide.head import LinearHead
 from mempi.guide.prefix_trees import PromptHintPairs, tree_tokens
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Prefill, Sample
 from mempi.guide.scoring import Scores, join_scores, score_plain, score_tree
+from mempi.guide.token_loops import Drawing
 from mempi.guide.tree_support import TreeSupport, tree_support
 from mempi.guide.vision import Vision
 from mempi.models.attention import avoid_cudnn_attention, use_layouts
+from mempi.models.cuda_graphs import StepRepeater
 from mempi.models.fused_layers import fuse_layers
+from mempi.models.gpus import gpu_bytes
 from mempi.models.loading import load_processor, load_tokenizer, pick_device, pick_dtype
 from mempi.models.positions import position_limit
 from mempi.models.tokens import length_batches
@@ -59,7 +62,10 @@ class Guide(nn.Module):
         self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
         self.threshold = 0.5  # it speaks when its speak probability is at least this
         self.gpu_bytes = gpu_bytes(backbone.device)
-        self.batch_tokens = prompt_batch_tokens(backbone.config.get_text_config(), precision, self.gpu_bytes)
+        # Keys take the precision of the embedding, which is float32 under full fine-tuning.
+        self._cache_number_bytes = backbone.get_input_embeddings().weight.element_size()
+        self.batch_tokens = prompt_batch_tokens(backbone.config, self._cache_number_bytes, self.gpu_bytes)
+        self.step_repeater = StepRepeater()
         fuse_layers(backbone)
         avoid_cudnn_attention()
         self._takes_layouts = use_layouts(backbone)
@@ -123,7 +129,7 @@ class Guide(nn.Module):
         for index, prompt in enumerate(encoded := self.encode_all(inputs)):
             askers[tuple(prompt)].append(index)
         prompts = list(askers)
-        lengths = [self.batch_share(len(prompt)) for prompt in prompts]
+        lengths = [self.batch_share(len(prompt), len(askers[prompt])) for prompt in prompts]
         guidance = dict[int, Guidance]()
         likelihoods = defaultdict[int, float](float)
         progress = Progress("writing hints", len(encoded))
@@ -158,14 +164,17 @@ class Guide(nn.Module):
             progress.advance()
         return prompts
 
-    def batch_share(self, prompt_tokens: int) -> int:
-        """How many of a batch's `batch_tokens` a prompt takes. On a GPU, where memory is the limit, its hint counts."""
-        return prompt_tokens + (self.prompt.max_hint_tokens if self.gpu_bytes else 0)
+    def batch_share(self, prompt_tokens: int, hints: int = 1) -> int:
+        """How many of a batch's `batch_tokens` a prompt takes. On a GPU, where memory is the limit, its hints count."""
+        if not self.gpu_bytes:
+            return prompt_tokens
+        each_hint = hint_share(self.backbone.config, self._cache_number_bytes, self.prompt.max_hint_tokens)
+        return prompt_tokens + hints * each_hint
 
     @torch.no_grad()
     @timed("writing hints")
     def prefill(self, prompts: Sequence[Sequence[int]]) -> Prefill:
-        """Runs the prompts in one batch, without gradients, for `speak_probabilities` and `write` to go on from."""
+        """Reads a batch of prompts, without gradients, for `speak_probabilities` and `write` to go on from."""
         return Prefill(self._run, prompts, self._like, lambda: self.trees)
 
     @torch.no_grad()
@@ -178,7 +187,8 @@ class Guide(nn.Module):
     def write(self, prefill: Prefill, owners: Sequence[int], temperature: float = 0.0, seed: int = 0) -> list[Sample]:
         """Samples one hint for each entry of `owners`, an index into the prefill's prompts. Uses the prefill up."""
         generator = torch.Generator().manual_seed(seed)
-        return prefill.write(owners, self.tokenizer, self.prompt.max_hint_tokens, temperature, generator)
+        drawing = Drawing(self.tokenizer.eos_token_id, self.prompt.max_hint_tokens, temperature, generator)
+        return prefill.write(owners, self.tokenizer, drawing, self.step_repeater)
 
     @torch.no_grad()
     @timed("writing hints")

@@ -5,7 +5,7 @@ kernel.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -84,7 +84,43 @@ class LeftPadded:
         return torch.cat(rows)
 
 
-def layout_inputs(layout: Forest | LeftPadded, like: Tensor) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Lanes:
+    """The layout of one decoding step. The keys lie in lanes of one length, and each new token reads a single lane.
+
+    A lane's tokens sit side by side in its seats, and attend together, so that its keys are read once.
+    """
+
+    seat_of_token: Tensor  # [tokens]: an index into all the lanes' seats, laid end to end
+    token_in_seat: Tensor  # [lanes, seats]; an empty seat repeats the first token, and its result is dropped
+    mask: Tensor  # [lanes, 1, seats, columns read], additive
+    _folded_masks: dict[int, Tensor] = field(default_factory=dict)  # by the heads that share a key head
+
+    @classmethod
+    def of(cls, visible: Tensor, lanes: Tensor, seats: Tensor, shape: tuple[int, int], like: Tensor) -> "Lanes":
+        """`visible` [tokens, columns] is what each token sees of its lane. `shape` counts the lanes and their seats."""
+        seat_of_token = lanes * shape[1] + seats
+        tokens = torch.arange(len(lanes), device=like.device)
+        token_in_seat = tokens.new_zeros(shape[0] * shape[1]).index_copy_(0, seat_of_token, tokens)
+        mask = additive(visible.index_select(0, token_in_seat), like.dtype)
+        return cls(seat_of_token, token_in_seat.view(shape), mask.view(shape[0], 1, shape[1], -1))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, causal: Attend, masked: Attend) -> Tensor:
+        """The queries are one row of new tokens, and the keys one row of lanes."""
+        lanes, _, _, columns = self.mask.shape
+        sharing = query.shape[1] // key.shape[1]
+        if sharing not in self._folded_masks:  # once a step, and not in every layer
+            self._folded_masks[sharing] = self.mask.repeat(1, 1, sharing, 1)
+        seated = query[0].index_select(1, self.token_in_seat.flatten()).unflatten(1, (lanes, -1)).transpose(0, 1)
+        keys, values = (states[0].unflatten(1, (lanes, -1)).transpose(0, 1)[:, :, :columns] for states in (key, value))
+        attended = masked(seated, keys, values, self._folded_masks[sharing])
+        return attended.flatten(0, 1).index_select(0, self.seat_of_token)[None]
+
+
+Layout = Forest | LeftPadded | Lanes
+
+
+def layout_inputs(layout: Layout, like: Tensor) -> dict[str, Any]:
     """What a forward pass is given for a layout. The empty mask keeps the model from building its own."""
     return {"layout": layout, "attention_mask": like.new_empty(1, 1, 0, 0)}
 
@@ -103,7 +139,7 @@ def avoid_cudnn_attention() -> None:
     """Keeps PyTorch from giving attention to cuDNN, for the whole process.
 
     On H100 and later it would take the masked calls. It has given NaN gradients at some lengths (pytorch 196678), and
-    plans anew for each shape, which decoding changes at every token. A context would not reach a recomputed layer.
+    plans anew for each shape, and batches seldom have the same. A context would not reach a recomputed layer.
     """
     torch.backends.cuda.enable_cudnn_sdp(False)
 
@@ -114,18 +150,14 @@ def _attend(
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
-    layout: Forest | LeftPadded | None = None,
+    layout: Layout | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    mask = attention_mask
     is_special = any(torch.is_tensor(options.get(name)) or options.get(name) for name in SPECIAL)
-    masked = partial(_masked, scale=options.get("scaling"))
     if layout and not is_special:
-        return layout.attend(query, key, value, partial(_causal, scale=options.get("scaling")), masked), None
-    is_decoding = query.shape[2] < key.shape[2] and not torch.is_grad_enabled()
-    if mask is not None and mask.is_floating_point() and is_decoding and not is_special:
-        return masked(query, key, value, mask), None
-    return AttentionInterface()["sdpa"](layer, query, key, value, mask, **options)
+        scale = options.get("scaling")
+        return layout.attend(query, key, value, partial(_causal, scale=scale), partial(_masked, scale=scale)), None
+    return AttentionInterface()["sdpa"](layer, query, key, value, attention_mask, **options)
 
 
 def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
@@ -152,9 +184,9 @@ def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: floa
     rows, heads, queries, width = query.shape
     sharing = heads // key.shape[1]
     folded = query.reshape(rows, -1, sharing * queries, width)
-    attended = nn.functional.scaled_dot_product_attention(
-        folded, key, value, mask.repeat(1, 1, sharing, 1), scale=scale
-    )
+    if mask.shape[2] < sharing * queries:
+        mask = mask.repeat(1, 1, sharing, 1)
+    attended = nn.functional.scaled_dot_product_attention(folded, key, value, mask, scale=scale)
     return attended.reshape(rows, heads, queries, -1).transpose(1, 2)
 
 

@@ -1,5 +1,9 @@
 """Cheaper forms of a model's layers. They hold the same weights under the same names, and give the same numbers."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,6 +13,8 @@ from transformers.activations import NewGELUActivation
 
 from mempi.models.cpu.matmul import faster_matmul
 
+_CAST_ONCE = ContextVar[Callable[[Tensor], Tensor] | None]("cast_once", default=None)
+
 
 def fuse_layers(model: nn.Module) -> None:
     """Switches the model's linear, LoRA and GELU layers to their cheaper forms, in place."""
@@ -17,12 +23,31 @@ def fuse_layers(model: nn.Module) -> None:
         layer.__class__ = fused.get(type(layer), type(layer))
 
 
+@contextmanager
+def casting_weights_once(precision: torch.dtype) -> Iterator[None]:
+    """Within the block, this thread's fused layers cast each float32 weight once, where autocast would in every pass.
+
+    It is for passes without gradients. Autocast's own cache would not do: any thread can empty it under a CUDA graph.
+    """
+    token = _CAST_ONCE.set(cache(lambda weight: weight.to(precision)) if precision != torch.float32 else None)
+    try:
+        yield
+    finally:
+        _CAST_ONCE.reset(token)
+
+
+def _ready(weight: Any) -> Any:
+    """The weight as the arithmetic takes it. A missing bias stays None."""
+    cast_once = _CAST_ONCE.get()
+    return weight if cast_once is None or weight is None else cast_once(weight)
+
+
 class FusedLinear(nn.Linear):
     """A linear layer that takes `faster_matmul` where there is one: [..., in] -> [..., out]."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not (product := faster_matmul(input, self.weight)):
-            return super().forward(input)
+            return nn.functional.linear(input, _ready(self.weight), _ready(self.bias))
         result = product(input.reshape(-1, input.shape[-1]), self.weight).view(*input.shape[:-1], -1)
         return result if self.bias is None else result + self.bias
 
@@ -38,8 +63,8 @@ class FusedLora(lora.Linear):
         if name is None:
             return super().forward(x, *args, **kwargs)
         base = self.get_base_layer()
-        down = self.lora_A[name].weight
-        up = self.lora_B[name].weight
+        down = _ready(self.lora_A[name].weight)
+        up = _ready(self.lora_B[name].weight)
         rows = x.reshape(-1, x.shape[-1])
         # The large product comes last: gradient checkpointing stops rerunning a layer short of its last one.
         result = nn.functional.linear(nn.functional.linear(rows, down) * self.scaling[name], up, base.bias)

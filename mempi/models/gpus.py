@@ -78,3 +78,8 @@ def _installed_gpus() -> str | None:
         return None
     name, driver = cards[0]
     return f"{len(cards)} × {name} with driver {driver.strip()}"
+
+
+def gpu_bytes(device: torch.device) -> int | None:
+    """The whole memory of a CUDA device."""
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None

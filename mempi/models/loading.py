@@ -111,10 +111,13 @@ def is_seq2seq(name: str) -> bool:
 
     Reads the config alone, so it also serves to find a wrong name before any work is done.
     """
-    if name == TINY:
-        return False
+    return name != TINY and bool(load_config(name).is_encoder_decoder)
+
+
+def load_config(name: str) -> Any:
+    """The model's config, without its weights."""
     with loading(name):
-        return bool(AutoConfig.from_pretrained(name, trust_remote_code=False).is_encoder_decoder)
+        return tiny_model().config if name == TINY else AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
 def load_tokenizer(name: str) -> Any:

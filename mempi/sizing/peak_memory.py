@@ -6,8 +6,10 @@
 from dataclasses import dataclass
 
 from mempi.guide.backbone import Lora
+from mempi.guide.batching import READING_PASS_TOKENS
+from mempi.guide.decoding import lane_length
 from mempi.guide.logits import CHUNK_NUMBERS
-from mempi.guide.sampling import SHARING_PROMPTS
+from mempi.models.token_bytes import activation_bytes_per_token, cache_bytes_per_token, sampling_bytes_per_row
 from mempi.sizing.shapes import Shape
 
 GIB = 2**30
@@ -40,9 +42,19 @@ class Model:
         return FLOAT32 * self.trained + (0 if self.whole else self.number_bytes * self.shape.weights)
 
     @property
+    def state_number_bytes(self) -> int:
+        """Of a number in a hidden state, which has the embedding's precision, and at most of one in a cache."""
+        return FLOAT32 if self.whole else self.number_bytes
+
+    @property
     def state_bytes(self) -> int:
-        """Of one token's hidden state between two layers, which has the precision of the embedding."""
-        return (FLOAT32 if self.whole else self.number_bytes) * self.shape.width
+        """Of one token's hidden state between two layers."""
+        return self.state_number_bytes * self.shape.width
+
+    @property
+    def cast_bytes(self) -> int:
+        """Of a copy of the trained weights in the precision of the arithmetic, where that is not their own."""
+        return 0 if self.number_bytes == FLOAT32 else self.number_bytes * self.trained
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,7 @@ class Batch:
 
     prompts: int
     prompt_tokens: int  # of each
-    hints: int  # for all of them
+    hints_each: int
     hint_tokens: int  # of each
 
 
@@ -101,13 +113,23 @@ def between_steps_bytes(model: Model, sharding: Sharding = ONE_GPU, reference: b
 def sampling_bytes(model: Model, batch: Batch) -> float:
     """What reading the prompts and writing the hints takes, beside the weights."""
     shape = model.shape
-    cached_token = 2 * shape.layers * shape.kv_width * model.number_bytes
-    read = batch.prompts * batch.prompt_tokens
-    reading = read * cached_token + _reading_bytes(model, read)
-    shared = batch.prompts < batch.hints and batch.prompts <= SHARING_PROMPTS  # or each hint copies its prompt's cache
-    cached = (batch.prompts if shared else batch.hints) * batch.prompt_tokens + batch.hints * batch.hint_tokens
-    writing = cached * cached_token + 4 * FLOAT32 * batch.hints * shape.vocabulary
-    return max(reading, writing)
+    config = shape.config()
+    prompts_in_pass = min(batch.prompts, max(READING_PASS_TOKENS // batch.prompt_tokens, 1))
+    prompt_caches = batch.prompts * batch.prompt_tokens * cache_bytes_per_token(config, model.state_number_bytes)
+    reading = prompt_caches + _reading_bytes(model, prompts_in_pass * batch.prompt_tokens)
+
+    lane_tokens = batch.prompts * lane_length(batch.prompt_tokens, batch.hints_each * batch.hint_tokens)
+    lanes = lane_tokens * cache_bytes_per_token(config, model.number_bytes)
+    each_hint = sampling_bytes_per_row(config) + batch.hint_tokens * FLOAT32 * shape.width  # its states are kept
+    unread_embedding = model.number_bytes * shape.vocabulary * shape.width if model.whole and not shape.tied else 0
+    casts = max(model.cast_bytes - unread_embedding, 0)
+    return max(reading, lanes + casts + batch.prompts * batch.hints_each * each_hint)
+
+
+def generating_bytes(model: Model, tokens: int) -> float:
+    """What a frozen model takes, beside its weights, to read that many tokens in one pass and keep their cache."""
+    cache = tokens * cache_bytes_per_token(model.shape.config(), model.state_number_bytes)
+    return cache + _reading_bytes(model, tokens)
 
 
 def _lasting_bytes(model: Model, sharding: Sharding, reference: bool) -> float:
@@ -147,11 +169,10 @@ def _pass_bytes(model: Model, each_pass: Pass) -> float:
     scratch = FLOAT32 * min(each_pass.hint_tokens * shape.vocabulary, CHUNK_NUMBERS["cuda"])
     in_layer = each_pass.checkpointed * layer + 2 * number * shape.mlp
     # The graph also keeps autocast's copy of each trained weight.
-    casts = 0 if each_pass.checkpointed or number == FLOAT32 else number * model.trained
+    casts = 0 if each_pass.checkpointed else model.cast_bytes
     return casts + each_pass.tokens * kept + max(logits + scratch, each_pass.tokens * in_layer)
 
 
 def _reading_bytes(model: Model, tokens: int) -> float:
-    """A forward pass without gradients holds a few hidden states, and one MLP's three wide tensors."""
-    shape = model.shape
-    return tokens * (4 * model.state_bytes + 3 * model.number_bytes * shape.mlp)
+    """The activations of a forward pass without gradients."""
+    return tokens * activation_bytes_per_token(model.shape.config(), model.number_bytes, model.state_number_bytes)

@@ -24,20 +24,26 @@ class Shape:
     vocabulary: int
     tied: bool = False  # the output layer is the embedding
     other_weights: int = 0  # beyond those matrices: norms, biases, a vision tower, further experts
+    odd_head_width: int | None = None  # where the heads do not simply divide the width
+
+    @property
+    def head_width(self) -> int:
+        """Of one head's queries, keys or values."""
+        return self.odd_head_width or self.width // self.heads
 
     @property
     def kv_width(self) -> int:
         """Of one token's keys, or of its values, in one layer."""
-        return self.width // self.heads * self.kv_heads
+        return self.head_width * self.kv_heads
 
     @property
     def linear_layers(self) -> dict[str, tuple[int, int]]:
         """The input and output widths of one layer's matrices, by their usual names."""
         return {
-            "q_proj": (self.width, self.width),
+            "q_proj": (self.width, self.head_width * self.heads),
             "k_proj": (self.width, self.kv_width),
             "v_proj": (self.width, self.kv_width),
-            "o_proj": (self.width, self.width),
+            "o_proj": (self.head_width * self.heads, self.width),
             "gate_proj": (self.width, self.mlp),
             "up_proj": (self.width, self.mlp),
             "down_proj": (self.mlp, self.width),
@@ -64,6 +70,7 @@ class Shape:
             intermediate_size=self.mlp,
             num_attention_heads=self.heads,
             num_key_value_heads=self.kv_heads,
+            head_dim=self.head_width,
             vocab_size=self.vocabulary,
             tie_word_embeddings=self.tied,
             **options,
@@ -104,6 +111,8 @@ def _read(name: str) -> Shape:
         text.vocab_size,
         tied,
     )
+    if (head_width := getattr(text, "head_dim", None)) and head_width != shape.head_width:
+        shape = replace(shape, odd_head_width=head_width)
     output = 0 if tied else text.vocab_size * text.hidden_size
     return replace(shape, other_weights=model.base_model.num_parameters() + output - shape.weights)
 

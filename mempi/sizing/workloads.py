@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-import torch
-
-from mempi.guide.batching import prompt_batch_tokens
-from mempi.guide.sampling import SHARING_PROMPTS
-from mempi.sizing.peak_memory import FLOAT32, ONE_GPU, Batch, Model, Pass, Sharding, sampling_bytes, training_bytes
+from mempi.guide.batching import hint_share, prompt_batch_tokens
+from mempi.sizing.peak_memory import ONE_GPU, Batch, Model, Pass, Sharding, sampling_bytes, training_bytes
 
 ANY_NUMBER = 2**31
 
@@ -41,12 +38,13 @@ class Workload:
 
     def sampling_bytes(self, prompts: int = ANY_NUMBER, hints_each: int = 1) -> float:
         """What writing hints for that many prompts takes at its peak, beside the weights."""
-        precision = torch.float32 if self.model.number_bytes == FLOAT32 else torch.bfloat16
-        budget = prompt_batch_tokens(self.model.shape.config(), precision, self.card_bytes)
-        fewest = max(budget // (self.prompt_tokens + self.hint_tokens), 1)
-        peaks = []
-        # Shorter prompts can fill the budget better, and be too many to share their caches.
-        for count in {min(each, prompts) for each in (fewest, fewest + 1, max(fewest, SHARING_PROMPTS + 1))}:
-            length = self.prompt_tokens if count <= fewest else max(budget // count - self.hint_tokens, 0)
-            peaks.append(sampling_bytes(self.model, Batch(count, length, count * hints_each, self.hint_tokens)))
-        return max(peaks)
+        config = self.model.shape.config()
+        cache_number_bytes = self.model.state_number_bytes
+        budget = prompt_batch_tokens(config, cache_number_bytes, self.card_bytes)
+        hints_share = hints_each * hint_share(config, cache_number_bytes, self.hint_tokens)
+        fitting = min(max(budget // (self.prompt_tokens + hints_share), 1), prompts)
+        batches = [Batch(fitting, self.prompt_tokens, hints_each, self.hint_tokens)]
+        shorter = budget // (fitting + 1) - hints_share  # one prompt more, of this length, fills the budget better
+        if fitting < prompts and shorter > 0:
+            batches.append(Batch(fitting + 1, shorter, hints_each, self.hint_tokens))
+        return max(sampling_bytes(self.model, batch) for batch in batches)

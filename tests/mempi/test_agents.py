@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from mempi import MempiError, Observation, Step, Task, Turn
-from mempi.agents import ranking
 from mempi.agents.local import LocalAgent
 from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_action
@@ -39,8 +38,8 @@ def plain_score(language_model, messages, candidate):
 @pytest.mark.parametrize("candidates", [[ACTIONS, ("a", "")], [ACTIONS[:2], ("go to the shed",)]])
 @pytest.mark.parametrize("kind", ["causal", "seq2seq"])
 def test_ranking_gives_each_candidates_log_likelihood(kind, candidates, flan, monkeypatch):
-    monkeypatch.setattr(ranking, "CACHE_TOKENS", 60)
     model = flan.language_model if kind == "seq2seq" else LocalModel("tiny", "cpu")
+    monkeypatch.setattr("mempi.agents.local_model.WRITING_BATCHES", 60 / model.batch_tokens)  # few copies at once
     conversations = asked(f"Short {len(candidates[0])}.", "A prompt that is rather longer than the other.")
     for messages, options, scores in zip(
         conversations, candidates, model.score(conversations, candidates), strict=True

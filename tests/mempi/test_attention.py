@@ -1,4 +1,4 @@
-"""Prefix trees and padded prompts give the plain numbers, with no mask over a prompt and no wait at each token."""
+"""Prefix trees and padded prompts give the plain numbers, with no mask over a prompt."""
 
 import copy
 from collections import Counter
@@ -9,7 +9,7 @@ from helpers import DEVICE, shake, tiny_guide
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
-from transformers import AutoConfig, AutoModelForCausalLM, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from mempi.finetuning.engine import Engine
 from mempi.finetuning.sft import cross_entropy_terms
@@ -121,24 +121,6 @@ def test_a_checkpointed_prefix_gets_the_plain_gradient():
     assert found[0][0].abs().max() > 1e-3
 
 
-@pytest.mark.parametrize("owners", [[0, 1], [0, 0, 1, 1, 1]], ids=["a row each", "one sequence"])
-def test_decoding_as_on_a_gpu_seldom_waits_and_writes_sound_hints(owners, monkeypatch):
-    monkeypatch.setitem(sampling.LOOK_EVERY, DEVICE, 8)
-    guide = shake(tiny_guide(max_hint_tokens=24))
-    prompts = [[5, 6, 7, 8, 9], [10, 11]]
-    first = guide.write(guide.prefill(prompts), owners, 1.0)
-    guide.tokenizer.eos_token_id = first[0].ids[3]  # so that a hint ends between two looks
-    prefill = guide.prefill(prompts)
-    with Calls() as calls:
-        samples = guide.write(prefill, owners, 1.0)
-    waits = sum(calls.counts[name] for name in ("item", "tolist", "__bool__", "nonzero", "unique", "cpu"))
-    assert waits <= 3 + 4 and max(len(each.ids) for each in samples) > 16
-    assert samples[0].ids == first[0].ids[: len(samples[0].ids)] and len(samples[0].ids) <= 4
-    scores = guide.score([(prompts[owner], each.ids) for owner, each in zip(owners, samples, strict=True)])
-    assert scores.log_probs.tolist() == pytest.approx([p for each in samples for p in each.log_probs], abs=1e-4)
-    torch.testing.assert_close(scores.states, torch.cat([each.states for each in samples]), atol=1e-4, rtol=1e-4)
-
-
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("ignored", [{"position_ids": None}, {"layout": None, "attention_mask": None}], ids=str)
 def test_a_model_that_ignores_positions_or_mask_loses_its_trees_with_a_warning(ignored, dtype, monkeypatch):
@@ -169,10 +151,3 @@ def test_micro_batches_cover_the_branches_and_feed_every_rank(families, budget, 
     prompts = len(prefix_trees.families(branches))
     assert sum(len(prefix_trees.families(branches[cut])) for cut in cuts) == prompts
     assert len(cuts) == prompts or len(cuts) % ranks == 0
-
-
-@pytest.mark.parametrize(("gib", "tokens"), [(None, 2048), (2, 2048), (40, 16_384), (80, 32_768)])
-def test_sampling_batches_grow_with_the_gpu(gib, tokens):
-    sizes = {"hidden_size": 3584, "intermediate_size": 18944, "num_attention_heads": 28, "num_key_value_heads": 4}
-    config = Qwen2Config(num_hidden_layers=28, **sizes)
-    assert batching.prompt_batch_tokens(config, torch.bfloat16, gib and gib * 2**30) == tokens

@@ -64,20 +64,6 @@ def test_each_prompt_is_encoded_once_however_many_hints_it_gets():
     assert shapes[0][0] == len(INPUTS) and all(shape.numel() <= 6 for shape in shapes[1:])
 
 
-@pytest.mark.parametrize("lora", [True, False])
-def test_hints_written_in_one_sequence_are_the_plain_ones(lora, monkeypatch):
-    guide, rows = shake(tiny_guide(lora)), []
-    guide.backbone.get_input_embeddings().register_forward_hook(lambda _, ids, __: rows.append(len(ids[0])))
-    _, fast = sample(guide)
-    assert rows[-1] == 1
-    monkeypatch.setattr("mempi.guide.sampling.SHARING_PROMPTS", 0)
-    _, plain = sample(guide)
-    assert rows[-1] > 1
-    for one, other in zip(fast, plain, strict=True):
-        assert (one.ids, one.log_probs) == (other.ids, pytest.approx(other.log_probs, abs=1e-4))
-        torch.testing.assert_close(one.states, other.states, atol=1e-4, rtol=1e-4)
-
-
 @pytest.mark.parametrize(
     ("model_type", "options"),
     [

@@ -9,18 +9,17 @@ from typing import Any
 
 import torch
 
-from mempi.agents.local_model import WRITING_BATCHES
+from mempi.agents.local_model import WRITING_BATCHES, default_batch_tokens
 from mempi.errors import MempiError, require
 from mempi.finetuning.engine import MICRO_BATCH_TOKENS
 from mempi.guide.backbone import Lora
 from mempi.guide.batching import GPU_SCORING_TOKENS
-from mempi.guide.sampling import SHARING_PROMPTS
 from mempi.guide.storage import read_settings
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
 from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, LEAST_WEIGHTS_TO_WRITE, WRITING_PROMPT_TOKENS
 from mempi.memory.parammem.prefix import PROJECTION_WIDTH
 from mempi.models.gpus import usable_gpus
-from mempi.sizing.peak_memory import GIB, Batch, Model, Sharding, between_steps_bytes, sampling_bytes, with_overhead
+from mempi.sizing.peak_memory import GIB, Model, Sharding, between_steps_bytes, generating_bytes, with_overhead
 from mempi.sizing.shapes import Shape, shape_of
 from mempi.sizing.workloads import ANY_NUMBER, Workload
 from mempi.utils.files import read_json
@@ -35,7 +34,6 @@ USABLE_SHARE = 0.92  # in GiB, of a card's nominal GB: a 48 GB card with error c
 BANK_HINTS = 4  # assumed for each prompt of the bank
 BASELINE_BATCH = 8  # prompts in a step of a baseline's fine-tuning
 CUE_TOKENS = 8  # an answer's share of Memory-R1's option and of the cue after it, which a group has in common
-REPLY_TOKENS = 512  # of a local language model; one that thinks first takes more
 
 Options = Mapping[str, Any]
 
@@ -85,12 +83,12 @@ class GpuEstimate:
         """The peak of each stage, and of each memory that loads a model, a local agent's model included."""
         config = self._config
         guide = self._guide(card)
-        agent = self._local_bytes("agent", config.agent)
-        collection = agent + self._local_bytes("hinter", config.hinter.get("model"))
+        agent = self._local_bytes("agent", config.agent, card)
+        collection = agent + self._local_bytes("hinter", config.hinter.get("model"), card)
         parts = {"collection": collection} if collection else {}
         parts |= {name: agent + size for name, size in self._stages(guide).items()}
         if config.eval_agent:
-            agent = self._local_bytes("eval_agent", config.eval_agent)
+            agent = self._local_bytes("eval_agent", config.eval_agent, card)
         if not config.stop_after:
             parts |= {name: agent + size for name in config.compared if (size := self._memory_bytes(name, guide))}
         return parts or {"collection": 0.0}
@@ -114,7 +112,7 @@ class GpuEstimate:
         held = between_steps_bytes(guide.model, self._sharding, reference)
         prompts = -(-algo.tasks_per_step // ranks)
         update = guide.training_bytes(prompts, algo.group_size, budget, above, self._sharding, reference)
-        sampling = guide.sampling_bytes(min(-(-algo.tasks_per_step // players), SHARING_PROMPTS), algo.group_size)
+        sampling = guide.sampling_bytes(-(-algo.tasks_per_step // players), algo.group_size)
         vllm = self._vllm_bytes(guide, players) if config.sampler.engine == "vllm" else 0
         return stages | {
             "Stage 2 sampling": vllm + held + sampling,
@@ -152,7 +150,7 @@ class GpuEstimate:
             return 0
         if "llm" not in options:
             return own
-        return own + self._local_bytes(f"memory.{name}.llm", options["llm"] or self._config.llm)
+        return own + self._local_bytes(f"memory.{name}.llm", options["llm"] or self._config.llm, guide.card_bytes)
 
     def _baseline_bytes(self, kinds: set[str], options: Options, guide: Workload) -> float:
         """`kinds` names the memory's class and its bases. One that is built on none of these loads no guide."""
@@ -175,13 +173,13 @@ class GpuEstimate:
             model = replace(model, trained=PROJECTION_WIDTH * 2 * shape.layers * shape.kv_width)
         work = Workload(model, options["max_prompt_tokens"], options["max_tokens"], guide.card_bytes)
         if "Peam" in kinds:  # it trains on a right and a wrong action, and scores actions a pass at a time
-            scoring = model.weight_bytes + sampling_bytes(model, Batch(1, GPU_SCORING_TOKENS, 1, 1))
+            scoring = model.weight_bytes + generating_bytes(model, GPU_SCORING_TOKENS)
             return max(scoring, _fitting_bytes(work, 2, writes=1))
         rounds = options["teaching_rounds"]
         samples = options["teaching_samples"] if (rounds if isinstance(rounds, int) else any(rounds)) else 1
         return max(model.weight_bytes + work.sampling_bytes(hints_each=samples), _fitting_bytes(work, BANK_HINTS))
 
-    def _local_bytes(self, label: str, node: Any) -> float:
+    def _local_bytes(self, label: str, node: Any, card: int) -> float:
         """Of a frozen model that runs in this process. An endpoint takes nothing, and the user's own code is unseen."""
         if not isinstance(node, dict) or "_target_" not in node:
             return 0
@@ -190,8 +188,11 @@ class GpuEstimate:
             if not kinds & {"LocalAgent", "LocalModel"} or options.get("device") == "cpu":
                 return 0
             model = Model(self._shape(options.get("name") or options["model"]), _number_bytes(options.get("dtype")))
-            batch = Batch(1, WRITING_BATCHES * options["batch_tokens"], 1, REPLY_TOKENS)
-            return model.weight_bytes + sampling_bytes(model, batch) + options.get("prefix_cache_mib", 0) * 2**20
+            batch_tokens = options["batch_tokens"] or default_batch_tokens(
+                model.shape.config(), model.number_bytes, card
+            )
+            writing = generating_bytes(model, WRITING_BATCHES * batch_tokens)
+            return model.weight_bytes + writing + options.get("prefix_cache_mib", 0) * 2**20
         except (KeyError, MempiError, TypeError, ValueError):
             self.uncounted.add(label)
             return 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mempi.errors import require
+from mempi.models.token_bytes import activation_bytes_per_token, cache_bytes_per_token, sampling_bytes_per_row
 from mempi_configs.schema import AlgoConfig
 
 GIB = 2**30
@@ -12,7 +13,6 @@ VALUE_BYTES = 2  # vLLM keeps weights and KV cache in 16 bits, also those of a f
 BLOCK_TOKENS = 16  # it hands out the cache in blocks
 PASS_TOKENS = 4096  # the longest forward pass that TRL allows it
 MAX_SEQUENCES = 1024  # it refuses more sequences than a pass has tokens; further hints wait their turn
-LOGIT_BYTES = 16  # for a sequence and a word of the vocabulary: a few float32 copies
 FIXED_BYTES = 2 * GIB  # CUDA graphs, attention's work space and NCCL; an allowance that no GPU has checked
 MAX_CACHE_SHARE = 0.1  # of the card. With less cache vLLM is only slower, while the trainer would run out of memory.
 WITHOUT_VLLM = "sampler.engine=guide needs no second copy of the weights"
@@ -44,22 +44,18 @@ def vllm_needs(
 ) -> VllmNeeds:
     """For a Hugging Face config with that number of `weights`, where `ranks` share a step's tasks."""
     text = model_config.get_text_config()
-    heads = text.num_attention_heads
-    head_width = getattr(text, "head_dim", None) or text.hidden_size // heads
-    kv_heads = getattr(text, "num_key_value_heads", None) or heads
-    token_bytes = 2 * text.num_hidden_layers * kv_heads * head_width * VALUE_BYTES
+    token_bytes = cache_bytes_per_token(text, VALUE_BYTES)
 
     tasks = math.ceil(algo.tasks_per_step / ranks)
     hints = tasks * algo.group_size
     sequences = min(hints, MAX_SEQUENCES)
     # A group shares its prompt's full blocks. Each hint may leave a block part-filled at either end.
     hint_slots = hint_tokens + 2 * BLOCK_TOKENS
-    mlp_width = getattr(text, "intermediate_size", None) or 4 * text.hidden_size
-    activations = PASS_TOKENS * (3 * mlp_width + 4 * text.hidden_size) * VALUE_BYTES  # one layer's at a time
+    activations = PASS_TOKENS * activation_bytes_per_token(text, VALUE_BYTES)
     return VllmNeeds(
         sequences=sequences,
         weights=weights * VALUE_BYTES,
-        working=FIXED_BYTES + activations + sequences * text.vocab_size * LOGIT_BYTES,
+        working=FIXED_BYTES + activations + sequences * sampling_bytes_per_row(text),
         least_cache=(prompt_tokens + hint_slots) * token_bytes,
         step_cache=(tasks * prompt_tokens + hints * hint_slots) * token_bytes,
     )
