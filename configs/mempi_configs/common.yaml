@@ -8,3 +8,4 @@ hydra: # mempi keeps its own run folder and log
     subdir: .
   callbacks:
     sweep_table: {_target_: mempi_eval.sweeps.SweepTable}
+    sweep_record: {_target_: mempi_configs.sweep_record.HideSecrets}

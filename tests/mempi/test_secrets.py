@@ -106,3 +106,18 @@ def test_an_error_shows_no_key():
 def test_hiding_imports_no_torch():
     program = f"import sys, mempi.utils.secrets as s; print(s.hide_secrets({GITLAB!r}), 'torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[hidden] False\n"
+
+
+def test_no_file_or_message_of_a_sweep_holds_the_commands_key(tmp_path):
+    agent = (
+        "import json, sys\nif json.load(sys.stdin)['task']['id'] == 't0': sys.exit('refused ' + sys.argv[2])\nprint(1)"
+    )
+    (tmp_path / "agent.py").write_text(agent)
+    (tmp_path / "tasks.csv").write_text("id,goal,split\n" + "".join(f"t{n},Count to {n}.,test\n" for n in range(6)))
+    options = ["env=command", f"env.command={sys.executable} agent.py --api-key bluehorse", "env.tasks=tasks.csv"]
+    command = [sys.executable, "-c", "from mempi_eval.cli import main; main()", "-m", "seed=0,1", "memories=[none]"]
+    run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
+    assert "refused [hidden]" in run.stderr and "bluehorse" not in run.stdout + run.stderr
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert {"multirun.yaml", "config.yaml", "report.html"} <= {path.name for path in files}
+    assert [path for path in files if b"bluehorse" in path.read_bytes()] == []
