@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from mempi.bank.readers.tables import read_records, read_records_in_folder
+from mempi.bank.secrets import entry_without_secrets, episodes_without_secrets
 from mempi.errors import MempiError, require
 from mempi.types import MODEL_LABELLED, Bank, Entry, Episode, Hint, Hinter
 from mempi.utils.files import atomic, check_format, write_jsonl
 from mempi.utils.images import image_bytes
+from mempi.utils.secrets import hide_secrets
 from mempi.utils.seeding import digest
 from mempi.utils.text import encodable
 
@@ -37,9 +39,12 @@ def trajectory_id(episode: Episode) -> str:
 
 
 def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
-    """An entry for each distinct hint that the hinter writes for a task. Faults and duplicate episodes are skipped."""
+    """An entry for each distinct hint that the hinter writes for a task. Faults and duplicate episodes are skipped.
+
+    The hinter is shown no secret, and any that it writes nonetheless is hidden.
+    """
     by_task: dict[str, dict[str, Episode]] = defaultdict(dict)
-    for episode in episodes:
+    for episode in episodes_without_secrets(list(episodes)):
         if not episode.fault and (episode.steps or episode.feedback or episode.task.family != "log"):
             known = by_task[episode.task.id].setdefault(trajectory_id(episode), episode)
             if episode.merit > known.merit:  # where outcomes vary, the same actions may fail and then succeed
@@ -48,7 +53,7 @@ def build_bank(episodes: Iterable[Episode], hinter: Hinter) -> Bank:
     bank = []
     name = type(hinter).__name__
     for (first, *_), hints in zip(tries, hinter.write(tries), strict=True):
-        for text, hint in {hint.text: hint for hint in hints if hint.text}.items():
+        for text, hint in {hide_secrets(hint.text): hint for hint in hints if hint.text}.items():
             sources = tuple(map(trajectory_id, hint.sources))
             is_judged = any(source.outcome_source == MODEL_LABELLED for source in hint.sources)
             writer = f"{name}, {MODEL_LABELLED}" if is_judged else name
@@ -66,7 +71,7 @@ def of_kind(bank: Bank, hint_kind: str | None) -> Bank:
 def save_bank(path: Path, bank: Bank) -> None:
     """Writes the bank as JSON Lines. Screenshots go in a folder beside the file, named by their content."""
     records = []
-    for entry in bank:
+    for entry in map(entry_without_secrets, bank):
         name = entry.screenshot and f"{SCREENSHOTS}/{hashlib.sha256(entry.screenshot).hexdigest()[:20]}.png"
         if name and entry.screenshot and not (path.parent / name).exists():
             with atomic(path.parent / name) as draft:
@@ -110,7 +115,11 @@ def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
         "screenshot": _screenshot(where, folder, shot) if shot else None,
     }
     entries = [Entry(hint=text("hint", hint), **shared) for hint in (hints if isinstance(hints, list) else [hints])]
-    return [entry for entry in entries if fits(where, task=entry.task, observation=entry.observation, hint=entry.hint)]
+    return [
+        entry_without_secrets(entry)
+        for entry in entries
+        if fits(where, task=entry.task, observation=entry.observation, hint=entry.hint)
+    ]
 
 
 def fits(where: str, **fields: str) -> bool:

@@ -9,6 +9,7 @@ from mempi.agents.replies import read_reply
 from mempi.bank.readers.logs import PRESUMED, with_outcome
 from mempi.bank.readers.outcomes import StatedOutcome
 from mempi.bank.reflecting import MAX_SYSTEM_CHARS, conversation_traces
+from mempi.bank.secrets import episode_without_secrets
 from mempi.errors import require
 from mempi.types import MODEL_LABELLED, Episode, LanguageModel
 from mempi.utils.progress import Progress
@@ -59,6 +60,7 @@ def judged(episodes: Sequence[Episode], judge: LanguageModel, success_reward: fl
 
 
 def _prompt(episode: Episode) -> str:
+    episode = episode_without_secrets(episode)
     limit = max(MAX_TRACE_CHARS // (2 * len(episode.steps) + 1), MIN_STEP_CHARS)
     every_step = {episode: range(1, len(episode.steps) + 1)}
     trace = conversation_traces([episode], every_step, MAX_SYSTEM_CHARS, limit, with_outcomes=False)

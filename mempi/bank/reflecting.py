@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from mempi.agents.replies import read_reply
 from mempi.agents.sentences import complete_sentences, sentence_ends
 from mempi.bank.identifiers import identifiers_in, masked
+from mempi.bank.secrets import episode_without_secrets
 from mempi.conversations import read_dialogue, read_messages
 from mempi.errors import require
 from mempi.types import Episode, Hint, LanguageModel, Reply
@@ -180,7 +181,11 @@ def _clip(text: str) -> str:
 
 
 def trace(episode: Episode, shown: Sequence[int], clip: Callable[[str], str] = _clip) -> str:
-    """An episode as text: its start, every action, the results of the steps in `shown` (from 1), and its outcome."""
+    """An episode as text: its start, every action, the results of the steps in `shown` (from 1), and its outcome.
+
+    Memories write their hints from it, so it shows no secret.
+    """
+    episode = episode_without_secrets(episode)
     lines = [f"Start: {clip(episode.observation)}"]
     for number, step in enumerate(episode.steps, 1):
         lines.append(f"{number}. {clip(step.action)}" + (f" -> {clip(step.result)}" if number in shown else ""))

@@ -90,6 +90,7 @@ def secrets_in(data: Any) -> set[str]:
     secrets = set()
     if isinstance(data, str):
         secrets = {data[start:end] for start, end in _secret_spans(data)}
+        secrets.update(value for value in _environment_secrets() if value in data)
     elif isinstance(data, Mapping):
         for name, value in data.items():
             secrets |= {str(value)} if _is_secret_field(name, value) else secrets_in(value)

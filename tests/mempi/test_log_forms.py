@@ -111,7 +111,7 @@ def test_messages_a_line_are_joined_by_conversation_and_lists_a_line_are_not():
     lines = [{"conversation_id": name, **message} for message in CHAT for name in "ab"]
     failed_call = {"conversation_id": "a", "role": "tool", "content": "", "success": False}
     found = read_logs(write("log.jsonl", *lines, failed_call, {"conversation_id": "b", "success": False}))
-    assert [(len(each.steps), each.success) for each in found.episodes] == [(1, True), (1, False)]
+    assert [(len(each.steps), each.outcome_source) for each in found.episodes] == [(1, "presumed"), (1, "")]
     assert len(read_logs(write("log.jsonl", CHAT, CHAT)).episodes) == 2
     assert len(read_logs(write("log.json", [CHAT, CHAT, CHAT])).episodes) == 3
 
@@ -164,12 +164,6 @@ def test_a_pattern_parts_the_task_from_its_observation():
 def test_a_stated_outcome_wins_under_any_usual_name(fields, success, score):
     (episode,) = read_logs(write("log.json", {"messages": CHAT, **fields})).episodes
     assert (episode.success, episode.score, episode.outcome_source) == (success, score, "")
-
-
-def test_a_count_of_passed_tests_is_no_outcome(caplog):
-    found = read_logs(write("log.json", {"messages": CHAT, "passed": 3, "total": 10}))
-    assert "successes: 0, failures: 0, without an outcome: 1" in found.summary()
-    assert "the outcome may be in passed" in caplog.text
 
 
 def test_the_likely_field_of_an_outcome_is_named(caplog):

@@ -35,8 +35,8 @@ class CollectConfig:
     source: str | None = None
     tries: int = 8  # the first is the agent's best guess; a solved task gets no more
     temperature: float = 1.0  # of the later tries
-    success_reward: float = 1.0  # in logs, a reward of at least this is a success
-    unlabelled: str = "success"  # or failure: the outcome of a logged episode that states none
+    success_reward: float = 1.0  # in logs, a reward of at least this is a success; set it if any is above 1
+    unlabelled: str = "success"  # or failure, where a logged episode states none; unset, a failure if others do
     judge: Any = None  # a model that labels such episodes instead: +endpoint@collect.judge=openai
     preset: str = "auto"  # the form of the logs: chat, responses, messages, events, tau2, inspect, atif or swe_agent
     fields: LogFieldsConfig = field(default_factory=LogFieldsConfig)

@@ -24,6 +24,15 @@ def _first_list(*names: str) -> str:
     return f"[{', '.join(names)}][?type(@) == 'array'] | [0]"
 
 
+def _all_passed() -> str:
+    """Whether every test passed, where `passed` is a count beside `failed` or `total`. Otherwise, that number."""
+    holders = ", ".join(holder.rstrip(".") or "@" for holder in _HOLDERS)
+    counts = "passed: to_number(passed), failed: to_number(not_null(failed, failures)), total: to_number(total)"
+    complete = "passed > `0` && (failed == null || failed == `0`) && (total == null || total == passed)"
+    is_lone = "failed == null && total == null"
+    return f"[{holders}][].{{{counts}}} | [?passed != null] | [0] | ({is_lone} && passed || {complete})"
+
+
 @dataclass(frozen=True)
 class Fields:
     """An expression for each part of a record. The defaults know the usual names."""
@@ -35,13 +44,10 @@ class Fields:
     task_id: str = "task_id"  # episodes that share it are tries at one task
     success: str = _first(
         *_anywhere("success", "is_success", "resolved", "solved", "is_correct"),
-        f"[{', '.join(_anywhere('passed'))}][?type(@) != 'number'] | [0]",  # a number may be a count of tests
+        f"[{', '.join(_anywhere('passed'))}][?to_number(@) == null] | [0]",  # a number may be a count of tests
         "[outcome][?@ == 'success' || @ == 'failure'] | [0]",
     )
-    reward: str = _first(
-        *_anywhere("reward", "score"),
-        f"[{', '.join(_anywhere('passed'))}][?type(@) == 'number' && @ <= `1`] | [0]",  # more than 1 is a count
-    )
+    reward: str = _first(*_anywhere("reward", "score"), _all_passed())
     status: str = _first("outcome", "verdict", "status")  # may be any text; only a word such as "failed" counts
 
     def __post_init__(self) -> None:

@@ -12,7 +12,7 @@ from mempi.bank.bank import HINT_NAMES, entries_of, fits, read_table
 from mempi.bank.readers import workbooks
 from mempi.bank.readers.log_fields import FieldMapping
 from mempi.bank.readers.log_records import NotALogError, Record, located, log_records
-from mempi.bank.readers.outcomes import StatedOutcome, likely_outcome_fields, stated_outcome
+from mempi.bank.readers.outcomes import StatedOutcome, likely_outcome_fields, sign_of_another_scale, stated_outcome
 from mempi.bank.readers.rows import NoHeaderError
 from mempi.bank.readers.tables import keyed, read_text, suffix_of
 from mempi.bank.readers.transcripts import read_transcripts
@@ -29,6 +29,8 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 TABLE_SUFFIXES = (".csv", ".tsv", *workbooks.SUFFIXES)
 SUFFIXES = (*JSON_SUFFIXES, ".txt", ".log", *TABLE_SUFFIXES)
 PRESUMED = "presumed"  # an episode's `outcome_source`
+AUTO = "auto"  # for `unlabelled`: a success, unless other episodes state their outcomes
+NUMBERED = "log-"  # before an id that is a bare number, or that mempi made up
 OF_FILE = "@"  # joins a task's id and its file's name, where another file has another task of that id
 
 
@@ -57,8 +59,8 @@ class Experience:
 
 def read_logs(
     path: Path,
-    success_reward: float = 1.0,
-    unlabelled: str | None = "success",
+    success_reward: float | None = None,
+    unlabelled: str | None = AUTO,
     mapping: FieldMapping | None = None,
     task_pattern: str | None = None,
 ) -> Experience:
@@ -66,12 +68,15 @@ def read_logs(
 
     Args:
         success_reward: An episode that does not say whether it succeeded did so if its reward reaches this.
-        unlabelled: The outcome of an episode that states none. None: a judge will label it.
+            None: 1, and logs whose scale does not end there are refused.
+        unlabelled: The outcome of an episode that states none: success, failure or `AUTO`. None: a judge will label it.
         mapping: Where a record keeps its parts.
         task_pattern: Finds the groups `task` and `observation` in the user's request. None: all of it is the task.
     """
     require(path.exists(), f"there is no file or folder {path}")
-    reader = _Reader(success_reward, unlabelled == "success", mapping or FieldMapping(), _compiled(task_pattern))
+    reader = _Reader(
+        1.0 if success_reward is None else success_reward, mapping or FieldMapping(), _compiled(task_pattern)
+    )
     files = list(_files_in(path)) if path.is_dir() else [path]
     progress = Progress("reading logs", len(files))
     for file in files:
@@ -83,7 +88,10 @@ def read_logs(
             log.warning("skipped: %s", error)
         progress.advance()
     require(reader.count, f"{path} holds no episodes or hints; expected chat messages, ReAct text or a table of hints")
-    reader.warn(unlabelled)
+    if success_reward is None:
+        reader.require_known_scale()
+    reader.presume(unlabelled)
+    reader.warn()
     return reader.found
 
 
@@ -118,11 +126,10 @@ def _compiled(task_pattern: str | None) -> re.Pattern[str] | None:
 
 
 class _Reader:
-    def __init__(
-        self, success_reward: float, presumed: bool, mapping: FieldMapping, task_pattern: re.Pattern[str] | None
-    ) -> None:
+    def __init__(self, success_reward: float, mapping: FieldMapping, task_pattern: re.Pattern[str] | None) -> None:
         self._success_reward = success_reward
-        self._presumed = StatedOutcome(presumed, float(presumed))
+        self._other_scale: str | None = None  # the first sign that the scores do not end at 1, with its place
+        self._goes_by_numbers = False
         self._mapping = mapping
         self._task_pattern = task_pattern
         self._goals_by_id = defaultdict[str, dict[str, set[str]]](dict)  # by the id in the logs, then by mempi's
@@ -144,19 +151,39 @@ class _Reader:
         if self.count == before and root.is_dir() and suffix_of(path) not in workbooks.SUFFIXES:
             log.warning("skipped: %s holds no episodes or hints", path)
 
-    def warn(self, unlabelled: str | None) -> None:
-        """Of what looks like a misreading."""
+    def require_known_scale(self) -> None:
+        """On a scale that goes past 1, a score of 1 may be the worst there is."""
+        require(
+            not (self._other_scale and self._goes_by_numbers),
+            f"{self._other_scale}, so the scale does not end at 1. Say which score counts as a success with "
+            "collect.success_reward, or name a field that is true or false as collect.fields.success",
+        )
+
+    def presume(self, unlabelled: str | None) -> None:
+        """Gives an outcome to the episodes that state none."""
         episodes = self.found.episodes
-        if idle := sum(not each.steps for each in episodes):
+        count = sum(episode.outcome_source == PRESUMED for episode in episodes)
+        if not (count and unlabelled):
+            return
+        cause = ""
+        if unlabelled == AUTO:
+            unlabelled, cause = ("success", "") if count == len(episodes) else ("failure", ", since others state one")
+        outcome = StatedOutcome(unlabelled == "success", float(unlabelled == "success"))
+        self.found.episodes = [
+            with_outcome(episode, outcome) if episode.outcome_source == PRESUMED else episode for episode in episodes
+        ]
+        log.warning(
+            "%d episodes state no outcome, and count as %s (collect.unlabelled)%s; "
+            "collect.judge has a model label them",
+            count,
+            unlabelled,
+            cause,
+        )
+
+    def warn(self) -> None:
+        """Of what looks like a misreading."""
+        if idle := sum(not episode.steps for episode in self.found.episodes):
             log.warning("%d episodes have no steps: nothing of the assistant's follows the user's request", idle)
-        presumed = sum(each.outcome_source == PRESUMED for each in episodes)
-        if presumed and unlabelled:
-            log.warning(
-                "%d episodes state no outcome, and count as %s (collect.unlabelled); "
-                "collect.judge has a model label them",
-                presumed,
-                unlabelled,
-            )
         if likely := [name for name, _ in self._likely_fields.most_common(3)]:
             log.warning(
                 "the outcome may be in %s; if so, give that as collect.fields.reward or collect.fields.success",
@@ -222,6 +249,10 @@ class _Reader:
             outcome = stated_outcome(record.success, record.reward, record.status, self._success_reward)
         if outcome is None:
             self._likely_fields.update(likely_outcome_fields(record.whole))
+            return None
+        self._goes_by_numbers |= outcome.is_from_number
+        if not self._other_scale and (sign := sign_of_another_scale(outcome, record.whole)):
+            self._other_scale = f"{record.where}: {sign}"
         return outcome
 
     def _transcripts(self, where: str, text: str, record: Record | None) -> bool:
@@ -255,12 +286,12 @@ class _Reader:
     ) -> None:
         # A bare number is no suite's name for a task, and must not be taken for one.
         name = digest(goal, start)[:12] if task_id in (None, "") else str(task_id)
-        task = Task(f"log-{name}" if task_id in (None, "") or name.isdecimal() else name, goal.strip(), "log")
+        task = Task(f"{NUMBERED}{name}" if task_id in (None, "") or name.isdecimal() else name, goal.strip(), "log")
         source = "" if outcome else PRESUMED
         episode = Episode(
             task, start, tuple(steps), "failure", feedback=lesson, messages=messages, outcome_source=source
         )
-        self.found.episodes.append(with_outcome(episode, outcome or self._presumed))
+        self.found.episodes.append(with_outcome(episode, outcome or StatedOutcome(False, 0.0)))
 
     def _keep_tasks_apart(self, first: int, file: str) -> None:
         """Files often number their tasks alike, so an id names one task in two files only if they share its text."""

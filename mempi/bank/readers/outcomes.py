@@ -10,6 +10,7 @@ from mempi.bank.readers.transcripts import verdict_of
 GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # Inspect's: correct, partial, incorrect, no answer
 _LIKELY = re.compile(r"reward|score|succe|pass(ed|es)?$|solved|correct|outcome|grade|label|rating|verdict|won$", re.I)
 _DEPTH = 3
+_TOP_OF_SCALE = re.compile(r"max(imum)?_?(score|reward|points)|(score|reward)_?max|out_?of", re.I)
 
 
 class StatedOutcome(NamedTuple):
@@ -17,6 +18,7 @@ class StatedOutcome(NamedTuple):
 
     success: bool
     score: float
+    is_from_number: bool = False  # the record states neither success nor failure, so its scale matters
 
 
 def stated_outcome(success: Any, reward: Any, status: Any, success_reward: float) -> StatedOutcome | None:
@@ -34,7 +36,21 @@ def stated_outcome(success: Any, reward: Any, status: Any, success_reward: float
         stated = _verdict(status)
     if score is None:
         return None if stated is None else StatedOutcome(stated, stated * success_reward)
-    return StatedOutcome(score >= success_reward if stated is None else stated, score)
+    if stated is not None:
+        return StatedOutcome(stated, score)
+    is_graded = _verdict(reward) is not None or (isinstance(reward, str) and reward in GRADES)
+    return StatedOutcome(score >= success_reward, score, is_from_number=not is_graded)
+
+
+def sign_of_another_scale(outcome: StatedOutcome, record: Mapping[str, Any]) -> str | None:
+    """What in a record shows that its scores do not end at 1, if anything does."""
+    if outcome.score > 1 + 1e-9:
+        return f"the score is {outcome.score:g}"
+    for holder in (record, *(value for value in record.values() if isinstance(value, Mapping))):
+        for name, value in holder.items():
+            if _TOP_OF_SCALE.fullmatch(name) and str(value) not in ("1", "1.0", "None"):
+                return f"{name} is {value!r:.20}"
+    return None
 
 
 def likely_outcome_fields(record: Mapping[str, Any], depth: int = _DEPTH) -> Iterator[str]:

@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from functools import partial
@@ -19,10 +20,14 @@ from mempi.rollout.ray.calls import RayCalls
 from mempi.rollout.ray.cluster import Cluster
 from mempi.types import Task
 from mempi.utils.background import DaemonThreads
+from mempi.utils.secrets import hide_secrets, secrets_in
 from mempi.utils.supervisor import SupervisedProcess
 
 MAX_OUTPUT_BYTES = 64 * 2**20
+MAX_OBJECTS = 1000  # the last that were printed, among which an earlier result is looked for
 POLL_SECONDS = 0.1
+LAST_BYTES = 2**14  # of standard error; secrets are hidden in these before they are cut to LAST_CHARS
+LAST_CHARS = 1000
 LAST_LINES = 4  # of standard error; in a Python traceback they reach back to the file and line
 
 
@@ -63,6 +68,7 @@ class _Runs:
     def __init__(self, words: list[str]) -> None:
         require(shutil.which(words[0]), f"env.command: {words[0]} is not a program")
         self._words = words
+        self._secrets = secrets_in(words)  # a program may repeat one, with nothing to show that it is a key
         self._threads = DaemonThreads()
         self._alive: set[SupervisedProcess] = set()
         self._starting = Lock()
@@ -86,8 +92,8 @@ class _Runs:
                 stdin.write(f"{request}\n".encode())
                 stdin.seek(0)
                 if status := self._wait_for_exit(abandoned, stdin, out, errors):
-                    raise CommandError(f"exit status {status}; {_last_words(errors)}")
-                return _result(out)
+                    raise CommandError(f"exit status {status}; {_last_words(errors, self._secrets)}")
+                return _result(out, self._secrets)
         except Exception as error:
             return Raised(error)
 
@@ -123,18 +129,42 @@ def command_words(command: str | Sequence[Any]) -> list[str]:
     return words
 
 
-def _result(out: IO[bytes]) -> Any:
+def _result(out: IO[bytes], secrets: Collection[str]) -> Any:
     """The whole output, or else its last line, since agents log to standard output too."""
     out.seek(0)
     text = out.read().decode("utf-8-sig", errors="replace").strip()
-    last_line = text.rpartition("\n")[2]
-    for candidate in (text, last_line):
+    with suppress(RecursionError, ValueError):
+        return json.loads(text)
+    earlier_lines, _, last_line = text.rpartition("\n")
+    try:
+        result = json.loads(last_line)
+    except (RecursionError, ValueError):
+        shown = hide_secrets(last_line[:LAST_BYTES], secrets)
+        raise CommandError(f"its last line of output is not JSON: {shown!r:.100}") from None
+    # A bare number after a result may be a count or an exit status.
+    if not isinstance(result, dict) and (earlier := _last_scored_object(earlier_lines)):
+        require(
+            earlier["score"] == result and "success" not in earlier,
+            f"env.command printed a result with the score {earlier['score']!r:.40} and then {last_line:.40}, so it is "
+            'unclear which counts. End the output with one JSON object, such as {"score": 1}, and send the rest to '
+            "standard error",
+        )
+    return result
+
+
+def _last_scored_object(text: str) -> dict[str, Any] | None:
+    """The last JSON object that starts a line and has a score."""
+    decoder = json.JSONDecoder()
+    for opening in reversed(list(re.finditer(r"^\{", text, re.MULTILINE))[-MAX_OBJECTS:]):
         with suppress(RecursionError, ValueError):
-            return json.loads(candidate)
-    raise CommandError(f"its last line of output is not JSON: {last_line!r:.100}")
+            printed, _ = decoder.raw_decode(text, opening.start())
+            if "score" in printed:
+                return dict(printed)
+    return None
 
 
-def _last_words(errors: IO[bytes]) -> str:
-    errors.seek(max(errors.seek(0, os.SEEK_END) - 1000, 0))
-    lines = [line.strip() for line in errors.read().decode(errors="replace").splitlines() if line.strip(" ^~")]
+def _last_words(errors: IO[bytes], secrets: Collection[str]) -> str:
+    errors.seek(max(errors.seek(0, os.SEEK_END) - LAST_BYTES, 0))
+    text = hide_secrets(errors.read().decode(errors="replace"), secrets)[-LAST_CHARS:]
+    lines = [line.strip() for line in text.splitlines() if line.strip(" ^~")]
     return f"it last said: {' | '.join(lines[-LAST_LINES:])}" if lines else "it said nothing on standard error"

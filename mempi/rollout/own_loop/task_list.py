@@ -1,5 +1,6 @@
 """A user's tasks, from Python or from a file, as a suite."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -7,12 +8,15 @@ from typing import Any
 
 from mempi.bank.readers.tables import read_records
 from mempi.errors import MempiError, require
+from mempi.rollout.own_loop.twins import twins_of_held_out
 from mempi.rollout.suite import SplitSuite, hash_splits
 from mempi.types import SPLITS, Task
 from mempi.utils.imports import locate
 from mempi.utils.plain_content import plain_content
 from mempi.utils.seeding import digest
 from mempi.utils.text import encodable
+
+log = logging.getLogger(__name__)
 
 # What other tools call the two columns, in order of preference.
 GOAL_NAMES = ("goal", "task", "question", "instruction", "prompt")
@@ -23,7 +27,7 @@ class TaskList(SplitSuite):
     """`tasks` is a list, a mapping from splits to lists, a file, or the name of a list as `module:name`.
 
     An item is a `Task`, a mapping with its fields, or a string, which is a goal. Tasks that are given no split get one
-    by a hash of their id.
+    by a hash of their id. A twin of a held-out task is left out of its split, and listed in `twins`.
     """
 
     def __init__(self, tasks: Any, name: str = "tasks") -> None:
@@ -43,7 +47,11 @@ class TaskList(SplitSuite):
             count in (0, len(self._tasks)),
             f"only {count} of the {len(self._tasks)} tasks name their split; give one to all or to none",
         )
-        super().__init__(named if count else hash_splits(self._tasks))
+        splits = named if count else hash_splits(self._tasks)
+        super().__init__(splits)
+        self.twins = twins_of_held_out(self._tasks, splits)
+        if self.twins:
+            self._leave_out_twins()
         if any(task.kind for task in self._tasks.values()):
             self.kind = lambda task_id: self._tasks[task_id].kind or "other"  # type: ignore[method-assign]
 
@@ -58,6 +66,16 @@ class TaskList(SplitSuite):
     def fingerprint(self) -> str:
         splits = [[self._tasks[task_id] for task_id in self.task_ids(split)] for split in SPLITS[:3]]
         return digest([[(t.id, t.goal, t.observation, t.kind, plain_content(t.data)) for t in each] for each in splits])
+
+    def _leave_out_twins(self) -> None:
+        for split in ("train", "validation"):
+            self._splits[split] = [task_id for task_id in self._splits[split] if task_id not in self.twins]
+        twin, original = next(iter(self.twins.items()))
+        self.note = (
+            f"{len(self.twins)} training or validation tasks are left out, as each has the goal, observation and data "
+            f"of a held-out task ({twin} repeats {original})."
+        )
+        log.warning("%s If they do differ, put what sets them apart in their data.", self.note)
 
 
 def _items(tasks: Any) -> Iterator[tuple[str, Any, str | None]]:

@@ -14,7 +14,8 @@ from mempi.bank.exploration import explore
 from mempi.bank.judging import judged
 from mempi.bank.leaks import without_held_out
 from mempi.bank.readers.log_fields import FieldMapping
-from mempi.bank.readers.logs import Experience, read_logs
+from mempi.bank.readers.logs import AUTO, Experience, read_logs
+from mempi.bank.secrets import episodes_without_secrets
 from mempi.errors import MempiError, require
 from mempi.models.freeing import release
 from mempi.rollout.episode_json import episode_record
@@ -89,9 +90,16 @@ def play_and_reflect(
 def logged_experience(config: TrainConfig) -> Experience:
     """What `config.logs` holds, read as `config.collect` says."""
     options = config.collect
-    unlabelled = None if options.judge else options.unlabelled
+    # The reader trusts these two only if the user has set them.
+    success_reward = options.success_reward if _is_set(config, "success_reward") else None
+    unlabelled = options.unlabelled if _is_set(config, "unlabelled") else AUTO
     mapping = FieldMapping(options.preset, asdict(options.fields))
-    return read_logs(Path(config.logs or ""), options.success_reward, unlabelled, mapping, options.task_pattern)
+    logs = Path(config.logs or "")
+    return read_logs(logs, success_reward, None if options.judge else unlabelled, mapping, options.task_pattern)
+
+
+def _is_set(config: TrainConfig, option: str) -> bool:
+    return config.gives(f"collect.{option}") or getattr(config.collect, option) != getattr(CollectConfig, option)
 
 
 def import_logs(
@@ -197,7 +205,8 @@ def _hints(episodes: Sequence[Episode], hinter: Hinter) -> Bank:
 
 
 def _save(folder: Path, episodes: Sequence[Episode], bank: Bank) -> None:
-    records = ({"format": FORMAT, "id": trajectory_id(each), **episode_record(each)} for each in episodes)
+    episodes = episodes_without_secrets(episodes)
+    records = ({"format": FORMAT, "id": trajectory_id(episode), **episode_record(episode)} for episode in episodes)
     write_jsonl(folder / TRAJECTORIES, records)
     save_bank(folder / BANK, bank)
     solved = len({episode.task.id for episode in episodes if episode.success})
