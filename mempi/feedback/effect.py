@@ -9,6 +9,9 @@ from typing import Any
 from mempi.feedback.records import EXPLORING, HELD_OUT, USUAL
 
 MIN_SCORES = 10  # in each arm, for an interval
+# Arms whose shares of scored conversations differ by both of these are not compared.
+MAX_SHARE_GAP = 0.05
+MAX_SHARE_GAP_ERRORS = 3.0  # standard errors
 Z = NormalDist().inv_cdf(0.975)
 
 Outcome = tuple[str, float, str, float | None]  # version, holdout, arm and score
@@ -19,6 +22,7 @@ def effect(outcomes: Iterable[Outcome]) -> dict[str, Any]:
 
     A period has one version and one held-out share. Pooling the records across shares would let a change in the
     traffic pass for an effect, so the periods' own effects are averaged, by their numbers of scores.
+    A period is `lopsided`, and has no effect, if one arm is scored much more often than the other.
     """
     arms: dict[tuple[str, float], dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
     for version, holdout, arm, score in outcomes:
@@ -32,11 +36,24 @@ def effect(outcomes: Iterable[Outcome]) -> dict[str, Any]:
             for arm, own in scores.items()
         }
         parts = []
-        if min(len(scores[USUAL]), len(scores[HELD_OUT])) >= MIN_SCORES:
+        is_lopsided = _is_lopsided(given[USUAL], given[HELD_OUT])
+        if min(len(scores[USUAL]), len(scores[HELD_OUT])) >= MIN_SCORES and not is_lopsided:
             parts = [(scores[USUAL], scores[HELD_OUT])]
-        periods.append({"version": version, "holdout": holdout, **_difference(parts), "arms": counts})
+        period = {"version": version, "holdout": holdout, "lopsided": is_lopsided, "arms": counts}
+        periods.append(period | _difference(parts))
         measured += parts
     return {**_difference(measured), "periods": periods}
+
+
+def _is_lopsided(usual: Sequence[float | None], held_out: Sequence[float | None]) -> bool:
+    """Whether the hint changes who sends a score, as when only successes are reported. The means then mislead."""
+    if not (usual and held_out):
+        return False
+    usual_share, held_out_share, pooled = (
+        fmean(score is not None for score in scores) for scores in (usual, held_out, [*usual, *held_out])
+    )
+    standard_error = math.sqrt(pooled * (1 - pooled) * (1 / len(usual) + 1 / len(held_out)))
+    return abs(usual_share - held_out_share) > max(MAX_SHARE_GAP, MAX_SHARE_GAP_ERRORS * standard_error)
 
 
 def _difference(parts: Sequence[tuple[list[float], list[float]]]) -> dict[str, Any]:

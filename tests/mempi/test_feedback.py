@@ -110,13 +110,11 @@ def test_a_recorded_probability_is_how_often_that_answer_is_given(threshold):
 
 def test_a_conversation_keeps_its_guidance_through_a_restart_and_a_new_guide():
     async def first_server(desk):
-        turns = await asyncio.gather(*(desk.serve(SHOWN, "key", opening=True) for _ in range(5)))
+        turns = await asyncio.gather(*(desk.serve(SHOWN, "key") for _ in range(5)))
         assert len({each.id for each in turns}) == 1 == len(desk.recorder.store.outcomes())
         await desk.feedback(turns[0].id, 1)
         assert (await desk.serve(SHOWN, "key")).id == turns[0].id
-        again = await desk.serve(SHOWN, "key", opening=True)
-        assert again.id != turns[0].id
-        return again
+        return turns[0]
 
     with desk_of(tiny_guide(), Arms(explore=1)) as desk:
         given = asyncio.run(first_server(desk))
@@ -147,8 +145,8 @@ def test_a_store_of_format_1_opens_and_other_files_are_refused():
     with closing(FeedbackStore(Path("store"))) as store:
         assert store.scored(9) == [replace(RECORD, score=1.0)] and Versions(store.folder).current == "v"
     with closing(sqlite3.connect("store/feedback.db")) as newer:
-        newer.execute("PRAGMA user_version = 2")
-    with pytest.raises(MempiError, match="format 2"):
+        newer.execute("PRAGMA user_version = 3")
+    with pytest.raises(MempiError, match="format 3"):
         FeedbackStore(Path("store"))
     Path("store/feedback.db").write_text("not a database" * 100)
     with pytest.raises(MempiError, match="cannot use the feedback store"):

@@ -1,7 +1,7 @@
 """What `mempi-feedback` does."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,20 @@ from mempi.feedback.versions import Versions
 from mempi.guide.guide import Guide
 from mempi_configs.devices import DeviceChoice, log_devices, require_usable_gpus
 from mempi_configs.schema import FeedbackConfig
+from mempi_train.rl.checkpoints import guide_in
 
 
 def run_feedback(config: FeedbackConfig) -> None:
     """A server may be using the store meanwhile. It takes up a new version by itself."""
     with closing(FeedbackStore(Path(config.store))) as store:
         versions = Versions(store.folder)
+        if config.checkpoint:
+            versions = versions.line_of(guide_in(Path(config.checkpoint)))
         match config.action:
             case "report":
-                print("\n".join(_report(effect(store.outcomes()), versions.current)))
+                print("\n".join(_report(effect(store.outcomes()), versions.latest_versions)))
             case "update":
-                _update(config, store, versions)
+                _update(config, store, versions.pinned())
             case "rollback":
                 print(f"back to version {versions.roll_back()}")
             case "delete":
@@ -48,10 +51,10 @@ def _update(config: FeedbackConfig, store: FeedbackStore, versions: Versions) ->
     print(f"accepted: version {version} replaces {parent}, and is in {versions.folder(version)}")
 
 
-def _report(found: dict[str, Any], current: str) -> Iterator[str]:
+def _report(found: dict[str, Any], latest_versions: Sequence[str]) -> Iterator[str]:
     yield f"The guide's effect on the mean score, with its 95% interval: {_effect(found)}"
     for period in found["periods"]:
-        served = " (served now)" if period["version"] == current else ""
+        served = " (the latest of its guide)" if period["version"] in latest_versions else ""
         yield f"\nversion {period['version']}{served}, with {period['holdout']:.0%} held out: {_effect(period)}"
         for arm, own in period["arms"].items():
             mean = "" if own["mean"] is None else f", with a mean of {own['mean']:.3f}"
@@ -59,6 +62,9 @@ def _report(found: dict[str, Any], current: str) -> Iterator[str]:
 
 
 def _effect(found: dict[str, Any]) -> str:
+    is_lopsided = any(period["lopsided"] for period in found.get("periods", [found]))
+    if found["effect"] is None and is_lopsided:
+        return "unknown, since one arm is scored much more often than the other; send a score for failures too"
     if found["effect"] is None:
         return f"unknown until {MIN_SCORES} usual and {MIN_SCORES} held-out conversations have a score"
     return "{:+.3f} [{:+.3f}, {:+.3f}]".format(found["effect"], *found["interval"])

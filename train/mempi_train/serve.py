@@ -74,10 +74,10 @@ def open_desk(config: ServeConfig) -> Iterator[tuple[Desk, Callable[[], Coroutin
     given = version_of(checkpoint)
     store = FeedbackStore(Path(options.store), create=True, max_bytes=options.max_mib * 2**20)
     with closing(Recorder(store, Arms(options.holdout, options.explore), 3600 * options.max_age_hours)) as recorder:
-        versions = Versions(store.folder)
-        versions.start_from(checkpoint)
+        versions = Versions(store.folder).start_from(checkpoint)
         version = versions.current
         origin = "" if version == given else f", an update of {config.checkpoint}"
         log.info("recording in %s, with version %s%s", store.folder, version, origin)
-        desk = Desk(load(versions.folder(version)), config.max_waiting, recorder, version)
-        yield desk, partial(follow_versions, desk, versions, load)
+        with versions.being_served():
+            desk = Desk(load(versions.folder(version)), config.max_waiting, recorder, version)
+            yield desk, partial(follow_versions, desk, versions, load)

@@ -87,6 +87,7 @@ class FeedbackConfig:
     store: str  # the folder that mempi-serve was given as feedback.store
     action: str = "report"  # or update, rollback or delete
     id: str | None = None  # of the record to delete
+    checkpoint: str | None = None  # whose versions to update or roll back; None: the guide being served, or served last
     device: str = "auto"  # or cuda, mps or cpu
     dtype: str = "auto"  # bfloat16 on a GPU that has it, else float32
     update: UpdateConfig = field(default_factory=UpdateConfig)
