@@ -30,7 +30,8 @@ def watched_guide():
 
 
 @contextmanager
-def proxied(key="", upstream_key="", pattern=None, store=None, holdout=0.0, mcp=False):
+def proxied(key="", upstream_key="", pattern=None, store=None, holdout=0.0, mcp=False, guide=None, **options):
+    """`options` are those of `proxy.*`."""
     need_module("fastapi")
     import httpx
     import uvicorn
@@ -46,8 +47,9 @@ def proxied(key="", upstream_key="", pattern=None, store=None, holdout=0.0, mcp=
         upstream = stack.enter_context(FakeEndpoint())
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         recorder = store and stack.enter_context(closing(Recorder(FeedbackStore(store, True), Arms(holdout), 3600)))
-        guide = watched_guide()
-        proxy = Proxy(upstream.url, upstream_key, not key, pattern, ProxyConfig().template, 60, 60)
+        guide = guide or watched_guide()
+        settings = ProxyConfig(**{"guide_timeout": 60, **options})
+        proxy = Proxy(upstream.url, upstream_key, not key, pattern, settings.template, settings.guide_timeout, 60)
         app = make_app(Desk(guide, recorder=recorder), key, 2**16, 256, proxy, mcp=mcp)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None))
         thread = Thread(target=server.run, args=([listener],), daemon=True)

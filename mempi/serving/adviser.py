@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from mempi.errors import MempiError
+from mempi.errors import MempiError, TaskTooLongError
 from mempi.guide.guide import Guide
 from mempi.serving.exploration import ExploringGuide
 from mempi.types import Guidance
@@ -144,4 +144,5 @@ class Adviser:
 
 def _detached(refusal: MempiError) -> MempiError:
     """A copy with no traceback, whose frames would keep a whole request alive in the cache."""
-    return MempiError(str(refusal))
+    kind = TaskTooLongError if isinstance(refusal, TaskTooLongError) else MempiError
+    return kind(str(refusal))

@@ -1,10 +1,13 @@
 """Where the requests of each API keep their conversation, and where a message keeps its text."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from mempi.errors import require
+from mempi.conversations import Message, read_messages
+from mempi.errors import MempiError, require
+from mempi.serving.replies import ChatReply, MessagesReply, Reply, ResponsesReply
 
 TEXT_PARTS = ("text", "input_text")
 
@@ -28,17 +31,24 @@ class Slot:
 
 @dataclass(frozen=True)
 class Api:
-    """The names of a request's fields."""
+    """The names of a request's fields, and the reader of its reply."""
 
     turns: str
+    reply: type[Reply]
     instructions: str | None = None  # a system prompt that stands beside the turns
     stores_turns: bool = False  # the upstream can keep earlier turns, which the client then does not send again
 
-    def items(self, body: Mapping[str, Any]) -> str | list[Any]:
+    def items(self, body: Mapping[str, Any]) -> list[Any]:
         """The request's raw turns."""
         items = body.get(self.turns) or []
         require(isinstance(items, str | list), f"the request's {self.turns} must be a list")
-        return items
+        return [{"role": "user", "content": items}] if isinstance(items, str) else items
+
+    def messages(self, body: Mapping[str, Any]) -> list[Message]:
+        """The request's system prompt and turns."""
+        instructions = body.get(self.instructions) if self.instructions else None
+        system = read_messages([{"role": "system", "content": instructions}]) if instructions else []
+        return [*system, *readable_messages(self.items(body))]
 
     def slots(self, body: dict[str, Any], index: int) -> list[Slot]:
         """The texts of the turn at `index`, without those within tool results."""
@@ -52,9 +62,18 @@ class Api:
         return [Slot(part, "text") for part in parts if isinstance(part.get("text"), str)]
 
 
+def readable_messages(items: Sequence[Any]) -> list[Message]:
+    """The messages of raw turns. An item that only the upstream understands is left out, and costs no hint."""
+    messages = []
+    for index, item in enumerate(items):
+        with suppress(MempiError):
+            messages += [replace(message, index=index) for message in read_messages([item])]
+    return messages
+
+
 # By their routes under /v1.
 APIS = {
-    "chat/completions": Api("messages"),
-    "responses": Api("input", "instructions", stores_turns=True),
-    "messages": Api("messages", "system"),
+    "chat/completions": Api("messages", ChatReply),
+    "responses": Api("input", ResponsesReply, "instructions", stores_turns=True),
+    "messages": Api("messages", MessagesReply, "system"),
 }

@@ -7,7 +7,7 @@ import random
 import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from mempi.errors import MempiError
@@ -15,6 +15,7 @@ from mempi.feedback.effect import effect
 from mempi.feedback.records import EXPLORING, HELD_OUT, FeedbackError, Record
 from mempi.guide.guide import Guide
 from mempi.serving.adviser import MAX_WAITING, Adviser, Shown
+from mempi.serving.conversations import Conversations
 from mempi.serving.exploration import Arms, ExploringGuide
 from mempi.serving.recorder import Recorder
 from mempi.types import Guidance
@@ -24,11 +25,10 @@ from mempi.utils.seeding import digest
 log = logging.getLogger(__name__)
 
 CONVERSATIONS = 100_000
-RETRY_SECONDS = 600  # for so long, the same opening with no feedback in between is taken for the same conversation
 MAX_SCORE = 1e9
 
 
-@dataclass
+@dataclass(frozen=True)
 class Served:
     """A conversation's guidance."""
 
@@ -36,14 +36,12 @@ class Served:
     text: str | None
     speak_probability: float | None
     verdict: str  # given, abstained or held-out
-    time: float = field(repr=False)
-    is_scored: bool = field(default=False, repr=False)
 
     @classmethod
     def of(cls, record: Record) -> "Served":
         """What a client is told of a record."""
         verdict = HELD_OUT if record.arm == HELD_OUT else "given" if record.hint else "abstained"
-        return cls(record.id, record.hint, record.speak_probability, verdict, record.time, record.score is not None)
+        return cls(record.id, record.hint, record.speak_probability, verdict)
 
 
 class Desk:
@@ -56,8 +54,8 @@ class Desk:
         self._arms = recorder.arms if recorder else Arms()
         self._max_waiting = max_waiting
         self._rng = random.Random()
-        self._conversations: LruCache[str, Served] = LruCache(CONVERSATIONS)
-        self._by_id: LruCache[str, Served] = LruCache(CONVERSATIONS)
+        self._by_name: LruCache[str, Served] = LruCache(CONVERSATIONS)
+        self.conversations = Conversations(recorder)
         self.use(guide, version)
 
     def use(self, guide: Guide, version: str) -> None:
@@ -71,26 +69,26 @@ class Desk:
         """How many inputs are queued for the guide."""
         return self._adviser.waiting
 
-    async def serve(
-        self, shown: Shown, conversation: str | None = None, opening: bool = False, max_delay: float = math.inf
-    ) -> Served:
-        """The guidance that a conversation has, or else a new one.
-
-        An `opening` is a first turn, whose key an earlier conversation with the same words may have had.
-        """
-        if conversation is None:
+    async def serve(self, shown: Shown, name: str | None = None, max_delay: float = math.inf) -> Served:
+        """The guidance that the conversation of this name has, or else a new one."""
+        if name is None:
             return (await self.serve_all([shown], max_delay))[0]
-        key = digest(conversation)
-        if key not in self._conversations and self.recorder and (stored := await self._stored(self.recorder, key)):
-            self._remember(key, self._conversations.get(key) or Served.of(stored))
-        if known := self._continued(key, opening):
+        if known := await self.guidance_of(name):
             return known
+        key = digest(name)
         (record,) = await self._advise([shown], key, max_delay)
-        if known := self._continued(key, opening):  # another of its requests was answered meanwhile
+        if known := self._by_name.get(key):  # another of its requests was answered meanwhile
             return known
-        self._remember(key, served := Served.of(record))
+        self._by_name[key] = served = Served.of(record)
         await self._record([record])
         return served
+
+    async def guidance_of(self, name: str) -> Served | None:
+        """The guidance that a named conversation has had, from memory or from the store."""
+        key = digest(name)
+        if key not in self._by_name and self.recorder and (stored := await self._stored(self.recorder, key)):
+            self._by_name.setdefault(key, Served.of(stored))
+        return self._by_name.get(key)
 
     async def serve_all(self, inputs: Sequence[Shown], max_delay: float = math.inf) -> list[Served]:
         """New guidance for each input. Raises as `Adviser.advise` does."""
@@ -109,16 +107,14 @@ class Desk:
         if not (is_id and isinstance(score, int | float) and abs(score) <= MAX_SCORE):
             raise FeedbackError(400, f'send JSON like {{"id": "…", "score": 1}}, with a score within ±{MAX_SCORE:g}')
         is_new = await recorder.run(recorder.store.set_score, guidance_id, float(score), recorder.max_age)
-        if served := self._by_id.get(guidance_id):
-            served.is_scored = True
+        self.conversations.mark_scored(guidance_id)
         return is_new
 
     async def delete(self, guidance_id: str) -> None:
         """Removes a record from the store."""
         recorder = self._recording()
         await recorder.run(recorder.store.delete, guidance_id)
-        if served := self._by_id.get(guidance_id):
-            served.is_scored = True  # it can take no score, so the same opening must get a new id
+        self.conversations.mark_scored(guidance_id)  # it can take no score any more
 
     async def effect(self) -> dict[str, Any]:
         """The guide's measured effect so far."""
@@ -139,14 +135,6 @@ class Desk:
             choice = arm, given.text, usual.speak_probability or 0.0
             records.append(Record(own, time.time(), conversation, version, *shown, *choice, *chances))
         return records
-
-    def _continued(self, key: str, opening: bool) -> Served | None:
-        known = self._conversations.get(key)
-        is_over = known and opening and (known.is_scored or time.time() - known.time > RETRY_SECONDS)
-        return None if is_over else known
-
-    def _remember(self, key: str, served: Served) -> None:
-        self._conversations[key] = self._by_id[served.id] = served
 
     async def _stored(self, recorder: Recorder, key: str) -> Record | None:
         try:

@@ -3,18 +3,19 @@
 import asyncio
 import base64
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mempi.conversations import Message, find_request, read_messages
-from mempi.errors import MempiError, first_line, require
+from mempi.conversations import Message, find_request
+from mempi.errors import TaskTooLongError, first_line, require
+from mempi.feedback.ledger import Conversation
 from mempi.serving.adviser import Shown
 from mempi.serving.apis import Api, Slot
-from mempi.serving.desk import Desk
+from mempi.serving.desk import Desk, Served
+from mempi.serving.marks import Marks, mark, marks_of
 from mempi.serving.reading import TaskReader
-from mempi.utils.seeding import digest
 from mempi.utils.templates import check_template, fill
 from mempi.utils.text import encodable
 
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 OWN_FIELD = "mempi"
 STATED = ("task", "observation", "conversation")
+MAX_PREAMBLES = 8
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Hinted:
 
     verdict: str  # the desk's, or else no-task, skipped or failed
     id: str | None = None
+    opened: Conversation | None = None  # the unnamed conversation that this request begins
+    continued: Conversation | None = None  # or the one that it continues, as it was before
 
     @property
     def headers(self) -> dict[str, str]:
@@ -51,6 +55,21 @@ class _Found:
     slot: Slot
 
 
+@dataclass(frozen=True)
+class _Task:
+    """A message that holds a task, and what has followed it."""
+
+    shown: Shown
+    slot: Slot
+    marks: Marks
+    is_answered: bool
+
+    def add_hint(self, conversation: Conversation) -> None:
+        """Writes the conversation's hint, if it has one, just as it was written the first time."""
+        if conversation.hint and conversation.template:
+            self.slot.write(fill(conversation.template, hint=conversation.hint, message=self.slot.text))
+
+
 class HintAdder:
     """`template` takes the place of the message's text. The guide has `timeout` seconds."""
 
@@ -60,35 +79,83 @@ class HintAdder:
         self._template = template
         self._timeout = timeout
 
-    async def add(self, api: Api, body: dict[str, Any], name: str | None, follows: str | None, desk: Desk) -> Hinted:
+    async def add(self, api: Api, body: dict[str, Any], name: str | None, api_key: str, desk: Desk) -> Hinted:
         """Changes `body` in place. If anything fails, it stays without a hint.
 
-        `name` is the client's for the conversation, and `follows` names the earlier turns that the upstream keeps.
+        `name` is the client's for the conversation, and `api_key` is the one that the client sent.
         """
         try:
             stated = _stated(body.get(OWN_FIELD))
-            messages = list(_messages(api, body))
-            found = self._find(api, body, messages, stated)
-            if not found:
+            tasks = self._tasks(api, body, stated, api_key)
+            if not tasks:
                 return NO_TASK
-            name = name or stated.get("conversation")
-            earlier = [(each.role, each.text) for each in messages[: found.place]]
-            # An assistant's turn at the very end is only the start of its reply.
-            is_answered = any(each.role == "assistant" for each in messages[found.place : -1])
-            async with asyncio.timeout(self._timeout):
-                served = await desk.serve(
-                    found.shown,
-                    conversation=name or digest(follows, earlier, found.shown),
-                    opening=not (name or is_answered),
-                    max_delay=self._timeout / 2,  # behind a later queue, it would most likely time out anyway
-                )
+            if name := name or stated.get("conversation"):
+                return await self._add_to_named(tasks, name, desk)
+            return await self._add_to_unnamed(tasks, desk)
         except Exception as error:
-            cause = "the guide took over proxy.guide_timeout" if isinstance(error, TimeoutError) else first_line(error)
-            log.warning("a request goes on without a hint: %s", cause)
+            log.warning("a request goes on without a hint: %s", first_line(error))
             return FAILED
-        if served.text:
-            found.slot.write(fill(self._template, hint=served.text, message=found.slot.text))
-        return Hinted(served.verdict, served.id)
+
+    async def _add_to_named(self, tasks: Sequence[_Task], name: str, desk: Desk) -> Hinted:
+        key = mark("name", name)
+        conversation = await desk.conversations.named(key)
+        if not conversation:
+            begun = await self._begin(key, tasks[-1], name, desk)
+            # Another of its requests may have been sent on meanwhile.
+            conversation = await desk.conversations.named(key) or begun
+        await desk.conversations.keep(conversation)
+        hinted_before = (task for task in tasks if task.marks.opening == conversation.opening)
+        next(hinted_before, tasks[-1]).add_hint(conversation)
+        return Hinted(conversation.verdict, conversation.guidance_id)
+
+    async def _add_to_unnamed(self, tasks: Sequence[_Task], desk: Desk) -> Hinted:
+        *preambles, task = tasks
+        marks = task.marks
+        known = None
+        if marks.reply:
+            known = await desk.conversations.continued_by(marks, needs_same_reply=not task.is_answered)
+        if known:
+            await desk.conversations.keep(replace(known, history=marks.history))
+            task.add_hint(known)
+            await _restore_preambles(preambles, known, desk, is_new=False)
+            return Hinted(known.verdict, known.guidance_id, continued=known)
+        begun = await self._begin(uuid.uuid4().hex, task, None, desk)
+        begun = replace(
+            begun, client=marks.client, screenshot=marks.screenshot, signature=marks.signature, history=marks.history
+        )
+        await desk.conversations.keep(begun)
+        task.add_hint(begun)
+        await _restore_preambles(preambles, begun, desk, is_new=True)
+        return Hinted(begun.verdict, begun.guidance_id, opened=None if task.is_answered else begun)
+
+    async def _begin(self, key: str, task: _Task, name: str | None, desk: Desk) -> Conversation:
+        """What a conversation gets that the proxy does not know. One that has been answered gets no first hint."""
+        served: Served | None = await desk.guidance_of(name) if name else None
+        if not served and task.is_answered:
+            return Conversation(key, SKIPPED.verdict)
+        try:
+            async with asyncio.timeout(self._timeout):
+                # Behind a queue that is later than half the time, it would most likely time out anyway.
+                served = served or await desk.serve(task.shown, name, max_delay=self._timeout / 2)
+        except Exception as error:
+            log.warning("a conversation goes on without a hint: %s", _cause(error))
+            return Conversation(key, FAILED.verdict, opening=task.marks.opening)
+        return Conversation(key, served.verdict, served.id, served.text, self._template, opening=task.marks.opening)
+
+    def _tasks(self, api: Api, body: dict[str, Any], stated: Mapping[str, str], api_key: str) -> list[_Task]:
+        """The request's task, last. Before it come instructions that passed for the task until they got their "OK"."""
+        messages = api.messages(body)
+        current = self._find(api, body, messages, stated)
+        if not current:
+            return []
+        replies = [place for place in range(current.place) if messages[place].role == "assistant"]
+        earlier = (self._find(api, body, messages[:place], stated) for place in replies[:MAX_PREAMBLES])
+        by_place = {task.place: task for task in [*earlier, current] if task}
+        tasks = []
+        for place, task in by_place.items():
+            marks = marks_of(body, api_key, api.items(body), messages, place, task.shown)
+            tasks.append(_Task(task.shown, task.slot, marks, _is_answered(messages[place:]) or bool(marks.signature)))
+        return tasks
 
     def _find(
         self, api: Api, body: dict[str, Any], messages: Sequence[Message], stated: Mapping[str, str]
@@ -128,13 +195,34 @@ def _stated(field: Any) -> dict[str, str]:
     return given
 
 
-def _messages(api: Api, body: Mapping[str, Any]) -> Iterator[Message]:
-    if api.instructions and body.get(api.instructions):
-        yield from read_messages([{"role": "system", "content": body[api.instructions]}])
-    items = api.items(body)
-    for index, item in enumerate([{"role": "user", "content": items}] if isinstance(items, str) else items):
-        with suppress(MempiError):  # an item that only the upstream understands must not cost the hint
-            yield from (replace(message, index=index) for message in read_messages([item]))
+async def _restore_preambles(preambles: Sequence[_Task], conversation: Conversation, desk: Desk, is_new: bool) -> None:
+    """Writes again the hints that instructions got while they passed for the task."""
+    for preamble in preambles:
+        key = mark("preamble", conversation.key, preamble.marks.opening)
+        if not is_new:
+            earlier = await desk.conversations.named(key)
+        elif earlier := await desk.conversations.continued_by(preamble.marks, needs_same_reply=True):
+            await desk.conversations.keep(replace(earlier, history=preamble.marks.history))
+        if earlier:
+            preamble.add_hint(earlier)
+            # Many conversations have the same instructions and the same "OK", so the match is made only once.
+            pinned = Conversation(key, earlier.verdict, earlier.guidance_id, earlier.hint, earlier.template)
+            await desk.conversations.keep(pinned)
+
+
+def _cause(error: Exception) -> str:
+    """Why the guide gave no answer, in words for the log, which must not quote a user."""
+    if isinstance(error, TimeoutError):
+        return "the guide took over proxy.guide_timeout"
+    if isinstance(error, TaskTooLongError):
+        return "the task is too long for the guide's max_prompt_tokens"
+    return first_line(error)
+
+
+def _is_answered(from_task_on: Sequence[Message]) -> bool:
+    """An assistant's text at the very end may be only the start of its reply, which the client has written."""
+    *earlier, last = from_task_on
+    return bool(last.calls) or any(message.role == "assistant" for message in earlier)
 
 
 def _screenshot(message: Message) -> bytes | None:

@@ -68,7 +68,7 @@ def _tools(desk: Desk) -> MCPServer:
         with _as_tool_errors():
             require(task.strip(), "the task is empty; give the user's request")
             shown = encodable(task), encodable(observation), None
-            served = await desk.serve(shown, conversation=encodable(conversation) or None, opening=False)
+            served = await desk.serve(shown, encodable(conversation) or None)
         return Advice(id=served.id, hint=served.text)
 
     @server.tool()

@@ -16,8 +16,9 @@ from starlette.types import Receive, Scope, Send
 from mempi.errors import require
 from mempi.serving.apis import APIS, Api
 from mempi.serving.desk import Desk
+from mempi.serving.exchange import Exchange
 from mempi.serving.hinting import NO_TASK, OWN_FIELD, SKIPPED, HintAdder, Hinted
-from mempi.serving.stored_turns import StoredTurns, followed
+from mempi.serving.stored_turns import earlier_turns, followed
 from mempi.utils.files import json_object
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,6 @@ class Proxy:
             re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", upstream), "proxy.upstream must look like http://host/v1"
         )
         self._adder = HintAdder(task_pattern, template, guide_timeout)
-        self._stored = StoredTurns()
         self._upstream = upstream.rstrip("/")
         self._key = key
         self._pass_key = pass_key
@@ -72,28 +72,41 @@ class Proxy:
             cause = "its body is no JSON object" if api else f"only POST to {', '.join(APIS)} gets one"
             self._notice(f"{request.method} /v1/{unnumbered} is forwarded without a hint: {cause}")
             reply = await self._send(request, path, body)
-            return _Relayed(reply, reply.aiter_bytes(), {})
-        hinted = await self._add_hint(route, api, fields, request.headers.get("x-mempi-conversation"), desk)
+            return _Relayed(reply, {})
+        hinted = await self._add_hint(route, api, fields, request.headers, desk)
         fields.pop(OWN_FIELD, None)
-        reply = await self._send(request, path, json.dumps(fields).encode())
-        chunks = reply.aiter_bytes()
-        if api.stores_turns and reply.is_success:
-            chunks = self._stored.watch(fields, hinted, chunks, bool(fields.get("stream")))
-        return _Relayed(reply, chunks, hinted.headers)
+        exchange = Exchange(desk.conversations, api, fields, hinted)
+        try:
+            reply = await self._send(request, path, json.dumps(fields).encode())
+        except (HTTPException, asyncio.CancelledError):
+            await exchange.end()
+            raise
+        if reply.is_success:
+            return _Relayed(reply, hinted.headers, exchange)
+        await exchange.end()
+        return _Relayed(reply, hinted.headers)
 
     async def close(self) -> None:
         """Closes the connections to the upstream endpoint."""
         await self._client.aclose()
 
-    async def _add_hint(self, route: str, api: Api, fields: dict[str, Any], name: str | None, desk: Desk) -> Hinted:
-        follows = followed(fields) if api.stores_turns else None
-        before = self._stored.before(fields) if follows else NO_TASK
-        if before is None:  # the task, and any hint, are in turns that cannot be seen
-            self._notice(f"POST /v1/{route} gets no hint after a response that this server has not seen")
-            return SKIPPED
-        if before != NO_TASK:
-            return before
-        hinted = await self._adder.add(api, fields, name, follows, desk)
+    async def _add_hint(
+        self, route: str, api: Api, fields: dict[str, Any], headers: Mapping[str, str], desk: Desk
+    ) -> Hinted:
+        if api.stores_turns and (upstream_id := followed(fields)):
+            earlier = await earlier_turns(desk.conversations, upstream_id)
+            if earlier and earlier.verdict != NO_TASK.verdict:
+                return Hinted(earlier.verdict, earlier.guidance_id)
+            if not earlier and fields.get("previous_response_id"):  # the task and any hint cannot be seen
+                self._notice(f"POST /v1/{route} gets no hint after a response that this server has not seen")
+                return SKIPPED
+        api_key = " ".join(headers.get(name, "") for name in KEY_HEADERS)
+        hinted = await self._adder.add(api, fields, headers.get("x-mempi-conversation"), api_key, desk)
+        if hinted.verdict == SKIPPED.verdict:
+            self._notice(
+                f"POST /v1/{route} gets no hint in a conversation that was answered before this server saw it; "
+                "if examples come before the task, set proxy.task_pattern"
+            )
         if hinted == NO_TASK:
             self._notice(f"POST /v1/{route} gets no hint until a user message holds a task (see proxy.task_pattern)")
         return hinted
@@ -129,10 +142,14 @@ class Proxy:
 class _Relayed(StreamingResponse):
     """The upstream's reply as it arrives. Its connection is closed however the relay ends."""
 
-    def __init__(self, reply: httpx.Response, chunks: AsyncIterator[bytes], added: Mapping[str, str]) -> None:
+    def __init__(self, reply: httpx.Response, added: Mapping[str, str], exchange: Exchange | None = None) -> None:
         kept = {name: value for name, value in reply.headers.items() if name.lower().startswith(SENT_BACK)}
+        chunks: AsyncIterator[bytes] = reply.aiter_bytes()
+        if exchange:
+            chunks = exchange.watch(chunks, is_stream="event-stream" in reply.headers.get("content-type", ""))
         super().__init__(chunks, reply.status_code, {**kept, **added})
         self._reply = reply
+        self._exchange = exchange
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -140,4 +157,9 @@ class _Relayed(StreamingResponse):
         except httpx.HTTPError as error:  # the reply is left unfinished, so that the client cannot take it for whole
             log.warning("the upstream endpoint broke off its reply: %s", type(error).__name__)
         finally:
-            await asyncio.shield(self._reply.aclose())
+            await asyncio.shield(self._close())
+
+    async def _close(self) -> None:
+        if self._exchange:
+            await self._exchange.end()  # a client may keep the part of a reply that it got
+        await self._reply.aclose()
