@@ -20,6 +20,7 @@ from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.runtime.training_record import TrainingRecord
 from mempi.types import Bank, Context, Episode, Guidance, LanguageModel
 from mempi.utils.progress import Progress
+from mempi.utils.secrets import hide_secrets
 from mempi.utils.seeding import derive_seed
 
 log = logging.getLogger(__name__)
@@ -198,7 +199,7 @@ class _Adapter:
         if hints := joined(entry.hint for entry in self._bank if is_about(entry, context)):
             feedback.append(f"Advice from earlier attempts at it: {hints}")
         parts = {"Inputs": context.task.goal, "Generated Outputs": told(episode), "Feedback": " ".join(feedback)}
-        return {name: self._ends(text) for name, text in parts.items()}
+        return {name: self._ends(hide_secrets(text)) for name, text in parts.items()}
 
     def _ends(self, text: str) -> str:
         half = -(-self._max_chars // 2)

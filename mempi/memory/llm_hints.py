@@ -12,6 +12,7 @@ from mempi.errors import MempiError, UnavailableError
 from mempi.memory.base import Tally
 from mempi.memory.search import words
 from mempi.types import Episode, LanguageModel, Messages, Reply
+from mempi.utils.secrets import hide_secrets, secrets_in
 from mempi.utils.templates import fill
 
 REFLECTION_TEMPLATE = """You tried this task and may have failed: {task}
@@ -64,7 +65,7 @@ def write_hints(
         text = (complete_sentences(reply.text) or f"{reply.text} ...") if reply.cut else reply.text
         hint = " ".join(text.split()) if whole else two_sentences(text)
         tally.add(reply.tokens, fine := usable(hint, "" if whole else prompt))
-        hints.append(hint if fine else None)
+        hints.append(hide_secrets(hint, secrets_in(prompt)) if fine else None)
     return hints
 
 

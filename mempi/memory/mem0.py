@@ -12,6 +12,7 @@ from typing import Any
 
 from mempi.agents.endpoint import Endpoint
 from mempi.bank.reflecting import trace
+from mempi.bank.secrets import episode_without_secrets
 from mempi.errors import MempiError, require, require_extra
 from mempi.memory.base import NO_EXTRACTION, Tally
 from mempi.memory.baseline_base import STATE, Baseline
@@ -76,6 +77,7 @@ class Mem0(Baseline):
     def observe(self, episode: Episode) -> None:
         """With `infer`, extracts facts from any episode but a fault; without, stores the hints of a success."""
         if not episode.fault:
+            episode = episode_without_secrets(episode)
             told = trace(episode, range(1, len(episode.steps) + 1))
             self._remember(key_of(episode.task.goal, episode.observation), told, [e.hint for e in quoted([episode])])
 

@@ -12,6 +12,8 @@ from mempi.bank.quoting import QuotingHinter
 from mempi.bank.readers.logs import read_logs
 from mempi.bank.reflecting import LlmHinter, trace
 from mempi.bank.secrets import episodes_without_secrets
+from mempi.memory.base import Tally
+from mempi.memory.llm_hints import write_hints
 from mempi_train.pipeline import run_training
 
 KEY = "sk-live-q7Zr2LmX9vTb4KpW8sNd"
@@ -80,6 +82,10 @@ def test_a_model_is_sent_no_secret_and_one_that_it_writes_is_hidden():
 def test_the_trace_that_memories_reflect_on_has_no_secret():
     (episode,) = read_logs(write_log()).episodes
     assert "unlock [hidden]" in trace(episode, [1]) and not leaked(trace(episode, [1]))
+
+
+def test_a_memorys_model_cannot_write_a_secret():
+    assert write_hints(Parrot(), ["What went wrong?"], 64, Tally()) == ["Send [hidden] first."]
 
 
 def test_a_table_of_hints_loses_its_secrets():

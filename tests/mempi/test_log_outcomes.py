@@ -50,11 +50,19 @@ def test_a_scale_that_does_not_end_at_1_stops_the_run(records, sign):
         ([{"success": True}, {}, {"reward": None}], [], [True, False, False]),
         ([{"success": False}, {}], ["collect.unlabelled=success"], [False, True]),
         ([{}, {}], [], [True, True]),
+        ([{"label": "billing"}, {"label": "travel"}], [], [True, True]),
+        ([{"rating": 1}, {"rating": 5}], ["collect.unlabelled=success"], [True, True]),
         ([{}, {}], ["collect.unlabelled=failure"], [False, False]),
     ],
 )
 def test_the_successes_of_a_log(records, options, expected):
     assert successes(records, *options) == expected
+
+
+@pytest.mark.parametrize("ratings", [[1, 5], [False], ["failed"]])
+def test_failures_under_an_unknown_name_are_not_taught_as_successes(ratings):
+    with pytest.raises(MempiError, match=r"review\.rating may hold one"):
+        successes([{"review": {"rating": rating}} for rating in ratings])
 
 
 def play(program, *words):

@@ -7,12 +7,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from mempi.bank.bank import HINT_NAMES, entries_of, fits, read_table
 from mempi.bank.readers import workbooks
 from mempi.bank.readers.log_fields import FieldMapping
 from mempi.bank.readers.log_records import NotALogError, Record, located, log_records
-from mempi.bank.readers.outcomes import StatedOutcome, likely_outcome_fields, sign_of_another_scale, stated_outcome
+from mempi.bank.readers.outcomes import (
+    StatedOutcome,
+    likely_outcome_fields,
+    shows_failures,
+    sign_of_another_scale,
+    stated_outcome,
+)
 from mempi.bank.readers.rows import NoHeaderError
 from mempi.bank.readers.tables import keyed, read_text, suffix_of
 from mempi.bank.readers.transcripts import read_transcripts
@@ -133,7 +140,7 @@ class _Reader:
         self._mapping = mapping
         self._task_pattern = task_pattern
         self._goals_by_id = defaultdict[str, dict[str, set[str]]](dict)  # by the id in the logs, then by mempi's
-        self._likely_fields = Counter[str]()
+        self._likely_fields = defaultdict[str, list[Any]](list)  # the values of what may be an unread outcome
         self.found = Experience()
 
     @property
@@ -166,8 +173,12 @@ class _Reader:
         if not (count and unlabelled):
             return
         cause = ""
-        if unlabelled == AUTO:
-            unlabelled, cause = ("success", "") if count == len(episodes) else ("failure", ", since others state one")
+        if unlabelled == AUTO and count < len(episodes):
+            unlabelled = "failure"
+            cause = ", since others state one"
+        elif unlabelled == AUTO:
+            self._refuse_unread_failures()
+            unlabelled = "success"
         outcome = StatedOutcome(unlabelled == "success", float(unlabelled == "success"))
         self.found.episodes = [
             with_outcome(episode, outcome) if episode.outcome_source == PRESUMED else episode for episode in episodes
@@ -184,11 +195,20 @@ class _Reader:
         """Of what looks like a misreading."""
         if idle := sum(not episode.steps for episode in self.found.episodes):
             log.warning("%d episodes have no steps: nothing of the assistant's follows the user's request", idle)
-        if likely := [name for name, _ in self._likely_fields.most_common(3)]:
+        if likely := sorted(self._likely_fields, key=lambda name: -len(self._likely_fields[name]))[:3]:
             log.warning(
                 "the outcome may be in %s; if so, give that as collect.fields.reward or collect.fields.success",
                 " or ".join(likely),
             )
+
+    def _refuse_unread_failures(self) -> None:
+        suspects = [name for name, values in self._likely_fields.items() if shows_failures(values)]
+        require(
+            not suspects,
+            f"the logs state no outcome under a name that mempi knows, and {' or '.join(suspects[:3])} may hold one. "
+            "Give it as collect.fields.reward or collect.fields.success. If it is no outcome, "
+            "collect.unlabelled=success counts every episode as a success",
+        )
 
     def _text(self, path: Path, text: str) -> None:
         if suffix_of(path) not in JSON_SUFFIXES and not re.match(r"\s*(\{|\[\s*[\[{])", text):
@@ -248,7 +268,8 @@ class _Reader:
         with located(record.where):
             outcome = stated_outcome(record.success, record.reward, record.status, self._success_reward)
         if outcome is None:
-            self._likely_fields.update(likely_outcome_fields(record.whole))
+            for name, value in likely_outcome_fields(record.whole):
+                self._likely_fields[name].append(value)
             return None
         self._goes_by_numbers |= outcome.is_from_number
         if not self._other_scale and (sign := sign_of_another_scale(outcome, record.whole)):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from mempi.bank.readers.transcripts import verdict_of
@@ -53,14 +53,20 @@ def sign_of_another_scale(outcome: StatedOutcome, record: Mapping[str, Any]) -> 
     return None
 
 
-def likely_outcome_fields(record: Mapping[str, Any], depth: int = _DEPTH) -> Iterator[str]:
-    """JMESPath expressions for the fields whose names suggest an outcome."""
+def likely_outcome_fields(record: Mapping[str, Any], depth: int = _DEPTH) -> Iterator[tuple[str, Any]]:
+    """A JMESPath expression for each field whose name suggests an outcome, with its value."""
     for name, value in record.items():
         step = name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else f'"{name}"'
         if isinstance(value, Mapping) and depth > 1:
-            yield from (f"{step}.{inner}" for inner in likely_outcome_fields(value, depth - 1))
+            yield from ((f"{step}.{path}", inner) for path, inner in likely_outcome_fields(value, depth - 1))
         elif isinstance(value, str | int | float) and _LIKELY.search(name):
-            yield step
+            yield step, value
+
+
+def shows_failures(values: Collection[Any]) -> bool:
+    """Whether a field with these values would call some episodes failures, if it were their outcome."""
+    numbers = {value for value in values if isinstance(value, int | float)}
+    return len(numbers) > 1 or 0 in numbers or any(_verdict(value) is False for value in values)
 
 
 def _verdict(value: Any) -> bool | None:

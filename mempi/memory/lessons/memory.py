@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from mempi.bank.secrets import episode_without_secrets
 from mempi.errors import require
 from mempi.memory.baseline_base import Baseline, episode_reward
 from mempi.memory.lessons.files import MAX_FILE_CHARS, MAX_FILES, LessonFiles
@@ -76,6 +77,7 @@ class MemoryTool(Baseline):
         for name in read:
             self._scores.setdefault(name, [0.0]).append(score)
         if episode.feedback or not (episode.success and read):
+            episode = episode_without_secrets(episode)
             report = episode.feedback if episode.task.family == "writing" and episode.feedback else told(episode)
             for name in self._manager.revise(_task(episode.task.goal), report):
                 self._scores.setdefault(name, [score])
