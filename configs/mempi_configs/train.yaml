@@ -9,6 +9,7 @@ defaults:
   - hinter: quote
   - guide: smollm2
   - algo: grpo
+  - optional schema/ablated@algo: ${algo}_${ablation} # a choice that the ablation's algorithm names otherwise
   - memory: [none, prompted, retrieval, retrieval_gated, mem0, memrl, memory_r1, parammem, parammem_prefix,
       memory_tool, self_critique, peam, distilled, shuffled, random_gate, mempi_forced, mempi, consolidating, retry,
       reflexion, paramagent, paramagent_plus, mempi_retry, expert_iteration, gepa]

@@ -1,3 +1,4 @@
 # @package _global_
+# It swaps the schema, and not the choice of algo=, so the settings of that choice stay.
 defaults:
-  - override /algo: grpo_coupled
+  - override /schema@algo: grpo_coupled

@@ -1,3 +1,3 @@
 # @package _global_
 defaults:
-  - override /algo: paper
+  - override /schema@algo: paper

@@ -1,3 +1,3 @@
 # The options and their defaults are in schema/algo.py.
 defaults:
-  - /schema/grpo_coupled@_here_
+  - /schema@_here_: grpo_coupled

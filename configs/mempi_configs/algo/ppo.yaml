@@ -1,3 +1,3 @@
 # The options and their defaults are in schema/algo.py.
 defaults:
-  - /schema/ppo@_here_
+  - /schema@_here_: ppo

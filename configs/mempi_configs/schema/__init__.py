@@ -3,7 +3,9 @@
 The YAML files beside this package choose the plug-ins, and bundle values into experiments.
 """
 
+from dataclasses import asdict, fields
 from functools import cache
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
@@ -68,3 +70,11 @@ def _store_schemas(store: ConfigStore) -> None:
     store.store("feedback_schema", FeedbackConfig)
     for name, node in {**ALGORITHMS, "guide": GuideConfig, "distributed": DistributedConfig}.items():
         store.store(name, node, group="schema")
+    store.store("papers_choices", _papers_choices(), group="schema")
+    store.store("paper_ppo", {"fit_decision": False}, group="schema/ablated")  # PPO's name for decision=policy
+
+
+def _papers_choices() -> dict[str, Any]:
+    """The options of every algorithm in which `algo=paper` differs from `algo=grpo`."""
+    paper, grpo = asdict(PaperConfig()), asdict(GrpoConfig())
+    return {option.name: paper[option.name] for option in fields(AlgoConfig) if paper[option.name] != grpo[option.name]}
