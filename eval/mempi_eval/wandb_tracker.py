@@ -23,6 +23,7 @@ from mempi_eval.tables import flat, label
 log = logging.getLogger(__name__)
 
 MODES = ("auto", "online", "offline")
+ARTIFACT_TYPES = {"guide": "model", "bank": "dataset"}
 MAX_ROWS = 10_000
 MAX_CHARS = 2000
 
@@ -109,7 +110,9 @@ class WandbTracker(Tracker):
         with self._guarded(f"store the {kind}"):
             if self._run:
                 name = re.sub(r"[^\w.-]", "-", f"{self._folder.name}-{kind}", flags=re.ASCII)[-128:]
-                self._run.log_artifact(str(path), name=name, type={"guide": "model", "bank": "dataset"}[kind])
+                self._run.log_artifact(
+                    _guide_artifact(path, name) if kind == "guide" else str(path), name, ARTIFACT_TYPES[kind]
+                )
 
     def results(self, results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]]) -> None:
         """Logs the tables to the job's run, then makes a W&B run for each memory, so that they can be overlaid."""
@@ -209,6 +212,18 @@ def _default_mode() -> str:
         return "online" if wandb.login(prompt=False, verify=False) else "offline"
     except wandb.Error:
         return "offline"
+
+
+def _guide_artifact(folder: Path, name: str) -> Any:
+    """The files that mempi wrote, without what else the user keeps in its folder."""
+    import wandb
+
+    from mempi.guide.storage import guide_files  # loads torch
+
+    artifact = wandb.Artifact(name, ARTIFACT_TYPES["guide"])
+    for file_name in guide_files(folder).names():
+        artifact.add_file(str(folder / file_name), file_name)
+    return artifact
 
 
 def _table(records: Sequence[Mapping[str, Any]]) -> Any:

@@ -15,7 +15,8 @@ from demonstrator import Demonstration, Demonstrator, UsualPlaces
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 from transformers.trainer_utils import get_last_checkpoint
 
-from mempi.utils.files import atomic, read_json, write_json
+from mempi.utils.files import read_json, write_json
+from mempi.utils.own_files import OwnFiles
 from mempi.utils.progress import Progress
 from mempi_envs.text.alfworld import Alfworld, AlfworldEnv
 
@@ -90,6 +91,8 @@ def main() -> None:
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a causal model without a chat template")
     parser.add_argument("--games", type=int, default=1000)
     options = parser.parse_args()
+    agent_files = OwnFiles(options.out / "agent")
+    agent_files.refuse_clashes(["config.json"])  # another model is never replaced
 
     suite = Alfworld(options.data_dir, agent_games=options.games)
     shown = demonstrations(suite, options.out / "demonstrations")
@@ -115,7 +118,7 @@ def main() -> None:
     )
     trainer = ActionTrainer(model, arguments, train_dataset=[as_tokens(each, tokenizer) for each in shown])
     trainer.train(resume_from_checkpoint=get_last_checkpoint(str(checkpoints)))
-    with atomic(options.out / "agent") as draft:
+    with agent_files.replacing("config.json") as draft:
         model.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
     print(f"agent.model={options.out / 'agent'} env.agent_games={options.games}")

@@ -89,6 +89,15 @@ def write(
             shutil.copymode(draft / SETTINGS, weights)  # safetensors lets only the owner read
 
 
+def copy_guide(source: Path, target: Path) -> None:
+    """Copies the guide alone: without its card, a trainer's state, or anything else that its folder holds."""
+    names = {*files_under(source, GUIDE_FILES), *guide_files(source).names()} - {CARD}
+    with guide_files(target).replacing(SETTINGS) as draft:
+        for name in names:
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, draft / name)
+
+
 def read_settings(folder: Path) -> Settings:
     """The folder's `guide.json`, checked. Raises a MempiError if the folder is not a guide."""
     require((folder / SETTINGS).is_file(), f"{folder} is not a guide folder: it has no {SETTINGS}")

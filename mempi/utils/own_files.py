@@ -81,12 +81,14 @@ class OwnFiles:
         folder = self._folder
         already_there = [name for name in self.others_among(new_names) if _are_equal(draft / name, folder / name)]
         moved_names = [name for name in new_names if name not in already_there]
-        with self.writing([*old_names, *moved_names]):
-            for name in sorted(old_names, key=lambda name: name != marker):
-                _remove(folder, name)
-            for name in sorted(moved_names, key=lambda name: name == marker):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(draft / name, folder / name)
+        self.refuse_clashes(moved_names)
+        _record(folder, dict.fromkeys([*old_names, *moved_names]))
+        for name in sorted(old_names, key=lambda name: name != marker):
+            _remove(folder, name)
+        for name in sorted(moved_names, key=lambda name: name == marker):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(draft / name, folder / name)
+        _record(folder, _checksums(folder, moved_names))
 
     def _present(self) -> dict[str, str | None]:
         listed = listed_in(self._folder)

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 from conftest import need_module
-from helpers import DOORS, evaluated, read_jsonl
+from helpers import DOORS, evaluated, read_jsonl, tiny_guide
 
 from mempi import MempiError
 from mempi_eval import cli, evaluate
+from mempi_eval.wandb_tracker import _guide_artifact
 
 STORED = Path(__file__).parents[1] / "stored"
 BLOCK, HEADER = 32768, 7
@@ -71,6 +72,13 @@ def read_back(run_folder):
 def command(name, *options):
     program = Path(sys.executable).with_name(f"mempi-{name}")
     return subprocess.run([program, "logger=wandb", *options], capture_output=True, text=True, check=True).stderr
+
+
+def test_a_guide_is_sent_without_the_users_files_beside_it():
+    tiny_guide().save_pretrained("guide")
+    Path("guide/.env").write_text("mine")
+    sent = set(_guide_artifact(Path("guide"), "run-guide").manifest.entries)
+    assert "guide.json" in sent and ".env" not in sent
 
 
 def test_an_offline_run_has_the_curves_tables_and_artifacts():

@@ -205,3 +205,28 @@ def test_a_fresh_run_does_not_answer_from_the_agents_cache(endpoint):
     assert "stale" not in actions(evaluate, "third", *options, "fresh=true")
     train(output_dir="out", overrides=[*training, "fresh=true", "memories=[]"])
     assert "stale" not in actions(train, "out", *training)
+
+
+def test_a_dry_run_finds_a_clash(capsys):
+    put("out/report.html")
+    with pytest.raises(MempiError, match="not ready: output_dir"):
+        trained("dry_run=true")
+    assert "holds report.html" in capsys.readouterr().out
+
+
+def test_a_run_takes_only_the_guide_from_a_checkpoints_folder():
+    tiny_guide().save_pretrained("mine")
+    put("mine/feedback/feedback.db")
+    trained("guide.checkpoint=mine", "algo.steps=0", "memories=[]")
+    assert Guide.from_pretrained("out/distilled") and not Path("out/distilled/feedback").exists()
+
+
+def test_hints_from_elsewhere_are_not_trained_on_errands_unasked():
+    Path("hints.csv").write_text("task,hint\nRebook me.,Ask for the date.\n")
+    trained("algo.steps=0", "memories=[]")
+    tiny = ["guide=tiny", "agent=tiny", "algo.steps=0", "memories=[]", "distill.epochs=1"]
+    for source in ("bank=hints.csv", "guide.checkpoint=out"):
+        with pytest.raises(MempiError, match="give env=errands"):
+            train(output_dir="next", overrides=[*tiny, source])
+    train(output_dir="next", overrides=[*tiny, "bank=hints.csv", "env=errands"])
+    assert train(output_dir="next", overrides=[*tiny, "bank=hints.csv"]).guide  # as a run of an earlier release

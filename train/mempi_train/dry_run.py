@@ -17,6 +17,7 @@ from mempi.rollout.base import Rollout
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
+from mempi.runtime.run_folder import TRAINING_FILES, run_files
 from mempi.types import SPLITS, Context
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import is_own_loop, open_scheduler
@@ -62,6 +63,8 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
         return ", ".join(build_memories(config, config.compared, Path(), stand_in, SpendingMeter()).memories)
 
     yield "tasks and their environment", lambda: _open_tasks(config, found)
+    if config.output_dir:
+        yield "output_dir", lambda: run_files(Path(config.output_dir or "")).refuse_clashes(TRAINING_FILES)
     yield "guide", lambda: check_training(config)
     if config.distributed.strategy != "ddp":
         yield "DeepSpeed", lambda: require_extra("deepspeed", "deepspeed")

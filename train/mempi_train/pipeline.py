@@ -38,11 +38,11 @@ from mempi_train.extending import point_to_shorter_run
 from mempi_train.model_card import write_card
 from mempi_train.pilot import run_pilot
 from mempi_train.preflight import (
+    check_default_env,
     check_endpoints,
     check_goals_fit,
     check_guide_loads,
     check_training,
-    warn_of_default_env,
     warn_of_idle_ranks,
 )
 from mempi_train.rl.hint_warnings import HintWarnings
@@ -132,7 +132,7 @@ def _main(config: TrainConfig, world: World) -> str:
         has_stage_one = config.distill.enabled or config.guide.checkpoint
         names = [name for name in config.compared if name != "distilled" or has_stage_one]
         memories = build_memories(config, names, folder, eval_scheduler.rollout, meter, sources)
-        memories.notes += warn_of_default_env(config, scheduler, own_bank)
+        memories.notes += check_default_env(config, scheduler, own_bank, folder)
         tracker = build("logger", config.logger, sweep_job=config.sweep_job)
         log_devices(device_choices(config), world.size)
 

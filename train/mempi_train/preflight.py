@@ -1,10 +1,11 @@
 """Checks before a run, which find now what would otherwise stop it after episodes have been paid for."""
 
 import logging
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from mempi.errors import require
+from mempi.errors import MempiError, require
 from mempi.guide.backbone import check_backbone
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.storage import read_settings
@@ -13,7 +14,7 @@ from mempi.models.freeing import free_memory
 from mempi.models.loading import load_tokenizer, pick_device, pick_dtype
 from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
-from mempi.runtime.run_folder import BANK
+from mempi.runtime.run_folder import BANK, CONFIG, existing, read_config
 from mempi.types import Bank
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
@@ -139,17 +140,34 @@ def check_endpoints(run: RunArtifacts, stored: StoredWork, meter: SpendingMeter)
             stored.note_checked(key)
 
 
-def warn_of_default_env(config: TrainConfig, scheduler: Scheduler, own_bank: Bank | None) -> list[str]:
-    """Where hints or a guide from elsewhere would meet the default environment, says so, and returns that as a note."""
+def check_default_env(config: TrainConfig, scheduler: Scheduler, own_bank: Bank | None, folder: Path) -> list[str]:
+    """Refuses to train and judge hints from elsewhere on the default environment, unless that was asked for.
+
+    Where they may belong to it, or the run is past Stage 1 already, it warns and returns the note for the table.
+    """
     inputs = {"logs": config.logs, "bank": config.bank, "guide.checkpoint": config.guide.checkpoint}
-    given = [key for key, value in inputs.items() if value]
-    if not given or config.stop_after or config.gives("env", "mix") or config.env["_target_"] != DEFAULT_ENV:
+    keys = [key for key, value in inputs.items() if value]
+    if not keys or config.stop_after or config.gives("env", "mix") or config.env["_target_"] != DEFAULT_ENV:
         return []
     if own_bank and {entry.task_id for entry in own_bank} & set(scheduler.suite.task_ids("train")):
         return []
     note = (
-        f"{given[0]}= was given with no env=, so Stage 2 and the comparison play the built-in errands, which may have "
+        f"{keys[0]}= was given with no env=, so Stage 2 and the comparison play the built-in errands, which may have "
         "nothing to do with it. Give your own env=, or stop_after=distill to keep the Stage 1 guide."
+    )
+    is_from_elsewhere = config.logs or config.bank or _env_of_run(Path(config.guide.checkpoint or "")) != DEFAULT_ENV
+    is_under_way = not config.fresh and existing(folder, ("checkpoints", "guide"))
+    require(
+        not is_from_elsewhere or is_under_way or config.gives("experiment"),
+        f"{note} If you mean the errands, give env=errands.",
     )
     log.warning(note)
     return [note]
+
+
+def _env_of_run(guide: Path) -> str:
+    """The `_target_` of the environment of the run that holds the guide. The default one if no run does."""
+    for run in guide.resolve().parents[:2]:
+        with suppress(MempiError, OSError, KeyError, TypeError):
+            return str(read_config(run / CONFIG)["env"]["_target_"])
+    return DEFAULT_ENV

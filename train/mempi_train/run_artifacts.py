@@ -10,6 +10,7 @@ from mempi.bank.bank import load_bank, save_bank
 from mempi.bank.corrupting import corrupt
 from mempi.bank.leaks import load_checked_bank
 from mempi.errors import require
+from mempi.guide.storage import check_finite, copy_guide
 from mempi.models.freeing import free_memory
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.sharded_rollout import across_ranks
@@ -99,7 +100,8 @@ class RunArtifacts:
             return
         if config.guide.checkpoint and not (config.distill.enabled and (config.bank or config.logs)):
             log.info("no Stage 1: starting from %s as it is", config.guide.checkpoint)
-            Checkpoints.export(Path(config.guide.checkpoint), distilled)
+            check_finite(Path(config.guide.checkpoint))
+            copy_guide(Path(config.guide.checkpoint), distilled)
         elif config.distill.enabled:
             given = given_recipe(config.distill, bank)
             recipe, tried = self._search(bank, given) if config.distill.search else (given, [])
