@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from mempi.bank.secrets import episodes_without_secrets
 from mempi.errors import MempiError
 from mempi.rollout.attempts import Trial
 from mempi.rollout.episode_json import episode_of, episode_record
@@ -16,13 +17,16 @@ EPISODES = "episodes.jsonl"
 
 
 def write_trials(folder: Path, trials: Mapping[str, Sequence[Trial]]) -> None:
-    """Writes every attempt of each memory's trials to the folder's `episodes.jsonl`, without timings."""
+    """Writes every attempt of each memory's trials to the folder's `episodes.jsonl`, without timings.
+
+    The report and W&B read that file, so the secrets in it are hidden.
+    """
     lines = (
         {"format": FORMAT, "memory": name, "attempt": number, "counted": number == trial.counted}
         | {key: value for key, value in episode_record(episode).items() if key != "seconds"}  # equal runs, equal files
         for name, its_trials in trials.items()
         for trial in its_trials
-        for number, episode in enumerate(trial.attempts)
+        for number, episode in enumerate(episodes_without_secrets(trial.attempts))
     )
     write_jsonl(folder / EPISODES, lines)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import config
 
-from mempi import Hint, Reply
+from mempi import Hint, Reply, RolloutResult
 from mempi.bank.bank import build_bank, load_bank
 from mempi.bank.quoting import QuotingHinter
 from mempi.bank.readers.logs import read_logs
@@ -14,6 +14,7 @@ from mempi.bank.reflecting import LlmHinter, trace
 from mempi.bank.secrets import episodes_without_secrets
 from mempi.memory.base import Tally
 from mempi.memory.llm_hints import write_hints
+from mempi_eval import evaluate
 from mempi_train.pipeline import run_training
 
 KEY = "sk-live-q7Zr2LmX9vTb4KpW8sNd"
@@ -86,6 +87,18 @@ def test_the_trace_that_memories_reflect_on_has_no_secret():
 
 def test_a_memorys_model_cannot_write_a_secret():
     assert write_hints(Parrot(), ["What went wrong?"], 64, Tally()) == ["Send [hidden] first."]
+
+
+def test_the_report_and_its_episodes_show_no_secret():
+    messages = json.loads(write_log().read_text())["messages"]
+
+    def agent(task, hint):
+        return RolloutResult(0.0, messages=messages, feedback=f"401 for {KEY}")
+
+    evaluate(agent, {"test": ["Count the orders."]}, output_dir="out", overrides=["memories=[none]"])
+    for name in ("report.html", "episodes.jsonl"):
+        text = Path("out", name).read_text()
+        assert "unlock [hidden]" in text and not leaked(text)
 
 
 def test_a_table_of_hints_loses_its_secrets():

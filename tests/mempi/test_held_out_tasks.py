@@ -60,6 +60,7 @@ def scheduler():
     ("task_id", "prompt", "is_held_out"),
     [
         (3, "Customer says: Pay.", True),
+        (3.0, "Customer says: Pay.", True),
         (7, "You are an agent.\n\nTask: Refund order 1\nBe brief.", True),
         (5, "Customer says: Pay.", True),  # a twin
         (None, "Task: put the cup away. Be brief.", True),

@@ -305,6 +305,8 @@ class _Reader:
         lesson: str | None = None,
         messages: Messages = (),
     ) -> None:
+        if isinstance(task_id, float) and task_id.is_integer():  # as pandas writes a column that has gaps
+            task_id = int(task_id)
         # A bare number is no suite's name for a task, and must not be taken for one.
         name = digest(goal, start)[:12] if task_id in (None, "") else str(task_id)
         task = Task(f"{NUMBERED}{name}" if task_id in (None, "") or name.isdecimal() else name, goal.strip(), "log")
