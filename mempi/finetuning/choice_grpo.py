@@ -154,7 +154,10 @@ class Chooser:
         prompts = [[*self.encode(question), self._token(option), *self._cue(question)] for question, option in askers]
         indices = list(askers.values())
         samples = dict[int, Sample]()
-        for batch in length_batches([self.guide.batch_share(len(each)) for each in prompts], self.guide.batch_tokens):
+        shares = [
+            self.guide.batch_share(len(prompt), len(hints)) for prompt, hints in zip(prompts, indices, strict=True)
+        ]
+        for batch in length_batches(shares, self.guide.batch_tokens):
             rows = {index: row for row, place in enumerate(batch) for index in indices[place]}
             prefill = self.guide.prefill([prompts[place] for place in batch])
             drawn = self.guide.write(prefill, list(rows.values()), temperature, derive_seed(seed, len(samples)))

@@ -87,8 +87,9 @@ class StepRepeater:
     def _captured(self, step: Step, recorder: "Recorder") -> Step:
         try:
             replay = recorder.capture(step)
-        except torch.OutOfMemoryError:  # says nothing of the model
-            raise
+        except torch.OutOfMemoryError:
+            torch.cuda.empty_cache()  # which the allocator cannot do during a capture; the next batch tries again
+            return step
         except RuntimeError as error:  # a capture runs no kernel, so the step's state is as it was
             self._give_up(first_line(error))
             return step

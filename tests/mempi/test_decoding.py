@@ -198,15 +198,16 @@ def test_a_model_that_waits_for_the_device_is_not_captured(as_on_a_gpu, caplog):
     assert guide.step_repeater.captures == 0 and caplog.text.count("without a CUDA graph") == 1
 
 
-def test_after_a_failed_capture_the_steps_run_plainly(as_on_a_gpu, monkeypatch, caplog):
+@pytest.mark.parametrize(("failure", "is_final"), [(RuntimeError, True), (torch.OutOfMemoryError, False)])
+def test_after_a_failed_capture_the_steps_run_plainly(failure, is_final, as_on_a_gpu, monkeypatch):
     class Refusing(TapeRecorder):
         def capture(self, step):
-            raise RuntimeError("operation not permitted when stream is capturing")
+            raise failure("no capture")
 
     monkeypatch.setattr(cuda_graphs, "recorder_on", lambda _: Refusing())
     guide = guide_of("gpt2")
     assert_same(written(guide), plainly_written(guide))
-    assert "not permitted" in caplog.text
+    assert bool(guide.step_repeater.obstacle) == is_final
 
 
 @pytest.mark.parametrize("is_shared", [True, False])
