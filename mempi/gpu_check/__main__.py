@@ -2,11 +2,12 @@
 
 import os
 import sys
-from importlib.util import find_spec
+
+from mempi.gpu_check.libraries import ESSENTIAL, shortcomings
 
 if __name__ == "__main__":
-    if missing := [name for name in ("torch", "transformers", "peft") if not find_spec(name)]:
-        sys.exit(f"{sys.executable} lacks {', '.join(missing)}; install them, or run: make gpu-check PYTHON=another")
+    if lacking := shortcomings(ESSENTIAL):
+        sys.exit(f"{sys.executable}: {'; '.join(lacking)}. Install that, or run: make gpu-check PYTHON=another")
     os.environ["HF_HUB_OFFLINE"] = "1"  # these are read as transformers is imported
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
 

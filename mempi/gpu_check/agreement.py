@@ -1,10 +1,8 @@
 """Checks that two ways to the same numbers agree: tree and plain scoring, sampler and scorer, saved and reloaded."""
 
-import gc
 import math
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mempi.gpu_check.random_guide import random_tokens
+from mempi.gpu_check.setting import Setting
 from mempi.gpu_check.table import Result, judged
 from mempi.guide.guide import Guide
 from mempi.guide.prefix_trees import PromptHintPairs
@@ -33,8 +32,10 @@ class Tolerance(NamedTuple):
 TOLERANCES = {torch.float32: Tolerance(1e-3, 1e-2), torch.bfloat16: Tolerance(0.1, 0.2)}
 
 
-def check_trees(guide: Guide, prompt_tokens: int) -> Result:
+def check_trees(setting: Setting) -> Result:
     """Whether the longest prompt's hints share one pass. If not, training is right but several times slower."""
+    guide = setting.guide
+    prompt_tokens = max(setting.sizes.scored_prompts)
     passes = len(guide.micro_batches(_family(guide, prompt_tokens), prompt_tokens))
     return judged(
         f"passes for {HINTS} hints on {prompt_tokens:,} tokens: {passes}",
@@ -42,8 +43,9 @@ def check_trees(guide: Guide, prompt_tokens: int) -> Result:
     )
 
 
-def check_scoring(guide: Guide, prompt_tokens: int) -> Result:
+def check_scoring(setting: Setting, prompt_tokens: int) -> Result:
     """The loss and gradient of mempi's scorer, against the model's own forward pass for each hint."""
+    guide = setting.guide
     branches = _family(guide, prompt_tokens)
     enable_gradient_checkpointing(guide.backbone, CHECKPOINTED_ABOVE)
     with _AttentionKernels() as seen:
@@ -68,29 +70,35 @@ def check_scoring(guide: Guide, prompt_tokens: int) -> Result:
     )
 
 
-@torch.no_grad()
-def check_sampling(guide: Guide, prompt_tokens: int) -> Result:
-    """The sampler's log-probabilities against the scorer's, with one hint for each prompt and with several."""
-    prompts = [random_tokens(guide, length, length) for length in (prompt_tokens, prompt_tokens // 3 + 1)]
+def check_sampling(setting: Setting) -> Result:
+    """The sampler's log-probabilities against the model's own, with one hint for each prompt and with several."""
+    guide = setting.guide
+    longest = setting.sizes.long_prompt
+    prompts = [random_tokens(guide, length, length) for length in (longest, longest // 3 + 1)]
     gaps = []
-    for owners in ([0, 1], [0, 1] * HINTS):  # the sampler lays out its cache differently for these
+    for owners in ([0, 1], [0, 1] * HINTS + [0]):  # on a GPU, the second graph also takes over the first one's memory
         samples = guide.write(guide.prefill(prompts), owners, temperature=1.0)
-        scored = guide.score([(prompts[owner], sample.ids) for owner, sample in zip(owners, samples, strict=True)])
-        gaps.append(_gap(scored.log_probs, torch.tensor([each for sample in samples for each in sample.log_probs])))
+        with torch.no_grad():
+            plain = [_plain(guide, prompts[owner], sample.ids) for owner, sample in zip(owners, samples, strict=True)]
+        sampled = [log_prob for sample in samples for log_prob in sample.log_probs]
+        gaps.append(_gap(torch.cat(plain), torch.tensor(sampled)))
     tolerance = TOLERANCES[guide.precision].log_probs
     return judged(
-        f"log-probability gap {gaps[0]:.1e} with one hint a prompt, {gaps[1]:.1e} with {HINTS}",
+        f"log-probability gap {gaps[0]:.1e} with one hint a prompt, {gaps[1]:.1e} with several; "
+        f"CUDA graphs: {guide.step_repeater.captures}",
         {f"they differ by over {tolerance}": not all(gap <= tolerance for gap in gaps)},
     )
 
 
-def check_reloading(holder: list[Guide], folder: Path, device: str, dtype: str) -> Result:
-    """Saves the one guide in `holder` and opens it again. It is taken out, so that the card need not hold two."""
-    before = _behaviour(holder[0])
-    tolerance = TOLERANCES[holder[0].precision].log_probs / 10  # the same arithmetic on the same weights
-    holder.pop().save_pretrained(folder)
-    gc.collect()
-    gap = float((_behaviour(Guide.from_pretrained(folder, device, dtype)) - before).abs().max())
+def check_reloading(setting: Setting) -> Result:
+    """Saves the guide and opens it again. The first is freed, so that the card need not hold two."""
+    before = _behaviour(setting.guide)
+    folder = setting.scratch / "guide"
+    setting.guide.save_pretrained(folder)
+    setting.free_device()
+    gap = float((_behaviour(Guide.from_pretrained(folder, setting.device, setting.dtype)) - before).abs().max())
+    setting.free_device()
+    tolerance = TOLERANCES[setting.precision].log_probs / 10  # the same arithmetic on the same weights
     return judged(f"largest gap {gap:.1e}", {"the reloaded guide differs": not gap <= tolerance})
 
 

@@ -1,13 +1,16 @@
-"""The checks' results, as a Markdown table."""
+"""The checks' results, as a Markdown table whose rows are printed as they end."""
 
 import sys
+import time
 import traceback
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import NamedTuple
 
 from mempi.errors import MempiError, first_line
 
 OK = "ok"
+MISSED = "missed"  # right, but short of its target
 FAILED = "FAILED"
 SKIPPED = "skipped"
 
@@ -19,40 +22,37 @@ class Result(NamedTuple):
     figures: str
 
 
+class CannotRunError(Exception):
+    """A check needs something that this machine lacks, so it is skipped."""
+
+
 def judged(figures: str, faults: dict[str, bool]) -> Result:
     """A failure that names each of the faults that holds, or else a pass."""
-    found = [fault for fault, holds in faults.items() if holds]
-    return Result(FAILED if found else OK, "; ".join([*found, figures]))
+    holding = [fault for fault, holds in faults.items() if holds]
+    return Result(FAILED if holding else OK, "; ".join([*holding, figures]))
 
 
 class Table:
-    """Runs checks and keeps their results. Progress and tracebacks go to stderr."""
+    """Runs checks and prints their rows. Tracebacks, and whatever a library prints, go to stderr."""
 
     def __init__(self) -> None:
-        self.rows: dict[str, Result] = {}
+        self.has_failure = False
+        print("| check | result | seconds | figures |\n|---|---|---|---|", flush=True)
 
     def run(self, name: str, check: Callable[[], Result]) -> bool:
-        """Adds the check's row, and says whether it passed. An error is its failure, and stops no other check."""
-        print(f"{name} ...", end=" ", file=sys.stderr, flush=True)
+        """Prints the check's row, and says whether it passed. An error is its failure, and stops no other check."""
+        started = time.monotonic()
         try:
-            result = check()
+            with redirect_stdout(sys.stderr):
+                status, figures = check()
+        except CannotRunError as error:
+            status, figures = SKIPPED, str(error)
         except MempiError as error:
-            result = Result(FAILED, str(error))
+            status, figures = FAILED, str(error)
         except Exception as error:
             traceback.print_exc()
-            result = Result(FAILED, f"{type(error).__name__}: {first_line(error)}")
-        print(result.status, file=sys.stderr, flush=True)
-        self.rows[name] = result
-        return result.status == OK
-
-    @property
-    def failed(self) -> bool:
-        """Whether any check did."""
-        return any(result.status == FAILED for result in self.rows.values())
-
-    def __str__(self) -> str:
-        lines = ["| check | result | figures |", "|---|---|---|"]
-        for name, (status, figures) in self.rows.items():
-            cell = " ".join(figures.replace("|", "/").split())
-            lines.append(f"| {name} | {status} | {cell} |")
-        return "\n".join(lines)
+            status, figures = FAILED, f"{type(error).__name__}: {first_line(error)}"
+        cell = " ".join(figures.replace("|", "/").split())
+        print(f"| {name} | {status} | {time.monotonic() - started:.0f} | {cell} |", flush=True)
+        self.has_failure |= status == FAILED
+        return status == OK

@@ -75,6 +75,11 @@ class Batch:
     hints_each: int
     hint_tokens: int  # of each
 
+    def __str__(self) -> str:
+        return (
+            f"{self.prompts} × {self.prompt_tokens:,} tokens, each with {self.hints_each} hints of {self.hint_tokens}"
+        )
+
 
 @dataclass(frozen=True)
 class Sharding:

@@ -27,6 +27,11 @@ class Shape:
     odd_head_width: int | None = None  # where the heads do not simply divide the width
 
     @property
+    def main_sizes(self) -> tuple[int, int, int, int, int, int]:
+        """The six sizes that every shape must be given."""
+        return self.layers, self.width, self.mlp, self.heads, self.kv_heads, self.vocabulary
+
+    @property
     def head_width(self) -> int:
         """Of one head's queries, keys or values."""
         return self.odd_head_width or self.width // self.heads
