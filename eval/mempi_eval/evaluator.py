@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from mempi.bank.secrets import episodes_without_secrets
 from mempi.errors import require
 from mempi.memory.base import BaseMemory, Tally
 from mempi.rollout.attempts import Budget, Trial, play_trials
@@ -215,9 +216,10 @@ def _observe(clocked: _TimedMemory, trials: Sequence[Trial], own_rollouts: Train
     for trial in trials:
         if not trial.episode.fault:
             own_rollouts.finished.add(trial.episode.task.id)
-            clocked.memory.observe_attempts(trial.attempts)
+            attempts = tuple(episodes_without_secrets(trial.attempts))
+            clocked.memory.observe_attempts(attempts)
             with clocked.timing():
-                clocked.memory.observe(trial.episode)
+                clocked.memory.observe(attempts[trial.counted])
 
 
 def _tally(memory: BaseMemory) -> dict[str, int]:

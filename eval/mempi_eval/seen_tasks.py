@@ -10,6 +10,7 @@ from mempi.rollout.subset import every_task
 from mempi.runtime.run_folder import BANK, CONFIG, read_config
 from mempi.runtime.training_record import TRAJECTORIES
 from mempi.utils.files import json_object
+from mempi.utils.secrets import hide_secrets
 from mempi_configs.schema import EvalConfig
 from mempi_eval.evaluator import FITTED, LEARNED
 from mempi_eval.memories import MemorySet
@@ -65,13 +66,20 @@ def _in_split(seen: set[SeenTask], split: str, scheduler: Scheduler) -> set[str]
     id is still the suite's, as tasks that differ in their seed may read alike.
     """
     suite_ids = set(every_task(scheduler.suite, "all"))
-    goals_by_id = {(task_id, goal.strip()) for task_id, goal, _ in seen}
-    renamed = {(goal.strip(), observation.strip()) for task_id, goal, observation in seen if task_id not in suite_ids}
+    goals_by_id = {(task_id, _comparable(goal)) for task_id, goal, _ in seen}
+    renamed = {
+        (_comparable(goal), _comparable(observation)) for task_id, goal, observation in seen if task_id not in suite_ids
+    }
     seen_ids = {task_id for task_id, _ in goals_by_id}
     suspects = [task_id for task_id in scheduler.suite.task_ids(split) if renamed or task_id in seen_ids]
     return {
         start.task.id
         for start in scheduler.contexts(suspects)
-        if (start.task.id, start.task.goal.strip()) in goals_by_id
-        or (start.task.goal.strip(), start.observation.strip()) in renamed
+        if (start.task.id, _comparable(start.task.goal)) in goals_by_id
+        or (_comparable(start.task.goal), _comparable(start.observation)) in renamed
     }
+
+
+def _comparable(text: str) -> str:
+    """A run stores its tasks with their secrets hidden."""
+    return hide_secrets(text).strip()

@@ -13,6 +13,7 @@ from mempi.feedback.logged import Logged
 from mempi.feedback.options import UpdateConfig
 from mempi.feedback.records import Record
 from mempi.guide.guide import Guide
+from mempi.utils.secrets import hide_secrets, secrets_in
 from mempi.utils.seeding import derive_seed
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,8 @@ MIN_GATE_RECORDS = 30
 
 def update_guide(guide: Guide, records: Sequence[Record], options: UpdateConfig) -> Verdict:
     """Trains the guide in place on scored records, oldest first, and says whether it may be served."""
-    usable = [each for each in records if guide.prompt.fits(guide.tokenizer, each.task)]
+    fitting = (record for record in records if guide.prompt.fits(guide.tokenizer, record.task))
+    usable = [record for record in fitting if not _hints_at_a_secret(record)]
     recency = [0.5 ** (age / options.half_life) for age in reversed(range(len(usable)))]
     is_gates = [derive_seed(each.id) % GATE_EVERY == 0 for each in usable]
     enough = min(sum(is_gates), len(usable) - sum(is_gates)) >= MIN_GATE_RECORDS
@@ -52,3 +54,10 @@ def update_guide(guide: Guide, records: Sequence[Record], options: UpdateConfig)
         log.warning("the decision head is left as it was: it needs %d records with a hint, and without", MIN_RECORDS)
         silence = training.scores.min()
     return judge(old, Behaviour.of(guide, held_out), held_out, silence, options.significance, options.margin)
+
+
+def _hints_at_a_secret(record: Record) -> bool:
+    """A served guide may copy a key from a task into its hint. An update on that would put the key in its weights."""
+    if not record.hint:
+        return False
+    return hide_secrets(record.hint, secrets_in([record.task, record.observation])) != record.hint

@@ -6,6 +6,7 @@ from typing import Any
 
 from mempi.errors import MempiError, TaskTooLongError, describe, require
 from mempi.types import Agent, Context, Guidance, Memory, Turn
+from mempi.utils.secrets import hide_secrets
 
 
 def advise_what_fits(memory: Memory, contexts: Sequence[Context]) -> tuple[list[Guidance], set[str]]:
@@ -22,7 +23,14 @@ def advise_what_fits(memory: Memory, contexts: Sequence[Context]) -> tuple[list[
         return first + second, first_long | second_long
     sound = len(given) == len(contexts) and all(isinstance(getattr(each, "text", 0), str | None) for each in given)
     require(sound, "a memory's advise must return one Guidance for each context")
-    return given, set()
+    return list(map(_without_secrets, given)), set()
+
+
+def _without_secrets(guidance: Guidance) -> Guidance:
+    hidden = guidance.text and hide_secrets(guidance.text)
+    if hidden == guidance.text:
+        return guidance
+    return Guidance(hidden, getattr(guidance, "speak_probability", None))
 
 
 def acting_for(memory: Any, agent: Agent) -> Agent:

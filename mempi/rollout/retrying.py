@@ -15,6 +15,7 @@ from mempi.errors import MempiError
 from mempi.rollout.faults import as_fault, why_unusable
 from mempi.types import Episode, Request
 from mempi.utils.progress import Progress
+from mempi.utils.secrets import hide_secrets
 from mempi.utils.timing import timed
 
 log = logging.getLogger(__name__)
@@ -156,6 +157,8 @@ class Retrier:
 
 
 def _checked(result: Any) -> Any:
+    if _is_fault(result) and result.feedback:  # a rollout of the user's may quote an exception as it is
+        result = replace(result, feedback=hide_secrets(result.feedback))
     if isinstance(result, Episode) and (cause := why_unusable(result.score)):
         return as_fault(result, cause)
     return replace(result, fault_kind="crash") if _is_fault(result) and not result.fault_kind else result
