@@ -83,7 +83,7 @@ def test_a_command(words, monkeypatch):
     assert len([path for pattern in products for path in Path().glob(pattern)]) == 3
 
 
-@pytest.mark.parametrize("name", ["errands", "miniwob", "treasure_hunter", "treasure_hunter_options", "transfer"])
+@pytest.mark.parametrize("name", ["errands", "miniwob", "transfer"])
 def test_the_experiment_behind_a_result_composes(name):
     assert "none" in config(f"experiment={name}", name="eval" if name == "transfer" else "train").memories
 

@@ -165,16 +165,17 @@ def test_a_wrong_algorithm_is_refused_before_any_work(option, message):
 
 @pytest.mark.parametrize(
     ("base", "name"),
-    [(BaseMemory, "obsreve"), (BaseAgent, "end_epsiode"), (BaseSuite, "soluton"), (Algorithm, "statedict")],
+    [
+        (BaseMemory, "obsreve"),
+        (BaseAgent, "end_epsiode"),
+        (BaseSuite, "soluton"),
+        (SplitSuite, "solutions"),
+        (Algorithm, "statedict"),
+    ],
 )
 def test_a_misspelt_hook_is_an_error(base, name):
     with pytest.raises(MempiError, match="did you mean"):
         type("Mine", (base,), {name: lambda self: None})
-
-
-def test_a_class_on_a_released_base_is_only_warned(caplog):
-    type("Mine", (SplitSuite,), {"solutions": {}})
-    assert "did you mean solution" in caplog.text
 
 
 def test_a_stateful_agent_tells_episodes_apart_and_hears_each_end():

@@ -1,9 +1,12 @@
 """What the keys by which work is reused cover, and what they leave out."""
 
+from pathlib import Path
+
 import pytest
 from helpers import config
 
-from mempi_configs.keys import world_key
+from mempi import Entry
+from mempi_configs.keys import bank_key, differences, guide_key, is_incidental, world_key
 
 FUNCTION = ["env=function", "env.run=mine:run", "env.tasks=tasks.jsonl"]
 SOURCES = {"env.run": "code", "env.tasks": "tasks"}
@@ -35,3 +38,55 @@ def test_the_final_agent_has_the_key_that_it_would_have_in_training():
     both = config("agent=idle", "agent@eval_agent=tiny")
     assert world_key(both, {}) == world_key(config("agent=idle"), {}, "eval_agent")
     assert world_key(both, {}) != world_key(both, {}, "eval_agent") == world_key(config("agent=tiny"), {})
+
+
+class Careful:
+    """An agent that says which of its options change no result."""
+
+    incidental_options = ("log_file",)
+
+    def __init__(self, **options):
+        self.options = options
+
+
+@pytest.mark.parametrize(
+    ("option", "is_same"),
+    [("retries", False), ("timeout", False), ("stop_token", False), ("log_file", True), ("hf_token", True)],
+)
+def test_a_custom_agents_options_count_unless_it_says_otherwise_or_they_are_secret(option, is_same):
+    first, second = (
+        world_key(config("agent=custom", f"agent._target_={__name__}.Careful", f"+agent.{option}={value}"), {})
+        for value in ("one", "two")
+    )
+    assert (first == second) == is_same
+
+
+def test_a_built_in_agent_has_the_incidental_options_of_its_endpoint():
+    agent = config("agent=openai", "agent.model=m", "agent.base_url=http://localhost/v1").agent
+    assert differences({"agent": agent | {"retries": 0, "cache": "x", "temperature": 1}}, {"agent": agent}) == [
+        "agent.temperature"
+    ]
+
+
+def test_a_stored_config_has_no_users_class_imported(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("theirs.py").write_text("open('imported', 'w')\nclass Agent: incidental_options = ('log',)")
+    assert not is_incidental({"agent": {"_target_": "theirs.Agent", "log": 1}}, "agent.log", are_trusted=False)
+    assert not Path("imported").exists()
+
+
+def test_the_bank_follows_the_world_the_tasks_and_the_hinter_but_not_training():
+    def key(*overrides, tasks=("a",), sources=SOURCES):
+        return bank_key(config(*FUNCTION, *overrides), sources, tasks)
+
+    assert key() == key("algo.steps=3", "distill.epochs=1", "env.timeout=5")
+    others = [key("seed=1"), key("hinter.max_steps=1"), key("collect.tries=2"), key(tasks=("a", "b"))]
+    assert len({key(), *others, key(sources=SOURCES | {"env.tasks": "reworded"})}) == 6
+
+
+def test_the_guide_follows_its_lessons_and_its_training_but_not_the_world():
+    def key(*overrides, hint="knock"):
+        return guide_key(config(*overrides), [Entry("door", "", hint)], 2.0, 32, None)
+
+    assert key() == key("agent=idle", "algo.steps=3", "distill.search=true")
+    assert len({key(), key(hint="ring"), key("distill.learning_rate=0.1"), key("guide.lora.rank=1")}) == 4

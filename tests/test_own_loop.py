@@ -173,10 +173,10 @@ def test_the_spending_cap_counts_reported_tokens():
 
 @pytest.mark.parametrize("stop_at", [variant(3), 14, variant(25)])  # in collection, in Stage 2, and in the comparison
 def test_an_interrupted_run_resumes_to_the_same_guide(stop_at):
-    def outcome(folder, stops):
+    def outcome(folder):
         def run(task, hint, temperature):
             calls.append(1)
-            if len(calls) in stops:
+            if len(calls) == stop_at:
                 raise KeyboardInterrupt
             return door(task, hint, temperature)
 
@@ -186,8 +186,8 @@ def test_an_interrupted_run_resumes_to_the_same_guide(stop_at):
 
     calls = []
     with pytest.raises(KeyboardInterrupt):
-        outcome("cut", [stop_at])
-    assert outcome("cut", []) == outcome("whole", [])
+        outcome("cut")
+    assert outcome("cut") == outcome("whole")
 
 
 def test_another_function_or_other_tasks_do_not_pass_for_the_run_in_the_folder():

@@ -23,8 +23,10 @@ THIRD_RUN = [
 ONLINE = "compare.online=[consolidating,memory_tool]"
 
 
-def state(folder):
-    return json.loads((folder / "memory.json").read_text())["state"]
+def assert_saved_whole(saved, stored):
+    """A memory that was loaded and saved again has all that it had. Its state may have gained fields."""
+    after, before = (json.loads((folder / "memory.json").read_text())["state"] for folder in (saved, stored))
+    assert after == (after | before if isinstance(before, dict) else before)
 
 
 def test_the_import_paths_that_the_docs_show_and_every_built_in_target_exist():
@@ -46,8 +48,7 @@ def test_the_second_releases_memories_give_the_hints_that_they_gave():
     assert [each for each in after if each[0] != "mem0"] == [each for each in before if each[0] != "mem0"]
     assert len({memory for memory, *_, hint in before if hint}) > 10
     for stored in (STORED / "run-2/memories").iterdir():
-        added = {"sees_frames": False, "triggered": []} if stored.name == "peam" else None
-        assert state(Path("old/memories", stored.name)) == (state(stored) | added if added else state(stored))
+        assert_saved_whole(Path("old/memories", stored.name), stored)
     assert not any("fit_episodes" in row for row in json.loads(Path("old/results.json").read_text())["results"])
 
 
@@ -57,7 +58,7 @@ def test_what_the_second_release_learned_online_opens():
         config(*SECOND_RUN, "memories=[consolidating,memory_tool]", f"compare.fitted={STORED / 'run-2/learned'}")
     )
     for name in ("consolidating", "memory_tool"):
-        assert state(Path("old/memories", name)) == state(STORED / "run-2/learned" / name)
+        assert_saved_whole(Path("old/memories", name), STORED / "run-2/learned" / name)
 
 
 def test_the_second_releases_checkpoint_goes_on():

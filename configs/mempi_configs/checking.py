@@ -13,9 +13,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from mempi.errors import MempiError, first_line, require
 from mempi.runtime.run_folder import STAGES
-from mempi_configs.builders.rollouts import check_own_loop, is_own_loop
+from mempi_configs.builders.rollouts import check_own_loop
 from mempi_configs.builders.suites import HOSTING
-from mempi_configs.plugins import Passed, is_instance, takes, target_of
+from mempi_configs.plugins import Passed, is_instance, is_own_loop, takes, target_of
 from mempi_configs.schema import AlgoConfig, RunConfig
 
 log = logging.getLogger(__name__)

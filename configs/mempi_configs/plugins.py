@@ -7,6 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from mempi.errors import MempiError, require
+from mempi.rollout.base import Rollout
 from mempi.utils.imports import locate
 from mempi_configs.schema import Plugin
 
@@ -93,6 +94,14 @@ def is_instance(node: Plugin) -> bool:
     """Whether the node holds an object that is already built."""
     name = node.get("_target_") if isinstance(node, dict) else None
     return isinstance(name, Passed) and not (inspect.isclass(name.value) or inspect.isroutine(name.value))
+
+
+def is_own_loop(env: Plugin) -> bool:
+    """Whether `env` names a `Rollout`, and not a suite for the Gymnasium loop."""
+    if env.get("python") or str(env.get("_target_")).startswith("mempi_envs."):  # those need not be imported here
+        return False
+    target = target_of("env", env)
+    return issubclass(target if inspect.isclass(target) else type(target), Rollout)
 
 
 def _receivers(target: Any) -> list[Any]:

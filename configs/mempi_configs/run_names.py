@@ -2,38 +2,49 @@
 
 import glob
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from mempi.runtime.identity import identity
+from mempi.errors import MempiError
+from mempi.runtime.run_folder import CONFIG, read_config, read_sources
 from mempi.utils.seeding import digest
+from mempi_configs.keys import differences, identity
 from mempi_configs.schema import RunConfig
 
-NOT_IN_FIRST_NAMES = ("compare", "corrupt_bank", "llm", "memory_models", "merge")
-FIRST_MEMORIES = ("none", "retrieval", "distilled", "mempi", "mempi_forced")
-LATER_MEMORIES = ("expert_iteration", "gepa")  # memories=[all] names the folder that it did without them
+OUTPUTS = Path("outputs")
 
 
 def folder_for(config: RunConfig, name: str, sources: Mapping[str, str] | None = None) -> Path:
     """`output_dir`, or else `name` with a hash of the options and of the user's `sources`.
 
-    A sweep's job has what sets it apart between the two. The hash alone finds a run again, whatever it was named.
+    A sweep's job has what sets it apart between the two. A run that was begun under another name goes on in the folder
+    that it has. That is found by its hash, or by its stored options, since the hash changes when mempi gains an option.
     """
     if config.output_dir:
         return Path(config.output_dir)
-    compared = [each for each in config.compared if each in config.memories or each not in LATER_MEMORIES]
-    now = {**asdict(config), "memory": {each: config.memory[each] for each in compared}}
-    now["sources"] = dict(sources or {})
-    # The first release had fewer options, and named a folder by all its memories. Such a run still goes on.
-    first = {key: value for key, value in now.items() if key not in NOT_IN_FIRST_NAMES}
-    first["memory"] = {
-        each: node for each, node in config.memory.items() if each in (*FIRST_MEMORIES, *config.memories)
-    }
-    named = identity(first), identity(now) | {"corrupt_bank": config.corrupt_bank}  # in every name since release 0.2
-    old, new = (Path(f"outputs/{name}-{digest(options)[:10]}") for options in named)
-    if old.is_dir() and not (config.corrupt_bank or getattr(config, "merge", None)):
-        return old
-    mark = new.name.rpartition("-")[2]
-    found = [new, *sorted(Path().glob(f"outputs/{glob.escape(name)}-*-{mark}"))]
+    sources = dict(sources or {})
+    options = {**asdict(config), "memory": {memory: config.memory[memory] for memory in config.compared}}
+    mark = digest(identity(options), sources)[:10]
+    begun = [folder for folder in sorted(OUTPUTS.glob(f"{glob.escape(name)}-*")) if folder.is_dir()]
+    for folder in begun:
+        if folder.name.endswith(f"-{mark}"):
+            return folder
+    for folder in begun:
+        if _holds_this_run(folder, options, sources):
+            return folder
     job = config.sweep_job
-    return next(filter(Path.is_dir, found), Path(f"outputs/{name}-{job.folder_name}-{mark}") if job else new)
+    return OUTPUTS / (f"{name}-{job.folder_name}-{mark}" if job else f"{name}-{mark}")
+
+
+def _holds_this_run(folder: Path, options: Mapping[str, Any], sources: Mapping[str, str]) -> bool:
+    with suppress(MempiError, OSError, KeyError):  # it may hold something else, or a newer mempi's run
+        stored = read_config(folder / CONFIG)
+        stored_sources = read_sources(folder)
+        if stored["output_dir"] or any(stored_sources.get(key) != value for key, value in sources.items()):
+            return False
+        shared = stored["memory"].keys() & options["memory"].keys()
+        before, now = ({**run, "memory": {name: run["memory"][name] for name in shared}} for run in (stored, options))
+        return not differences(before, now)
+    return False

@@ -1,7 +1,7 @@
 """What a Hydra sweep varies, and the names that this gives to the sweep and to each of its jobs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +12,9 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from mempi.errors import require
-from mempi.runtime.identity import identity, without_secrets
 from mempi.runtime.run_folder import CONFIG, FORMAT, SWEEP
 from mempi.utils.files import read_json, write_json
+from mempi.utils.secret_options import without_secrets
 from mempi.utils.seeding import digest
 
 POOLED = ("seed", "memories")  # jobs that differ only in these have one setting
@@ -69,14 +69,18 @@ class Sweep:
     output_dir: str | None  # one that all jobs were given, and under which each gets a folder
 
     @classmethod
-    def of(cls, config: DictConfig, command: str) -> "Sweep | None":
-        """From the config that Hydra composes before the jobs'. None if there is only one job."""
+    def of(cls, config: DictConfig, command: str, is_incidental: Callable[[str], bool]) -> "Sweep | None":
+        """From the config that Hydra composes before the jobs'. None if there is only one job.
+
+        An option that `is_incidental` does not go into the sweep's name.
+        """
         from_file = OmegaConf.select(config, "hydra.sweeper.params") or {}
         given = _by_key([*(f"{key}={value}" for key, value in from_file.items()), *unresolved_overrides(config.hydra)])
         keys = tuple(sorted((key for key, each in given.items() if each.is_sweep_override()), key=POOLED.__contains__))
         if not keys:
             return None
-        fixed = identity({key: each.value() for key, each in given.items() if key not in (*keys, "logger")})
+        shaping = [key for key in given if key not in keys and not is_incidental(key)]
+        fixed = {key: _shown(key, given[key].value()) for key in shaping}
         mark = digest(command, sorted(keys), sorted(map(repr, fixed.items())))[:6]
         name = _safe("-".join(_shortened(dict.fromkeys(keys))))
         varies = "output_dir" in keys or OmegaConf.is_interpolation(config, "output_dir")

@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 from hydra.experimental.callback import Callback
+from mempi.runtime.identity import without_secrets
 from omegaconf import DictConfig
 
-from mempi.runtime.identity import without_secrets
 from mempi.utils.files import write_text
 
 

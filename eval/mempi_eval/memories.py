@@ -9,12 +9,12 @@ from typing import Any
 from mempi.errors import MempiError, UnavailableError, require
 from mempi.models.freeing import keep_loaded
 from mempi.rollout.base import Rollout
-from mempi.runtime.identity import identity
 from mempi.runtime.run_folder import CONFIG, read_config
 from mempi.runtime.training_record import TrainingRecord
 from mempi.types import LanguageModel, Memory
 from mempi.utils.hooks import provides
 from mempi.utils.spending import SpendingMeter
+from mempi_configs.keys import differences, identity
 from mempi_configs.plugins import build, is_instance, takes, target_of
 from mempi_configs.schema import ALL, EvalConfig, RunConfig, TrainConfig
 from mempi_eval.evaluator import FITTED, LEARNED, can_be_loaded, stored_folder
@@ -121,17 +121,15 @@ def _origins(config: RunConfig, run: Path | None) -> Iterator[str]:
     if config.corrupt_bank:
         spared = " for the baselines; the guides were not trained on them" if evaluating else ""
         yield f"{config.corrupt_bank:.0%} of the bank's hints were swapped for wrong ones{spared}."
-    if evaluating and run and (run / CONFIG).exists() and (share := read_config(run / CONFIG).get("corrupt_bank")):
+    if evaluating and run and (run / CONFIG).exists() and (share := read_config(run / CONFIG)["corrupt_bank"]):
         yield f"The run was trained with {share:.0%} of its bank's hints swapped for wrong ones."
     if not config.compare.fitted:
         return
     given = Path(config.compare.fitted)
     record = (given.parent if given.name in (FITTED, LEARNED) else given) / CONFIG
-    worlds = [
-        identity({key: each.get(key) for key in ("env", "mix")})
-        for each in (asdict(config), read_config(record) if record.exists() else {})
-    ]
+    stored = read_config(record) if record.exists() else {}
+    world = {"env": config.env, "mix": config.mix}
     if given.name == LEARNED:
         yield "These memories were loaded as an earlier stream left them, and may know its tasks."
-    if worlds[0] != worlds[1]:
+    if differences({group: stored.get(group) for group in world}, world):
         yield "These memories were fitted in another environment."

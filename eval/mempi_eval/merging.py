@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from mempi.errors import MempiError, first_line, require
-from mempi.runtime.identity import identity, values_before
-from mempi.runtime.run_folder import CONFIG, RESULTS, read_config
+from mempi.runtime.migrate import migrated_results
+from mempi.runtime.run_folder import CONFIG, RESULTS, read_config, read_sources
 from mempi.runtime.training_record import TrainingRecord
 from mempi.utils.files import read_json, write_json
+from mempi_configs.fingerprints import world_sources
+from mempi_configs.keys import flattened, is_incidental
 from mempi_configs.sweep_jobs import described
 from mempi_eval import intervals
 from mempi_eval.episodes import read_trials
@@ -39,7 +41,8 @@ class Run:
 
     folder: Path
     results: dict[str, Any]
-    options: dict[str, Any]
+    config: dict[str, Any]
+    options: dict[str, Any]  # the same, by dotted key
     outcomes: dict[str, dict[str, bool]]  # by memory and task; faults are left out
     learned_from: Mapping[str, Any]  # what its memories were given to learn from; empty where that is not on record
 
@@ -77,7 +80,6 @@ def merge_runs(
     `swept` has, for each folder, the options that a sweep gave it. Without that, the runs' configs tell them apart.
     """
     runs = list(map(_read, folders))
-    _add_newer_options(runs)
     several_suites = len({run.suite for run in runs}) > 1
     several_splits = len({run.suite[1] for run in runs}) > 1
     sections: dict[str, list[Run]] = defaultdict(list)
@@ -103,9 +105,9 @@ def merge_runs(
     correct(rows)
     usage: Counter[str] = Counter({"requests": 0})
     for run in runs:
-        usage.update(run.results.get("usage", {}))
+        usage.update(run.results["usage"])
     env, split = (", ".join(dict.fromkeys(run.suite[place] for run in runs)) for place in (0, 1))
-    notes = list(dict.fromkeys(note for run in runs for note in run.results.get("notes", [])))
+    notes = list(dict.fromkeys(note for run in runs for note in run.results["notes"]))
     results = {"format": FORMAT, "env": env, "split": split, "merged": [folder.name for folder in folders]}
     results |= {"results": rows, "usage": dict(usage), "notes": notes, "verdict": sentences}
     results |= {"variants": compare_settings(settings, baselines), "curves": training_curves(settings)}
@@ -119,7 +121,7 @@ def _natural(name: str) -> str:
 
 
 def _read(folder: Path) -> Run:
-    results = read_json(folder / RESULTS, FORMAT)
+    results = migrated_results(read_json(folder / RESULTS, FORMAT))
     try:
         played = {row["memory"] for row in results["results"]}
         config: dict[str, Any] = read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
@@ -131,7 +133,9 @@ def _read(folder: Path) -> Run:
         training = TrainingRecord.read(Path(config["run"])) if config.get("run") else TrainingRecord.read(folder)
         if training:  # its settings made the guides, so they set an evaluation of it apart too
             config = {group: training.config.get(group) for group in TRAINING_GROUPS} | config
-        run = Run(folder, {"seed": 0, **results}, identity(config), outcomes, _learned_from(config, training))
+        # Two agents may have one name, and differ only in their code or in the data that it holds.
+        code = {f"{key}.version": source[:8] for key, source in world_sources(read_sources(folder)).items()}
+        run = Run(folder, results, config, flattened(config) | code, outcomes, _learned_from(config, training))
         require(all(run.suite), f"{folder / RESULTS} names no environment or no split")
     except (AttributeError, KeyError, TypeError) as error:
         raise MempiError(f"{folder} has a missing or wrong field in its results: {first_line(error)}") from error
@@ -164,14 +168,6 @@ def _require_same_row(name: str, first: Run, second: Run) -> None:
     require(outcomes.keys() & second.outcomes[name].keys(), f"{both}, on different tasks; drop one")
 
 
-def _add_newer_options(runs: Sequence[Run]) -> None:
-    """An identity leaves out a newer option at its default, which would hide that the runs differ in it."""
-    for key in {key for run in runs for key in run.options if values_before(key)}:
-        for run in runs:
-            if not key.startswith("memory.") or any(key.startswith(f"memory.{name}.") for name in run.outcomes):
-                run.options.setdefault(key, values_before(key)[0])
-
-
 def _swept(run: Run, peers: Sequence[Run], swept: Mapping[Path, Mapping[str, Any]]) -> dict[str, Any]:
     """The run's swept options, without those that its suite's name already says."""
     own = swept[run.folder]
@@ -185,7 +181,8 @@ def _varied(run: Run, peers: Sequence[Run]) -> dict[str, Any]:
     for key in sorted(run.options, key=lambda key: (key.count("."), key)):
         values = [repr(peer.options.get(key)) for peer in peers if key in peer.options]
         setting = key not in NOT_SETTINGS and not key.endswith(".path")
-        if setting and len(set(values)) > 1 and values not in seen:
+        differs = setting and len(set(values)) > 1 and values not in seen
+        if differs and not is_incidental(run.config, key, are_trusted=False):
             varied[key] = run.options[key]
             seen.append(values)
     return varied
@@ -207,9 +204,7 @@ def _section(
     require(seeds, f"no seed of {runs[0].suite[0]} was played by all of {', '.join(played)}")
     left = sorted({seed for by_seed in played.values() for seed in by_seed} - set(seeds))
     if left:
-        runs[0].results.setdefault("notes", []).append(
-            f"Seeds {left} were not played by every memory and are left out."
-        )
+        runs[0].results["notes"].append(f"Seeds {left} were not played by every memory and are left out.")
     columns = {name: [by_seed[seed][0].outcomes[name] for seed in seeds] for name, by_seed in played.items()}
     tasks = sorted(set.intersection(*(set(column) for each in columns.values() for column in each)))
     require(tasks, f"the runs on {runs[0].suite[0]} have no task in common")

@@ -21,10 +21,11 @@ from mempi.runtime.metrics import METRICS, Tracker, log_artifacts
 from mempi.runtime.run_folder import (
     BANK,
     EVALUATION_FILES,
+    FORMAT,
     MERGE_FILES,
+    SOURCES,
     STAGES,
     USAGE,
-    changed_options,
     keep_table,
     lock_folder,
     record_run,
@@ -32,13 +33,14 @@ from mempi.runtime.run_folder import (
 )
 from mempi.runtime.time_report import report_time, timekeeping
 from mempi.types import Bank
-from mempi.utils.files import write_text
+from mempi.utils.files import write_json, write_text
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler
 from mempi_configs.devices import check_gpus, device_choices, log_devices
 from mempi_configs.endpoints import check_endpoint, endpoints_in
 from mempi_configs.fingerprints import sources_of, unnamed_sources
 from mempi_configs.fresh import without_caches
+from mempi_configs.keys import changed_options
 from mempi_configs.plugins import build
 from mempi_configs.run_names import folder_for
 from mempi_configs.schema import EvalConfig
@@ -47,6 +49,7 @@ from mempi_eval.memories import build_memories
 from mempi_eval.merging import find_runs, merge_runs
 from mempi_eval.report.publish import publish
 from mempi_eval.run_world import in_runs_world, world_notes
+from mempi_eval.seen_tasks import refuse_seen_tasks
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +99,8 @@ def _main(config: EvalConfig, world: World) -> str:
             config = copy(config)
             config.stage_dir = str(folder / UNFINISHED / STAGES)
         memories = build_memories(config, config.compared, run, scheduler.rollout, meter, sources)
-        memories.notes += world_notes(config)
+        refuse_seen_tasks(config, memories, scheduler)
+        memories.notes += world_notes(config, sources)
         log_devices(device_choices(config), world.size)
         options = asdict(config)
         with _taking_over(folder, options, EVALUATION_FILES), tracker.tracking(folder, options, "comparison"):
@@ -107,6 +111,7 @@ def _main(config: EvalConfig, world: World) -> str:
                 rules = config.compare
                 results = compare(scheduler, memories, config.split, bank, config.tokenizer, folder, meter, rules)
             record_run(folder, options)
+            write_json(folder / SOURCES, {"format": FORMAT, "sources": sources})
             publish(results, folder, tracker, run / METRICS if run else None)
             log_artifacts(tracker, bank_file, run / "guide" if run else None)
             discard_unfinished_work(folder)

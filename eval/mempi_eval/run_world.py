@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from mempi.errors import require
-from mempi.runtime.identity import identity
-from mempi.runtime.run_folder import BANK, CONFIG, FORMAT, SOURCES, read_config
+from mempi.runtime.run_folder import BANK, CONFIG, read_config, read_sources
 from mempi.runtime.training_record import EXPORTED, STAGE_ONE, TrainingRecord
-from mempi.utils.files import read_json
-from mempi_configs.builders.rollouts import check_own_loop, is_own_loop
+from mempi_configs.builders.rollouts import check_own_loop
 from mempi_configs.compose import load_config
-from mempi_configs.plugins import Passed
+from mempi_configs.fingerprints import world_sources
+from mempi_configs.keys import differences, leaves
+from mempi_configs.plugins import Passed, is_own_loop
 from mempi_configs.schema import ALL, EvalConfig, TrainConfig
 from mempi_eval.memories import takes_llm
 from mempi_eval.run_trust import obstacles
@@ -102,8 +102,11 @@ class _StoredRun:
 
     def plugin(self, group: str) -> dict[str, Any]:
         """The run's environment or agent, with the options of it that the user gave."""
+        current = getattr(self.config, group)
         node = dict(self.options[group])
-        for name, value in getattr(self.config, group).items():
+        if node.get("_target_") == current.get("_target_"):  # an older run lacks the newer incidental options
+            node = current | node
+        for name, value in current.items():
             if self.chooses_under(f"{group}.{name}"):
                 require(
                     name in node,
@@ -132,24 +135,23 @@ def _stored(config: EvalConfig) -> dict[str, Any]:
     limited = [split for split in FITTING_SPLITS if split != config.split]
     return {
         **stored,
-        "mix": stored.get("mix") or {},
         "agent": stored.get("eval_agent") or stored["agent"],
         "rollout": {name: value for name, value in stored["rollout"].items() if name in EPISODE_RULES},
-        "max_tasks": {split: (stored.get("max_tasks") or {}).get(split) for split in limited},
-        "compare": {name: value for name, value in stored.get("compare", {}).items() if name != "fitted"},
+        "max_tasks": {split: stored["max_tasks"].get(split) for split in limited},
+        "compare": {name: value for name, value in stored["compare"].items() if name != "fitted"},
     }
 
 
 def _chosen_keys(config: EvalConfig, stored: Mapping[str, Any]) -> set[str]:
     """The keys that the user gave, those that their experiment sets, and the memory options that follow either."""
-    stored_values = dict(_leaves(stored))
+    stored_values = dict(leaves(stored))
     # With the run's values in place of the user's, whatever follows an option that they changed differs too.
     values = {key: stored_values[key] for key in config.given if key.startswith("memory") and key in stored_values}
     values = {key: value for key, value in values.items() if _is_built_in_option(key, config)}
     if "guide_tokens" in config.env:
         values["env.guide_tokens"] = config.env["guide_tokens"]
-    defaults = dict(_leaves(asdict(load_config("eval", values={"run": config.run, **values}))))
-    changed = {key for key, value in _leaves(asdict(config)) if key not in defaults or defaults[key] != value}
+    defaults = dict(leaves(asdict(load_config("eval", values={"run": config.run, **values}))))
+    changed = {key for key, value in leaves(asdict(config)) if key not in defaults or defaults[key] != value}
     if not config.gives("experiment"):
         changed = {key for key in changed if key.startswith("memory.")}
     return changed | config.given
@@ -159,14 +161,6 @@ def _is_built_in_option(key: str, config: EvalConfig) -> bool:
     group, _, rest = key.partition(".")
     is_own_memory = config.gives(f"memory.{rest.partition('.')[0]}._target_")
     return group == "memory_models" or (group == "memory" and not is_own_memory)
-
-
-def _leaves(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in options.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 def _take_world(adopted: EvalConfig, run: _StoredRun) -> None:
@@ -222,7 +216,7 @@ def _take_comparison(adopted: EvalConfig, run: _StoredRun) -> None:
     for name in adopted.compared:
         if adopted.memory[name] != run.config.memory.get(name):
             run.require_trusted(f"memory.{name}", adopted.memory[name], "Give that option yourself")
-    if not run.chooses_under("llm") and run.options.get("llm"):
+    if not run.chooses_under("llm") and run.options["llm"]:
         adopted.llm = run.options["llm"]
         if not any(takes_llm(name, adopted.memory[name]) for name in adopted.compared):
             adopted.llm = None
@@ -250,18 +244,12 @@ def _other_options(config: EvalConfig, stored: Mapping[str, Any]) -> Iterator[st
         current = whole[group]
         if group in ("rollout", "max_tasks"):
             current = {name: current[name] for name in stored[group]}
-        before, now = identity({group: stored[group]}), identity({group: current})
-        # An option that the run lacks was added to mempi since, unless the user gave it.
-        keys = before.keys() | {key for key in now if config.gives(key) or group == "mix"}
-        changed = sorted(key for key in keys - FINGERPRINTED if before.get(key) != now.get(key))
+        changed = [key for key in differences({group: stored[group]}, {group: current}) if key not in FINGERPRINTED]
         yield from [group] if f"{group}._target_" in changed else changed
 
 
 def _other_code(config: EvalConfig, sources: Mapping[str, str]) -> list[str]:
     """The parts of the world whose code or data is not what the run began with."""
-    path = Path(config.run or "", SOURCES)
-    before = read_json(path, FORMAT).get("sources", {}) if path.is_file() else {}
-    if "eval_agent" in before:
-        before["agent"] = before["eval_agent"]
-    world = [key for key in sources if key.split(".")[0] in ("env", "mix", "agent")]
-    return [key for key in world if before.get(key, sources[key]) != sources[key]]
+    before = read_sources(Path(config.run or ""))
+    before |= {key.removeprefix("eval_"): source for key, source in before.items() if key.startswith("eval_agent")}
+    return [key for key, source in world_sources(sources).items() if before.get(key, source) != source]

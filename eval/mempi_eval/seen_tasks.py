@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mempi.bank.bank import load_bank
+from mempi.bank.task_matching import Described, tasks_in_split
 from mempi.errors import require
 from mempi.rollout.scheduler import Scheduler
-from mempi.rollout.subset import every_task
 from mempi.runtime.run_folder import BANK, CONFIG, read_config
 from mempi.runtime.training_record import TRAJECTORIES
 from mempi.utils.files import json_object
@@ -16,8 +16,6 @@ from mempi_eval.evaluator import FITTED, LEARNED
 from mempi_eval.memories import MemorySet
 
 HELD_OUT = ("validation", "test")
-
-SeenTask = tuple[str, str, str]  # its id, goal and observation
 
 
 def refuse_seen_tasks(config: EvalConfig, compared: MemorySet, scheduler: Scheduler) -> None:
@@ -49,37 +47,24 @@ def _folders_learned_from(config: EvalConfig, compared: MemorySet) -> list[Path]
     return [folder for folder in dict.fromkeys(folders) if (folder / CONFIG).is_file()]
 
 
-def _training_tasks(run: Path) -> Iterator[SeenTask]:
+def _training_tasks(run: Path) -> Iterator[Described]:
     """The bank has only the tasks that were solved, and the trajectories have the others too."""
     if (run / BANK).is_file():
-        yield from ((entry.task_id, entry.task, entry.observation) for entry in load_bank(run / BANK))
+        yield from (Described(entry.task_id, entry.task, entry.observation) for entry in load_bank(run / BANK))
     if (run / TRAJECTORIES).is_file():
         with (run / TRAJECTORIES).open("rb") as lines:
             for episode in filter(None, map(json_object, lines)):
-                yield episode["task"]["id"], episode["task"]["goal"], episode.get("observation", "")
+                yield Described(episode["task"]["id"], episode["task"]["goal"], episode.get("observation", ""))
 
 
-def _in_split(seen: set[SeenTask], split: str, scheduler: Scheduler) -> set[str]:
-    """The split's tasks that are among `seen`.
-
-    An id alone proves nothing, as another list of tasks may use the same numbers. Nor does the text alone where the
-    id is still the suite's, as tasks that differ in their seed may read alike.
-    """
-    suite_ids = set(every_task(scheduler.suite, "all"))
-    goals_by_id = {(task_id, _comparable(goal)) for task_id, goal, _ in seen}
-    renamed = {
-        (_comparable(goal), _comparable(observation)) for task_id, goal, observation in seen if task_id not in suite_ids
-    }
-    seen_ids = {task_id for task_id, _ in goals_by_id}
-    suspects = [task_id for task_id in scheduler.suite.task_ids(split) if renamed or task_id in seen_ids]
+def _in_split(seen: set[Described], split: str, scheduler: Scheduler) -> set[str]:
+    """The split's tasks that are among `seen`. An id alone proves nothing, as other tasks may have the same numbers."""
+    matches = tasks_in_split(seen, split, scheduler)
+    played = set(scheduler.suite.task_ids(split))
+    starts = scheduler.contexts(sorted(played.intersection(matches.values())))
+    goals = {start.task.id: hide_secrets(start.task.goal).strip() for start in starts}
     return {
-        start.task.id
-        for start in scheduler.contexts(suspects)
-        if (start.task.id, _comparable(start.task.goal)) in goals_by_id
-        or (_comparable(start.task.goal), _comparable(start.observation)) in renamed
+        task_id
+        for task, task_id in matches.items()
+        if task_id in goals and (task.id != task_id or goals[task_id] in hide_secrets(task.goal))
     }
-
-
-def _comparable(text: str) -> str:
-    """A run stores its tasks with their secrets hidden."""
-    return hide_secrets(text).strip()

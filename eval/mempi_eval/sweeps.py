@@ -1,12 +1,12 @@
 """Ends a Hydra sweep by merging its runs."""
 
 import atexit
-import glob
 import logging
 import os
 import secrets
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from mempi.runtime.process import own_process
 from mempi.runtime.run_folder import MERGE_FILES, RESULTS, SWEEP, keep_table, lock_folder, run_files
 from mempi.utils.files import read_json, write_json
 from mempi_configs.command import reporting_errors
+from mempi_configs.keys import is_incidental
 from mempi_configs.plugins import build
 from mempi_configs.sweep_jobs import CURRENT_SWEEP, Sweep, SweepJob, unresolved_overrides
 
@@ -36,7 +37,8 @@ class SweepTable(Callback):
     _sweep: Sweep | None = None
 
     def on_multirun_start(self, config: DictConfig, **more: Any) -> None:
-        self._sweep = Sweep.of(config, more["config_name"])
+        options: Any = OmegaConf.to_container(config, resolve=False)
+        self._sweep = Sweep.of(config, more["config_name"], partial(is_incidental, options))
         self._sweeps = Path(config.hydra.sweep.dir)
         self._reports = self._sweeps.absolute() / f".jobs-{secrets.token_hex(8)}"
         atexit.register(shutil.rmtree, self._reports, ignore_errors=True)
@@ -55,8 +57,7 @@ class SweepTable(Callback):
             write_json(self._reports / f"{int(config.hydra.job.num):09}.json", report)
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
-        targets = [each["_target_"] for each in config.hydra.callbacks.values()]
-        if not self._sweep or f"{__name__}.{MergeSweep.__name__}" in targets:
+        if not self._sweep:
             return
         own_process()
         reports = [read_json(path) for path in sorted(self._reports.glob("*.json"))]
@@ -75,23 +76,6 @@ class SweepTable(Callback):
                 log.warning("the sweep's runs are finished, but they make no one table: %s", error)
 
 
-class MergeSweep(Callback):
-    """A Hydra callback that merges all the runs in `folder` instead, and publishes the table in its `merged`."""
-
-    def __init__(self, folder: str) -> None:
-        self._folder = Path(folder)
-
-    def on_multirun_end(self, config: DictConfig, **more: Any) -> None:
-        from mempi_eval.merging import find_runs
-
-        own_process()
-        with reporting_errors():
-            target = self._folder / MERGED
-            runs = find_runs([f"{glob.escape(str(self._folder))}/*"], target)
-            if _is_first_rank():
-                _publish(config, Sweep.of(config, more.get("config_name", "")), runs, target)
-
-
 def _is_first_rank() -> bool:
     """Under torchrun every rank runs the whole sweep."""
     return os.environ.get("RANK", "0") == "0"
@@ -99,21 +83,20 @@ def _is_first_rank() -> bool:
 
 def _publish(
     config: DictConfig,
-    sweep: Sweep | None,
+    sweep: Sweep,
     runs: Sequence[Path],
     target: Path,
-    settings: Mapping[Path, Mapping[str, Any]] | None = None,
+    settings: Mapping[Path, Mapping[str, Any]],
 ) -> None:
-    from mempi_eval.merging import merge_runs  # slow to import, and every command makes these callbacks
+    from mempi_eval.merging import merge_runs  # slow to import, and every command makes the callback
     from mempi_eval.report.publish import publish
 
-    job = SweepJob(sweep.name, {}) if sweep else None
+    job = SweepJob(sweep.name, {})
     logger: Any = OmegaConf.to_container(config.logger, resolve=True)
     tracker = build("logger", logger, sweep_job=job)
     with lock_folder(target, MERGE_FILES):
         keep_table(target)
         results = merge_runs(runs, target, list(config.compare.baselines), settings)
-        if job:
-            job.write(target)
+        job.write(target)
         with tracker.tracking(target, {"merge": results["merged"]}, "merge"):
             publish(results, target, tracker)

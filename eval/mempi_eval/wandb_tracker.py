@@ -12,9 +12,9 @@ from typing import Any
 from mempi.errors import first_line, require, require_extra
 from mempi.memory.base import NO_EXTRACTION
 from mempi.rollout.attempts import Trial
-from mempi.runtime.identity import without_secrets
 from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
 from mempi.utils.files import write_text
+from mempi.utils.secret_options import without_secrets
 from mempi.utils.seeding import digest
 from mempi_configs.sweep_jobs import SweepJob, described
 from mempi_eval.report.variant_tables import pair_cells, setting_cells

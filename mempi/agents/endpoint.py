@@ -9,8 +9,8 @@ from functools import partial
 from threading import Event
 from typing import Any, TypeVar
 
-from mempi.agents.completions import CHARS_PER_TOKEN, Completion
-from mempi.agents.connection import Connection, EndpointError, PromptRefusedError, PromptTooLongError, Question, Tools
+from mempi.agents.completions import Completion
+from mempi.agents.connection import Connection, EndpointError, PromptRefusedError, Question, Tools
 from mempi.agents.rate_limiter import RateLimiter
 from mempi.agents.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts, reply_from
 from mempi.agents.score_cache import ScoreCache
@@ -20,8 +20,6 @@ from mempi.errors import MempiError, require
 from mempi.types import Messages, Reply
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
-
-__all__ = ["CHARS_PER_TOKEN", "Endpoint", "EndpointError", "PromptRefusedError", "PromptTooLongError"]
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +40,10 @@ class Endpoint:
     """
 
     calls_tools = True
+    incidental_options = (
+        *("api_key_env", "input_price", "output_price"),
+        *("concurrency", "requests_per_minute", "tokens_per_minute", "timeout", "retries", "backoff_seconds"),
+    )
 
     def __init__(
         self,

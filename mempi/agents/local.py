@@ -24,6 +24,7 @@ class LocalAgent:
     """
 
     deterministic = True
+    incidental_options = ("cache", "prefix_cache_mib")
 
     def __init__(
         self,

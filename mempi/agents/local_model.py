@@ -50,6 +50,7 @@ class LocalModel:
     """
 
     releasable = True  # whoever has done with it may close it; False on the one that an agent plays with
+    incidental_options = ("cache", "prefix_cache_mib")
 
     def __init__(
         self,

@@ -4,7 +4,8 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mempi.agents.endpoint import Endpoint, PromptTooLongError
+from mempi.agents.connection import PromptTooLongError
+from mempi.agents.endpoint import Endpoint
 from mempi.agents.parsing import WHOLE_REPLY, has_whole_action, parse_reply
 from mempi.agents.prompts import PROMPTS
 from mempi.agents.replies import CutReplies
@@ -25,6 +26,7 @@ class ReactAgent:
     """
 
     forwards_to = Endpoint
+    incidental_options = ("cache",)
 
     def __init__(
         self,

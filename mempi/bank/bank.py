@@ -11,14 +11,12 @@ from typing import Any
 from mempi.bank.readers.tables import read_records, read_records_in_folder
 from mempi.bank.secrets import entry_without_secrets, episodes_without_secrets
 from mempi.errors import MempiError, require
-from mempi.types import MODEL_LABELLED, Bank, Entry, Episode, Hint, Hinter
+from mempi.types import MODEL_LABELLED, Bank, Entry, Episode, Hinter
 from mempi.utils.files import atomic, check_format, write_jsonl
 from mempi.utils.images import image_bytes
 from mempi.utils.secrets import hide_secrets
 from mempi.utils.seeding import digest
 from mempi.utils.text import encodable
-
-__all__ = ["Bank", "Entry", "Hint", "Hinter"]  # they are defined in mempi.types, and can be imported from here too
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ from mempi.memory.base import BaseMemory, Tally
 from mempi.models.freeing import release
 from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.training_rollouts import TrainingRollouts
+from mempi.runtime.migrate import migrated_memory
 from mempi.types import Bank, Context, Episode, Guidance, LanguageModel
 from mempi.utils.files import json_object, read_json, write_json
 from mempi.utils.own_files import OwnFiles, files_under
@@ -81,7 +82,6 @@ class Baseline(BaseMemory):
 
     tally: Tally
     _llm: LanguageModel | None = None  # the one that it asks, which `close` frees
-    _refuses_near_misses = False
 
     def __init__(self, **options: Any) -> None:
         self.choices: dict[str, list[Any]] = {}
@@ -157,7 +157,7 @@ class Baseline(BaseMemory):
     def load(self, folder: Path) -> None:
         """Restores a saved fit. An option that the config gives a single value keeps that value."""
         path = Path(folder, STATE)
-        record = read_json(path, FORMAT)
+        record = migrated_memory(read_json(path, FORMAT), type(self))
         kind = type(self).__name__
         require(record.get("kind") == kind, f"{folder} holds a {record.get('kind')}, not a {kind}")
         try:

@@ -193,8 +193,7 @@ class Consolidating(Baseline):
             copy(source, folder / f"version-{number}")
         held_out = [[task_record(context.task), context.observation] for context in self._held_out]
         history = {"current": self.current, "versions": list(map(asdict, self.versions))}
-        pending = {"observed": self._observed} if self._observed else {}  # so that an older state is saved as it was
-        return {**history, **pending, "held_out": held_out, "applied": self._on_load}
+        return {**history, "observed": self._observed, "held_out": held_out, "applied": self._on_load}
 
     def read_state(self, folder: Path, state: Any) -> None:
         """Restores the versions, then applies `rollback_to` and `without` unless the saved state already has."""
@@ -205,7 +204,7 @@ class Consolidating(Baseline):
         for number, target in self._folders.items():
             copy(folder / f"version-{number}", target)
         self._held_out = [Context(Task(**task), observation) for task, observation in state["held_out"]]
-        self._observed = int(state.get("observed", 0))
+        self._observed = int(state["observed"])
         rollback_to, without = (None, []) if state["applied"] == self._on_load else self._on_load
         self.rollback(state["current"] if rollback_to is None else rollback_to)
         if without:

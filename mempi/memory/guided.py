@@ -53,7 +53,6 @@ class GuideMemory(BaseMemory):
     """
 
     tally: Tally
-    _refuses_near_misses = False
 
     def __init__(
         self,

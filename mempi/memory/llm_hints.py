@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from mempi.agents.endpoint import EndpointError
+from mempi.agents.connection import EndpointError
 from mempi.agents.replies import read_reply
 from mempi.agents.sentences import complete_sentences
 from mempi.bank.reflecting import MAX_RESULT_CHARS, trace, two_sentences

@@ -57,7 +57,6 @@ class SplitSuite(BaseSuite):
     """A suite whose task ids are known up front."""
 
     deterministic = True
-    _refuses_near_misses = False
 
     def __init__(self, splits: Mapping[str, Sequence[str]]) -> None:
         self._splits = {**splits, "all": [task_id for ids in splits.values() for task_id in ids]}

@@ -16,9 +16,10 @@ from filelock import FileLock, Timeout
 
 import mempi
 from mempi.errors import MempiError, first_line, require
-from mempi.runtime.identity import identity, without_secrets
+from mempi.runtime.migrate import migrated_config
 from mempi.utils.files import check_format, checksum, clear_drafts, copy, json_object, write_json, write_text
 from mempi.utils.own_files import RECORD, OwnFiles
+from mempi.utils.secret_options import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ COMPARISON_WORK = (*TABLE_FILES, "memories", "learned", UNFINISHED, TIMING)
 TRAINING_WORK = (BANK, "trajectories.jsonl", "screenshots", "distilled", "checkpoints", "guide", "metrics.jsonl")
 # The records come last, so that they are moved after what they vouch for.
 TRAINING_FILES = (*TRAINING_WORK, JOURNALS, *COMPARISON_WORK, PILOT, USAGE, SWEEP, VERSIONS, CONFIG, SOURCES)
-EVALUATION_FILES = (*COMPARISON_WORK, USAGE, SWEEP, VERSIONS, CONFIG)
+EVALUATION_FILES = (*COMPARISON_WORK, USAGE, SWEEP, VERSIONS, CONFIG, SOURCES)
 MERGE_FILES = (*TABLE_FILES, "settings.md", "settings.csv", SWEEP, VERSIONS, CONFIG)
 
 
@@ -98,18 +99,6 @@ def _is_record(path: Path, field: str) -> bool:
     return record is not None and "format" in record and field in record
 
 
-def changed_options(folder: Path, config: Mapping[str, Any]) -> list[str]:
-    """The dotted keys that differ from those of the folder's last run."""
-    if not (folder / CONFIG).exists():
-        return []
-    stored = read_config(folder / CONFIG)
-    # A memory that was added to mempi since is no change of the user's.
-    memory = {name: node for name, node in config["memory"].items() if name in stored.get("memory", ())}
-    before = identity(stored)
-    now = identity({"format": FORMAT, **config, "memory": memory})
-    return sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
-
-
 def refuse_other_settings(folder: Path, keys: Sequence[str], advice: str = "Choose another output_dir") -> None:
     """A run that stopped before it made anything, say on a mistyped model name, may be corrected in place."""
     named = ", ".join(keys[:6]) + (" and more" if len(keys) > 6 else "")
@@ -159,20 +148,27 @@ def record_run(folder: Path, config: Mapping[str, Any]) -> None:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """A run's `config.yaml`."""
+    """A run's `config.yaml`, in today's shape."""
     try:
         stored = deepcopy(_parsed(path.read_bytes()))
     except yaml.YAMLError as error:
         raise MempiError(f"cannot read {path}: {first_line(error)}") from error
     require(isinstance(stored, dict) and "format" in stored, f"{path} is not mempi's; choose another output_dir")
     check_format(str(path), stored["format"], FORMAT)
-    return dict(stored)
+    return migrated_config(stored)
+
+
+def read_sources(folder: Path) -> dict[str, str]:
+    """The fingerprints of the user's code and data that the folder's work was made with. Empty if it has none."""
+    record = json_object((folder / SOURCES).read_bytes()) if (folder / SOURCES).is_file() else None
+    sources = (record or {}).get("sources")
+    return sources if isinstance(sources, dict) else {}
 
 
 @lru_cache(maxsize=8)
 def _parsed(text: bytes) -> Any:
     """A comparison reads its run's config for every row."""
-    return yaml.safe_load(text)
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 def has_work(folder: Path) -> bool:

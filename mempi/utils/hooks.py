@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from typing import Any, TypeVar, cast
 
-from mempi.errors import require
+from mempi.errors import MempiError
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +29,12 @@ def provides(plugin: object, hook: str) -> bool:
 class HasHooks:
     """A direct subclass declares hooks. Its own subclasses cannot define a name that nearly spells one."""
 
-    _refuses_near_misses = True  # False on the classes that users could subclass before there was this check
-
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for base in cls.__mro__[1:]:
             if HasHooks in base.__bases__:
                 for mistake in _near_misses(cls, base):
-                    require(not cls._refuses_near_misses, f"{mistake} If it is meant, start it with an underscore.")
-                    log.warning("%s", mistake)
+                    raise MempiError(f"{mistake} If it is meant, start it with an underscore.")
 
 
 def with_defaults(plugin: Any, base: type[H]) -> H:

@@ -13,8 +13,8 @@ from gymnasium.utils.env_checker import check_env
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent, ReferenceAgent
 from mempi.rollout.gym.loop import gym_scheduler
-from mempi.runtime.identity import identity
 from mempi.types import Request
+from mempi_configs.keys import identity
 from mempi_envs.text.alfworld import GAME, Alfworld
 from mempi_envs.text.challenges import Challenge
 from mempi_envs.text.textworld import Textworld

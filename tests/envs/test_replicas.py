@@ -18,11 +18,11 @@ from notes import NotesEnv
 
 from mempi import MempiError
 from mempi.rollout.gym.remote_suite import RemoteSuite, WorkerError
-from mempi.runtime.identity import identity
 from mempi.types import Request
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler
 from mempi_configs.builders.suites import open_suite
+from mempi_configs.keys import identity
 from mempi_envs.web.replicas import pool
 from mempi_envs.web.replicas.deployments import read_deployments
 from mempi_envs.web.replicas.reset_command import ResetCommand, ResetError

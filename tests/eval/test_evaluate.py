@@ -102,11 +102,6 @@ def test_a_secret_in_the_config_is_not_written():
     assert "swordfish" not in Path("out/config.yaml").read_text()
 
 
-def test_a_run_that_the_first_release_named_is_found():
-    Path("outputs/errands-93eabc5fdd").mkdir(parents=True)
-    assert folder_for(config(), "errands").name == "errands-93eabc5fdd" != folder_for(config("seed=1"), "errands").name
-
-
 def test_the_baselines_train_the_model_that_the_runs_guide_has():
     stored = Path(__file__).parents[1] / "stored" / "run-1"
     assert config(f"run={stored}", name="eval").memory["parammem"]["model"] == "tiny"

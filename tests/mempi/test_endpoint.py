@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from mempi import MempiError, Observation, Step, Task, Turn
 from mempi.agents import rate_limiter
-from mempi.agents.endpoint import CHECK, Endpoint, EndpointError
+from mempi.agents.connection import EndpointError
+from mempi.agents.endpoint import CHECK, Endpoint
 from mempi.agents.parsing import parse_reply
 from mempi.agents.react import ReactAgent
 from mempi.errors import SpendingCapError

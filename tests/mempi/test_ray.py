@@ -29,10 +29,10 @@ from mempi.rollout.ray.connection import connected
 from mempi.rollout.ray.local_node import local_node
 from mempi.rollout.ray.suite import RaySuite
 from mempi.rollout.scheduler import Scheduler
-from mempi.runtime.identity import identity
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.rollouts import open_scheduler
 from mempi_configs.compose import load_config
+from mempi_configs.keys import identity
 from mempi_configs.schema import RolloutConfig
 
 JOIN = [sys.executable, str(Path(__file__).parents[2] / "eval/benchmarks/ray_nodes.py")]

@@ -7,9 +7,10 @@ import pytest
 import yaml
 
 from mempi.errors import MempiError, describe
-from mempi.runtime.identity import identity, without_secrets
 from mempi.runtime.process import error_message
+from mempi.utils.secret_options import without_secrets
 from mempi.utils.secrets import hide_secrets
+from mempi_configs.keys import identity
 
 KEY = "q7Zr2LmX9vTb4KpW8sNd"
 # Joined here, so that no scanner takes this file for a leak.

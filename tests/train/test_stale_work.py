@@ -11,7 +11,7 @@ from helpers import config, shake, tiny_guide
 from safetensors.torch import load_file
 
 from mempi import MempiError
-from mempi.utils.code_fingerprint import code_fingerprint
+from mempi.utils.code_fingerprint import fingerprint_of
 from mempi.utils.imports import locate
 from mempi_configs.fingerprints import sources_of
 from mempi_train import train
@@ -151,11 +151,11 @@ def test_a_fingerprint_follows_the_users_modules_and_ignores_their_state(caller)
     def fingerprint(parts):
         save("parts.py", parts)
         save("mine.py", caller)
-        return code_fingerprint(locate("env.run", "mine:run"))
+        return fingerprint_of(locate("env.run", "mine:run"))
 
     before = fingerprint(PARTS)
     sys.modules["mine"].run()
-    assert code_fingerprint(sys.modules["mine"].run) == before == fingerprint(f"# note\n{PARTS}")
+    assert fingerprint_of(sys.modules["mine"].run) == before == fingerprint(f"# note\n{PARTS}")
     for word in ("first", "plain", "fixed", "brief", "found", "strict"):
         assert fingerprint(PARTS.replace(word, "other")) != before, word
     assert (fingerprint(PARTS.replace("idle", "other")) == before) == (not caller.startswith("def"))
@@ -199,7 +199,7 @@ def test_registered_environments_linked_data_and_passed_lists_are_seen(monkeypat
     Path("data/linked").symlink_to("../elsewhere")
     Path("elsewhere/circle").symlink_to("../data")
     assert sources("b", "1") != sources("a", "1") == sources("a", "1") != sources("a", "2")
-    assert code_fingerprint(Keeper(["a"])) != code_fingerprint(Keeper(["b"]))
+    assert fingerprint_of(Keeper(["a"])) != fingerprint_of(Keeper(["b"]))
 
 
 def test_fresh_works_each_time_and_never_moves_its_own_input():

@@ -15,7 +15,7 @@ from transformers import Qwen2Config
 
 from mempi import MempiError
 from mempi.models.tiny import tiny_model, tiny_tokenizer
-from mempi.runtime.identity import identity
+from mempi_configs.keys import identity
 from mempi_train import preflight
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.engines.trl_internals import vllm_generation

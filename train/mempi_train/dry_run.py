@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mempi.agents.checks import IdleAgent
-from mempi.agents.endpoint import EndpointError
+from mempi.agents.connection import EndpointError
 from mempi.bank.bank import load_bank
 from mempi.errors import MempiError, require, require_extra
 from mempi.models.gpus import usable_gpus
@@ -20,10 +20,10 @@ from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.run_folder import TRAINING_FILES, run_files
 from mempi.types import SPLITS, Context
 from mempi.utils.spending import SpendingMeter
-from mempi_configs.builders.rollouts import is_own_loop, open_scheduler
+from mempi_configs.builders.rollouts import open_scheduler
 from mempi_configs.builders.suites import open_suite
 from mempi_configs.endpoints import check_endpoint, endpoints_in
-from mempi_configs.plugins import bind, build, is_instance
+from mempi_configs.plugins import bind, build, is_instance, is_own_loop
 from mempi_configs.schema import TrainConfig
 from mempi_eval.memories import build_memories
 from mempi_train import cost_estimates

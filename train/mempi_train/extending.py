@@ -6,7 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from mempi.errors import MempiError, require
-from mempi.runtime.run_folder import CONFIG, TABLE_FILES, changed_options, existing, move_aside, read_config
+from mempi.runtime.run_folder import CONFIG, TABLE_FILES, existing, move_aside, read_config
+from mempi_configs.keys import changed_options
 from mempi_configs.schema import TrainConfig
 from mempi_train.rl.checkpoints import Checkpoints
 

@@ -17,7 +17,6 @@ from mempi.runtime.run_folder import (
     TABLE_FILES,
     TRAINING_FILES,
     WANDB,
-    changed_options,
     existing,
     has_work,
     keep_table,
@@ -29,6 +28,7 @@ from mempi.runtime.run_folder import (
 from mempi.runtime.stage_cache import stages_in
 from mempi.utils.files import read_json, write_json
 from mempi_configs.fingerprints import passed_keys
+from mempi_configs.keys import changed_options
 from mempi_configs.schema import TrainConfig
 from mempi_train.extending import STEPS, extend, is_longer, start_from, steps_of
 

@@ -1,6 +1,5 @@
 """Turns `env` and `agent` into a scheduler: on the Gymnasium loop, or on a rollout that plays whole episodes."""
 
-import inspect
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from copy import copy
@@ -14,21 +13,14 @@ from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.subset import Subset
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Agent
+from mempi.utils.held_data import playing
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.clusters import open_cluster
 from mempi_configs.builders.suites import HOSTING, open_suite, require_tasks
-from mempi_configs.plugins import bind, build, is_instance, takes, takes_by_name, target_of
+from mempi_configs.plugins import bind, build, is_instance, is_own_loop, takes, takes_by_name, target_of
 from mempi_configs.schema import Plugin, RolloutConfig, RunConfig
 
 MORE_TASKS = "; give more tasks, or say which split each belongs to"
-
-
-def is_own_loop(env: Plugin) -> bool:
-    """Whether `env` names a `Rollout`, and not a suite for the Gymnasium loop."""
-    if env.get("python") or str(env.get("_target_")).startswith("mempi_envs."):  # those need not be imported here
-        return False
-    target = target_of("env", env)
-    return issubclass(target if inspect.isclass(target) else type(target), Rollout)
 
 
 def check_own_loop(config: RunConfig, given: Collection[str]) -> None:
@@ -61,7 +53,7 @@ def open_scheduler(
 ) -> Iterator[Scheduler]:
     """`splits` are those that will be played, and `ranks` says how many processes play them."""
     opened = _own_loop(config, splits, meter) if is_own_loop(config.env) else _gym_loop(config, splits, meter, ranks)
-    with opened as rollout:
+    with playing(), opened as rollout:
         yield _scheduler(config, rollout, meter)
 
 

@@ -16,11 +16,11 @@ from mempi.rollout.mixture import Mixture
 from mempi.rollout.ray.cluster import Cluster
 from mempi.rollout.ray.suite import RaySuite
 from mempi.rollout.subset import Subset
-from mempi.runtime.identity import identity
 from mempi.utils.files import read_json, write_json
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.clusters import open_cluster
+from mempi_configs.keys import identity
 from mempi_configs.plugins import Passed, bind, build, target_of
 from mempi_configs.schema import Hosting, Plugin, RunConfig
 
@@ -97,7 +97,7 @@ def _host(
 
 
 def _screen(part: Subset, splits: Sequence[str], spec: Plugin, config: RunConfig) -> None:
-    key = digest(mempi.__version__, identity(spec), part.fingerprint())
+    key = digest(mempi.__version__, identity({"env": spec}), part.fingerprint())
     path = Path(config.stage_dir, f"screened-{part.name}-{key[:12]}.json")
     verdicts = read_json(path, FORMAT)["tasks"] if path.exists() else {}
     seen = set(verdicts)

@@ -13,5 +13,3 @@ hydra:
     params:
       env.concepts: 12,16
       env.seen: 12,24,36
-  callbacks:
-    merge: {_target_: mempi_eval.sweeps.MergeSweep, folder: outputs/compose}

@@ -11,5 +11,3 @@ hydra:
   sweeper:
     params:
       corrupt_bank: 0.0,0.1,0.3
-  callbacks:
-    merge: {_target_: mempi_eval.sweeps.MergeSweep, folder: outputs/corruption}

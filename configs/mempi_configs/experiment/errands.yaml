@@ -8,5 +8,3 @@ hydra:
   sweeper:
     params:
       seed: 0,1,2
-  callbacks:
-    merge: {_target_: mempi_eval.sweeps.MergeSweep, folder: outputs/errands}

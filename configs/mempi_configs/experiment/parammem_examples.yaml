@@ -10,5 +10,3 @@ hydra:
   sweeper:
     params:
       memory.parammem.examples: 16,64,128
-  callbacks:
-    merge: {_target_: mempi_eval.sweeps.MergeSweep, folder: outputs/parammem_examples}

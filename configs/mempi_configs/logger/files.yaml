@@ -1,1 +1,1 @@
-_target_: mempi_eval.tracking.Tracker # the run folder alone, which every logger also fills
+_target_: mempi.runtime.metrics.Tracker # the run folder alone, which every logger also fills

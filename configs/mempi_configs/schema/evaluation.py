@@ -64,6 +64,10 @@ class RunConfig:
     composed: ClassVar[bool] = False  # True on one that Hydra has completed
     given: ClassVar[frozenset[str]] = frozenset()  # on such a one, the dotted keys and groups that the user set
     sweep_job: ClassVar[SweepJob | None] = None  # on one of a sweep
+    incidental_options: ClassVar[tuple[str, ...]] = (
+        *("output_dir", "stage_dir", "fresh"),
+        *("spending", "logger", "distributed"),
+    )
 
     env: Plugin = field(default_factory=dict)  # chosen by env=, which brings its own options
     mix: dict[str, Any] = field(default_factory=dict)  # more suites beside env, as in +env@mix.web=miniwob
@@ -121,6 +125,8 @@ class RunConfig:
 @dataclass
 class EvalConfig(RunConfig):
     """All the options of `mempi-eval` and `evaluate`."""
+
+    incidental_options = ("send",)
 
     run: str | None = None  # a training run's folder, which supplies the bank, the guides and the options left open
     merge: list[str] = field(default_factory=list)  # run folders, or patterns, to put in one table instead of playing

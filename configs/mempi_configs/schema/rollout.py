@@ -15,6 +15,8 @@ COLLECT_SOURCES = ("explore", "reference", "auto")
 class RolloutConfig:
     """`rollout.*`"""
 
+    incidental_options = ("batch_size", "retries", "max_fault_share", "timeout", "executor", "ray_address")
+
     batch_size: int = 32  # episodes in play at once
     max_steps: int | None = None  # a step limit on top of the environment's own
     retries: int = 2  # of an episode that ends in a fault
@@ -54,6 +56,8 @@ class SpendingConfig:
 @dataclass
 class Hosting:
     """The keys of an environment's config that say how it is run; the others are the suite's own."""
+
+    incidental_options = ("workers", "python", "timeout", "remember_steps")
 
     workers: int = 0
     python: str | None = None

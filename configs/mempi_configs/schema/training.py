@@ -93,6 +93,11 @@ class SamplerConfig:
 class TrainConfig(RunConfig):
     """All the options of `mempi-train` and `train`."""
 
+    incidental_options = (
+        *("stop_after", "keep_work", "pilot", "dry_run", "dry_run_hours"),
+        *("checkpoints", "sampler", "callbacks"),
+    )
+
     memories: list[str] = field(default_factory=lambda: ["none", "retrieval", "distilled", "mempi_forced", "mempi"])
     tokenizer: str = II("guide.model")
     hinter: Plugin = field(default_factory=dict)  # writes the bank's hints; chosen by hinter=

@@ -34,6 +34,7 @@ class Alfworld(SplitSuite):
     """
 
     name = "alfworld"
+    incidental_options = ("cache_dir",)
 
     def __init__(
         self, data_dir: str, max_steps: int = 50, agent_games: int = 0, cache_dir: str = "outputs/textworld"

@@ -37,6 +37,7 @@ class WebSuite(SplitSuite, ABC):
 
     sites: Sequence[str] = ()  # where the agent may go by address; with any, observations show the open tabs
     slow_mo: float = 0  # ms after each browser action; the shared browser does not take it from BrowserGym's task
+    incidental_options: Sequence[str] = ("browser",)
 
     def __init__(self, splits: Mapping[str, Sequence[str]], options: WebOptions) -> None:
         super().__init__(splits)

@@ -34,6 +34,7 @@ class Webarena(WebSuite):
     """
 
     name = "webarena"
+    incidental_options = ("replicas",)
     deterministic = False
     slow_mo = 1000  # as its tasks ask: a login closes its tab right after the click
 

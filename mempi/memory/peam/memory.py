@@ -231,12 +231,10 @@ class Peam(Baseline):
         taught = {name: sorted(tasks) for name, tasks in self.taught.items()}
         self._frames.save(folder, chain(*self.episodes.values()))
         state = {"episodes": episodes, "taught": taught, "probes": self.probes, "triggered": self.triggered}
-        failed = {category: outcomes for category, outcomes in self._failed.items() if outcomes}
-        pending = {"failed": failed} if failed else {}  # so that an older state is saved as it was
-        return {"adapters": self.fast.save(folder), "sees_frames": self._sees_frames, **pending, **state}
+        return {"adapters": self.fast.save(folder), "sees_frames": self._sees_frames, "failed": self._failed, **state}
 
     def read_state(self, folder: Path, state: Any) -> None:
-        saw_frames = state.get("sees_frames", False)
+        saw_frames = state["sees_frames"]
         require(saw_frames == self._sees_frames, f"{folder} was fitted with sees_frames={str(saw_frames).lower()}")
         self.fast.load(folder, state["adapters"])
         self.episodes = defaultdict(
@@ -244,8 +242,8 @@ class Peam(Baseline):
         )
         self.taught = {name: set(tasks) for name, tasks in state["taught"].items()}
         self.probes = state["probes"]
-        self.triggered = list(state.get("triggered", []))
-        self._failed = defaultdict(list, {name: list(each) for name, each in state.get("failed", {}).items()})
+        self.triggered = list(state["triggered"])
+        self._failed = defaultdict(list, {name: list(each) for name, each in state["failed"].items()})
         if self._sees_frames:
             self._frames.load(folder, chain(*self.episodes.values()))
         require(

@@ -42,6 +42,7 @@ class OwnLoopRollout(Rollout):
     """One call is one episode. The options are explained in `configs/mempi_configs/env/shared/own_loop.yaml`."""
 
     option = ""  # the config key that names what is called, for messages
+    incidental_options = ("concurrency", "timeout", "token_price")
 
     def __init__(
         self,

@@ -3,12 +3,12 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from mempi.agents.checks import ReferenceAgent
-from mempi.agents.endpoint import EndpointError
+from mempi.agents.connection import EndpointError
 from mempi.bank.bank import build_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
 from mempi.bank.judging import judged
@@ -22,7 +22,6 @@ from mempi.rollout.episode_json import episode_record
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
-from mempi.runtime.identity import identity
 from mempi.runtime.run_folder import BANK, FORMAT
 from mempi.runtime.stage_cache import shared_stage, stage_folder, taking_turns
 from mempi.types import Bank, Episode, Hinter, Request
@@ -30,6 +29,7 @@ from mempi.utils.files import write_jsonl
 from mempi.utils.hooks import provides
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
+from mempi_configs.keys import bank_key, identity
 from mempi_configs.plugins import build
 from mempi_configs.schema import CollectConfig, TrainConfig
 from mempi_train.stages.collect_diagnosis import (
@@ -59,8 +59,6 @@ def collect(config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: 
 
     def make(folder: Path) -> None:
         log.info("collecting trajectories on %d training tasks", len(tasks))
-        with suppress(FileNotFoundError):  # where earlier releases kept an unfinished collection
-            Path(config.stage_dir, f".episodes-{digest(inputs)[:12]}").rename(_played(config, sources))
         episodes, bank = play_and_reflect(config, scheduler, tasks, hinter, sources)
         if not bank:
             _hints_journal(config, sources).unlink(missing_ok=True)
@@ -124,7 +122,7 @@ def import_logs(
         require(bank, explain_empty_log_bank(episodes, hinter, config.logs or ""))
         _save(folder, episodes, bank)
 
-    return shared_stage(config.stage_dir, "bank", [content, writer, labeller], make)
+    return shared_stage(config.stage_dir, "bank", bank_key(config, sources, content), make)
 
 
 def world_key(config: TrainConfig, sources: Mapping[str, str]) -> str:
@@ -141,9 +139,8 @@ def _hints_journal(config: TrainConfig, sources: Mapping[str, str]) -> Path:
     return Path(config.stage_dir, f".hints-{digest(_options(config, (*WORLD, 'hinter'), sources))[:12]}")
 
 
-def _bank_inputs(config: TrainConfig, scheduler: Scheduler, sources: Mapping[str, str]) -> list[object]:
-    options = _options(config, (*WORLD, "hinter", "collect"), sources)
-    return [options, scheduler.suite.task_ids("train"), config.guide.prompt.screenshot]
+def _bank_inputs(config: TrainConfig, scheduler: Scheduler, sources: Mapping[str, str]) -> str:
+    return bank_key(config, sources, scheduler.suite.task_ids("train"))
 
 
 def _options(config: TrainConfig, groups: Sequence[str], sources: Mapping[str, str]) -> dict[str, object]:

@@ -26,6 +26,7 @@ from mempi.utils.files import write_tensors
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest
 from mempi.utils.timing import timed
+from mempi_configs.keys import guide_key
 from mempi_configs.schema import GuideConfig, TrainConfig
 from mempi_train.engines.ddp import DdpEngine
 from mempi_train.engines.process_group import ProcessGroup
@@ -67,19 +68,13 @@ def distill(
     """Rank 0's part. Returns the shared stage's folder, with `guide/` and the stage's metrics."""
     whole_bank = bank
     bank = recipe.lessons(bank)
-    options = {**asdict(config.distill), "epochs": recipe.epochs}
-    del options["search"], options["hint_kind"]  # the lessons stand for these
-    lessons = [(entry.task, entry.observation, entry.hint, digest(entry.screenshot)) for entry in bank]
-    inputs: list[object] = [lessons, asdict(config.guide), options, config.seed]
     given, tokenizer = prompt_and_tokenizer(config.guide)
     prompt = fitted_prompt(config, given, tokenizer, bank)
     report_left_out(prompt, tokenizer, whole_bank, recipe.hint_kind)
     if prompt != given:
         log.info("hints may have up to %d tokens (guide.prompt.max_hint_tokens)", prompt.max_hint_tokens)
-    if len(teachable(given, tokenizer, bank)) < len(bank):  # earlier releases cut such hints, and keyed without this
-        inputs.append(prompt.max_hint_tokens)
-    if config.guide.checkpoint:
-        inputs.append(fingerprint(Path(config.guide.checkpoint)))
+    start = fingerprint(Path(config.guide.checkpoint)) if config.guide.checkpoint else None
+    inputs = guide_key(config, bank, recipe.epochs, prompt.max_hint_tokens, start)
     scratch = Path(config.stage_dir, f".distilling-{digest(inputs)[:12]}").absolute()
     made = []
 

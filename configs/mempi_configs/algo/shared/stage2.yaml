@@ -1,3 +1,0 @@
-# @package algo
-# Users' own files under algo/ may list this among their defaults. The values are in schema/algo.py.
-{}
