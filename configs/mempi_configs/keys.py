@@ -7,7 +7,7 @@ go, and when they stop. `sources` are the fingerprints of the user's code and da
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
@@ -55,17 +55,18 @@ def world_key(config: RunConfig, sources: Mapping[str, str], agent: str = "agent
     )[:12]
 
 
-def bank_key(config: TrainConfig, sources: Mapping[str, str], material: object) -> str:
-    """A hash of all that shapes a bank. `material` is the training tasks' ids, or what the logs hold."""
-    if config.logs:  # the other options of `collect` have shaped the material already
-        labeller = [identity({"judge": config.collect.judge}), config.collect.success_reward]
-        making = [labeller if config.collect.judge else None]
-    else:
+def bank_key(config: TrainConfig, sources: Mapping[str, str], played: Sequence[str] = (), logged: object = None) -> str:
+    """A hash of all that shapes a bank. It is made from the tasks that are `played`, by id, and what was `logged`."""
+    parts: list[object] = [identity({"hinter": config.hinter}), _sources_under(sources, "hinter", "collect")]
+    if played:
         default_sources = [node.get("collect_source") for node in (config.env, *config.mix.values())]
-        tasks = [sources.get("env.tasks"), default_sources, config.guide.prompt.screenshot]
-        making = [world_key(config, sources), tasks, identity({"collect": asdict(config.collect)})]
-    hinter = identity({"hinter": config.hinter})
-    return digest(material, making, hinter, _sources_under(sources, "hinter", "collect"))[:12]
+        parts += [world_key(config, sources), played, sources.get("env.tasks"), config.guide.prompt.screenshot]
+        parts += [identity({"collect": asdict(config.collect)}), default_sources]
+    if logged:  # the options of reading have shaped it already
+        parts.append(logged)
+        if config.collect.judge:
+            parts += [identity({"judge": config.collect.judge}), config.collect.success_reward]
+    return digest(parts)[:12]
 
 
 def guide_key(config: TrainConfig, lessons: Bank, epochs: float, max_hint_tokens: int, start: str | None) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 import yaml
 from hydra.experimental.callback import Callback
-from mempi.runtime.identity import without_secrets
 from omegaconf import DictConfig
 
 from mempi.utils.files import write_text
+from mempi.utils.secret_options import without_secrets
 
 
 class HideSecrets(Callback):

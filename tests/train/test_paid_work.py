@@ -116,22 +116,22 @@ def test_a_typo_in_the_hinters_model_is_found_first_and_another_hinter_reuses_th
 def test_an_interruption_inside_a_step_loses_none_of_its_episodes():
     calls = []
 
-    def outcome(folder, stops):
+    def outcome(folder):
         def run(task, hint):
             calls.append(1)
-            if len(calls) in stops:
+            if folder == "cut" and len(calls) == 13:  # after 4 in collection, 4 in validation and 4 of a step's 6
                 raise KeyboardInterrupt
             return RolloutResult(1, messages=[{"role": "assistant", "content": "x"}])
 
         overrides = ["experiment=smoke", "memories=[]", "env.concurrency=0"]
         train(run, [f"task {n}" for n in range(30)], output_dir=folder, overrides=overrides)
 
-    outcome("whole", [])
+    outcome("whole")
     needed = len(calls)
     calls.clear()
     with pytest.raises(KeyboardInterrupt):
-        outcome("cut", [13])  # after 4 in collection, 4 in validation and 4 of the first step's 6
-    outcome("cut", [])
+        outcome("cut")
+    outcome("cut")
     assert len(calls) == needed + 1
 
 

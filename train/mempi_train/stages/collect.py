@@ -122,7 +122,7 @@ def import_logs(
         require(bank, explain_empty_log_bank(episodes, hinter, config.logs or ""))
         _save(folder, episodes, bank)
 
-    return shared_stage(config.stage_dir, "bank", bank_key(config, sources, content), make)
+    return shared_stage(config.stage_dir, "bank", bank_key(config, sources, logged=content), make)
 
 
 def world_key(config: TrainConfig, sources: Mapping[str, str]) -> str:
