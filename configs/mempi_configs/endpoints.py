@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mempi.agents.endpoint import Endpoint
 from mempi.errors import MempiError
+from mempi.llm.endpoint import Endpoint
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.schema import Plugin
 
-TARGETS = ("mempi.agents.endpoint.Endpoint", "mempi.agents.react.ReactAgent")
+TARGETS = ("mempi.llm.endpoint.Endpoint", "mempi.agents.react.ReactAgent")
 
 
 def endpoints_in(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Plugin]]:

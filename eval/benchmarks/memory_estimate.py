@@ -26,7 +26,6 @@ import real_gpu
 import torch
 from workloads import settings
 
-from mempi.agents.local_model import LocalModel
 from mempi.finetuning.engine import Engine
 from mempi.finetuning.preference import Choice, train_choices
 from mempi.finetuning.sft import cross_entropy_terms
@@ -35,6 +34,7 @@ from mempi.guide.guide import Guide
 from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Sample
+from mempi.llm.local_model import LocalModel
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
 from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, WRITING_PROMPT_TOKENS, can_write
 from mempi.memory.parammem.prefix import PrefixGuide

@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from mempi.agents import endpoint
 from mempi.errors import MempiError, SpendingCapError, describe
+from mempi.llm import endpoint
 from mempi.rollout import memory_calls, scheduler
 from mempi.rollout.retrying import TooManyFaultsError
 from mempi.utils.text import clipped, encodable

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from mempi.agents.threads import in_threads
+from mempi.llm.threads import in_threads
 from mempi.types import Episode, LanguageModel, Turn
 from mempi.utils.background import run_on_event_loop
 from mempi.utils.hooks import HasHooks

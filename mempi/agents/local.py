@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_reply
-from mempi.agents.replies import THINKING_TOKENS
 from mempi.errors import require
+from mempi.llm.local_model import LocalModel
+from mempi.llm.replies import THINKING_TOKENS
 from mempi.models.tokens import encode_text, shorten
 from mempi.types import Action, Messages, Turn
 from mempi.utils.seeding import derive_seed, pick

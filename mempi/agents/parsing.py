@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from mempi.agents.replies import read_reply
 from mempi.agents.sentences import sentence_ends
+from mempi.llm.replies import read_reply
 from mempi.types import Reply
 
 MAX_REPLY_CHARS = 100_000

@@ -4,13 +4,13 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mempi.agents.connection import PromptTooLongError
-from mempi.agents.endpoint import Endpoint
 from mempi.agents.parsing import WHOLE_REPLY, has_whole_action, parse_reply
 from mempi.agents.prompts import PROMPTS
-from mempi.agents.replies import CutReplies
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
+from mempi.llm.connection import PromptTooLongError
+from mempi.llm.endpoint import Endpoint
+from mempi.llm.replies import CutReplies
 from mempi.types import Action, Messages, Reply, Turn
 from mempi.utils.templates import check_template, fill
 from mempi.utils.text import clipped

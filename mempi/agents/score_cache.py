@@ -8,8 +8,8 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from mempi.agents.replies import reply_from
 from mempi.errors import MempiError
+from mempi.llm.replies import reply_from
 from mempi.types import Reply
 
 

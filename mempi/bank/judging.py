@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mempi.agents.replies import read_reply
+from mempi.bank.hinters.reflecting import MAX_SYSTEM_CHARS, conversation_traces
 from mempi.bank.readers.logs import PRESUMED, with_outcome
 from mempi.bank.readers.outcomes import StatedOutcome
-from mempi.bank.reflecting import MAX_SYSTEM_CHARS, conversation_traces
 from mempi.bank.secrets import episode_without_secrets
 from mempi.errors import require
+from mempi.llm.replies import read_reply
 from mempi.types import MODEL_LABELLED, Episode, LanguageModel
 from mempi.utils.progress import Progress
 from mempi.utils.templates import fill

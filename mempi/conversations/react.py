@@ -4,8 +4,8 @@ import json
 import re
 from contextlib import suppress
 
-from mempi.agents.replies import read_reply
 from mempi.conversations.parts import read_call
+from mempi.llm.replies import read_reply
 from mempi.types import Reply, ToolCall
 
 _LABEL = re.compile(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from mempi.agents.connection import EndpointError
-from mempi.agents.replies import read_reply
 from mempi.agents.sentences import complete_sentences
-from mempi.bank.reflecting import MAX_RESULT_CHARS, trace, two_sentences
+from mempi.bank.hinters.reflecting import MAX_RESULT_CHARS, trace, two_sentences
 from mempi.errors import MempiError, UnavailableError
+from mempi.llm.connection import EndpointError
+from mempi.llm.replies import read_reply
 from mempi.memory.base import Tally
 from mempi.memory.search import words
 from mempi.types import Episode, LanguageModel, Messages, Reply

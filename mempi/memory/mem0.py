@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mempi.agents.endpoint import Endpoint
-from mempi.bank.reflecting import trace
+from mempi.bank.hinters.reflecting import trace
 from mempi.bank.secrets import episode_without_secrets
 from mempi.errors import MempiError, require, require_extra
+from mempi.llm.endpoint import Endpoint
 from mempi.memory.base import NO_EXTRACTION, Tally
 from mempi.memory.baseline_base import STATE, Baseline
 from mempi.memory.llm_hints import ask, needed

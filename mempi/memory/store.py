@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mempi.bank.bank import build_bank, read_table, save_bank
-from mempi.bank.quoting import QuotingHinter
+from mempi.bank.hinters.quoting import QuotingHinter
 from mempi.memory.search import Bm25Index, EmbeddingIndex
 from mempi.types import Context, Entry, Episode
 

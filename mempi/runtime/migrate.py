@@ -9,6 +9,10 @@ from copy import deepcopy
 from typing import Any
 
 RENAMED_TARGETS = {
+    "mempi.agents.endpoint.Endpoint": "mempi.llm.endpoint.Endpoint",
+    "mempi.agents.local_model.LocalModel": "mempi.llm.local_model.LocalModel",
+    "mempi.bank.quoting.QuotingHinter": "mempi.bank.hinters.quoting.QuotingHinter",
+    "mempi.bank.reflecting.LlmHinter": "mempi.bank.hinters.reflecting.LlmHinter",
     "mempi_eval.tracking.Tracker": "mempi.runtime.metrics.Tracker",
 }
 
@@ -49,13 +53,13 @@ ADDED_TO_ALGORITHMS: dict[str, dict[str, Any]] = {
 }
 THINKING = {"thinking_tokens": 8192}
 ADDED_TO_CLASSES: dict[str, dict[str, Any]] = {  # by today's name
-    "mempi.agents.endpoint.Endpoint": THINKING,
-    "mempi.agents.local_model.LocalModel": THINKING,
+    "mempi.llm.endpoint.Endpoint": THINKING,
+    "mempi.llm.local_model.LocalModel": THINKING,
     "mempi.agents.local.LocalAgent": {**THINKING, "length_penalty": 0.0},
     "mempi.agents.react.ReactAgent": THINKING,
     # These shape only a conversation's hints. A run that has its bank keeps it, so today's defaults let it resume.
-    "mempi.bank.quoting.QuotingHinter": {"skip": None, "verbatim": False},
-    "mempi.bank.reflecting.LlmHinter": {"verbatim": False, "max_system_chars": 8000},
+    "mempi.bank.hinters.quoting.QuotingHinter": {"skip": None, "verbatim": False},
+    "mempi.bank.hinters.reflecting.LlmHinter": {"verbatim": False, "max_system_chars": 8000},
     "mempi.memory.mem0.Mem0": {"short_prompt": False},
     "mempi.memory.memory_r1.MemoryR1": {"writes": None, "max_tokens": 64},
     "mempi.memory.peam.memory.Peam": {"sees_frames": False, "hands_back": False, "fit_by_trigger": False},

@@ -172,7 +172,7 @@ def test_webarenas_validators_with_a_stand_in_site_and_judge(second_python, endp
     Path("nltk/tokenizers/punkt_tab").mkdir(parents=True)  # or BrowserGym downloads it; these tasks do not use it
     monkeypatch.setenv("NLTK_DATA", str(Path("nltk").resolve()))
     monkeypatch.setenv("WA_MAP", endpoint.site)
-    judge = {"_target_": "mempi.agents.endpoint.Endpoint", "model": "judge", "base_url": endpoint.url, "retries": 0}
+    judge = {"_target_": "mempi.llm.endpoint.Endpoint", "model": "judge", "base_url": endpoint.url, "retries": 0}
     spec = {**WEBARENA, "sites": ["map"], "judge": judge, "reset_command": "sh -c 'echo >>resets'", "settle_seconds": 0}
     with closing(RemoteSuite(spec, 1, second_python)) as suite, closing(suite.make_env()) as env:
         suite.check()

@@ -10,7 +10,7 @@ import torch
 from helpers import DOORS, config, evaluated, tiny_guide
 
 from mempi import BaseMemory, Guidance
-from mempi.agents.local_model import LocalModel
+from mempi.llm.local_model import LocalModel
 from mempi.models import loading
 from mempi_eval import comparison
 from mempi_train.pipeline import run_training

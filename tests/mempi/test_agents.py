@@ -8,8 +8,8 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from mempi import MempiError, Observation, Step, Task, Turn
 from mempi.agents.local import LocalAgent
-from mempi.agents.local_model import LocalModel
 from mempi.agents.parsing import parse_action
+from mempi.llm.local_model import LocalModel
 from mempi.models.tokens import encode_text
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Request
@@ -39,7 +39,7 @@ def plain_score(language_model, messages, candidate):
 @pytest.mark.parametrize("kind", ["causal", "seq2seq"])
 def test_ranking_gives_each_candidates_log_likelihood(kind, candidates, flan, monkeypatch):
     model = flan.language_model if kind == "seq2seq" else LocalModel("tiny", "cpu")
-    monkeypatch.setattr("mempi.agents.local_model.WRITING_BATCHES", 60 / model.batch_tokens)  # few copies at once
+    monkeypatch.setattr("mempi.llm.local_model.WRITING_BATCHES", 60 / model.batch_tokens)  # few copies at once
     conversations = asked(f"Short {len(candidates[0])}.", "A prompt that is rather longer than the other.")
     for messages, options, scores in zip(
         conversations, candidates, model.score(conversations, candidates), strict=True

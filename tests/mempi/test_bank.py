@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from mempi import Episode, MempiError, Step, Task
 from mempi.agents.local import LocalAgent
-from mempi.agents.local_model import LocalModel
 from mempi.bank.bank import build_bank, load_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
-from mempi.bank.quoting import QuotingHinter
+from mempi.bank.hinters.quoting import QuotingHinter
+from mempi.bank.hinters.reflecting import LlmHinter
 from mempi.bank.readers import tables
-from mempi.bank.reflecting import LlmHinter
+from mempi.llm.local_model import LocalModel
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Entry, Reply
 from mempi_envs.text.errands import Errands

@@ -11,10 +11,10 @@ from helpers import config, read_jsonl
 
 from mempi import Episode, MempiError, Reply, Step, Task
 from mempi.bank.bank import build_bank, load_bank, save_bank
+from mempi.bank.hinters.quoting import QuotingHinter
+from mempi.bank.hinters.reflecting import LlmHinter
 from mempi.bank.judging import judged
-from mempi.bank.quoting import QuotingHinter
 from mempi.bank.readers.logs import read_logs
-from mempi.bank.reflecting import LlmHinter
 from mempi_envs.text.errands import Errands
 from mempi_train.pipeline import run_training
 

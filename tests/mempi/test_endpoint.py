@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mempi import MempiError, Observation, Step, Task, Turn
-from mempi.agents import rate_limiter
-from mempi.agents.connection import EndpointError
-from mempi.agents.endpoint import CHECK, Endpoint
 from mempi.agents.parsing import parse_reply
 from mempi.agents.react import ReactAgent
 from mempi.errors import SpendingCapError
+from mempi.llm import rate_limiter
+from mempi.llm.connection import EndpointError
+from mempi.llm.endpoint import CHECK, Endpoint
 from mempi_train.pipeline import run_training
 
 TURN = Turn(Task("t", "Find the lamp."), "A room.", (), Observation("A room.", ("look", "go north")))

@@ -10,7 +10,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from mempi import MempiError, Observation, Task, Turn
 from mempi.agents.local import LocalAgent
-from mempi.agents.local_model import LocalModel
+from mempi.llm.local_model import LocalModel
 from mempi.models.tiny import tiny_tokenizer
 
 TURN = Turn(Task("t", "Fetch the oar."), "A pier.", (), Observation("A pier.", ("burn boat", "open shed")))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mempi import MempiError, Step
 from mempi.bank.bank import build_bank, load_bank
-from mempi.bank.quoting import QuotingHinter
+from mempi.bank.hinters.quoting import QuotingHinter
 from mempi.bank.readers.logs import read_logs
 from mempi.bank.readers.transcripts import read_transcripts
 from mempi_envs.text.errands import Errands

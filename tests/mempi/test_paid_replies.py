@@ -10,9 +10,9 @@ from endpoints import FakeEndpoint, called, refused, said
 from helpers import evaluated
 
 from mempi import MempiError, Observation, Task, Turn
-from mempi.agents.endpoint import Endpoint
 from mempi.agents.react import ReactAgent
 from mempi.errors import SpendingCapError
+from mempi.llm.endpoint import Endpoint
 from mempi.utils.spending import SpendingMeter
 
 

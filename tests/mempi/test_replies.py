@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mempi import Episode, MempiError, Observation, Step, Task, Turn
-from mempi.agents.endpoint import Endpoint
 from mempi.agents.react import ReactAgent
-from mempi.agents.replies import read_reply
 from mempi.bank.bank import build_bank
-from mempi.bank.reflecting import LlmHinter
+from mempi.bank.hinters.reflecting import LlmHinter
 from mempi.errors import SpendingCapError
+from mempi.llm.endpoint import Endpoint
+from mempi.llm.replies import read_reply
 from mempi.memory.base import Tally
 from mempi.memory.llm_hints import write_hints
 from mempi.types import Reply

@@ -13,8 +13,8 @@ import pytest
 from helpers import Doors, Parrot, tiny_guide
 
 from mempi import MempiError, Task
-from mempi.agents.connection import EndpointError, PromptTooLongError
 from mempi.errors import NodeLostError
+from mempi.llm.connection import EndpointError, PromptTooLongError
 from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.rollout.faults import fault_kind_of

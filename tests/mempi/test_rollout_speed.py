@@ -9,7 +9,7 @@ from helpers import Doors, DoorsEnv, Parrot
 
 from mempi import Observation, Step, Task, Turn
 from mempi.agents.local import LocalAgent
-from mempi.agents.local_model import LocalModel
+from mempi.llm.local_model import LocalModel
 from mempi.rollout.gym import step_cache
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Request

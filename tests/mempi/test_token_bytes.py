@@ -6,8 +6,8 @@ import transformers
 from helpers import tiny_guide
 
 from mempi.agents.local import LocalAgent
-from mempi.agents.local_model import default_batch_tokens
 from mempi.guide import batching
+from mempi.llm.local_model import default_batch_tokens
 from mempi.models.token_bytes import cache_bytes_per_token
 from mempi.sizing.peak_memory import GIB, Batch, Model, sampling_bytes
 from mempi.sizing.shapes import QWEN_7B, shape_of
@@ -48,7 +48,7 @@ def test_a_step_of_the_papers_is_one_batch_on_80_gb():
 
 def test_a_local_agents_batches_follow_the_gpu_unless_they_are_given(monkeypatch):
     assert LocalAgent("tiny", device="cpu").language_model.batch_tokens == 1024
-    monkeypatch.setattr("mempi.agents.local_model.gpu_bytes", lambda _: 80 * GIB)
+    monkeypatch.setattr("mempi.llm.local_model.gpu_bytes", lambda _: 80 * GIB)
     assert LocalAgent("tiny").language_model.batch_tokens == 16_384
     assert LocalAgent("tiny", batch_tokens=1024).language_model.batch_tokens == 1024
     sizes = [default_batch_tokens(QWEN_7B.config(), torch.bfloat16.itemsize, gib * GIB) for gib in (24, 80)]

@@ -12,13 +12,13 @@ from helpers import DEVICE, DOORS, Doors, Parrot, config, shake
 from PIL import Image
 
 from mempi import Guide, MempiError
-from mempi.agents.local_model import LocalModel
 from mempi.bank.bank import load_bank, save_bank
 from mempi.finetuning.sft import fine_tune
 from mempi.guide import guide as guide_module
 from mempi.guide import vision
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
+from mempi.llm.local_model import LocalModel
 from mempi.memory.memory_r1 import MemoryR1
 from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.memory.peam.memory import Peam

@@ -12,7 +12,7 @@ from endpoints import refused, said
 from helpers import read_jsonl
 
 from mempi import MempiError, RolloutResult
-from mempi.agents.endpoint import Endpoint
+from mempi.llm.endpoint import Endpoint
 from mempi.rollout.own_loop.function import FunctionRollout
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.run_folder import TRAINING_FILES, lock_folder

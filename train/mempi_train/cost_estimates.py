@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from mempi.agents.completions import CHARS_PER_TOKEN
+from mempi.llm.completions import CHARS_PER_TOKEN
 from mempi_configs.schema import TrainConfig
 from mempi_train.gpu_estimates import gpu_memory_lines
 

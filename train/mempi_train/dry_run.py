@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from mempi.agents.checks import IdleAgent
-from mempi.agents.connection import EndpointError
 from mempi.bank.bank import load_bank
 from mempi.errors import MempiError, require, require_extra
+from mempi.llm.connection import EndpointError
 from mempi.models.gpus import usable_gpus
 from mempi.rollout.base import Rollout
 from mempi.rollout.gym.loop import gym_scheduler

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
-from mempi.agents.local_model import WRITING_BATCHES, default_batch_tokens
 from mempi.errors import MempiError, require
 from mempi.finetuning.engine import MICRO_BATCH_TOKENS
 from mempi.guide.backbone import Lora
 from mempi.guide.batching import GPU_SCORING_TOKENS
 from mempi.guide.storage import read_settings
+from mempi.llm.local_model import WRITING_BATCHES, default_batch_tokens
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
 from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, LEAST_WEIGHTS_TO_WRITE, WRITING_PROMPT_TOKENS
 from mempi.memory.parammem.prefix import PROJECTION_WIDTH

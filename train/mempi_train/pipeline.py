@@ -6,10 +6,10 @@ from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 
-from mempi.agents.local_model import LocalModel
 from mempi.bank.bank import load_bank
 from mempi.bank.leaks import load_checked_bank
 from mempi.errors import require, require_extra
+from mempi.llm.local_model import LocalModel
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.launch import run_on_ranks
 from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard

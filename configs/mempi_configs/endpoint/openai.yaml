@@ -1,4 +1,4 @@
-_target_: mempi.agents.endpoint.Endpoint
+_target_: mempi.llm.endpoint.Endpoint
 model: ???
 base_url: ??? # such as http://localhost:8000/v1
 api_key_env: OPENAI_API_KEY # the variable that holds the key, if one is needed

@@ -13,5 +13,5 @@ env:
   python: ${oc.env:WEBARENA_PYTHON,.venv-webarena/bin/python}
   replicas: ${oc.env:WEBARENA_REPLICAS,null}
   reset_command: ${oc.env:WEBARENA_RESET_COMMAND,null}
-  judge: {_target_: mempi.agents.endpoint.Endpoint, base_url: "${agent.base_url}", model: "${agent.model}"}
+  judge: {_target_: mempi.llm.endpoint.Endpoint, base_url: "${agent.base_url}", model: "${agent.model}"}
 distributed: {players: 1} # one rank hands out the sites

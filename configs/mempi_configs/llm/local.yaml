@@ -1,4 +1,4 @@
-_target_: mempi.agents.local_model.LocalModel
+_target_: mempi.llm.local_model.LocalModel
 name: HuggingFaceTB/SmolLM2-360M-Instruct
 device: auto
 dtype: auto

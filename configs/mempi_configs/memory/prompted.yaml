@@ -1,7 +1,7 @@
 # @package memory.prompted
 _target_: mempi.memory.controls.Prompted
 llm:
-  _target_: mempi.agents.local_model.LocalModel
+  _target_: mempi.llm.local_model.LocalModel
   name: ${memory_models.small}
   device: ${oc.select:guide.device,auto}
   dtype: ${oc.select:guide.dtype,auto}

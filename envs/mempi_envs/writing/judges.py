@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mempi.agents.replies import read_reply
+from mempi.llm.replies import read_reply
 from mempi.types import LanguageModel
 from mempi.utils.templates import fill
 

@@ -8,8 +8,8 @@ from threading import Event
 from typing import Any
 
 from mempi.agents.base import BaseAgent
-from mempi.agents.threads import STOP
 from mempi.errors import MempiError
+from mempi.llm.threads import STOP
 from mempi.rollout.gym.agent_timeout import AgentTimeoutError
 from mempi.types import Turn
 from mempi.utils.background import DaemonThreads, run_on_event_loop

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mempi import Action, Context, Episode, Observation, Step, Task, Turn
-from mempi.agents.endpoint import Endpoint
+from mempi.llm.endpoint import Endpoint
 from mempi.memory.lessons.files import LessonFiles, ToolError
 from mempi.memory.lessons.memory import MemoryTool
 from mempi.memory.search import words

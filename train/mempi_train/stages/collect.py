@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from mempi.agents.checks import ReferenceAgent
-from mempi.agents.connection import EndpointError
 from mempi.bank.bank import build_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
 from mempi.bank.judging import judged
@@ -17,6 +16,7 @@ from mempi.bank.readers.log_fields import FieldMapping
 from mempi.bank.readers.logs import AUTO, Experience, read_logs
 from mempi.bank.secrets import episodes_without_secrets
 from mempi.errors import MempiError, require
+from mempi.llm.connection import EndpointError
 from mempi.models.freeing import release
 from mempi.rollout.episode_json import episode_record
 from mempi.rollout.gym.loop import gym_scheduler

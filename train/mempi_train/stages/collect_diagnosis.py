@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mempi.bank.quoting import QuotingHinter
-from mempi.bank.reflecting import LlmHinter
+from mempi.bank.hinters.quoting import QuotingHinter
+from mempi.bank.hinters.reflecting import LlmHinter
 from mempi.types import Episode, Hinter
 
 MIN_TRIES_TO_JUDGE = 4  # fewer, as in a pilot, show no trend

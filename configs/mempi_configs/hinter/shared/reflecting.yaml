@@ -1,4 +1,4 @@
-_target_: mempi.bank.reflecting.LlmHinter
+_target_: mempi.bank.hinters.reflecting.LlmHinter
 modes: [single, pair, multi] # one hint from each that a task's episodes allow
 max_steps: 3 # decisive steps of a trajectory that the reflection sees in full
 max_traces: 4 # in a multi reflection

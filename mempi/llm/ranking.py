@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicLayer, EncoderDecoderCache
 
-from mempi.agents.prefix_cache import PrefixCache
+from mempi.llm.prefix_cache import PrefixCache
 from mempi.models.tokens import length_batches, pad, positions
 
 Ids = list[int]

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from mempi.agents.replies import read_reply
 from mempi.agents.sentences import complete_sentences, sentence_ends
-from mempi.bank.identifiers import identifiers_in, masked
+from mempi.bank.hinters.identifiers import identifiers_in, masked
 from mempi.bank.secrets import episode_without_secrets
 from mempi.conversations import read_dialogue, read_messages
 from mempi.errors import require
+from mempi.llm.replies import read_reply
 from mempi.types import Episode, Hint, LanguageModel, Reply
 from mempi.utils.progress import Progress
 from mempi.utils.templates import check_template, fill

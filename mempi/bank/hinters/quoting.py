@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from mempi.bank.procedures import MAX_ACTION_CHARS, is_tool_call, procedure
+from mempi.bank.hinters.procedures import MAX_ACTION_CHARS, is_tool_call, procedure
 from mempi.conversations import read_dialogue, read_messages
 from mempi.errors import MempiError, require
 from mempi.types import Episode, Hint, Step

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from mempi.agents.chat_format import ChatFormat
-from mempi.agents.prefix_cache import PrefixCache
-from mempi.agents.ranking import score_candidates
-from mempi.agents.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import require
+from mempi.llm.chat_format import ChatFormat
+from mempi.llm.prefix_cache import PrefixCache
+from mempi.llm.ranking import score_candidates
+from mempi.llm.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts
 from mempi.models.checks import check_language_model
 from mempi.models.freeing import drop_model
 from mempi.models.fused_layers import fuse_layers

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from mempi.agents.sentences import complete_sentences
-from mempi.bank.identifiers import identifiers_in, is_identifier, is_personal, masked, mentions
+from mempi.bank.hinters.identifiers import identifiers_in, is_identifier, is_personal, masked, mentions
 from mempi.conversations import read_dialogue, read_messages
 from mempi.types import Episode, Step
 

@@ -9,14 +9,14 @@ from functools import partial
 from threading import Event
 from typing import Any, TypeVar
 
-from mempi.agents.completions import Completion
-from mempi.agents.connection import Connection, EndpointError, PromptRefusedError, Question, Tools
-from mempi.agents.rate_limiter import RateLimiter
-from mempi.agents.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts, reply_from
 from mempi.agents.score_cache import ScoreCache
-from mempi.agents.thinking_room import ThinkingRoom, shrinking
-from mempi.agents.threads import STOP, in_threads
 from mempi.errors import MempiError, require
+from mempi.llm.completions import Completion
+from mempi.llm.connection import Connection, EndpointError, PromptRefusedError, Question, Tools
+from mempi.llm.rate_limiter import RateLimiter
+from mempi.llm.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts, reply_from
+from mempi.llm.thinking_room import ThinkingRoom, shrinking
+from mempi.llm.threads import STOP, in_threads
 from mempi.types import Messages, Reply
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mempi.agents.replies import read_reply
+from mempi.llm.replies import read_reply
 from mempi.types import Messages, Reply, ToolCall
 from mempi.utils.text import encodable
 

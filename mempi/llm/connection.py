@@ -14,10 +14,10 @@ from threading import Event, Semaphore
 from typing import Any
 from urllib.parse import urlsplit
 
-from mempi.agents.completions import Completion, estimate_tokens, read_completion
-from mempi.agents.rate_limiter import RateLimiter
-from mempi.agents.refusals import MAX_WAIT_SECONDS, Refusal, diagnose, retry_after
 from mempi.errors import MempiError, SpendingCapError, require_extra
+from mempi.llm.completions import Completion, estimate_tokens, read_completion
+from mempi.llm.rate_limiter import RateLimiter
+from mempi.llm.refusals import MAX_WAIT_SECONDS, Refusal, diagnose, retry_after
 from mempi.types import Messages
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The hinters, which turn episodes into a bank's hints."""

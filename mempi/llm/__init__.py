@@ -1,0 +1,1 @@
+"""Language models behind one interface: endpoints, and models in this process."""
