@@ -34,7 +34,7 @@ from mempi.guide.guide import Guide
 from mempi.guide.prefix_trees import PromptHintPairs
 from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Sample
-from mempi.llm.local_model import LocalModel
+from mempi.llm.local_model import WRITING_BATCHES, LocalModel
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
 from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, WRITING_PROMPT_TOKENS, can_write
 from mempi.memory.parammem.prefix import PrefixGuide
@@ -194,8 +194,9 @@ def prompted(config: Any) -> int:
     llm = LocalModel(config.guide.model, config.guide.device, "bfloat16")
     guide = Guide(llm.model, llm.name, PromptFormat(), llm.dtype)  # only to have its weights faked
     with tracking(guide) as peak:
-        (text,) = _texts(config.guide.prompt.max_prompt_tokens, 1)
-        llm.complete([[{"role": "user", "content": text}]], max_tokens=3)
+        tokens = config.guide.prompt.max_prompt_tokens
+        texts = _texts(tokens, WRITING_BATCHES * llm.batch_tokens // tokens)  # one full batch
+        llm.complete([[{"role": "user", "content": text}] for text in texts], max_tokens=3)
         return peak()
 
 

@@ -28,6 +28,7 @@ def shaped_model(shape: Shape, device: str, card_bytes: int) -> Iterator[str]:
         TemporaryDirectory() as folder,
         patch("transformers.AutoModelForCausalLM.from_pretrained", from_config),
         patch("mempi.guide.guide.gpu_bytes", lambda _: card_bytes),
+        patch("mempi.llm.local_model.gpu_bytes", lambda _: card_bytes),
     ):
         config.save_pretrained(folder)
         tiny_tokenizer().save_pretrained(folder)

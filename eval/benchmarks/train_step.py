@@ -39,7 +39,7 @@ from mempi.models.cpu.allocator import keep_freed_memory
 from mempi.models.freeing import free_memory
 from mempi.models.loading import load_model, load_tokenizer, pick_device, pick_dtype
 from mempi.sizing.shapes import Shape
-from mempi.utils.timing import CLOCK
+from mempi.utils.timing import CLOCK, timed
 from mempi_train import train
 
 LEAST_PART_SHARE = 0.01  # of a step, for a part to be listed
@@ -53,8 +53,9 @@ class Turns:
         self._device = device
 
     def begin(self) -> None:
-        self._line.send("ready")
-        self._line.recv()
+        with timed("waiting for the turn"):
+            self._line.send("ready")
+            self._line.recv()
         self._parts_before = Counter(CLOCK.seconds)
         self._started = clock(self._device)
 

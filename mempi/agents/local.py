@@ -24,7 +24,7 @@ class LocalAgent:
     """
 
     deterministic = True
-    incidental_options = ("cache", "prefix_cache_mib")
+    incidental_options = ("cache", "prefix_cache_mib", "batch_tokens")
 
     def __init__(
         self,

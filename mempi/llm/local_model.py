@@ -50,7 +50,7 @@ class LocalModel:
     """
 
     releasable = True  # whoever has done with it may close it; False on the one that an agent plays with
-    incidental_options = ("cache", "prefix_cache_mib")
+    incidental_options = ("cache", "prefix_cache_mib", "batch_tokens")
 
     def __init__(
         self,

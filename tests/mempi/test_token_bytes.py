@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from helpers import config as train_config
 from helpers import tiny_guide
 
 from mempi.agents.local import LocalAgent
@@ -49,7 +50,8 @@ def test_a_step_of_the_papers_is_one_batch_on_80_gb():
 def test_a_local_agents_batches_follow_the_gpu_unless_they_are_given(monkeypatch):
     assert LocalAgent("tiny", device="cpu").language_model.batch_tokens == 1024
     monkeypatch.setattr("mempi.llm.local_model.gpu_bytes", lambda _: 80 * GIB)
-    assert LocalAgent("tiny").language_model.batch_tokens == 16_384
+    configured = train_config("agent=local").agent["batch_tokens"]
+    assert LocalAgent("tiny", batch_tokens=configured).language_model.batch_tokens == 16_384
     assert LocalAgent("tiny", batch_tokens=1024).language_model.batch_tokens == 1024
     sizes = [default_batch_tokens(QWEN_7B.config(), torch.bfloat16.itemsize, gib * GIB) for gib in (24, 80)]
     assert sizes == [2048, 8192]

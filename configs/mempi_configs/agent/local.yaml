@@ -9,7 +9,7 @@ length_penalty: 0.0 # ranking divides a log-likelihood by its tokens to this pow
 history_steps: 4
 max_prompt_tokens: 512
 max_action_tokens: 24
-batch_tokens: 1024
+batch_tokens: null # prompt tokens scored at once; null: 1,024 on a CPU, and more on a GPU, by its memory
 device: auto
 dtype: auto
 cache: null # a file in which runs share the model's scores
