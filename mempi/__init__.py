@@ -38,8 +38,10 @@ from mempi.types import (
 from mempi.utils.imports import lazy_exports
 
 if TYPE_CHECKING:
+    from mempi.episodes.records import EpisodeRow
     from mempi.guide.guide import Guide
     from mempi.rollout.training_rollouts import TrainingRollouts
+    from mempi.runtime.run_episodes import read_episodes
 
 __version__ = "0.3.0"
 __all__ = [
@@ -53,6 +55,7 @@ __all__ = [
     "Context",
     "Entry",
     "Episode",
+    "EpisodeRow",
     "GroupAdvantage",
     "Guidance",
     "Guide",
@@ -76,11 +79,18 @@ __all__ = [
     "ToolCall",
     "TrainingRollouts",
     "Turn",
+    "read_episodes",
 ]
 
 
 # Loaded on first use: the commands check their config before they import torch, and environment workers may lack both
 # torch and mempi's other dependencies.
 __getattr__ = lazy_exports(
-    __name__, {"Guide": "mempi.guide.guide", "TrainingRollouts": "mempi.rollout.training_rollouts"}
+    __name__,
+    {
+        "EpisodeRow": "mempi.episodes.records",
+        "read_episodes": "mempi.runtime.run_episodes",
+        "Guide": "mempi.guide.guide",
+        "TrainingRollouts": "mempi.rollout.training_rollouts",
+    },
 )

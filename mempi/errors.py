@@ -23,6 +23,10 @@ class SpendingCapError(MempiError):
     """The run has spent what it may. It stops between two pieces of work, and can go on with a higher cap."""
 
 
+class BudgetError(SpendingCapError):
+    """The budget cannot pay for a piece of work. None of that work has been played."""
+
+
 class UnavailableError(MempiError):
     """A part cannot be used in this set-up. `memories=[all]` leaves such a memory out, with a note."""
 

@@ -95,6 +95,8 @@ class Episode:
     reported_tokens: int = field(default=0, compare=False)  # the tokens that such an agent says it used
     outcome_source: str = field(default="", compare=False)  # where a log states none: presumed, or model-labelled
     fault_kind: FaultKind | None = None  # of a fault; a failure has one if it is a fault that its hint caused
+    cost: float = field(default=0.0, compare=False)  # of the agent's tokens, at the configured prices
+    key: str = field(default="", compare=False, repr=False)  # finds it in the run's episode table
 
     @property
     def tokens(self) -> int:
@@ -183,13 +185,15 @@ class Turn:
 
 
 class Action(str):
-    """An action that says how many tokens the agent read and wrote for it. A plain string serves as well."""
+    """An action with the tokens that the agent read and wrote for it, and their cost. A plain string serves as well."""
 
     tokens: int
+    cost: float
 
-    def __new__(cls, text: str, tokens: int = 0) -> "Action":
+    def __new__(cls, text: str, tokens: int = 0, cost: float = 0.0) -> "Action":
         action = super().__new__(cls, text)
         action.tokens = tokens
+        action.cost = cost
         return action
 
 
@@ -346,6 +350,7 @@ class Reply:
     calls: tuple[ToolCall, ...] = ()
     cut: bool = False  # the token limit ended it, and not the model
     thought: str | None = None  # what a reasoning model wrote before `text`; empty if it thought in secret
+    cost: float = field(default=0.0, compare=False)  # at the endpoint's configured prices
 
     @property
     def cut_thinking(self) -> bool:

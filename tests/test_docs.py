@@ -22,7 +22,7 @@ from mempi_configs.plugins import bind
 from mempi_eval import evaluate
 from mempi_train import train
 from mempi_train.export import export
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

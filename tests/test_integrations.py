@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import config, evaluated, read_jsonl
 
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 BIN, EXAMPLES = Path(sys.executable).parent, Path(__file__).parents[1] / "examples"
 

@@ -11,7 +11,7 @@ from helpers import config, read_jsonl
 from safetensors.torch import load_file
 
 from mempi.utils.imports import locate
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 STORED = Path(__file__).parent / "stored"
 SECOND_RUN = ["experiment=smoke", "guide.lora.rank=1", "max_tasks.test=2", "output_dir=old"]

@@ -17,7 +17,7 @@ from pathlib import Path
 from workloads import peak_bytes, settings
 
 from mempi.utils.files import write_jsonl
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 TINY = ("guide=tiny", "agent=custom", "agent._target_=workloads.Echo", "env=custom", "env.workers=0", "output_dir=run")
 WORLD = (*TINY, "env._target_=workloads.numbered", "distill.epochs=1", "guide.prompt.max_hint_tokens=8")

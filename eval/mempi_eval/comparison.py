@@ -1,6 +1,5 @@
 """Plays the same tasks with each memory. Interrupted, it goes on from the memories and episodes that it has."""
 
-import shutil
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
@@ -8,18 +7,21 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from mempi.episodes.records import COMPARISON, FITTING, Work
+from mempi.errors import PACKAGES
 from mempi.memory.base import BaseMemory
 from mempi.models.freeing import empty_device_cache, free_memory, release
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.subset import left_out
 from mempi.runtime.run_folder import RESULTS
 from mempi.runtime.training_record import EXPORTED, TrainingRecord
-from mempi.types import Bank
+from mempi.types import Bank, Memory
 from mempi.utils.files import read_json, write_json
 from mempi.utils.hooks import provides, with_defaults
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.schema import CompareConfig
+from mempi_eval.episode_needs import episodes_to_test
 from mempi_eval.episodes import write_trials
 from mempi_eval.evaluator import FITTED, Evaluator, MemoryResult, can_be_loaded, needs_bank
 from mempi_eval.failures import Failures
@@ -29,7 +31,7 @@ from mempi_eval.notes import failure_notes, notes_on
 from mempi_eval.results import FORMAT, add_suite_measures, outcomes_of, summarise
 from mempi_eval.verdict import verdict
 
-UNFINISHED = ".unfinished"
+COMPARED = "compared"  # in the table's folder: each memory's result, which names its episodes by their keys
 
 
 def compare(
@@ -45,7 +47,7 @@ def compare(
     """Writes the episodes and the results into `folder`. `bank` is called only if a memory needs it.
 
     The trained guides are played first, and each memory's models are freed before the next is played. A memory that
-    fails is left out, and listed under `failed`. A memory's unfinished work is used again while its settings, its bank
+    fails is left out, and listed under `failed`. A memory's result is used again while its settings, its bank
     and its guide are the same.
     """
     meter = meter or SpendingMeter()
@@ -56,8 +58,10 @@ def compare(
     drafts = _drafts(evaluator, memories, compared, bank, failures)
     costs = FitCosts(compared.bank_run, len(suite.task_ids("validation")))
     played = {}
-    for name in sorted(drafts, key=lambda name: _urgency(name, memories[name])):
+    order = sorted(drafts, key=lambda name: _urgency(name, memories[name]))
+    for place, name in enumerate(order):
         memory = memories[name]
+        scheduler.ledger.budget.kept_back = sum(_still_to_test(evaluator, later) for later in order[place:])
         try:
             with failures.of(name):
                 result = _result(evaluator, name, memory, bank, meter, drafts[name], name in compared.passed)
@@ -96,16 +100,9 @@ def compare(
         **({"failed": failed} if failed else {}),
     }
     write_json(folder / RESULTS, results)
+    if not failed:
+        _forget_users_memories(drafts, compared.memories)
     return results
-
-
-def discard_unfinished_work(folder: Path) -> None:
-    """Drops the unfinished work that `compare` keeps, once its results have been dealt with.
-
-    It stays while those results list a failure, so that only the memory that failed is played again.
-    """
-    if not failed_memories(folder):
-        shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
 
 
 def failed_memories(folder: Path) -> dict[str, str]:
@@ -115,7 +112,7 @@ def failed_memories(folder: Path) -> dict[str, str]:
 
 
 def _urgency(name: str, memory: BaseMemory) -> int:
-    """The guide, then its variants, then the rest: a baseline may train for hours, or use up the spending cap."""
+    """The guide, then its variants, then the rest: a baseline may train for hours."""
     if not _is_trained_guide(memory):
         return 2
     return 0 if name == "mempi" else 1
@@ -132,18 +129,19 @@ def _drafts(
     bank: Callable[[], Bank],
     failures: Failures,
 ) -> dict[str, Path]:
-    """Where each memory's unfinished work is kept. This comes first, so that a missing bank or guide is found at once.
+    """Where each memory's result is kept. This comes first, so that a missing bank or guide is found at once.
 
     That refuses a comparison which has cost nothing yet. One that ends a training run goes on with the other memories.
     """
     after_training = compared.run == evaluator.folder
     bank_digest = cache(lambda: digest(list(map(asdict, bank()))))
+    ledger = evaluator.scheduler.ledger
     drafts = {}
     for name, memory in memories.items():
         with failures.of(name) if after_training else nullcontext():
             lessons = bank_digest() if needs_bank(memory) and not evaluator.stored(name, memory) else None
-            key = digest(name, compared.settings.get(name), lessons, memory.fingerprint())
-            drafts[name] = evaluator.folder / UNFINISHED / key[:16]
+            key = digest(name, compared.settings.get(name), lessons, memory.fingerprint(), ledger.world.key)
+            drafts[name] = ledger.table.folder / COMPARED / key[:16]
     return drafts
 
 
@@ -171,29 +169,48 @@ def _result(
     is_passed: bool,
 ) -> MemoryResult:
     """A passed object may have changed unseen. It is asked again, and only the episodes of the same hints stand."""
+    scheduler = evaluator.scheduler
     played = draft.with_suffix(".played")
     fitted = draft.with_suffix(".fitted")
     saved = evaluator.folder / FITTED / name
-    if is_passed:
-        played.unlink(missing_ok=True)
-        fitted.unlink(missing_ok=True)
-    if played.exists():
-        return MemoryResult.of(read_json(played, FORMAT))
-    with evaluator.scheduler.journaled(draft.with_suffix(".episodes"), keep=is_passed):
-        # Another run with other settings may have saved over it since.
-        if fitted.exists() and saved.exists() and read_json(fitted)["saved"] == saved.stat().st_mtime_ns:
+    # Another run with other settings may have saved over it since.
+    is_saved = fitted.exists() and saved.exists() and read_json(fitted)["saved"] == saved.stat().st_mtime_ns
+    if played.exists() and not is_passed and (is_saved or not fitted.exists()):
+        return MemoryResult.of(read_json(played, FORMAT), scheduler.table)
+
+    with scheduler.working_on(Work(FITTING, memory=name), adviser=draft.name):
+        if is_saved and not is_passed and can_be_loaded(memory):
             evaluator.load(name, memory, saved)
             costs = read_json(fitted)["costs"]
         else:
             costs = evaluator.fit(name, memory, bank)
-            if saved.exists() and can_be_loaded(memory):
+            if saved.exists():
                 write_json(fitted, {"costs": costs, "saved": saved.stat().st_mtime_ns})
+    scheduler.ledger.budget.kept_back -= _still_to_test(evaluator, name)
+    with scheduler.working_on(Work(COMPARISON, memory=name), adviser=draft.name):
         before = meter.spent
         result = evaluator.play(name, memory)
         result.facts |= costs | {"usage": {count: total - before[count] for count, total in meter.spent.items()}}
         write_json(played, {"format": FORMAT, **result.record()})
     memory.close()
     return result
+
+
+def _still_to_test(evaluator: Evaluator, name: str) -> int:
+    """The episodes to keep back for a memory that has not had its turn."""
+    table = evaluator.scheduler.table
+    tasks = len(evaluator.scheduler.suite.task_ids(evaluator.split))
+    if name in table.memories_compared():
+        return max(tasks - table.played([COMPARISON], memory=name).episodes, 0)
+    return episodes_to_test(evaluator.rules, name, tasks)
+
+
+def _forget_users_memories(drafts: Mapping[str, Path], memories: Mapping[str, Memory]) -> None:
+    """They may read files that mempi cannot see, so a later comparison asks them again."""
+    for name, draft in drafts.items():
+        if type(memories[name]).__module__.partition(".")[0] not in PACKAGES:
+            for suffix in (".played", ".fitted"):
+                draft.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def _count_tokens(tokenizer: str, text: str) -> int:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from mempi.bank.secrets import episodes_without_secrets
-from mempi.errors import require
+from mempi.episodes.table import EpisodeTable
+from mempi.errors import MempiError, require
 from mempi.memory.base import BaseMemory, Tally
 from mempi.rollout.attempts import Budget, Trial, play_trials
 from mempi.rollout.episode_json import episode_of, episode_record
@@ -17,7 +18,7 @@ from mempi.rollout.memory_calls import advise_what_fits
 from mempi.rollout.retrying import TooManyFaultsError
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Bank, Context, Guidance
+from mempi.types import Bank, Context, Episode, Guidance
 from mempi.utils.hooks import provides
 from mempi.utils.progress import Progress
 from mempi.utils.timing import timed
@@ -40,14 +41,25 @@ class MemoryResult:
     facts: dict[str, Any] = field(default_factory=dict)  # these go into its row as they are
 
     def record(self) -> dict[str, Any]:
-        """As JSON can hold it."""
-        trials = [{"attempts": list(map(episode_record, t.attempts)), "counted": t.counted} for t in self.trials]
+        """As JSON can hold it. An episode stands there as its key, unless it is a fault, which has no key of its own."""
+
+        def stored(episode: Episode) -> object:
+            return episode_record(episode) if episode.fault else episode.key
+
+        trials = [{"attempts": list(map(stored, trial.attempts)), "counted": trial.counted} for trial in self.trials]
         return {"trials": trials, "memory_tokens": self.memory_tokens, "facts": self.facts}
 
     @classmethod
-    def of(cls, record: dict[str, Any]) -> "MemoryResult":
+    def of(cls, record: dict[str, Any], table: EpisodeTable) -> "MemoryResult":
         """The inverse of `record`."""
-        trials = [Trial(tuple(map(episode_of, each["attempts"])), each["counted"]) for each in record["trials"]]
+
+        def loaded(stored: Any) -> Episode:
+            episode = table.episode(stored) if isinstance(stored, str) else episode_of(stored)
+            if episode is None:
+                raise MempiError(f"{table.folder} has lost episodes. Restore it, or start afresh with fresh=true")
+            return episode
+
+        trials = [Trial(tuple(map(loaded, trial["attempts"])), trial["counted"]) for trial in record["trials"]]
         return cls(trials, record["memory_tokens"], record["facts"])
 
 

@@ -49,11 +49,13 @@ class Failures:
 
 
 def stops_the_run(error: Exception) -> bool:
-    """Whether it is a spending cap, an endpoint's refusal of the key or the model, or trouble on the agent's side.
+    """Whether it is an endpoint's refusal of the key or the model, or trouble on the agent's side.
 
     A memory plays episodes, and an episode may ask the memory, so the innermost of the two is the one that failed.
     """
-    if isinstance(error, SpendingCapError | TooManyFaultsError):
+    if isinstance(error, SpendingCapError):  # the table is made from the memories that the budget did pay for
+        return False
+    if isinstance(error, TooManyFaultsError):
         return True
     modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, MempiError) and endpoint.__name__ in modules:

@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from mempi.episodes.cost import Cost, total
 from mempi.memory.base import BaseMemory
 from mempi.runtime.run_folder import FORMAT, RESULTS
-from mempi.runtime.training_record import EXPORTED, STAGE_ONE, Cost, TrainingRecord, total
+from mempi.runtime.training_record import EXPORTED, STAGE_ONE, TrainingRecord
 from mempi.utils.files import read_json
 from mempi_eval.evaluator import needs_bank
 
@@ -26,13 +27,14 @@ class FitCosts:
 
     def __post_init__(self) -> None:
         self._record = cache(TrainingRecord.read)
+        self._costs: dict[Path, dict[str, Cost]] = {}
 
     def inherited(self, memory: BaseMemory) -> Parts:
         """The work that was done for the memory before its own fitting began."""
         parts: Parts = {}
         if needs_bank(memory):
             record = self._record(self.bank_run)
-            parts["bank"] = record.collection() if record else None
+            parts["bank"] = self._bank(record) if record else None
         if memory.starts_from:
             of_guide = self._guide(memory.starts_from)
             same_bank = self.bank_run and self.bank_run.resolve() == memory.starts_from.resolve().parent
@@ -47,11 +49,22 @@ class FitCosts:
             return {"guide": None}
         parts: Parts = {"guide": None} if record.config["guide"]["checkpoint"] else {}
         if record.trains_on_bank:
-            parts["bank"] = record.collection()
-        parts["stage 1"] = record.stage_one()
+            parts["bank"] = self._bank(record)
+        parts["stage 1"] = self._costs_of(record)["stage 1"]
         if guide.resolve().name == EXPORTED:
-            parts["stage 2"] = record.stage_two(self.validation_tasks)
+            parts["stage 2"] = self._costs_of(record)["stage 2"]
         return parts
+
+    def _bank(self, record: TrainingRecord) -> Cost | None:
+        """None for hints from a file, which may have cost anything."""
+        cost = self._costs_of(record)["bank"]
+        is_given = record.config.get("bank") or record.config.get("logs")
+        return None if is_given and not cost.episodes else cost
+
+    def _costs_of(self, record: TrainingRecord) -> dict[str, Cost]:
+        if record.folder not in self._costs:
+            self._costs[record.folder] = record.costs(self.validation_tasks)
+        return self._costs[record.folder]
 
 
 def cost_fields(inherited: Parts, facts: Mapping[str, Any]) -> dict[str, Any]:

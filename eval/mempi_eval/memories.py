@@ -79,7 +79,7 @@ def _training_record(config: RunConfig, run: Path | None) -> TrainingRecord | No
 def _settings(config: RunConfig, name: str, sources: Mapping[str, str]) -> object:
     """What shapes one memory's results. Correcting another memory must not have this one played again."""
     node = config.memory[name]
-    unrelated = {"memories": None, "memory_models": None}  # the node has the models that it uses
+    unrelated = {"memories": None, "memory_models": None, "spending": None}  # the node has the models that it uses
     if not takes_llm(name, node):
         unrelated["llm"] = None
     own_sources = {

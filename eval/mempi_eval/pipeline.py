@@ -13,6 +13,7 @@ from typing import Any
 from mempi.bank.corrupting import corrupt
 from mempi.bank.leaks import load_checked_bank
 from mempi.errors import MempiError, require
+from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.launch import run_on_ranks
 from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
 from mempi.runtime.distributed.world import World
@@ -25,6 +26,7 @@ from mempi.runtime.run_folder import (
     MERGE_FILES,
     SOURCES,
     STAGES,
+    UNFINISHED,
     USAGE,
     keep_table,
     lock_folder,
@@ -33,8 +35,9 @@ from mempi.runtime.run_folder import (
 )
 from mempi.runtime.time_report import report_time, timekeeping
 from mempi.types import Bank
-from mempi.utils.files import write_json, write_text
+from mempi.utils.files import write_json
 from mempi.utils.spending import SpendingMeter
+from mempi_configs.builders.ledgers import open_ledgers, task_keys
 from mempi_configs.builders.rollouts import open_scheduler
 from mempi_configs.devices import check_gpus, device_choices, log_devices
 from mempi_configs.endpoints import check_endpoint, endpoints_in
@@ -44,8 +47,10 @@ from mempi_configs.keys import changed_options
 from mempi_configs.plugins import build
 from mempi_configs.run_names import folder_for
 from mempi_configs.schema import EvalConfig
-from mempi_eval.comparison import UNFINISHED, compare, discard_unfinished_work
-from mempi_eval.memories import build_memories
+from mempi_eval.comparison import compare, failed_memories
+from mempi_eval.episode_needs import episodes_to_test
+from mempi_eval.measurement import Measurement
+from mempi_eval.memories import MemorySet, build_memories
 from mempi_eval.merging import find_runs, merge_runs
 from mempi_eval.report.publish import publish
 from mempi_eval.run_world import in_runs_world, world_notes
@@ -104,8 +109,13 @@ def _main(config: EvalConfig, world: World) -> str:
         log_devices(device_choices(config), world.size)
         options = asdict(config)
         with _taking_over(folder, options, EVALUATION_FILES), tracker.tracking(folder, options, "comparison"):
-            _take_up(folder / UNFINISHED, config.fresh)
             meter.keep_in(folder / USAGE)
+            measurement = Measurement(folder, config, sources)
+            if measurement.is_new:
+                shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
+            open_ledgers(folder, [(local, measurement.world_key)], task_keys(local.suite, sources), meter, world)
+            _check_budget(config, scheduler, memories)
+            measurement.begin()
             _check_endpoints(config, meter)
             with LiveView(["comparing"], meter):
                 rules = config.compare
@@ -114,7 +124,9 @@ def _main(config: EvalConfig, world: World) -> str:
             write_json(folder / SOURCES, {"format": FORMAT, "sources": sources})
             publish(results, folder, tracker, run / METRICS if run else None)
             log_artifacts(tracker, bank_file, run / "guide" if run else None)
-            discard_unfinished_work(folder)
+            if not failed_memories(folder):
+                measurement.finish()
+                shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
             report_time(folder, tracker)
     return str(folder)
 
@@ -129,14 +141,17 @@ def _taking_over(folder: Path, options: dict[str, Any], writes: Collection[str])
         yield
 
 
-def _take_up(unfinished: Path, fresh: bool) -> None:
-    """Goes on from an interrupted comparison. With `fresh`, only from one that itself began afresh."""
-    mark = unfinished / "fresh"
-    if fresh and not mark.exists():
-        shutil.rmtree(unfinished, ignore_errors=True)
-        write_text(mark, "")
-    elif unfinished.exists():
-        log.info("going on from the unfinished comparison in %s", unfinished.parent)
+def _check_budget(config: EvalConfig, scheduler: Scheduler, memories: MemorySet) -> None:
+    """Refuses a budget of episodes that cannot pay for the test tasks of the memories that are new to the folder."""
+    cap = config.spending.max_episodes
+    tasks = len(scheduler.suite.task_ids(config.split))
+    new_memories = memories.memories.keys() - scheduler.table.memories_compared()
+    needed = scheduler.table.size + sum(episodes_to_test(config.compare, name, tasks) for name in new_memories)
+    require(
+        cap is None or needed <= cap,
+        f"spending.max_episodes={cap} is too small for this comparison. Give at least {needed}, "
+        f"or fewer memories, or a lower max_tasks.{config.split}",
+    )
 
 
 def _check_endpoints(config: EvalConfig, meter: SpendingMeter) -> None:

@@ -127,7 +127,7 @@ class ReactAgent:
                 if not shrinks_left:
                     raise
                 budget //= 2
-        return Action(self._action(reply, turn), reply.tokens)
+        return Action(self._action(reply, turn), reply.tokens, reply.cost)
 
     def _action(self, reply: Reply, turn: Turn) -> str:
         family = turn.task.family

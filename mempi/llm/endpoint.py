@@ -124,7 +124,7 @@ class Endpoint:
         if reply is None:
             reply = self._think_through(digest(key, seed), Question(messages, max_tokens, temperature, seed, tools))
             if self.cache:
-                self.cache.put_reply(key, reply)
+                self.cache.put_reply(key, replace(reply, cost=0.0))
         if reply.cut_thinking:
             self.cut_thoughts.add()
         return reply
@@ -151,7 +151,7 @@ class Endpoint:
                 longer, _ = self._pay(f"{key} again", question, shrinking(self._thinking.tokens))
                 # A model that turns out not to think is held to the caller's limit, as its later replies will be.
                 kept = longer if self._thinking.given else reply
-                reply = replace(kept, tokens=reply.tokens + longer.tokens)
+                reply = replace(kept, tokens=reply.tokens + longer.tokens, cost=reply.cost + longer.cost)
             except PromptRefusedError:
                 log.debug("%s has no room to think", self.model)
             finally:
@@ -169,9 +169,9 @@ class Endpoint:
         record = self.meter.journal.take(key)
         if record is None:
             completion = self._send(question, rooms)
-            record = {"reply": asdict(completion.reply), "room": rooms[0]}
-            self.meter.journal.add(key, record)
             cost = (completion.input_tokens * self._prices[0] + completion.output_tokens * self._prices[1]) / 1e6
+            record = {"reply": asdict(replace(completion.reply, cost=cost)), "room": rooms[0]}
+            self.meter.journal.add(key, record)
             self.meter.add(completion.input_tokens, completion.output_tokens, cost)
         reply = reply_from(record["reply"])
         self._thinking.notice(reply)

@@ -58,6 +58,10 @@ class BaseMemory(HasHooks):
     def fit(self, bank: Bank, play: "TrainingRollouts") -> None:
         """Learns from the bank, and from any training and validation tasks that it plays."""
 
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int) -> int | None:
+        """The most that `fit` plays, which a run's budget keeps back for it. None: as many as Stage 2 plays."""
+        return 0
+
     @optional_hook
     def save(self, folder: Path) -> None:
         """Writes what `load` needs."""

@@ -14,7 +14,7 @@ from mempi.errors import require, require_extra
 from mempi.memory.base import Tally
 from mempi.memory.baseline_base import Baseline, episode_reward
 from mempi.memory.llm_hints import ask, needed, told, usable
-from mempi.memory.matched_budget import MatchedBudget, affordable
+from mempi.memory.matched_budget import MAX_REQUESTS_PER_EPISODE, MatchedBudget, affordable
 from mempi.memory.store import is_about, joined
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.runtime.training_record import TrainingRecord
@@ -80,6 +80,9 @@ class Gepa(Baseline):
     def fingerprint(self) -> str:
         return self._budget.fingerprint()
 
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int) -> int | None:
+        return self._budget.given
+
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Runs `gepa.optimize`. The bank's hints for a task join the feedback on it, as Stage 1 has seen them too."""
         import gepa
@@ -92,6 +95,11 @@ class Gepa(Baseline):
         needed = len(validation) + iteration
         require(budget >= needed, f"{budget} episodes are too few for its minibatch; give {needed}, or a smaller one")
         last_episode = play.episodes + budget
+        last_request = play.requests + MAX_REQUESTS_PER_EPISODE * budget
+
+        def is_spent() -> bool:
+            return play.episodes + iteration > last_episode or play.requests >= last_request
+
         adapter = _Adapter(play, bank, self._reflector, self._max_trace_chars, Progress("GEPA, episodes", budget))
         result = gepa.optimize(
             seed_candidate={COMPONENT: self._first_instruction},
@@ -100,7 +108,7 @@ class Gepa(Baseline):
             adapter=adapter,
             reflection_minibatch_size=self._minibatch,
             # Its own limit, max_metric_calls, lets the last iteration run over.
-            stop_callbacks=lambda _: adapter.error is not None or play.episodes + iteration > last_episode,
+            stop_callbacks=lambda _: adapter.error is not None or is_spent(),
             logger=SimpleNamespace(log=log.debug),
             track_best_outputs=False,
             seed=self._seed,

@@ -11,6 +11,7 @@ from mempi.utils.seeding import derive_seed
 
 MAX_VALIDATION_SHARE = 0.5
 MIN_EPISODES = 8
+MAX_REQUESTS_PER_EPISODE = 4  # a deterministic agent's repeats are free, and a control may come to ask for nothing else
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class MatchedBudget:
     def episodes(self, validation_tasks: int) -> int:
         """Ask only once Stage 2 is over. The size of the split serves for a run that did not count its episodes."""
         if self.given is None and self.record:
-            return max(self.record.stage_two(validation_tasks).episodes, MIN_EPISODES)
+            return max(self.record.costs(validation_tasks)["stage 2"].episodes, MIN_EPISODES)
         return self.given or 0
 
     def fingerprint(self) -> str:

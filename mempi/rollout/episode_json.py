@@ -7,7 +7,7 @@ from typing import Any
 from mempi.types import Episode, Request, Step, Task
 
 # Most episodes have none of these. Left out where empty, they change no other run's files or hashes.
-OPTIONAL = ("messages", "reported_tokens", "outcome_source", "fault_kind")
+OPTIONAL = ("messages", "reported_tokens", "outcome_source", "fault_kind", "cost")
 
 
 def task_record(task: Task) -> dict[str, Any]:
@@ -19,6 +19,7 @@ def task_record(task: Task) -> dict[str, Any]:
 def episode_record(episode: Episode) -> dict[str, Any]:
     """The episode as it is stored, or sent to another rank."""
     record = {**asdict(episode), "task": task_record(episode.task)}
+    del record["key"]  # the table's row has it
     return {name: value for name, value in record.items() if value or name not in OPTIONAL}
 
 

@@ -31,8 +31,7 @@ class BackgroundRollout(Rollout):
         self.resumable = rollout.resumable
         self._queue = JobQueue(stays_open=True)
         self._numbers = count()
-        self._askers: dict[int, list[tuple[Inbox, int]]] = {}  # by job; each with its own place for the result
-        self._shared: dict[Request, int] = {}  # the jobs under way whose episode would be the same for anyone
+        self._askers: dict[int, tuple[Inbox, int]] = {}  # by job; each with its own place for the result
         self._error: BaseException | None = None
         self._lock = Lock()
         self._caller = local()
@@ -56,18 +55,12 @@ class BackgroundRollout(Rollout):
 
     def _ask(self, requests: Sequence[Request], only_open: bool, is_urgent: bool) -> Generator[Any, None, None]:
         inbox: Inbox = SimpleQueue()
-        can_share = self.deterministic and not only_open
         with self._lock:
             if self._error:
                 raise self._error
             for place, request in enumerate(requests):
-                if can_share and request in self._shared:
-                    self._askers[self._shared[request]].append((inbox, place))
-                    continue
                 number = next(self._numbers)
-                self._askers[number] = [(inbox, place)]
-                if can_share:
-                    self._shared[request] = number
+                self._askers[number] = inbox, place
                 self._queue.put(Job(number, request, only_open, copy_context()), is_urgent)
         try:
             for _ in requests:
@@ -78,12 +71,11 @@ class BackgroundRollout(Rollout):
             self._withdraw(inbox)
 
     def _withdraw(self, inbox: Inbox) -> None:
-        """Nobody would keep the episodes that only this inbox waits for, so they must not be paid for."""
+        """Nobody would keep the episodes that this inbox waits for, so they must not be paid for."""
         with self._lock:
-            unwanted = {number for number, askers in self._askers.items() if all(its is inbox for its, _ in askers)}
-            self._shared = {request: its for request, its in self._shared.items() if its not in unwanted}
-            for number in unwanted:
-                self._queue.withdraw(number)
+            for number, (askers_inbox, _) in self._askers.items():
+                if askers_inbox is inbox:
+                    self._queue.withdraw(number)
 
     def _run(self, rollout: Rollout) -> None:
         ending: BaseException = InterruptedError("the episodes were abandoned")
@@ -97,15 +89,13 @@ class BackgroundRollout(Rollout):
             ending = error
         with self._lock:
             self._error = ending
-            for askers in self._askers.values():
-                for inbox, _ in askers:
-                    inbox.put(ending)
+            for inbox, _ in self._askers.values():
+                inbox.put(ending)
 
     def _deliver(self, number: int, result: Any) -> None:
         with self._lock:
-            self._shared = {request: its for request, its in self._shared.items() if its != number}
-            for inbox, place in self._askers.pop(number):
-                inbox.put((place, result))
+            inbox, place = self._askers.pop(number)
+            inbox.put((place, result))
 
 
 def _play_queue(rollout: Rollout, queue: JobQueue) -> Opened:

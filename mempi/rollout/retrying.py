@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from mempi.errors import MempiError
 from mempi.rollout.faults import as_fault, why_unusable
@@ -34,6 +34,32 @@ class TooManyFaultsError(MempiError):
     """So many episodes were left out that the rest cannot be trusted. It stops the run."""
 
 
+class Tries(Protocol):
+    """Pays for the tries of one batch, and hears of each."""
+
+    def may_try_again(self) -> bool:
+        """Asked before every try but a request's first. If not, its fault stands."""
+
+    def record(self, place: int, request: Request, episode: Episode, is_probe: bool = False) -> None:
+        """Told of each try as it ends. A probe is the bare episode that tests the hint of the request at `place`."""
+
+    def is_excused(self) -> bool:
+        """Asked at each fault of a first try. If it says so, that fault is retried and not counted."""
+
+
+class _FreeTries:
+    """For opening tasks, which costs nothing."""
+
+    def may_try_again(self) -> bool:
+        return True
+
+    def record(self, place: int, request: Request, episode: Episode, is_probe: bool = False) -> None:
+        pass
+
+    def is_excused(self) -> bool:
+        return False
+
+
 class Retrier:
     """Plays requests until each has a result that stands, and keeps the count of faults over all its calls."""
 
@@ -53,14 +79,14 @@ class Retrier:
         label: str = "episodes",
         play_bare: Play | None = None,
         reused: int = 0,
-        is_excused: Callable[[], bool] = lambda: False,
+        payer: Tries | None = None,
     ) -> Results:
         """Each request's last result, with its place, as soon as it stands.
 
         Give `play_bare` where a memory takes part in the episodes of `play`; it plays without that memory.
         `reused` episodes of the same batch were known already, and count towards the share of faults.
-        `is_excused` is asked at each fault of a first try. If it says so, that fault is retried and not counted.
         """
+        payer = payer or _FreeTries()
         self.requested += len(requests) + reused  # at once, or a few early faults would be too large a share
         progress = Progress(label, len(requests))
         pending = list(range(len(requests)))
@@ -70,7 +96,7 @@ class Retrier:
         while pending:
             if tries == self._retries:
                 suspected = {place: requests[place] for place in pending if place in suspects}
-                bare_episodes = self._play_without_hints(play_bare or play, suspected)
+                bare_episodes = self._play_without_hints(play_bare or play, suspected, payer)
             again = []
             with timed("environments"), closing(play([requests[place] for place in pending])) as results:
                 for position, unchecked in results:
@@ -79,7 +105,9 @@ class Retrier:
                     is_hinted = bool(requests[place].hint or play_bare)
                     is_suspect = is_hinted and _may_be_a_hints_doing(result)
                     can_be_retried = _is_fault(result) and (is_suspect or result.fault_kind != "broken_task")
-                    if can_be_retried and not tries and is_excused():
+                    is_blamed = is_suspect and place in bare_episodes
+                    payer.record(place, requests[place], _blamed(result, bare_episodes[place]) if is_blamed else result)
+                    if can_be_retried and not tries and payer.is_excused() and payer.may_try_again():
                         again.append(place)
                         continue
                     if not tries:  # retries are all of faults, so they would always make a long row
@@ -88,12 +116,13 @@ class Retrier:
                         suspects.add(place)
                     if not _is_fault(result):
                         self._has_played_a_hint |= is_hinted
-                    elif can_be_retried and tries < self._retries:
+                    elif can_be_retried and tries < self._retries and payer.may_try_again():
                         log.warning("fault in task %s, to retry: %s", result.task.id, result.feedback)
                         again.append(place)
                         continue
-                    elif is_suspect and place in bare_episodes:
-                        result = self._blame_on_hint(result, bare_episodes[place])
+                    elif is_blamed:
+                        self._note_blame(result)
+                        result = _blamed(result, bare_episodes[place])
                     else:
                         self.leave_out(result)
                     progress.advance()
@@ -112,18 +141,21 @@ class Retrier:
         """Whether that many faults among that many episodes are over the cap."""
         return faults >= MIN_FAULTS_TO_STOP and faults > self._max_fault_share * episodes
 
-    def _play_without_hints(self, play: Play, suspected: dict[int, Request]) -> dict[int, Episode]:
+    def _play_without_hints(self, play: Play, suspected: dict[int, Request], payer: Tries) -> dict[int, Episode]:
         """By place, the bare episode of each request whose task plays bare. Only an outage is retried."""
         bare_requests = {place: replace(request, hint=None) for place, request in suspected.items()}
-        pending = list(dict.fromkeys(bare_requests.values()))
+        place_of = {request: place for place, request in bare_requests.items()}
+        pending = list(place_of)
         played: dict[Request, Episode] = {}
         for tries in range(self._retries + 1):
+            pending = [request for request in pending if payer.may_try_again()]
             if not pending:
                 break
             again = []
             with timed("environments"), closing(play(pending)) as results:
                 for position, unchecked in results:
                     episode = _checked(unchecked)
+                    payer.record(place_of[pending[position]], pending[position], episode, is_probe=True)
                     if not tries:
                         self._follow_the_row(episode, is_suspect=False)
                     if not episode.fault:
@@ -142,7 +174,7 @@ class Retrier:
             if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
                 raise _too_many(result)
 
-    def _blame_on_hint(self, fault: Episode, bare: Episode) -> Episode:
+    def _note_blame(self, fault: Episode) -> None:
         log.warning("task %s plays bare, so its fault counts as the hint's failure: %s", fault.task.id, fault.feedback)
         if not self._has_played_a_hint:
             self._blamed_hints.add(fault.hint)
@@ -151,9 +183,12 @@ class Retrier:
                     f"too many faults: the agent plays without a hint, but with none of {len(self._blamed_hints)} "
                     f"different hints. Check how it takes a hint. The last: {fault.feedback}"
                 )
-        # Where scores are negative, 0 would be the best of them.
-        score = min(0.0, fault.score, bare.score)
-        return replace(fault, outcome="failure", score=score, looks_solved=False)
+
+
+def _blamed(fault: Episode, bare: Episode) -> Episode:
+    """The fault as its hint's failure."""
+    score = min(0.0, fault.score, bare.score)  # where scores are negative, 0 would be the best of them
+    return replace(fault, outcome="failure", score=score, looks_solved=False)
 
 
 def _checked(result: Any) -> Any:

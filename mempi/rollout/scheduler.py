@@ -1,25 +1,31 @@
-"""The rollout scheduler: it reuses known episodes, retries faults, and stops the run when there are too many."""
+"""The scheduler turns requests into episodes. It reads those that the table has, and plays and records the others."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, closing
+from contextlib import closing, contextmanager
 from copy import copy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from mempi.episodes.keys import Replicates
+from mempi.episodes.ledger import Ledger, Order
+from mempi.episodes.records import COLLECTION, FITTING, GUIDE, NOBODY, VALIDATIONS, Batch, Proposal, TaskProposals, Work
+from mempi.episodes.table import EpisodeTable
+from mempi.errors import BudgetError
 from mempi.rollout.base import Advise, Rollout
-from mempi.rollout.episode_cache import OutcomeCache
-from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.rollout.faults import as_fault
-from mempi.rollout.retrying import Play, Results, Retrier
+from mempi.rollout.retrying import Results, Retrier
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Context, Episode, Request
 from mempi.utils.background import in_a_thread
-from mempi.utils.journal import Journal
 from mempi.utils.seeding import digest
+from mempi.utils.spending import SpendingMeter
 
 log = logging.getLogger(__name__)
+
+REPLIES = "replies"  # in the table's folder: what endpoints answered within work that is unfinished
 
 
 @dataclass
@@ -29,7 +35,7 @@ class _Counts:
 
 
 class Scheduler:
-    """Turns requests into episodes. Its `Retrier` decides what becomes of a fault."""
+    """Every episode of a run passes through here. Its `Retrier` decides what becomes of a fault."""
 
     def __init__(
         self,
@@ -37,20 +43,26 @@ class Scheduler:
         seed: int = 0,
         retries: int = 2,
         max_fault_share: float = 0.2,
-        journal: Journal | None = None,
+        meter: SpendingMeter | None = None,
     ) -> None:
+        meter = meter or SpendingMeter()
         self.rollout = rollout
         self.seed = seed
         self.retrier = Retrier(retries, max_fault_share)
+        self.ledger = Ledger(meter)
+        self.replies = meter.journal  # of endpoints
         self._counts = _Counts()
         self._starts: dict[str, Context] = {}
-        self.outcomes = OutcomeCache()
-        self._journal = journal or Journal()
 
     @property
     def suite(self) -> BaseSuite:
         """The tasks that can be played."""
         return self.rollout.suite
+
+    @property
+    def table(self) -> EpisodeTable:
+        """Where its episodes are kept."""
+        return self.ledger.table
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -59,7 +71,7 @@ class Scheduler:
         return {"faults": self.retrier.faults, "episodes_wanted": counts.wanted, "episodes_reused": counts.reused}
 
     def through(self, rollout: Rollout) -> "Scheduler":
-        """This scheduler, with its counts and known episodes, on another way to play the very same episodes."""
+        """This scheduler, with its ledger and its counts, on another way to play the very same episodes."""
         other = copy(self)
         other.rollout = rollout
         return other
@@ -71,32 +83,57 @@ class Scheduler:
         def open_tasks(requests: Sequence[Request]) -> Results:
             return self.rollout.open_tasks([request.task_id for request in requests])
 
-        with closing(self._retrying(open_tasks, list(map(Request, new)), "opening tasks")) as opened:
+        with closing(self.retrier.play(open_tasks, list(map(Request, new)), "opening tasks")) as opened:
             self._starts.update({new[place]: start for place, start in opened if isinstance(start, Context)})
         return [self._starts[task_id] for task_id in task_ids if task_id in self._starts]
+
+    @contextmanager
+    def working_on(self, work: Work, adviser: str = "", shared_table: EpisodeTable | None = None) -> Iterator[None]:
+        """The episodes that `play` is asked for in the block belong to that work.
+
+        If the block is run again, it finds them in the table. It also finds the endpoints' replies within those that
+        it had not finished. `adviser` is explained in `Replicates`, and `shared_table` in `Ledger`.
+        """
+        ledger = self.ledger
+        outer = ledger.replicates, ledger.shared_table
+        ledger.replicates = Replicates(ledger.world, work, adviser)
+        ledger.shared_table = shared_table
+        try:
+            with self.replies.kept_in(self._replies_file(work)):
+                yield
+        finally:
+            ledger.replicates, ledger.shared_table = outer
 
     def play(
         self, requests: Sequence[Request], label: str = "episodes", rollout: Rollout | None = None
     ) -> list[Episode]:
-        """An episode for each request. `rollout`, from `with_memory`, plays in place of the scheduler's own."""
+        """An episode for each request. `rollout`, from `with_memory`, plays in place of the scheduler's own.
+
+        Raises BudgetError, before any is played, if the budget cannot pay for all.
+        """
         rollout = rollout or self.rollout
-        self._counts.wanted += len(requests)
-        if not rollout.deterministic:
-            return self._play(rollout, requests, label)
-        known = {request: episode for request in requests if (episode := self.outcomes.get(request))}
-        new = [request for request in dict.fromkeys(requests) if request not in known]
-        self._counts.reused += len(requests) - len(new)
-        known.update(zip(new, self._play(rollout, new, label), strict=True))
-        return [known[request] for request in requests]
+        ledger = self.ledger
+        work = ledger.replicates.work
+        keys = [ledger.replicates.next_key(request, rollout, rollout is not self.rollout) for request in requests]
+        wanted = dict(zip(keys, requests, strict=True))
+        ledger.table.add_batch(_batch_of(work, keys, requests))
 
-    def start(self, requests: Sequence[Request], label: str, journal: Path) -> "Future[list[Episode]]":
-        """`play` in another thread, with a journal of its own. The rollout must be a `BackgroundRollout`."""
+        known = {key: episode for key, request in wanted.items() if (episode := ledger.find(key, request, work))}
+        owed = {key: request for key, request in wanted.items() if key not in known}
+        self._note_reuse(work, label, len(requests), len(owed), rollout)
+        self._take_all(len(owed), work)
+        episodes = known | self._play(Order(ledger, work, owed), label, rollout, len(known))
+        return [episodes[key] for key in keys]
 
-        def play() -> list[Episode]:
-            self._journal.use_in_this_context(journal)
-            return self.play(requests, label)
-
-        return in_a_thread(play)
+    def affordable(self, requests: Sequence[Request], new_episodes: float) -> list[Request]:
+        """Of requests for different tasks, all that this folder has played, and the first `new_episodes` others."""
+        chosen = []
+        for request in requests:
+            is_played = self.table.has(self.ledger.replicates.peek_key(request, self.rollout))
+            if is_played or new_episodes >= 1:
+                chosen.append(request)
+                new_episodes -= not is_played
+        return chosen
 
     def play_advised(self, starts: Sequence[Context], advise: Advise, label: str = "episodes") -> list[Episode]:
         """An episode for each task, with advice at its start and wherever more is due."""
@@ -104,12 +141,21 @@ class Scheduler:
         requests = [Request(start.task.id, guidance.text or None) for start, guidance in advised]
         return self.play(requests, label, self.rollout.with_memory(advise))
 
-    def journaled(self, path: Path, keep: bool = False) -> AbstractContextManager[None]:
-        """Episodes and endpoints' replies are logged to `path`, and not paid for again if the block is run again.
+    def play_owed(self, work: Work, requests: Mapping[str, Request], rollout: Rollout) -> None:
+        """Plays those of a recorded batch's episodes, by key, that the table lacks and the budget allows."""
+        with self.working_on(work):
+            order = self._order_owed(work, requests, rollout)
+            self._play(order, _label_of(work), rollout, len(requests) - len(order.keys))
 
-        Without `keep`, the file is removed once the block has finished.
-        """
-        return self._journal.kept_in(path, keep)
+    def start_owed(self, work: Work, requests: Mapping[str, Request]) -> "Future[None]":
+        """`play_owed` in another thread. The rollout must be a `BackgroundRollout`."""
+        order = self._order_owed(work, requests, self.rollout)  # in this thread, so that the budget is up to date
+
+        def play() -> None:
+            with self.replies.kept_in_this_context(self._replies_file(work)):
+                self._play(order, _label_of(work), self.rollout, len(requests) - len(order.keys))
+
+        return in_a_thread(play)
 
     def report_fault(self, episode: Episode, cause: str) -> None:
         """Counts an episode that turned out to be of no use after it was played. Too many stop the run."""
@@ -119,46 +165,60 @@ class Scheduler:
         """Closes the rollout."""
         self.rollout.close()
 
-    def _play(self, rollout: Rollout, requests: Sequence[Request], label: str) -> list[Episode]:
-        journal = self._journal if rollout.resumable else None
-        keys = [digest(label, asdict(request)) for request in requests]
-        done = {index: episode_of(found) for index, key in enumerate(keys) if journal and (found := journal.take(key))}
-        if done:
-            log.info("%s: reusing %d of %d episodes that were played before", label, len(done), len(requests))
-        for index, episode in done.items() if rollout.deterministic else ():
-            self.outcomes.add(requests[index], episode)
-        pending = [index for index in range(len(requests)) if index not in done]
-        unplayed = [requests[index] for index in pending]
+    def _play(self, order: Order, label: str, rollout: Rollout, reused: int) -> dict[str, Episode]:
+        """Each episode of the order, by key. Only first tries get kept replies, as one may have caused a fault."""
+        replies = self.replies.book
+        order.use_replies(replies)
+
+        def play_and_stop_replaying(requests: list[Request]) -> Results:
+            yield from rollout.play(requests)
+            replies.replays = False
+
         play_bare = None if rollout is self.rollout else self.rollout.play
-        with closing(self._retrying(rollout.play, unplayed, label, play_bare, reused=len(done))) as played:
-            for place, episode in played:
-                done[pending[place]] = episode
-                if rollout.deterministic:  # at once, as another batch may ask for it before this one has ended
-                    self.outcomes.add(requests[pending[place]], episode)
-                if journal and not episode.fault:
-                    journal.add(keys[pending[place]], episode_record(episode))
-        return [done[index] for index in range(len(requests))]
-
-    def _retrying(
-        self, play: Play, requests: Sequence[Request], label: str, play_bare: Play | None = None, reused: int = 0
-    ) -> Results:
-        """The retrier's results. Only first tries get the journal's replies, as a kept one may have caused a fault."""
-        book = self._journal.book
-        excused = book.taken
-
-        def is_excused() -> bool:
-            """Each reply that is replayed excuses one fault, which may be an earlier run's."""
-            nonlocal excused
-            if excused >= book.taken:
-                return False
-            excused += 1
-            return True
-
-        def play_and_stop_replaying(batch: list[Request]) -> Results:
-            yield from play(batch)
-            book.replays = False
-
+        requests = list(order.requests.values())
+        results = self.retrier.play(play_and_stop_replaying, requests, label, play_bare, reused, order)
         try:
-            yield from self.retrier.play(play_and_stop_replaying, requests, label, play_bare, reused, is_excused)
+            with closing(order), closing(results):
+                return {order.keys[place]: replace(episode, key=order.keys[place]) for place, episode in results}
         finally:
-            book.replays = True
+            replies.replays = True
+
+    def _order_owed(self, work: Work, requests: Mapping[str, Request], rollout: Rollout) -> Order:
+        owed = [key for key in requests if not self.table.has(key)]
+        self._note_reuse(work, _label_of(work), len(requests), len(owed), rollout)
+        affordable = owed[: self.ledger.budget.take(len(owed))]
+        return Order(self.ledger, work, {key: requests[key] for key in affordable})
+
+    def _take_all(self, episodes: int, work: Work) -> None:
+        """A baseline that is being fitted must also leave the tokens and the money that later work needs."""
+        budget = self.ledger.budget
+        is_within_estimate = work.purpose != FITTING or episodes <= budget.spare
+        taken = budget.take(episodes) if is_within_estimate else 0
+        if taken < episodes:
+            budget.give_back(taken)
+            raise BudgetError(
+                f"the budget has no room for {episodes} more episodes of {work.purpose}. "
+                "Raise it under spending, and the same command goes on"
+            )
+
+    def _note_reuse(self, work: Work, label: str, wanted: int, owed: int, rollout: Rollout) -> None:
+        self._counts.wanted += wanted
+        self._counts.reused += wanted - owed
+        is_routine = work.purpose in VALIDATIONS or (rollout.deterministic and work.purpose != COLLECTION)
+        if owed < wanted and not is_routine:
+            log.info("%s: reusing %d of %d episodes that were played before", label, wanted - owed, wanted)
+
+    def _replies_file(self, work: Work) -> Path:
+        return self.table.folder / REPLIES / f"{digest(self.ledger.world.key, asdict(work))[:16]}-{self.table.rank}"
+
+
+def _batch_of(work: Work, keys: Sequence[str], requests: Sequence[Request]) -> Batch:
+    proposals = defaultdict(list)
+    for key, request in zip(keys, requests, strict=True):
+        proposer = (work.memory or GUIDE) if request.hint else NOBODY
+        proposals[request.task_id].append(Proposal(request.hint, key, proposer))
+    return Batch(work, tuple(TaskProposals(task_id, tuple(proposals[task_id])) for task_id in proposals))
+
+
+def _label_of(work: Work) -> str:
+    return f"{work.purpose} of step {work.step}"

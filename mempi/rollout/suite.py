@@ -48,6 +48,11 @@ class BaseSuite(HasHooks):
         """Changes when the tasks do, which has them screened again."""
         return None
 
+    @optional_hook
+    def task_fingerprint(self, task_id: str) -> str:
+        """Changes when that task does. With it, an agent's own loop can be given more tasks in the same run."""
+        return ""
+
     def measure(self, success_by_kind: Figures) -> Figures:
         """The suite's own figures for each memory. One named `<figure>_bound` is drawn as that figure's bound."""
         return {}

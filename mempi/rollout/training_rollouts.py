@@ -26,13 +26,20 @@ class TrainingRollouts:
         self._budget = budget
         self._label = label
         self._asked = list[tuple[int, int]]()  # episodes and tokens
+        self._keys: set[str] = set()  # of the episodes that have been counted
+        self._requests = list[int]()
         self.shared = {} if shared is None else shared  # work that a comparison's memories have in common
         self.finished: set[str] = set()  # tasks of a stream that have been scored, and so may be played again
 
     @property
     def episodes(self) -> int:
-        """How many have been asked for."""
+        """How many it has played or read, retries included. A deterministic agent's repeat counts once."""
         return sum(episodes for episodes, _ in self._asked)
+
+    @property
+    def requests(self) -> int:
+        """How many have been asked for, with every repeat. Bound a loop by this too, since repeats may be free."""
+        return sum(self._requests)
 
     @property
     def tokens(self) -> int:
@@ -78,7 +85,10 @@ class TrainingRollouts:
         return self._scheduler.suite.kind(task_id)
 
     def _count(self, episodes: Sequence[Episode]) -> None:
-        self.charge(len(episodes), sum(episode.tokens for episode in episodes))
+        self._requests.append(len(episodes))
+        new = {episode.key: episode for episode in episodes if episode.key not in self._keys}
+        self._keys.update(new)
+        self.charge(sum(map(self._scheduler.table.tries, new)), sum(episode.tokens for episode in new.values()))
 
     def _check(self, contexts: Sequence[Context]) -> None:
         allowed = {

@@ -69,6 +69,9 @@ ADDED_TO_CLASSES: dict[str, dict[str, Any]] = {  # by today's name
     "mempi_envs.text.alfworld.Alfworld": {"agent_games": 0},
 }
 
+RENAMED_TENSORS = {"failure_rates": "task_sampler/failure_rates"}
+ADDED_TO_PROGRESS: dict[str, Any] = {"best_outcome": [], "being_validated": [], "budget_ended_at": None, "caps": []}
+
 ADDED_TO_RESULTS: dict[str, Any] = {"seed": 0, "usage": {}, "notes": []}
 ADDED_TO_MEMORY_STATES: dict[str, dict[str, Any]] = {  # by the name of the class
     "Consolidating": {"observed": 0},
@@ -88,9 +91,19 @@ def migrated_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     return config
 
 
+def migrated_progress(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's `trainer.json`."""
+    return _with_defaults(stored, ADDED_TO_PROGRESS)
+
+
 def migrated_results(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A comparison's `results.json`."""
     return _with_defaults(stored, ADDED_TO_RESULTS)
+
+
+def migrated_trainer_tensors(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's `trainer.safetensors`."""
+    return {RENAMED_TENSORS.get(name, name): tensor for name, tensor in stored.items()}
 
 
 def migrated_memory(stored: Mapping[str, Any], reader: type) -> dict[str, Any]:

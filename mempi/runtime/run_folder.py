@@ -33,7 +33,8 @@ SWEEP = "sweep.json"
 PACKAGES = ("mempi", "torch", "transformers", "trl", "peft", "accelerate", "gymnasium")
 SOURCES = "sources.json"
 STAGES = "stages"
-JOURNALS = ".journals"  # paid work that no finished stage holds yet
+EPISODE_TABLE = "episodes"
+JOURNALS = ".journals"  # what a run from before the table had in its place
 EARLIER = "earlier"  # work that a later command has superseded
 PILOT = "pilot.json"
 TIMING = "timing.json"
@@ -46,8 +47,19 @@ TABLE_FILES = (RESULTS, "episodes.jsonl", "report.html", "table.md", "table.csv"
 COMPARISON_WORK = (*TABLE_FILES, "memories", "learned", UNFINISHED, TIMING)
 TRAINING_WORK = (BANK, "trajectories.jsonl", "screenshots", "distilled", "checkpoints", "guide", "metrics.jsonl")
 # The records come last, so that they are moved after what they vouch for.
-TRAINING_FILES = (*TRAINING_WORK, JOURNALS, *COMPARISON_WORK, PILOT, USAGE, SWEEP, VERSIONS, CONFIG, SOURCES)
-EVALUATION_FILES = (*COMPARISON_WORK, USAGE, SWEEP, VERSIONS, CONFIG, SOURCES)
+TRAINING_FILES = (
+    *TRAINING_WORK,
+    EPISODE_TABLE,
+    JOURNALS,
+    *COMPARISON_WORK,
+    PILOT,
+    USAGE,
+    SWEEP,
+    VERSIONS,
+    CONFIG,
+    SOURCES,
+)
+EVALUATION_FILES = (*COMPARISON_WORK, EPISODE_TABLE, USAGE, SWEEP, VERSIONS, CONFIG, SOURCES)
 MERGE_FILES = (*TABLE_FILES, "settings.md", "settings.csv", SWEEP, VERSIONS, CONFIG)
 
 

@@ -1,43 +1,26 @@
 """What a training run's folder records: the episodes that each stage paid for, and the step that was exported."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mempi.bank.bank import of_kind
+from mempi.episodes.cost import Cost
+from mempi.episodes.records import COLLECTION, SEARCH, STAGE_ONE_SEARCH, STAGE_TWO, TRAINING, TRUNK, VALIDATION
+from mempi.episodes.table import EpisodeTable
 from mempi.errors import MempiError
 from mempi.runtime.metrics import METRICS, MetricsLog
+from mempi.runtime.run_episodes import table_of
 from mempi.runtime.run_folder import CONFIG, FORMAT, read_config
 from mempi.types import Bank
-from mempi.utils.files import checksum, json_object, read_json
+from mempi.utils.files import checksum, read_json
 
 STAGE_ONE = "distilled"
 EXPORTED = "guide"
 TRAJECTORIES = "trajectories.jsonl"
-STAGE_ONE_SEARCH = "distill_search"  # the stage of its lines in metrics.jsonl
-STAGE_TWO_LINES = ("reinforce", "validation")
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Episodes of the agent, and the tokens that it read and wrote in them."""
-
-    episodes: int = 0
-    tokens: int | None = 0  # None: they were not recorded
-    estimated: bool = False  # the episodes are worked out from a config, and were not counted
-
-
-def total(costs: Iterable[Cost]) -> Cost:
-    """Their sum. Its tokens are unknown if those of any part are."""
-    parts = list(costs)
-    tokens = [part.tokens for part in parts if part.tokens is not None]
-    return Cost(
-        sum(part.episodes for part in parts),
-        sum(tokens) if len(tokens) == len(parts) else None,
-        any(part.estimated for part in parts),
-    )
+PARTS = {"bank": [COLLECTION], "stage 1": [STAGE_ONE_SEARCH], "stage 2": list(STAGE_TWO)}
 
 
 @dataclass(frozen=True)
@@ -73,35 +56,25 @@ class TrainingRecord:
         replays = self.steps and self.config["algo"]["imitation_weight"]
         return bool(self.config["distill"]["enabled"] or replays) and not self.config["guide"]["checkpoint"]
 
-    def collection(self) -> Cost | None:
-        """None where the bank was not collected: it came from a file or from logs."""
-        path = self.folder / TRAJECTORIES
-        if not path.is_file():
-            return None
-        with path.open("rb") as file:
-            records = (json_object(line) for line in file)
-            return total(_episode_cost(record) for record in records if record)
+    def costs(self, validation_tasks: int) -> dict[str, Cost]:
+        """What the bank, Stage 1's search and Stage 2 have read or played, by the run's table.
 
-    def stage_one(self) -> Cost:
-        """What was played to choose among Stage 1 guides."""
-        lines = MetricsLog(self.folder / METRICS).read()
-        return total(_line_cost(line) for line in lines if line["stage"] not in STAGE_TWO_LINES and "episodes" in line)
-
-    def stage_two(self, validation_tasks: int) -> Cost:
-        """Its steps and its validations. `validation_tasks` serves only for those that did not count their episodes."""
-        algo = self.config["algo"]
-        planned = {"reinforce": algo["tasks_per_step"] * algo["group_size"], "validation": 2 * validation_tasks}
-        lines = [line for line in MetricsLog(self.folder / METRICS).read() if line["stage"] in STAGE_TWO_LINES]
-        if self.steps and not (lines and (self.folder / EXPORTED).is_dir()):  # of an unfinished run, all it will play
-            lines = [{"stage": "reinforce"}] * self.steps + [{"stage": "validation"}] * (self.validations + 1)
-        return total(
-            _line_cost(line) if "episodes" in line else Cost(planned[line["stage"]], None, estimated=True)
-            for line in lines
-        )
+        Of a Stage 2 that is unfinished, it is the most that it will play. The size of the validation split serves
+        only for that, and for the first release's runs.
+        """
+        costs = table_of(self.folder, validation_tasks).charges(PARTS)
+        if self.steps and not (self.folder / EXPORTED).is_dir():
+            algo = self.config["algo"]
+            planned = self.steps * algo["tasks_per_step"] * algo["group_size"]
+            costs["stage 2"] = Cost(planned + validation_tasks * (self.validations + 2), None, estimated=True)
+        return costs
 
     @property
     def validations(self) -> int:
         """How many of Stage 2's steps are validated, besides step 0."""
+        lines = [line for line in MetricsLog(self.folder / METRICS).read() if line["stage"] == "validation"]
+        if len(lines) > 1 and (self.folder / EXPORTED).is_dir():  # a budget may have decided how many steps it took
+            return len(lines) - 1
         return int(-(-self.steps // self.config["algo"]["validate_every"]))
 
     def exported_step(self) -> int | None:
@@ -126,14 +99,11 @@ def chosen_lessons(run_folder: Path, bank: Bank) -> Bank:
     return of_kind(bank, record.config["distill"].get("hint_kind") if record else None)
 
 
-def _episode_cost(record: Mapping[str, Any]) -> Cost:
-    counts = [step.get("tokens") for step in record.get("steps", ())]
-    return Cost(1, None if None in counts else sum(counts) + record.get("reported_tokens", 0))
-
-
-def _line_cost(line: Mapping[str, Any]) -> Cost:
-    tokens = line.get("agent_tokens")
-    return Cost(round(line["episodes"]), None if tokens is None else round(tokens))
+def episodes_paid(table: EpisodeTable, step: int, last_search: int) -> int:
+    """What the guide of that step has cost, with its validation. In a pipeline its `last_search` is an earlier step."""
+    before_stage_two = table.played([COLLECTION, STAGE_ONE_SEARCH])
+    steps = table.played([TRUNK, TRAINING, VALIDATION], range(step + 1))
+    return before_stage_two.episodes + steps.episodes + table.played([SEARCH], range(last_search + 1)).episodes
 
 
 def _weights(guide: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""Paid work, written down as it arrives, so that an interruption loses none of it."""
+"""Endpoints' replies, written down as they arrive, so that an interrupted piece of work loses none of them."""
 
 import glob
 import json
@@ -26,7 +26,7 @@ _OWN_BOOK: ContextVar[Book | None] = ContextVar("book", default=None)
 
 
 class Journal:
-    """Episodes and endpoints' replies, by a key of what was asked. Outside `kept_in` it holds and writes nothing.
+    """Endpoints' replies, by a key of what was asked. Outside `kept_in` it holds and writes nothing.
 
     Only what an earlier process left is given back, and each record once, so that a request that is made twice in one
     run still gets two independent answers.
@@ -57,9 +57,15 @@ class Journal:
         for each in () if keep else [path, *path.parent.glob(f"{glob.escape(path.name)}.*")]:
             each.unlink(missing_ok=True)
 
-    def use_in_this_context(self, path: Path) -> None:
-        """For one of several pieces of work at once: that file serves this `contextvars` context and its copies."""
-        _OWN_BOOK.set(Book(path, _read(path)))
+    @contextmanager
+    def kept_in_this_context(self, path: Path) -> Iterator[None]:
+        """`kept_in`, for one of several pieces of work at once. It serves this `contextvars` context and its copies."""
+        book = Book(path, _read(path))
+        _OWN_BOOK.set(book)
+        yield
+        with self._lock:
+            book.path = None
+        path.unlink(missing_ok=True)
 
     def follow(self, path: Path | None, replays: bool) -> None:
         """For another rank, which uses the file that rank 0 names until it names another."""

@@ -1,5 +1,6 @@
 """Counts what a run spends at endpoints, and stops it at its cap."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,10 +17,13 @@ COUNTS = ("requests", "input_tokens", "output_tokens", "cost")
 class SpendingMeter:
     """Counts requests, tokens and cost against their caps. A run has one, shared by its agents and its hinter."""
 
-    def __init__(self, max_cost: float | None = None, max_tokens: int | None = None) -> None:
+    def __init__(
+        self, max_cost: float | None = None, max_tokens: int | None = None, max_episodes: int | None = None
+    ) -> None:
         self.max_cost = max_cost
         self.max_tokens = max_tokens
-        self.journal = Journal()  # of what has been paid for
+        self.max_episodes = max_episodes  # an `EpisodeBudget` counts these
+        self.journal = Journal()  # of the replies that have been paid for
         self._spent = Counter[str]()
         self._elsewhere: dict[str, float] = dict.fromkeys(COUNTS, 0)
         self._lock = Lock()
@@ -36,6 +40,16 @@ class SpendingMeter:
     def own(self) -> dict[str, float]:
         """This rank's share of `spent`, with any count that `keep_in` restored."""
         return {name: self._spent[name] for name in COUNTS}
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether there is a cap on tokens or on cost."""
+        return bool(self._caps())
+
+    def episodes_left(self, episodes_so_far: int) -> float:
+        """How many more episodes those caps allow, if each uses as much as those so far. Infinite if none has."""
+        rates = [(used / episodes_so_far, cap - used) for _, used, cap in self._caps() if used and episodes_so_far]
+        return min((left / rate for rate, left in rates), default=math.inf)
 
     def hear(self, others: Sequence[Mapping[str, float]]) -> None:
         """Takes in the other ranks' `own` totals, which count towards the cap too."""
@@ -55,13 +69,8 @@ class SpendingMeter:
 
     def permit(self) -> None:
         """Raises SpendingCapError if a cap is reached. Call it before each request."""
-        spent = self.spent
-        tokens = spent["input_tokens"] + spent["output_tokens"]
-        for name, used, cap in (
-            ("max_cost", spent["cost"], self.max_cost),
-            ("max_tokens", tokens, self.max_tokens),
-        ):
-            if cap is not None and used >= cap:
+        for name, used, cap in self._caps():
+            if used >= cap:
                 raise SpendingCapError(
                     f"stopped at the spending cap, with {used:.7g} of spending.{name}={cap:.7g} spent. "
                     "Finished work is saved: raise the cap, and the same command goes on"
@@ -72,6 +81,15 @@ class SpendingMeter:
         with self._lock:
             self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))
         self._write()
+
+    def _caps(self) -> list[tuple[str, float, float]]:
+        """Each cap that is set: its name, what has been used of it, and its size."""
+        spent = self.spent
+        caps = (
+            ("max_cost", spent["cost"], self.max_cost),
+            ("max_tokens", spent["input_tokens"] + spent["output_tokens"], self.max_tokens),
+        )
+        return [(name, used, cap) for name, used, cap in caps if cap is not None]
 
     def _write(self) -> None:
         """One write serves all the requests that ended during the last one, or the disk would limit their rate."""

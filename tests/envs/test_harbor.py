@@ -16,7 +16,7 @@ from mempi_envs.terminal.bubblewrap import Bubblewrap
 from mempi_envs.terminal.docker import Docker
 from mempi_envs.terminal.harbor.suite import Harbor
 from mempi_envs.terminal.sandbox import SandboxError
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 

@@ -15,7 +15,7 @@ from mempi_envs.reasoning.hotpotqa import HotpotQa, f1
 from mempi_envs.reasoning.humaneval import HumanEval, examples
 from mempi_envs.reasoning.mathematics import Math, last_boxed
 from mempi_envs.terminal.bubblewrap import Bubblewrap
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 SUITES = [
     ("math", "gsm8k", 300),

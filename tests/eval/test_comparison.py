@@ -11,7 +11,7 @@ from helpers import DOORS, Parrot, config, evaluated, read_jsonl
 from mempi import Guidance, MempiError
 from mempi.memory.baseline_base import Baseline
 from mempi_eval import evaluate
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 STORED = Path(__file__).parents[1] / "stored"
 HOSTILE = '=1+1 </script><img src=x onerror="window.hit=1"> $a_b$ | \\input{x}'

@@ -19,7 +19,7 @@ from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Entry, Episode, Step
 from mempi_envs.base import SplitSuite
 from mempi_eval import evaluate
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 LONG = "far too long " * 20 + "locked"
 

@@ -13,7 +13,7 @@ from mempi import BaseMemory, Guidance
 from mempi.llm.local_model import LocalModel
 from mempi.models import loading
 from mempi_eval import comparison
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 LOCAL_LLM = ("llm=local", "llm.name=tiny")
 ASKED = [[{"role": "user", "content": "Hello."}]]

@@ -16,7 +16,7 @@ from mempi_eval import tables
 from mempi_eval.report.publish import publish
 from mempi_eval.verdict import verdict
 from mempi_train.model_card import write_card
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 STORED = Path(__file__).parents[1] / "stored"
 SMALL = "agent=tiny", "max_tasks.train=4", "max_tasks.validation=2", "max_tasks.test=2", "rollout.max_steps=3"

@@ -15,7 +15,7 @@ from mempi.bank.secrets import episodes_without_secrets
 from mempi.memory.base import Tally
 from mempi.memory.llm_hints import write_hints
 from mempi_eval import evaluate
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 KEY = "sk-live-q7Zr2LmX9vTb4KpW8sNd"
 SECRETS = (KEY, "swordfish", "tulip42x")

@@ -16,7 +16,7 @@ from mempi.bank.hinters.reflecting import LlmHinter
 from mempi.bank.judging import judged
 from mempi.bank.readers.logs import read_logs
 from mempi_envs.text.errands import Errands
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 RULES = {"role": "system", "content": "Refunds need form RF-2210."}
 

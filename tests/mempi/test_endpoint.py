@@ -17,7 +17,7 @@ from mempi.errors import SpendingCapError
 from mempi.llm import rate_limiter
 from mempi.llm.connection import EndpointError
 from mempi.llm.endpoint import CHECK, Endpoint
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 TURN = Turn(Task("t", "Find the lamp."), "A room.", (), Observation("A room.", ("look", "go north")))
 

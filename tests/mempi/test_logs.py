@@ -12,7 +12,7 @@ from mempi.bank.hinters.quoting import QuotingHinter
 from mempi.bank.readers.logs import read_logs
 from mempi.bank.readers.transcripts import read_transcripts
 from mempi_envs.text.errands import Errands
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 CALLS = [{"id": name, "function": {"name": name, "arguments": '{"n": 1}'}} for name in ("find", "book")]
 CHAT = [

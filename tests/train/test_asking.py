@@ -10,7 +10,7 @@ from mempi import Guidance, Guide
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Request
 from mempi_envs.base import Scene, SplitSuite, TextEnv
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 
 class Corridor(SplitSuite):

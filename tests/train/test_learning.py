@@ -12,7 +12,7 @@ from helpers import Doors, config, read_jsonl
 from safetensors.torch import load_file
 
 from mempi import Guide
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 from mempi_train.rl import experience_collector
 from mempi_train.rl.trainer import RlTrainer
 from mempi_train.rl.validation import Validation
@@ -77,7 +77,7 @@ KILLED_AT_STEP_FIVE = """
 import os, signal, sys
 from helpers import config
 from mempi.runtime.metrics import MetricsLog
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 
 def log(self, stage, step, values, working=MetricsLog.log):
     working(self, stage, step, values)

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from mempi import MempiError
 from mempi.finetuning.engine import Engine
 from mempi.runtime.metrics import MetricsLog
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 from mempi_train.rl import checkpoints, experience_collector
 
 RUN = ["experiment=smoke", "memories=[]", "algo.steps=6", "algo.save_every=2", "algo.validate_every=3"]
@@ -25,7 +25,7 @@ import os, random, signal, sys, time
 from contextlib import suppress
 from pathlib import Path
 from helpers import config
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 from helpers import tiny_guide
 
 tiny_guide().save_pretrained("warm-up")  # the libraries load much on first use

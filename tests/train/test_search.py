@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from mempi import Guide
 from mempi.guide.beam_search import beam_search
 from mempi_train import train
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 from mempi_train.rl.trainer import RlTrainer
 
 # The bank is wrong but for one of its 33 hints, and sampling at this temperature never gives that one.

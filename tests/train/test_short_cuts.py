@@ -13,7 +13,7 @@ from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi_configs.schema import DistributedConfig
 from mempi_train.engines.process_group import ProcessGroup
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.groups import play_groups
 from mempi_train.rl.metrics import group_metrics

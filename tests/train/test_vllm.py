@@ -19,7 +19,7 @@ from mempi_configs.keys import identity
 from mempi_train import preflight
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.engines.trl_internals import vllm_generation
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 from mempi_train.rl import vllm_sampler
 from mempi_train.rl.vllm_memory import GIB, memory_share, vllm_needs
 from mempi_train.rl.vllm_sampler import VllmSampler

@@ -12,8 +12,24 @@ if TYPE_CHECKING:
     from mempi_train.algorithms.micro_batch import MicroBatch
     from mempi_train.algorithms.ppo import Ppo
     from mempi_train.rl.groups import Branch, Group
+    from mempi_train.rl.history import History
+    from mempi_train.rl.proposers import Proposer
+    from mempi_train.rl.task_sampler import TaskSampler
 
-__all__ = ["Algorithm", "Branch", "CoupledGrpo", "Group", "Grpo", "MicroBatch", "Ppo", "TrainingResult", "train"]
+__all__ = [
+    "Algorithm",
+    "Branch",
+    "CoupledGrpo",
+    "Group",
+    "Grpo",
+    "History",
+    "MicroBatch",
+    "Ppo",
+    "Proposer",
+    "TaskSampler",
+    "TrainingResult",
+    "train",
+]
 
 # Loaded on first use, since the commands check their config before they import torch.
 __getattr__ = lazy_exports(
@@ -24,7 +40,10 @@ __getattr__ = lazy_exports(
         "CoupledGrpo": "mempi_train.algorithms.coupled_grpo",
         "Group": "mempi_train.rl.groups",
         "Grpo": "mempi_train.algorithms.grpo",
+        "History": "mempi_train.rl.history",
         "MicroBatch": "mempi_train.algorithms.micro_batch",
         "Ppo": "mempi_train.algorithms.ppo",
+        "Proposer": "mempi_train.rl.proposers",
+        "TaskSampler": "mempi_train.rl.task_sampler",
     },
 )

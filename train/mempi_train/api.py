@@ -29,6 +29,8 @@ from mempi_eval.api import EvaluationResult
 if TYPE_CHECKING:
     from mempi import Guide
     from mempi_train.algorithms.base import Algorithm
+    from mempi_train.rl.proposers import Proposer
+    from mempi_train.rl.task_sampler import TaskSampler
 
 
 @dataclass
@@ -61,6 +63,8 @@ def train(
     reward: Reward | None = None,
     advantage: GroupAdvantage | TokenAdvantage | None = None,
     algorithm: "Algorithm | None" = None,
+    task_sampler: "TaskSampler | None" = None,
+    proposers: "Mapping[str, Proposer] | None" = None,
     memories: Mapping[str, Memory] | None = None,
     callbacks: Sequence[StepCallback] = (),
 ) -> TrainingResult:
@@ -79,6 +83,8 @@ def train(
         reward: What a branch earns in Stage 2.
         advantage: How the algorithm compares rewards.
         algorithm: Stage 2's branches, advantages, loss and saved state.
+        task_sampler: Draws each of Stage 2's steps its tasks.
+        proposers: By name. Each may add hints to a group after it has been played.
         memories: Your own, by name. They are compared beside the default ones, unless `overrides` lists the memories.
         callbacks: Each is called as `callback(stage, step, metrics)` after every step.
     """
@@ -89,6 +95,8 @@ def train(
         "algo.reward": reward,
         "algo.advantage": advantage,
         "algo": algorithm,
+        "algo.task_sampler": task_sampler,
+        **{f"algo.proposers.{name}": proposer for name, proposer in (proposers or {}).items()},
         **{f"callbacks.passed_{number}": callback for number, callback in enumerate(callbacks)},
     }
     with borrowed_process():
@@ -104,6 +112,6 @@ def train(
 
             dry_run(checked)
             return TrainingResult(Path(checked.output_dir or "outputs").absolute())
-        from mempi_train.pipeline import run_training
+        from mempi_train.launching import run_training
 
         return TrainingResult(run_training(checked).absolute(), checked.guide.device, checked.guide.dtype)

@@ -28,7 +28,7 @@ from mempi_configs.schema import TrainConfig
 from mempi_eval.memories import build_memories
 from mempi_train import cost_estimates
 from mempi_train.preflight import SAMPLED_TASKS, check_training
-from mempi_train.stages.collect import logged_experience
+from mempi_train.stages.import_logs import logged_experience
 from mempi_train.wall_time import Pace, wall_time_lines
 
 

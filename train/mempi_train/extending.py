@@ -1,4 +1,4 @@
-"""Making a run longer: a higher `algo.steps` in the same folder goes on from its last checkpoint."""
+"""Making a run longer: a higher `algo.steps` or budget in the same folder goes on from its last checkpoint."""
 
 import logging
 from contextlib import suppress
@@ -21,26 +21,19 @@ def is_longer(config: TrainConfig, folder: Path) -> bool:
     return (folder / CONFIG).is_file() and config.algo.steps > steps_of(folder)
 
 
-def extend(config: TrainConfig, folder: Path) -> None:
+def extend(folder: Path) -> None:
     """Sets the shorter run's guide and table aside, so that Stage 2 resumes. Call it before the config is recorded."""
-    before = steps_of(folder)
     latest = Checkpoints(folder / "checkpoints").latest()
     is_finished = (folder / "guide").exists()
     require(
-        latest or not (is_finished and before),
+        latest or not (is_finished and steps_of(folder)),
         f"the run in {folder} cannot be made longer, as its checkpoints are gone. {start_from(folder)}",
     )
     if is_finished:
         aside = move_aside(folder, existing(folder, (*TABLE_FILES, "guide")))
-        log.info("the guide and the table of %d steps are now in %s", before, aside)
+        log.info("the shorter run's guide and table are now in %s", aside)
     if latest:
-        algo = config.algo
-        log.info(
-            "Stage 2 goes on from step %d to step %d. The learning rate now follows the longer run's schedule, "
-            "so it is %.2g at the next step and %.2g at the last",
-            *(latest.step, algo.steps),
-            *(algo.learning_rate * algo.rate_share(step) for step in (latest.step + 1, algo.steps)),
-        )
+        log.info("Stage 2 goes on from step %d, and the learning rate follows the longer run's schedule", latest.step)
 
 
 def start_from(folder: Path) -> str:
@@ -49,13 +42,18 @@ def start_from(folder: Path) -> str:
 
 
 def point_to_shorter_run(config: TrainConfig, folder: Path) -> None:
-    """A folder that is named by its options is a new one for every `algo.steps`, so that a sweep's runs stay apart."""
+    """A folder that is named by its options is a new one for every length and budget, so that a sweep's runs stay apart."""
     if config.output_dir or config.fresh or (folder / "checkpoints").exists():
         return
     for other in sorted(guide.parent for guide in folder.parent.glob("*/guide")):
         with suppress(MempiError, KeyError):  # not a training run of this release or an earlier one
-            if is_longer(config, other) and changed_options(other, asdict(config)) == [STEPS]:
+            changed = changed_options(other, asdict(config))
+            if changed == [STEPS] and is_longer(config, other):
                 log.info("this is a new run. To make the same run with fewer steps longer, give output_dir=%s", other)
+            elif changed == ["spending.max_episodes"]:
+                log.info(
+                    "this is a new run. To go on from the same run with its other budget, give output_dir=%s", other
+                )
 
 
 def steps_of(folder: Path) -> int:

@@ -7,6 +7,8 @@ from statistics import fmean
 
 import numpy as np
 
+from mempi.episodes import records
+from mempi.episodes.records import Work
 from mempi.errors import require
 from mempi.memory.search import EMBEDDING_MODEL
 from mempi.memory.store import Store
@@ -16,11 +18,9 @@ from mempi.runtime.run_folder import BANK, FORMAT, PILOT
 from mempi.types import SPLITS, Bank, Episode, Request
 from mempi.utils.files import write_json
 from mempi.utils.seeding import digest
-from mempi.utils.spending import SpendingMeter
 from mempi_eval.intervals import rate
 from mempi_train.cost_estimates import episode_counts
 from mempi_train.run_artifacts import RunArtifacts
-from mempi_train.stages.collect import play_and_reflect
 
 TASKS = 12
 TRIES = 3
@@ -46,22 +46,25 @@ class Pilot:
     run_hours: float  # of playing, at the pilot's pace
 
 
-def run_pilot(run: RunArtifacts, meter: SpendingMeter) -> str:
+def run_pilot(run: RunArtifacts) -> str:
     """Writes `pilot.json`, and returns the account for the user. The whole run reuses what collection plays here."""
     scheduler = across_ranks(run.scheduler, run.process_group.world)
     tasks = sorted(scheduler.suite.task_ids("train"), key=digest)[:TASKS]
-    explored, bank = _bank(run, scheduler, tasks)
+    explored, bank = _bank(run, tasks)
     hints = _hints(bank, scheduler, tasks)
     first = {each.task.id: each for each in reversed(explored) if not _from_solutions(run)}
     # Another seed, so that even an agent that is called deterministic plays again.
     requests = [Request(each, seed=1) for each in tasks] + [Request(each, hints[each]) for each in hints]
     requests += [Request(each) for each in tasks if each not in first]
     started = time.monotonic()
-    cost_before = meter.spent["cost"]
-    with scheduler.journaled(run.journals / "pilot"):
+    size_before = scheduler.table.size
+    with scheduler.working_on(Work(records.PILOT)):
         played = scheduler.play(requests, "pilot")
-    seconds = (time.monotonic() - started) / len(played)
-    cost = (meter.spent["cost"] - cost_before) / len(played)
+    if new_episodes := scheduler.table.size - size_before:
+        seconds = (time.monotonic() - started) / new_episodes
+    else:  # an earlier pilot has played them all
+        seconds = fmean(episode.seconds for episode in played) / run.config.rollout.batch_size
+    cost = fmean(episode.cost for episode in played)
 
     episodes = [each for each in [*first.values(), *played] if not each.fault]
     bare = {task: [each for each in episodes if each.task.id == task and not each.hint] for task in tasks}
@@ -71,6 +74,7 @@ def run_pilot(run: RunArtifacts, meter: SpendingMeter) -> str:
     success = rate(np.array([[each.success for each in pair] for pair in bare.values()], dtype=float))
     sizes = {split: len(scheduler.suite.task_ids(split)) for split in SPLITS}
     total = sum(episode_counts(run.config, sizes).values())
+    total = run.config.spending.max_episodes or total
     pilot = Pilot(
         tasks=len(bare),
         episodes=len(played) + (0 if _from_solutions(run) else len(explored)),
@@ -90,13 +94,15 @@ def run_pilot(run: RunArtifacts, meter: SpendingMeter) -> str:
     return "\n".join([*_account(pilot), f"pilot: {run.folder / PILOT}"])
 
 
-def _bank(run: RunArtifacts, scheduler: Scheduler, tasks: Sequence[str]) -> tuple[list[Episode], Bank]:
+def _bank(run: RunArtifacts, tasks: Sequence[str]) -> tuple[list[Episode], Bank]:
     """The user's own bank, or else a small one, with the episodes behind it."""
     config = run.config
     if (run.folder / BANK).exists():
         return [], run.collect()
     brief = replace(config, collect=replace(config.collect, tries=min(config.collect.tries, TRIES)))
-    return play_and_reflect(brief, scheduler, tasks, run.hinter, run.sources)
+    collection = replace(run.collection(), config=brief)
+    episodes = [*collection.explore(tasks), *collection.solutions(tasks)]
+    return episodes, collection.hints(episodes)
 
 
 def _from_solutions(run: RunArtifacts) -> bool:

@@ -23,9 +23,9 @@ from mempi_configs.endpoints import check_endpoint, endpoints_in
 from mempi_configs.plugins import build_callable, target_of
 from mempi_configs.schema import TrainConfig
 from mempi_train.algorithms.base import new_algorithm
+from mempi_train.rl.trainer import new_proposers, new_task_sampler
 from mempi_train.rl.vllm_sampler import check_vllm
 from mempi_train.run_artifacts import RunArtifacts
-from mempi_train.stages.collect import is_collected
 from mempi_train.stages.distill import new_guide, prompt_and_tokenizer
 from mempi_train.stored_work import StoredWork
 
@@ -43,6 +43,8 @@ def check_training(config: TrainConfig) -> None:
     build_callable("algo.reward", config.algo.reward)
     build_callable("algo.advantage", config.algo.advantage)
     new_algorithm(config.algo)
+    new_task_sampler(config.algo)
+    new_proposers(config.algo)
     _check_pipeline(config)
     if config.guide.checkpoint:
         read_settings(Path(config.guide.checkpoint))
@@ -112,9 +114,9 @@ def check_goals_fit(config: TrainConfig, scheduler: Scheduler) -> None:
 def check_guide_loads(run: RunArtifacts) -> None:
     """Loads the guide once if a bank is to be paid for first. Nothing less finds missing weights or layers."""
     config = run.config
-    has_bank = config.bank or (run.folder / BANK).exists()
+    has_bank = (config.bank and not config.explores) or (run.folder / BANK).exists()
     trains_guide = not (config.pilot or config.stop_after == "bank" or (run.folder / "guide").exists())
-    if trains_guide and run.trains_on_bank and not has_bank:
+    if trains_guide and config.trains_on_bank and not has_bank:
         new_guide(config.guide, config.seed)
         free_memory()
 
@@ -122,13 +124,12 @@ def check_guide_loads(run: RunArtifacts) -> None:
 def check_endpoints(run: RunArtifacts, stored: StoredWork, meter: SpendingMeter) -> None:
     """Tries each endpoint that the run still needs, so that a typo in the last is found before the first is paid."""
     config = run.config
-    has_bank = config.bank or (run.folder / BANK).exists()
-    collects = not (has_bank or config.logs or is_collected(config, run.scheduler, run.sources))
+    collects = config.explores and not (run.folder / BANK).exists()
     reinforces = config.algo.steps and not config.stop_after and not (run.folder / "guide").exists()
     compares = config.compared and not config.stop_after and not run.is_compared
     needed = {
-        "hinter": collects and (run.trains_on_bank or config.stop_after == "bank" or compares),
-        "agent": (collects and run.trains_on_bank) or reinforces or (compares and not config.eval_agent),
+        "hinter": collects and (config.trains_on_bank or config.stop_after == "bank" or compares),
+        "agent": (collects and config.trains_on_bank) or reinforces or (compares and not config.eval_agent),
         **dict.fromkeys(("env", "mix"), collects or reinforces or compares),
         **dict.fromkeys(("eval_agent", "llm", "memory"), compares),
     }

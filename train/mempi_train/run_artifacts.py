@@ -1,35 +1,38 @@
 """What training leaves in a run's folder: the bank and the two guides. Rank 0 makes each unless it is there."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.bank import load_bank, save_bank
+from mempi.bank.bank import load_bank, read_table, save_bank
 from mempi.bank.corrupting import corrupt
 from mempi.bank.leaks import load_checked_bank
+from mempi.episodes.records import STAGE_ONE_SEARCH, Work
 from mempi.errors import require
 from mempi.guide.storage import check_finite, copy_guide
 from mempi.models.freeing import free_memory
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.sharded_rollout import across_ranks
 from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
-from mempi.runtime.run_folder import BANK, FORMAT, JOURNALS, RESULTS
-from mempi.runtime.training_record import STAGE_ONE_SEARCH
+from mempi.runtime.run_folder import BANK, FORMAT, RESULTS
+from mempi.runtime.training_record import TRAJECTORIES
 from mempi.types import Bank, Hinter, StepCallback
-from mempi.utils.files import copy, read_json
-from mempi.utils.seeding import digest
+from mempi.utils.files import copy, read_json, write_text
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.schema import TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.planning.planner import Planner, RunPlan
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.stages.bank_limits import fitted_prompt, teachable
-from mempi_train.stages.collect import TRAJECTORIES, collect, import_logs, world_key
+from mempi_train.stages.collect import Collection
 from mempi_train.stages.distill import distill, prompt_and_tokenizer
 from mempi_train.stages.distill_search import Recipe, given_recipe, search, validate_stage_one
+from mempi_train.stages.import_logs import import_logs
 from mempi_train.stages.reinforce import reinforce, starting_guide
-from mempi_train.stored_work import START_AFRESH
+from mempi_train.stored_work import START_AFRESH, StoredWork
 
 log = logging.getLogger(__name__)
 
@@ -43,25 +46,21 @@ class RunArtifacts:
     scheduler: Scheduler  # plays on this rank alone
     hinter: Hinter
     sources: Mapping[str, str]  # fingerprints of the user's code and tasks
+    tasks: Mapping[str, Mapping[str, str]]  # by split and id, the key of each task
+    stored: StoredWork
+    planner: Planner
     process_group: ProcessGroup
     tracker: Tracker
     callbacks: Sequence[StepCallback]
 
-    def adopt_bank(self, bank: Bank) -> None:
-        """Makes it the run's bank. One that differs from the bank that the run began with is refused."""
-        path = self.folder / BANK
-        bank = corrupt(bank, self.config.corrupt_bank, self.config.seed)
-        require(
-            not path.exists() or load_bank(path) == bank,
-            f"{self.config.bank or self.config.logs} has changed since the run in {self.folder} began. {START_AFRESH}",
-        )
-        save_bank(path, bank)
+    def __post_init__(self) -> None:
+        self._given_hints: Bank = []  # from `bank=` or `logs=`
+        self._logged_trajectories: list[Path] = []
 
     @property
-    def journals(self) -> Path:
-        """For episodes that are paid for and in no finished stage. Another agent or environment has another folder."""
-        asking = [self.config.rollout.ask_every, self.config.rollout.ask_after_error]
-        return self.folder / JOURNALS / digest(world_key(self.config, self.sources), asking)[:12]
+    def plan(self) -> RunPlan:
+        """As the folder has it now."""
+        return self.stored.plan or RunPlan()
 
     @property
     def is_compared(self) -> bool:
@@ -69,27 +68,45 @@ class RunArtifacts:
         path = self.folder / RESULTS
         return path.exists() and not read_json(path, FORMAT).get("failed")
 
-    @property
-    def trains_on_bank(self) -> bool:
-        """A user's checkpoint comes with no bank unless they give one, and none is collected just for SFT replay."""
+    def take_hints(self, hints: Bank) -> None:
+        """They are the run's bank, or its first part. Others than those that the run began with are refused."""
         config = self.config
-        wanted = config.distill.enabled or (config.algo.steps and config.algo.imitation_weight)
-        return bool(config.bank or config.logs or (wanted and not config.guide.checkpoint))
+        path = self.folder / BANK
+        self._given_hints = corrupt(hints, config.corrupt_bank, config.seed)
+        if path.exists():
+            bank = load_bank(path)
+            require(
+                (bank[: len(hints)] if config.explores else bank) == self._given_hints,
+                f"{config.bank or config.logs} has changed since the run in {self.folder} began. {START_AFRESH}",
+            )
+        elif not config.explores:
+            self._save_bank(self._given_hints, self._logged_trajectories)
+
+    def import_logs(self, meter: SpendingMeter) -> None:
+        """`take_hints`, of those that the hinter writes for `config.logs`."""
+        with self._keeping_back(self.planner.kept_from_collection()):
+            stage = import_logs(self.config, self.scheduler, self.hinter, self.sources, meter)
+        self._logged_trajectories = [stage / TRAJECTORIES]
+        has_hints = (stage / BANK).stat().st_size
+        self.take_hints(load_checked_bank(stage / BANK, self.scheduler, self.config.logs) if has_hints else [])
+
+    def collection(self) -> Collection:
+        """What plays the training tasks, on all ranks."""
+        return Collection(self.config, across_ranks(self.scheduler, self.process_group.world), self.hinter, self.plan)
 
     def collect(self) -> Bank:
         """The run's bank, which is collected into `bank.jsonl` if it has none yet."""
+        config = self.config
         if not (self.folder / BANK).exists():
-            scheduler = across_ranks(self.scheduler, self.process_group.world)
-            stage = collect(self.config, scheduler, self.hinter, self.sources)
-            copy(stage / TRAJECTORIES, self.folder / TRAJECTORIES)
-            self.adopt_bank(load_bank(stage / BANK))
+            collection = self.collection()
+            with self._keeping_back(self.planner.kept_from_collection()):
+                stage = collection.make_stage(self.sources)
+            if collection.was_cut_short:
+                self.stored.note_plan(replace(self.plan, is_cut_short=True))
+            collected = corrupt(read_table(stage / BANK), config.corrupt_bank, config.seed)
+            require(self._given_hints or collected, f"neither {config.logs} nor the agent's own episodes gave a hint")
+            self._save_bank([*self._given_hints, *collected], [*self._logged_trajectories, stage / TRAJECTORIES])
         return load_checked_bank(self.folder / BANK, self.scheduler)
-
-    def import_logs(self, meter: SpendingMeter) -> None:
-        """Makes the run's bank from `config.logs`."""
-        stage = import_logs(self.config, self.scheduler, self.hinter, self.sources, meter)
-        self.adopt_bank(load_checked_bank(stage / BANK, self.scheduler, self.config.logs))
-        copy(stage / TRAJECTORIES, self.folder / TRAJECTORIES)
 
     def distill(self, bank: Bank) -> None:
         """Stage 1, into `distilled/`."""
@@ -120,12 +137,18 @@ class RunArtifacts:
             starting_guide(config.guide, config.seed, folder).save_pretrained(folder / "guide")
             free_memory()
             return
-        log.info("Stage 2: %d steps", config.algo.steps)
-        use_bank = self.trains_on_bank
-        places = {"folder": str(folder.absolute()), "journals": str(self.journals.absolute())}
-        self.process_group.world.dispatch("reinforce", use_bank=use_bank, **places)
+        plan = self.planner.stage_two(self.plan)
+        log.info("Stage 2: %s%d steps", "up to " if self.scheduler.ledger.budget.is_limited else "", plan.last_step)
+        self.process_group.world.dispatch(
+            "reinforce",
+            folder=str(folder.absolute()),
+            world_key=self.scheduler.ledger.world.key,
+            tasks=self.tasks,
+            plan=asdict(plan),
+        )
         metrics = MetricsLog(folder / METRICS, self.tracker, self.callbacks)
-        best = reinforce(config, self.scheduler, folder, use_bank, self.journals, metrics, self.process_group)
+        with self._keeping_back(plan.kept_back):
+            best = reinforce(config, self.scheduler, folder, plan, metrics, self.process_group)
         log.info("exporting %s, the best on validation", best.name)
         Checkpoints.export(best, folder / "guide")
 
@@ -134,6 +157,19 @@ class RunArtifacts:
         self.process_group.world.dispatch("end_training")
         self.process_group.close()
 
+    @contextmanager
+    def _keeping_back(self, episodes: int) -> Iterator[None]:
+        budget = self.scheduler.ledger.budget
+        budget.kept_back = episodes
+        yield
+        budget.kept_back = 0
+
+    def _save_bank(self, bank: Bank, trajectories: Sequence[Path]) -> None:
+        """The bank goes last, since it tells a restart that collection is over."""
+        if trajectories:
+            write_text(self.folder / TRAJECTORIES, "".join(path.read_text("utf-8") for path in trajectories))
+        save_bank(self.folder / BANK, bank)
+
     def _search(self, bank: Bank, given: Recipe) -> tuple[Recipe, list[dict[str, Any]]]:
         config = self.config
         scheduler = across_ranks(self.scheduler, self.process_group.world)
@@ -141,10 +177,10 @@ class RunArtifacts:
         def score(recipe: Recipe) -> dict[str, Any]:
             stage = distill(config, bank, self.folder / BANK, recipe, self.process_group, Tracker(), ())
             self.process_group.free_engine()  # validation loads the guide again, as it was saved
-            with scheduler.journaled(self.journals / stage.name, keep=True):
-                found = validate_stage_one(stage / "guide", config.guide, scheduler)
+            with scheduler.working_on(Work(STAGE_ONE_SEARCH)):
+                scores = validate_stage_one(stage / "guide", config.guide, scheduler, self.plan.validation_tasks)
             free_memory()
-            return found
+            return scores
 
         prompt, tokenizer = prompt_and_tokenizer(config.guide)
         fitting = teachable(fitted_prompt(config, prompt, tokenizer, bank), tokenizer, bank)

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from mempi.errors import require
+from mempi.rollout.suite import BaseSuite
 from mempi.runtime.run_folder import (
     BANK,
     CONFIG,
@@ -16,6 +17,7 @@ from mempi.runtime.run_folder import (
     STAGES,
     TABLE_FILES,
     TRAINING_FILES,
+    TRAINING_WORK,
     WANDB,
     existing,
     has_work,
@@ -27,10 +29,12 @@ from mempi.runtime.run_folder import (
 )
 from mempi.runtime.stage_cache import stages_in
 from mempi.utils.files import read_json, write_json
+from mempi_configs.builders.ledgers import task_keys
 from mempi_configs.fingerprints import passed_keys
 from mempi_configs.keys import changed_options
 from mempi_configs.schema import TrainConfig
 from mempi_train.extending import STEPS, extend, is_longer, start_from, steps_of
+from mempi_train.planning.planner import Action, RunPlan
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +43,17 @@ COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "co
 LOG_READER = 2  # raised whenever the same logs and options would give another bank
 START_AFRESH = "Choose another output_dir, or give fresh=true to start afresh in this one"
 UNSEEN = "mempi cannot see a change to the model behind an endpoint, to a library, or to files that your code opens"
+
+
+@dataclass(frozen=True)
+class Admission:
+    """How a command stands to its folder's work."""
+
+    sources: dict[str, str]  # the fingerprints by which the work is keyed
+    tasks: dict[str, dict[str, str]]  # by split and id, the key of each task
+    added_tasks: dict[str, list[str]]  # by split
+    changed_options: list[str]
+    has_more_steps: bool
 
 
 class StoredWork:
@@ -55,43 +70,71 @@ class StoredWork:
         """A run that began with fresh=true takes nothing from `stage_dir`, even once it is resumed."""
         return not (self._config.fresh or self._record.get("fresh"))
 
-    def admit(self) -> dict[str, str]:
-        """Refuses a change that stored work depends on, and sets aside a table that is out of date. Hold the lock.
-
-        Returns the fingerprints by which the work is keyed.
-        """
+    def admit(self, suite: BaseSuite) -> Admission:
+        """Refuses a change that stored work depends on. But for `fresh=true`, it touches nothing. Hold the lock."""
         config = self._config
         folder = self._folder
         self._record = self._read()
         if config.fresh:
             self._start_afresh()
         options = changed_options(folder, asdict(config))
-        refused = list(filter(self._has_shaped_work, options))
-        extends = refused == [STEPS] and is_longer(config, folder)
-        if not extends:
+        changed_sources = self._changed("sources")
+        tasks = task_keys(suite, self._sources)
+        added = self._added_tasks(tasks) if any(map(_chooses_tasks, [*options, *changed_sources])) else None
+
+        def is_refused(key: str) -> bool:
+            return self._has_shaped_work(key) and not (added is not None and _chooses_tasks(key))
+
+        refused = list(filter(is_refused, options))
+        has_more_steps = refused == [STEPS] and is_longer(config, folder)
+        if not has_more_steps:
             refuse_other_settings(folder, refused, self._way_forward(refused))
-        pinned = {key: self._record["sources"][key] for key in self._changed("sources") if self._has_shaped_work(key)}
+        pinned = {key: self._record["sources"][key] for key in filter(is_refused, changed_sources)}
         require(
             config.keep_work or not (pinned and has_work(folder)),
             f"the code or data of {', '.join(pinned)} changed since the run in {folder} began. {START_AFRESH}. "
             "If the episodes that it has played still stand, keep_work=true goes on from them",
         )
+        require(
+            self._reaches_stage_two or not (added and any(added.values()) and (folder / "guide").exists()),
+            f"tasks were added to the finished run in {folder}. Give it without pilot and stop_after, so that it trains "
+            "on them, or choose another output_dir",
+        )
         if has_work(folder):
             log.info("going on from the work in %s; fresh=true would start afresh. %s", folder, UNSEEN)
-        if extends and self._reaches_stage_two:
-            extend(config, folder)
+        sources = {**self._sources, **(pinned if config.keep_work else {})}
+        if config.keep_work:
+            tasks = self._with_earlier_keys(tasks)
+        return Admission(sources, tasks, added or {}, options, has_more_steps)
+
+    @property
+    def plan(self) -> RunPlan | None:
+        """The plan of the folder's last command. None if there was none, or it was an earlier release's."""
+        return RunPlan(**self._record["plan"]) if self._record.get("plan") else None
+
+    def record(self, admission: Admission, plan: RunPlan | None, action: Action) -> None:
+        """Sets aside what this command supersedes, and then writes down its options and its plan."""
+        config = self._config
+        folder = self._folder
+        if action == "retrain":
+            superseded = existing(folder, (*TABLE_FILES, *reversed(TRAINING_WORK)))
+            log.info("training anew on the episodes so far; the earlier guide is in %s", move_aside(folder, superseded))
+        elif action == "extend" or (admission.has_more_steps and self._reaches_stage_two):
+            extend(folder)
         recorded = asdict(config)
-        if extends and not self._reaches_stage_two:
+        if admission.has_more_steps and not self._reaches_stage_two:
             recorded["algo"]["steps"] = steps_of(folder)
         if self._leaves_table():
             recorded |= self._options_of_table()
         else:
-            self._retire_stale_table(options)
+            self._retire_stale_table([key for key in admission.changed_options if not key.startswith("spending.")])
             self._record["compared"] = self._sources
-        sources = {**self._sources, **(pinned if config.keep_work else {})}
-        self._update(sources=sources)
+        self._update(sources=admission.sources, tasks=admission.tasks, plan=plan and asdict(plan))
         record_run(folder, recorded)
-        return sources
+
+    def note_plan(self, plan: RunPlan) -> None:
+        """Keeps what a stage has added to the plan."""
+        self._update(plan=asdict(plan))
 
     def is_checked(self, endpoint: str) -> bool:
         """Whether `note_checked` was told of it."""
@@ -147,6 +190,8 @@ class StoredWork:
                 path.unlink()
 
     def _way_forward(self, refused: Sequence[str]) -> str:
+        if refused and all(map(_chooses_tasks, refused)):
+            return f"Tasks may be added, but none may be changed, moved to another split or taken away. {START_AFRESH}"
         if not all(key.startswith("algo.") for key in refused):
             return START_AFRESH
         rule = f"Of Stage 2's options only {STEPS} may change, and only upwards"
@@ -162,7 +207,21 @@ class StoredWork:
             return began_stage_two
         if group in ("guide", "distill") and key != "guide.prompt.screenshot":
             return began_stage_two or (self._folder / "distilled").exists()
-        return group not in COMPARISON_KEYS
+        return group not in (*COMPARISON_KEYS, "spending")
+
+    def _added_tasks(self, tasks: Mapping[str, Mapping[str, str]]) -> dict[str, list[str]] | None:
+        """Each split's new tasks. None if an earlier one is gone, has changed or has moved to another split."""
+        earlier = self._record.get("tasks")
+        if not earlier or any(not earlier[split].items() <= tasks[split].items() for split in earlier):
+            return None
+        return {split: [task_id for task_id in tasks[split] if task_id not in earlier[split]] for split in earlier}
+
+    def _with_earlier_keys(self, tasks: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:
+        earlier = self._record.get("tasks", {})
+        return {
+            split: {task_id: earlier.get(split, {}).get(task_id, key) for task_id, key in keys.items()}
+            for split, keys in tasks.items()
+        }
 
     def _changed(self, since: str) -> list[str]:
         """Earlier releases kept no fingerprints, and their runs are taken to be unchanged."""
@@ -191,3 +250,7 @@ class StoredWork:
     def _update(self, **fields: Any) -> None:
         self._record |= fields
         write_json(self._folder / SOURCES, {"format": FORMAT, **self._record})
+
+
+def _chooses_tasks(key: str) -> bool:
+    return key == "env.tasks" or key.startswith(("env.tasks.", "max_tasks."))

@@ -65,7 +65,7 @@ def with_agent(config: RunConfig, scheduler: Scheduler, label: str, meter: Spend
 
 
 def _scheduler(config: RunConfig, rollout: Rollout, meter: SpendingMeter) -> Scheduler:
-    return Scheduler(rollout, config.seed, config.rollout.retries, config.rollout.max_fault_share, meter.journal)
+    return Scheduler(rollout, config.seed, config.rollout.retries, config.rollout.max_fault_share, meter)
 
 
 @contextmanager

@@ -21,7 +21,7 @@ class AlgoConfig:
     _target_: str | None = None  # your own subclass of mempi_train.Algorithm
     options: dict[str, Any] = field(default_factory=dict)  # for its constructor; +algo.name=value adds one
 
-    steps: int = 30  # raise it in the same output_dir to go on from a finished run
+    steps: int = 30  # unless you set it, spending.max_episodes decides; raise either to go on from a finished run
     tasks_per_step: int = 8  # each gives one group
     group_size: int = 8  # branches for each task
     focus: float = 0.95  # how far to favour tasks that still fail; 0 draws them evenly
@@ -29,6 +29,8 @@ class AlgoConfig:
     max_staleness: int = 0  # a hint may be this many updates old, so that later steps' episodes are played meanwhile
     share_repeats: bool = True  # a hint that a group has several times is played once
     search: bool = True  # where a group fails, spend what its repeats saved on the likeliest hints not yet tried
+    task_sampler: Plugin = field(default_factory=dict)  # yours, in place of focus: +algo.task_sampler._target_=…
+    proposers: dict[str, Any] = field(default_factory=dict)  # more hints to try: +algo.proposers.name._target_=…
 
     # length_weight is λ, and 0 removes the length term. A failed episode earns partial_credit of its score.
     reward: Plugin = field(
@@ -62,9 +64,10 @@ class AlgoConfig:
         check_range(self, "algo.", "final_rate_share", 0, 1)
         check_range(self, "algo.", "focus", 0, 0.99)
 
-    def rate_share(self, step: int) -> float:
-        """The share of the learning rates that a step has, counting from 1."""
-        return 1 - (1 - self.final_rate_share) * (step - 1) / max(self.steps - 1, 1)
+    def rate_share(self, step: int, budget_share: float = 0.0) -> float:
+        """The share of the learning rates that a step has, counting from 1, with that share of the budget spent."""
+        progress = max((step - 1) / max(self.steps - 1, 1), budget_share)
+        return 1 - (1 - self.final_rate_share) * progress
 
     @property
     def abstain_period(self) -> int:

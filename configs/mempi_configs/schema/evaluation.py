@@ -66,7 +66,7 @@ class RunConfig:
     sweep_job: ClassVar[SweepJob | None] = None  # on one of a sweep
     incidental_options: ClassVar[tuple[str, ...]] = (
         *("output_dir", "stage_dir", "fresh"),
-        *("spending", "logger", "distributed"),
+        *("logger", "distributed"),
     )
 
     env: Plugin = field(default_factory=dict)  # chosen by env=, which brings its own options

@@ -44,13 +44,16 @@ class RolloutConfig:
 
 @dataclass
 class SpendingConfig:
-    """`spending.*`: caps for the whole run. Either stops it, and it can go on with a higher one."""
+    """`spending.*`: the budget, over the whole life of a run's folder. The run is planned to end within it."""
 
+    incidental_options = ("max_cost", "max_tokens")
+
+    max_episodes: int | None = None  # of the agent, retries and the comparison included
     max_cost: float | None = None  # in the currency of the endpoints' prices
     max_tokens: int | None = None  # read and written, at all endpoints together
 
     def __post_init__(self) -> None:
-        check_range(self, "spending.", "max_cost max_tokens", 0, above=True)
+        check_range(self, "spending.", "max_episodes max_cost max_tokens", 0, above=True)
 
 
 @dataclass

@@ -105,7 +105,9 @@ class TrainConfig(RunConfig):
     distill: DistillConfig = field(default_factory=DistillConfig)
     algo: AlgoConfig = field(default_factory=GrpoConfig)
     collect: CollectConfig = field(default_factory=CollectConfig)
-    logs: str | None = None  # a file or folder of existing logs to build the bank from, instead of playing
+    logs: str | None = (
+        None  # a file or folder of existing logs to build the bank from; collect.source=explore adds to it
+    )
     eval_agent: Any = None  # the agent of the final comparison, if another: agent@eval_agent=openai
     stop_after: str | None = None  # bank or distill
     checkpoints: CheckpointsConfig = field(default_factory=CheckpointsConfig)
@@ -115,6 +117,17 @@ class TrainConfig(RunConfig):
     pilot: bool = False  # play a few dozen episodes, say whether training looks worth paying for, and stop
     dry_run: bool = False  # check the set-up and estimate the cost, without loading weights
     dry_run_hours: float | None = None  # the job's allocation, for the dry run's warning; None: SLURM's, if known
+
+    @property
+    def explores(self) -> bool:
+        """Whether the bank has hints from the training tasks: alone, or if asked for, beside given hints or logs."""
+        return not (self.bank or self.logs) or self.collect.source in ("explore", "reference")
+
+    @property
+    def trains_on_bank(self) -> bool:
+        """A user's checkpoint comes with no bank unless they give one, and none is collected just for SFT replay."""
+        is_wanted = self.distill.enabled or (self.algo.steps and self.algo.imitation_weight)
+        return bool(self.bank or self.logs or (is_wanted and not self.guide.checkpoint))
 
     def check(self) -> None:
         super().check()

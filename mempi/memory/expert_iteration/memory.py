@@ -17,7 +17,7 @@ from mempi.guide.guide import Guide
 from mempi.memory.baseline_base import Baseline, episode_reward, listed, success_rate
 from mempi.memory.expert_iteration.experience import Experience
 from mempi.memory.guided import GuideMemory, fits, trainable
-from mempi.memory.matched_budget import MatchedBudget, affordable
+from mempi.memory.matched_budget import MAX_REQUESTS_PER_EPISODE, MatchedBudget, affordable
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.runtime.training_record import STAGE_ONE, TrainingRecord, chosen_lessons
 from mempi.types import Bank, Context, Guidance
@@ -99,6 +99,9 @@ class ExpertIteration(Baseline):
     def fingerprint(self) -> str:
         return self.weights.fingerprint() + self._budget.fingerprint()
 
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int) -> int | None:
+        return self._budget.given
+
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Plays the rounds. Stage 1's hints are replayed for the tasks that have no winning hint yet."""
         play = play.with_one_attempt()
@@ -155,14 +158,15 @@ class ExpertIteration(Baseline):
 
     def _explore(self, play: TrainingRollouts, experience: Experience, episodes: int) -> None:
         """Plays that many sampled hints."""
-        while episodes > 0:
+        last_episode = play.episodes + episodes
+        last_request = play.requests + MAX_REQUESTS_PER_EPISODE * episodes
+        while (episodes := last_episode - play.episodes) > 0 and play.requests < last_request:
             tasks = experience.draw(min(TASKS_AT_ONCE, -(-episodes // self._samples)))
             repeated = [context for context in tasks for _ in range(self._samples)]
-            given = self.weights.write(repeated, 0.0, self._temperature, derive_seed(self._seed, play.episodes))
+            given = self.weights.write(repeated, 0.0, self._temperature, derive_seed(self._seed, play.requests))
             sampled = [(context, guidance.text or "") for context, guidance in zip(repeated, given, strict=True)]
             pairs = experience.worth_playing(sampled)[:episodes]
             experience.add(pairs, play.hinted(pairs))
-            episodes -= len(pairs)
 
     def _fine_tuned(
         self,

@@ -26,6 +26,7 @@ class LiveEpisode:
     observation: Observation = field(default=Observation(""))
     steps: list[Step] = field(default_factory=list)
     seconds: float = 0.0
+    cost: float = 0.0
     id: str = field(default_factory=lambda: uuid4().hex)
     is_ready: bool = False  # the environment has answered, and the agent has not yet been asked
     agent_had_turn: bool = False
@@ -70,6 +71,7 @@ class LiveEpisode:
         listed = self.observation.actions
         started = time.monotonic()
         tokens = getattr(action, "tokens", 0)
+        self.cost += getattr(action, "cost", 0.0)
         action = str.__str__(action)
         seen, reward, terminated, truncated, info = self.env.step(action)
         self.seconds += time.monotonic() - started
@@ -108,7 +110,9 @@ class LiveEpisode:
     def _end(self, outcome: Outcome, feedback: str | None) -> Episode:
         steps = tuple(self.steps)
         hint = self.request.hint
-        return Episode(self.task, self.start, steps, outcome, self._score, hint, feedback, seconds=self.seconds)
+        return Episode(
+            self.task, self.start, steps, outcome, self._score, hint, feedback, seconds=self.seconds, cost=self.cost
+        )
 
 
 def _text(value: object) -> str | None:

@@ -161,13 +161,17 @@ class OwnLoopRollout(Rollout):
             )
         try:
             result = result_of(returned)
-            self._spend(result.tokens)
-            return replace(episode_from(result, task, call.request.hint, self._success_score), seconds=seconds)
+            cost = self._spend(result.tokens)
+            episode = episode_from(result, task, call.request.hint, self._success_score)
+            return replace(episode, seconds=seconds, cost=cost)
         except MempiError as error:
             raise MempiError(f"{self.option}, on task {task.id}: {error}") from error
 
-    def _spend(self, tokens: int | None) -> None:
-        capped = self._meter.max_cost is not None or self._meter.max_tokens is not None
-        require(tokens is not None or not capped, "a spending cap can hold only if every result gives its tokens")
+    def _spend(self, tokens: int | None) -> float:
+        """Counts an episode's tokens, and returns their cost."""
+        is_countable = tokens is not None or not self._meter.is_capped
+        require(is_countable, "a cap on tokens or cost can hold only if every result gives its tokens")
+        cost = (tokens or 0) * self._token_price / 1e6
         if tokens:
-            self._meter.add(tokens, 0, tokens * self._token_price / 1e6)
+            self._meter.add(tokens, 0, cost)
+        return cost

@@ -67,6 +67,10 @@ class TaskList(SplitSuite):
         splits = [[self._tasks[task_id] for task_id in self.task_ids(split)] for split in SPLITS[:3]]
         return digest([[(t.id, t.goal, t.observation, t.kind, plain_content(t.data)) for t in each] for each in splits])
 
+    def task_fingerprint(self, task_id: str) -> str:
+        task = self._tasks[task_id]
+        return digest(task.goal, task.observation, task.kind, plain_content(task.data))[:12]
+
     def _leave_out_twins(self) -> None:
         for split in ("train", "validation"):
             self._splits[split] = [task_id for task_id in self._splits[split] if task_id not in self.twins]

@@ -76,7 +76,7 @@ def across_ranks(scheduler: Scheduler, world: World, agent: str = "agent") -> Sc
 
 
 def play_shard(world: World, scheduler: Scheduler, job: Mapping[str, Any]) -> None:
-    """Another rank's side of a `play` job. Rank 0 journals the episodes, and this rank the replies within them."""
+    """Another rank's side of a `play` job. Rank 0 records the episodes, and this rank the replies within them."""
     if world.meter:
         world.meter.journal.follow(Path(job["journal"]) if job["journal"] else None, job["replays"])
     for place, episode in scheduler.rollout.play(list(map(request_of, job["requests"]))):

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -16,6 +16,9 @@ from mempi_train.algorithms.fitted_heads import WindowFit
 from mempi_train.algorithms.micro_batch import MicroBatch
 from mempi_train.rl.groups import Branch, Group
 
+if TYPE_CHECKING:
+    from mempi_train.rl.history import History
+
 # Truncated importance sampling, for hints from vLLM or an older guide; the weight is 1 for this guide's own.
 MAX_SAMPLER_WEIGHT = 3.0
 
@@ -28,6 +31,7 @@ class Algorithm(HasHooks):
     """
 
     config: AlgoConfig
+    history: "History"  # every earlier training episode; read it in `advantages` or `after_update`
     advantage: Any  # what `algo.advantage` names
     fits: dict[str, WindowFit]  # heads that are fitted outright; they are saved with each checkpoint
     decision_is_fitted: bool = False  # if so, the decision head gets no gradient

@@ -19,15 +19,15 @@ from torch import Tensor
 from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
 from mempi.guide.storage import SETTINGS, check_finite, read_settings
+from mempi.runtime.migrate import migrated_progress, migrated_trainer_tensors
+from mempi.runtime.migrate_episodes import IN_FLIGHT
 from mempi.utils.files import NewerFormatError, atomic, checksum, clear_drafts, read_json, write_json, write_tensors
-from mempi_train.rl.in_flight import Batch
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 STATE = "trainer.json"
 TENSORS = "trainer.safetensors"
-IN_FLIGHT = "in_flight.json"
 DISCOVERIES = "discoveries.json"
 
 
@@ -41,6 +41,8 @@ class TrainerProgress:
     validated_step: int = -1
     best_outcome: list[float] = field(default_factory=list)  # its success and score; empty where the reward alone ranks
     being_validated: list[int] = field(default_factory=list)  # the steps whose validation is still in the pipeline
+    budget_ended_at: int | None = None  # the last step that the budget could pay for, once that is known
+    caps: list[float | None] = field(default_factory=list)  # that budget
 
 
 class Checkpoints:
@@ -83,20 +85,17 @@ class Checkpoints:
         progress: TrainerProgress,
         guide: Guide,
         tensors: Mapping[str, Tensor],
-        values: Mapping[str, Any],
-        in_flight: Sequence[Batch] = (),
+        values: Mapping[str, Mapping[str, Any]],
         discoveries: Mapping[str, Any] | None = None,
     ) -> None:
-        """`values` is the part of the algorithm's state that is not tensors. Older checkpoints are dropped."""
+        """`values` has, for each plug-in, the part of its state that is not tensors. Older checkpoints are dropped."""
         with atomic(self.path(progress.step)) as draft:
             guide.save_pretrained(draft)
             write_tensors(draft / TENSORS, tensors)
-            if in_flight:
-                write_json(draft / IN_FLIGHT, {"format": FORMAT, "batches": list(map(asdict, in_flight))})
             if discoveries:
                 write_json(draft / DISCOVERIES, {"format": FORMAT, **discoveries})
             sums = {path.name: checksum(path, sync=True) for path in sorted(draft.iterdir()) if path.is_file()}
-            write_json(draft / STATE, {"format": FORMAT, **asdict(progress), "algorithm": values, "sha256": sums})
+            write_json(draft / STATE, {"format": FORMAT, **asdict(progress), **values, "sha256": sums})
         newest = self.saved()[: self._keep]
         for folder in set(self.saved()) - {*newest, *self.best(newest), *self._being_validated(newest)}:
             shutil.rmtree(folder)
@@ -121,15 +120,10 @@ class Checkpoints:
                 yield self.path(read_progress(folder).best_step)
 
     def load(self, step: int) -> tuple[dict[str, Tensor], dict[str, Any], float]:
-        """What `save` was given, and the guide's threshold."""
+        """The tensors that `save` was given, a record that has its values, and the guide's threshold."""
         folder = self.path(step)
-        values = read_json(folder / STATE, FORMAT).get("algorithm", {})
-        return load_file(folder / TENSORS), values, read_settings(folder).threshold
-
-    def load_in_flight(self, step: int) -> list[Batch]:
-        """The batches that were being played when that checkpoint was saved."""
-        path = self.path(step) / IN_FLIGHT
-        return [Batch(**record) for record in read_json(path, FORMAT)["batches"]] if path.exists() else []
+        record = read_json(folder / STATE, FORMAT)
+        return migrated_trainer_tensors(load_file(folder / TENSORS)), record, read_settings(folder).threshold
 
     def load_discoveries(self, step: int) -> dict[str, Any]:
         """The state of self-imitation. Empty in a checkpoint of a release that had none."""
@@ -169,7 +163,7 @@ def guide_in(path: Path) -> Path:
 
 def read_progress(folder: Path) -> TrainerProgress:
     """What a checkpoint records."""
-    record = {"best_outcome": [], "being_validated": [], **read_json(folder / STATE, FORMAT)}
+    record = migrated_progress(read_json(folder / STATE, FORMAT))
     require(all(each.name in record for each in fields(TrainerProgress)), f"{folder / STATE} lacks a field")
     return TrainerProgress(**{each.name: record[each.name] for each in fields(TrainerProgress)})
 

@@ -52,7 +52,7 @@ class Discoveries:
             task_id: Entry(task, observation, hint, task_id, screenshot=b64decode(screenshot) or None)
             for task_id, (task, observation, hint, screenshot) in state["entries"].items()
         }
-        self.failed = dict(state["failed"])
+        self.failed.update(state["failed"])  # in place, as the search reads it
         self._replays = dict(state["replays"])
 
 

@@ -15,8 +15,6 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
     """A step's rewards, successes and hints, for metrics.jsonl."""
     branches = [branch for group in groups for branch in group.branches if branch.played]
     samples = [branch.sample for branch in branches if branch.sample]
-    searched = [branch.episode for group in groups for branch in group.searched.values()]
-    episodes = [*(branch.episode for branch in branches if not branch.is_repeat), *searched]
     return {
         "reward": mean(branch.reward for branch in branches),
         "success_abstain": mean(branch.episode.success for branch in branches if not branch.sample),
@@ -33,16 +31,18 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
         "same_hint_share": _same_hint_share(groups),
         "inadmissible_share": mean(not step.admissible for branch in branches for step in branch.episode.steps),
         "repeat_share": mean(branch.is_repeat for branch in branches),
-        "search_episodes": len(searched),
-        "search_successes": sum(episode.success for episode in searched),
-        "episodes": len(episodes),
-        "agent_tokens": sum(episode.tokens for episode in episodes),
         "samples": [
             {"task": group.context.task.goal, "hint": branch.episode.hint, "reward": branch.reward}
             for group in groups[:SAMPLE_HINTS]
             for branch in group.branches[-1:]
         ],
     }
+
+
+def search_metrics(groups: Sequence[Group]) -> dict[str, int]:
+    """What the proposers tried on these groups, and found."""
+    episodes = [branch.episode for group in groups for branch in group.searched.values()]
+    return {"search_episodes": len(episodes), "search_successes": sum(episode.success for episode in episodes)}
 
 
 def _scores(group: Group) -> list[float]:

@@ -1,8 +1,13 @@
-"""Everything that changes in Stage 2, and how all the ranks save and restore it."""
+"""Everything that changes in Stage 2, and how all the ranks save and restore it.
+
+The hints that are being played are not part of it. They are in the episode table.
+"""
 
 import json
 import logging
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,14 +19,10 @@ from mempi_train.algorithms.base import Algorithm
 from mempi_train.engines.ddp import DdpEngine
 from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.checkpoints import Checkpoints, TrainerProgress
-from mempi_train.rl.curriculum import Curriculum
 from mempi_train.rl.discoveries import Discoveries
-from mempi_train.rl.in_flight import Batch
+from mempi_train.rl.task_sampler import TaskSampler
 
 log = logging.getLogger(__name__)
-
-OWN = "algorithm/"
-SCALE = "score_scale/"
 
 
 @dataclass
@@ -31,35 +32,28 @@ class TrainerState:
     checkpoints: Checkpoints
     engine: DdpEngine  # has the guide and its optimiser
     algorithm: Algorithm
-    curriculum: Curriculum
+    task_sampler: TaskSampler
     abstain_estimates: AbstainEstimates
     score_scales: ScoreScales
     discoveries: Discoveries
     progress: TrainerProgress = field(default_factory=TrainerProgress)
-    in_flight: list[Batch] = field(default_factory=list)  # empty unless Stage 2 is a pipeline
 
     @timed("checkpoints")
     def save(self) -> None:
         """Writes a checkpoint of the current step."""
         world = self.engine.world
-        own = self.algorithm.state_dict()
-        values = {name: value for name, value in own.items() if not isinstance(value, Tensor)}
-        try:
-            json.dumps(values)
-        except (TypeError, ValueError) as error:
-            raise MempiError(f"an algorithm's state_dict may hold only tensors and JSON values: {error}") from error
-        tensors = {
-            **{OWN + name: own[name].detach().clone().contiguous() for name in own if name not in values},
-            **{f"fit/{name}": fit.rows for name, fit in self.algorithm.fits.items()},
-            **{SCALE + name: torch.tensor(its, dtype=torch.float64) for name, its in self.score_scales.state().items()},
-            **self.engine.state(),
-            "failure_rates": self.curriculum.failure_rates,
-            "abstain_sums": self.abstain_estimates.sums,
-        }
+        tensors = {**self.engine.state(), "abstain_sums": self.abstain_estimates.sums}
+        for name, fit in self.algorithm.fits.items():
+            tensors[f"fit/{name}"] = fit.rows
+        for suite, scale in self.score_scales.state().items():
+            tensors[f"score_scale/{suite}"] = torch.tensor(scale, dtype=torch.float64)
+        values = {}
+        for plugin_name, plugin in self._plugins.items():
+            plugin_tensors, values[plugin_name] = _split(plugin.state_dict(), plugin_name)
+            tensors |= plugin_tensors
         with self.engine.gathered_weights():
             if world.is_main:
-                discoveries = self.discoveries.state()
-                self.checkpoints.save(self.progress, self.engine.guide, tensors, values, self.in_flight, discoveries)
+                self.checkpoints.save(self.progress, self.engine.guide, tensors, values, self.discoveries.state())
             world.barrier()
 
     def restore(self) -> None:
@@ -72,7 +66,6 @@ class TrainerState:
         self.progress = TrainerProgress(**saved)
         log.info("resuming after step %d", self.progress.step)
         tensors, values, self.engine.guide.threshold = self.checkpoints.load(self.progress.step)
-        self.in_flight = self.checkpoints.load_in_flight(self.progress.step)
         if discoveries := self.checkpoints.load_discoveries(self.progress.step):
             self.discoveries.load(discoveries)
         if "decision" in self.algorithm.fits and "fit/decision" not in tensors:
@@ -81,11 +74,30 @@ class TrainerState:
         for name, fit in self.algorithm.fits.items():
             fit.rows = tensors[f"fit/{name}"]
             fit.refit()
-        own = {name.removeprefix(OWN): tensor for name, tensor in tensors.items() if name.startswith(OWN)}
-        self.algorithm.load_state_dict({**values, **own})
+        for plugin_name, plugin in self._plugins.items():
+            plugin.load_state_dict({**values.get(plugin_name, {}), **_under(plugin_name, tensors)})
         self.engine.load(tensors)
-        scales = {name: tensor.tolist() for name, tensor in tensors.items() if name.startswith(SCALE)}
+        scales = {suite: scale.tolist() for suite, scale in _under("score_scale", tensors).items()}
         if scales or self.progress.validated_step >= 0:
-            self.score_scales.load({name.removeprefix(SCALE): values for name, values in scales.items()})
-        self.curriculum.failure_rates.copy_(tensors["failure_rates"])
+            self.score_scales.load(scales)
         self.abstain_estimates.sums.copy_(tensors.get("abstain_sums", self.abstain_estimates.sums))
+
+    @property
+    def _plugins(self) -> dict[str, Algorithm | TaskSampler]:
+        return {"algorithm": self.algorithm, "task_sampler": self.task_sampler}
+
+
+def _split(state: Mapping[str, Any], plugin_name: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """A plug-in's tensors, under its name, and its other values."""
+    values = {name: value for name, value in state.items() if not isinstance(value, Tensor)}
+    try:
+        json.dumps(values)
+    except (TypeError, ValueError) as error:
+        owner = plugin_name.replace("_", " ")
+        raise MempiError(f"the {owner}'s state_dict may hold only tensors and JSON values: {error}") from error
+    tensors = {name: value.detach().clone().contiguous() for name, value in state.items() if name not in values}
+    return {f"{plugin_name}/{name}": tensor for name, tensor in tensors.items()}, values
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.partition("/")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")}

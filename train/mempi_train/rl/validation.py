@@ -1,6 +1,6 @@
-"""Scores a guide on the validation tasks, and picks its speak threshold there."""
+"""What a guide's validation episodes come to, and the speak threshold that serves them best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -8,24 +8,22 @@ from typing import Any
 from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi.objective.score_scale import ScoreScales
-from mempi.rollout.scheduler import Scheduler
-from mempi.types import Context, Reward
+from mempi.rollout.suite import BaseSuite
+from mempi.types import Episode, Reward
 from mempi.utils.seeding import digest
 from mempi.utils.text import clipped
-from mempi_train.rl.fork_points import advice
-from mempi_train.rl.groups import Branch, Group, count_tokens, play_groups, rescale
+from mempi_train.rl.groups import Branch, Group
+from mempi_train.rl.rewarding import count_tokens, rescale
 
 # Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
 THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1, 0.0)
 FOLLOWED_TASKS = 5
 MAX_TASK_CHARS = 600
 
-OnAllRanks = Callable[[Callable[[], Sequence[Any]]], list[Any]]  # runs work on every rank, and pools the results
-
 
 @dataclass(frozen=True)
 class Validation:
-    """Means over the validation tasks, and what it took to play them."""
+    """Means over the validation tasks."""
 
     threshold: float
     reward: float
@@ -35,60 +33,44 @@ class Validation:
     success_speak: float  # with one on every task
     score: float = 0.0
     length_share: float = 0.0  # of the hints that were given, over the most that each task's may have
-    episodes: int = 0
-    agent_tokens: int = 0
     samples: list[dict[str, Any]] = field(default_factory=list)  # the hints for a few tasks, the same at every step
 
 
-def _on_this_rank(work: Callable[[], Sequence[Any]]) -> list[Any]:
-    return list(work())
+def validation_tasks(suite: BaseSuite, limit: int | None) -> list[str]:
+    """The validation split, or a fixed sample of it where the budget allows no more."""
+    task_ids = suite.task_ids("validation")
+    return task_ids if limit is None else sorted(task_ids, key=digest)[:limit]
 
 
-def validate(
-    guide: Guide,
-    scheduler: Scheduler,
-    contexts: Sequence[Context],
-    reward: Reward,
-    on_all_ranks: OnAllRanks = _on_this_rank,
-    score_scales: ScoreScales | None = None,
-    hint_price: float = 0.0,
-) -> Validation:
-    """Plays each task without a hint and with the greedy one, which gives the outcome at every threshold."""
-    played = on_all_ranks(lambda: play_groups(guide, scheduler, contexts, both_decisions, reward, 0.0, seed=0))
-    best = at_best_threshold(played, reward, score_scales, hint_price)
-    if not scheduler.rollout.asks_during_episode:
-        return best
-    # Those branches got their later hints at the old threshold.
-    played = on_all_ranks(lambda: scheduler.play_advised(contexts, advice(guide, best.threshold)))
-    episodes = [each for each in played if not each.fault]
+def validation_cost(tasks: int, asks_during_episode: bool) -> int:
+    """The most new episodes that a validation after the first needs. The bare ones are played only once."""
+    return 3 * tasks if asks_during_episode else tasks
+
+
+def with_later_hints(at_start: Validation, played: Sequence[Episode], guide: Guide, reward: Reward) -> Validation:
+    """For a guide that is asked during episodes: the figures of whole episodes at the chosen threshold."""
+    episodes = [episode for episode in played if not episode.fault]
     require(episodes, "every validation task ended in a fault; dry_run=true checks the agent and the environment")
-    lengths = [count_tokens(guide, episode.hints) for episode in episodes]
+    length_shares = [count_tokens(guide, episode.hints) / guide.prompt.max_hint_tokens for episode in episodes]
     return replace(
-        best,
+        at_start,
         score=fmean(episode.score for episode in episodes),
-        length_share=fmean(lengths) / guide.prompt.max_hint_tokens,
-        episodes=best.episodes + len(episodes),
-        agent_tokens=best.agent_tokens + sum(episode.tokens for episode in episodes),
-        reward=fmean(reward(e, n / guide.prompt.max_hint_tokens) for e, n in zip(episodes, lengths, strict=True)),
+        length_share=fmean(length_shares),
+        reward=fmean(map(reward, episodes, length_shares)),
         success=fmean(episode.success for episode in episodes),
         speak_rate=fmean(bool(episode.hints) for episode in episodes),
     )
 
 
-def both_decisions(speak_probability: float) -> list[bool]:
-    """A validation group's branches: one abstains, and one speaks."""
-    return [False, True]
-
-
 def at_best_threshold(
     played: Sequence[Group], reward: Reward, score_scales: ScoreScales | None, hint_price: float
 ) -> Validation:
-    """What groups with `both_decisions` give at the threshold that serves them best."""
+    """What groups of an abstaining and a speaking branch give at the threshold that serves them best."""
     groups = [group for group in played if len(group.branches) == 2]
     require(groups, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
     if score_scales:
         rescale(groups, reward, score_scales)
-    threshold = max(THRESHOLDS, key=lambda each: _merit(_chosen(each, groups), reward, hint_price))
+    threshold = max(THRESHOLDS, key=lambda candidate: _merit(_chosen(candidate, groups), reward, hint_price))
     return _at(threshold, groups)
 
 
@@ -117,8 +99,6 @@ def _at(threshold: float, groups: Sequence[Group]) -> Validation:
         success_speak=fmean(group.branches[1].episode.success for group in groups),
         score=fmean(branch.episode.score for branch in chosen),
         length_share=fmean(branch.length_share for branch in chosen),
-        episodes=2 * len(groups),
-        agent_tokens=sum(branch.episode.tokens for group in groups for branch in group.branches),
         samples=[_sample(group, threshold) for group in sorted(groups, key=_arbitrary_order)[:FOLLOWED_TASKS]],
     )
 

@@ -1,210 +1,153 @@
-"""Before Stage 1: turn trajectories, played now or read from logs, into a bank."""
+"""Before Stage 1: the agent explores the training tasks, and a hinter turns its episodes into a bank."""
 
 import logging
-import re
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from copy import copy
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from mempi.agents.checks import ReferenceAgent
-from mempi.bank.bank import build_bank, save_bank, trajectory_id
+from mempi.bank.bank import trajectory_id
 from mempi.bank.exploration import explore
-from mempi.bank.judging import judged
-from mempi.bank.leaks import without_held_out
-from mempi.bank.readers.log_fields import FieldMapping
-from mempi.bank.readers.logs import AUTO, Experience, read_logs
-from mempi.bank.secrets import episodes_without_secrets
-from mempi.errors import MempiError, require
-from mempi.llm.connection import EndpointError
-from mempi.models.freeing import release
-from mempi.rollout.episode_json import episode_record
+from mempi.episodes.records import COLLECTION, Work
+from mempi.episodes.table import EpisodeTable
+from mempi.errors import MempiError
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.mixture import route
 from mempi.rollout.scheduler import Scheduler
-from mempi.runtime.run_folder import BANK, FORMAT
-from mempi.runtime.stage_cache import shared_stage, stage_folder, taking_turns
+from mempi.rollout.suite import BaseSuite
+from mempi.runtime.stage_cache import shared_stage, taking_turns
 from mempi.types import Bank, Episode, Hinter, Request
-from mempi.utils.files import write_jsonl
 from mempi.utils.hooks import provides
 from mempi.utils.seeding import digest
-from mempi.utils.spending import SpendingMeter
 from mempi_configs.keys import bank_key, identity
-from mempi_configs.plugins import build
-from mempi_configs.schema import CollectConfig, TrainConfig
-from mempi_train.stages.collect_diagnosis import (
-    advice_to_go_on,
-    explain_empty_bank,
-    explain_empty_log_bank,
-    hinter_cannot_read,
-)
+from mempi_configs.schema import TrainConfig
+from mempi_train.planning.planner import RunPlan
+from mempi_train.stages.collect_diagnosis import advice_to_go_on, explain_empty_bank, hinter_cannot_read
+from mempi_train.stages.hint_writing import save_stage, spends_from_cap, write_hints
 
 log = logging.getLogger(__name__)
 
-TRAJECTORIES = "trajectories.jsonl"
-WORLD = ("env", "mix", "agent", "rollout", "seed")
-STAGE_TWO_ONLY = re.compile(r"(env|mix\.[^.]+)\.weight")
 
-
-def is_collected(config: TrainConfig, scheduler: Scheduler, sources: Mapping[str, str]) -> bool:
-    """Whether `collect` would find its bank in `stage_dir`."""
-    return stage_folder(config.stage_dir, "bank", _bank_inputs(config, scheduler, sources)).exists()
-
-
-def collect(config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: Mapping[str, str]) -> Path:
-    """Plays the training tasks. Returns the shared stage's folder, with the bank and the trajectories behind it."""
-    tasks = scheduler.suite.task_ids("train")
-    screenshots = config.guide.prompt.screenshot
-    inputs = _bank_inputs(config, scheduler, sources)
-
-    def make(folder: Path) -> None:
-        log.info("collecting trajectories on %d training tasks", len(tasks))
-        episodes, bank = play_and_reflect(config, scheduler, tasks, hinter, sources)
-        if not bank:
-            _hints_journal(config, sources).unlink(missing_ok=True)
-            raise MempiError(explain_empty_bank(episodes, hinter))
-        if screenshots:
-            starts = scheduler.contexts([entry.task_id for entry in bank])
-            shots = {start.task.id: start.screenshot for start in starts}
-            bank = [replace(entry, screenshot=shots.get(entry.task_id)) for entry in bank]
-        _save(folder, episodes, bank)
-
-    stage = shared_stage(config.stage_dir, "bank", inputs, make)
-    _hints_journal(config, sources).unlink(missing_ok=True)
-    return stage
-
-
-def play_and_reflect(
-    config: TrainConfig, scheduler: Scheduler, tasks: Sequence[str], hinter: Hinter, sources: Mapping[str, str]
-) -> tuple[list[Episode], Bank]:
-    """The episodes of these tasks, and their hints. A run with another hinter, more tries or more tasks reuses them."""
-    played = _played(config, sources)
-    with taking_turns(Path(f"{played}-lock"), "collecting episodes"), scheduler.journaled(played, keep=True):
-        episodes = _play(config, scheduler, tasks, hinter)
-    with scheduler.journaled(_hints_journal(config, sources), keep=True):
-        return episodes, _hints(episodes, hinter)
-
-
-def logged_experience(config: TrainConfig) -> Experience:
-    """What `config.logs` holds, read as `config.collect` says."""
-    options = config.collect
-    # The reader trusts these two only if the user has set them.
-    success_reward = options.success_reward if _is_set(config, "success_reward") else None
-    unlabelled = options.unlabelled if _is_set(config, "unlabelled") else AUTO
-    mapping = FieldMapping(options.preset, asdict(options.fields))
-    logs = Path(config.logs or "")
-    return read_logs(logs, success_reward, None if options.judge else unlabelled, mapping, options.task_pattern)
-
-
-def _is_set(config: TrainConfig, option: str) -> bool:
-    return config.gives(f"collect.{option}") or getattr(config.collect, option) != getattr(CollectConfig, option)
-
-
-def import_logs(
-    config: TrainConfig, scheduler: Scheduler, hinter: Hinter, sources: Mapping[str, str], meter: SpendingMeter
-) -> Path:
-    """As `collect`, from the episodes in `config.logs`."""
-    options = config.collect
-    found = logged_experience(config)
-    log.info("%s: %s", config.logs, found.summary())
-    if options.held_out == "drop":
-        found = without_held_out(found, scheduler)
-    content = [list(map(asdict, found.hints)), list(map(episode_record, found.episodes))]
-    writer = identity(config.hinter) | _under(sources, ["hinter"])
-    labeller = [identity(options.judge), _under(sources, ["collect"]), options.success_reward] if options.judge else []
-
-    def make(folder: Path) -> None:
-        # Replies are keyed by their requests, so one journal serves whatever is corrected in the logs.
-        with meter.journal.kept_in(Path(config.stage_dir, f".labels-{digest(labeller, config.logs)[:12]}"), keep=True):
-            episodes = _labelled(found.episodes, options, meter)
-        with meter.journal.kept_in(Path(config.stage_dir, f".hints-{digest(writer, config.logs)[:12]}")):
-            bank = [*found.hints, *_hints(episodes, hinter)]
-        require(bank, explain_empty_log_bank(episodes, hinter, config.logs or ""))
-        _save(folder, episodes, bank)
-
-    return shared_stage(config.stage_dir, "bank", bank_key(config, sources, logged=content), make)
-
-
-def world_key(config: TrainConfig, sources: Mapping[str, str]) -> str:
-    """A hash of all that shapes the episode for a given request."""
-    options = _options(config, WORLD, sources)
-    return digest({key: value for key, value in options.items() if not key.startswith("rollout.ask_")})[:12]
-
-
-def _played(config: TrainConfig, sources: Mapping[str, str]) -> Path:
-    return Path(config.stage_dir, f".episodes-{world_key(config, sources)}")
-
-
-def _hints_journal(config: TrainConfig, sources: Mapping[str, str]) -> Path:
-    return Path(config.stage_dir, f".hints-{digest(_options(config, (*WORLD, 'hinter'), sources))[:12]}")
-
-
-def _bank_inputs(config: TrainConfig, scheduler: Scheduler, sources: Mapping[str, str]) -> str:
-    return bank_key(config, sources, scheduler.suite.task_ids("train"))
-
-
-def _options(config: TrainConfig, groups: Sequence[str], sources: Mapping[str, str]) -> dict[str, object]:
-    whole = asdict(config)
-    options = identity({key: whole[key] for key in groups})
-    options = {key: value for key, value in options.items() if not STAGE_TWO_ONLY.fullmatch(key)}
-    return options | _under(sources, groups)
-
-
-def _under(sources: Mapping[str, str], groups: Sequence[str]) -> dict[str, str]:
-    return {f"{key}.source": value for key, value in sources.items() if key.split(".")[0] in groups}
-
-
-def _play(config: TrainConfig, scheduler: Scheduler, tasks: Sequence[str], hinter: Hinter) -> list[Episode]:
-    options = config.collect
-    suite = scheduler.suite
+def explored_tasks(config: TrainConfig, suite: BaseSuite) -> list[str]:
+    """The training tasks that the agent plays. The others have their own solutions played, which costs no episode."""
 
     def has_reference(task_id: str) -> bool:
         part, _ = route(suite, task_id)
-        source = options.source or part.collect_source
+        source = config.collect.source or part.collect_source
         return source == "reference" or (source == "auto" and provides(part, "solution"))
 
-    episodes = []
-    tries = []
-    explored = [task_id for task_id in tasks if not has_reference(task_id)]
-    for one_try in explore(scheduler, explored, options.tries, options.temperature, config.seed):
-        episodes += one_try
-        tries.append(one_try)
-        if hinter_cannot_read(episodes, hinter):
-            break
-    if advice := advice_to_go_on(tries):
-        log.info("%s", advice)
-    if requests := [Request(task_id) for task_id in tasks if has_reference(task_id)]:
+    return [task_id for task_id in suite.task_ids("train") if not has_reference(task_id)]
+
+
+@dataclass
+class Collection:
+    """Its episodes are also kept in `stage_dir`, so a run with another hinter, more tries or more tasks reuses them."""
+
+    config: TrainConfig
+    scheduler: Scheduler
+    hinter: Hinter
+    plan: RunPlan
+
+    def __post_init__(self) -> None:
+        self.was_cut_short = False  # by the budget
+
+    def make_stage(self, sources: Mapping[str, str]) -> Path:
+        """Returns the shared stage's folder, with the bank and the trajectories behind it."""
+        config = copy(self.config)
+        config.logs = None
+        task_ids = self.scheduler.suite.task_ids("train")
+        log.info("collecting trajectories on %d training tasks", len(task_ids))
+        explored = self.explore(task_ids)
+        material: list[object] = [task_ids, [(trajectory_id(episode), episode.merit) for episode in explored]]
+        if spends_from_cap(self.hinter):
+            material.append(astuple(config.spending))
+
+        def make(folder: Path) -> None:
+            episodes = [*explored, *self.solutions(task_ids)]
+            bank = self.hints(episodes)
+            if not bank and not (self.config.logs or self.config.bank):
+                self._replies_file.unlink(missing_ok=True)
+                raise MempiError(explain_empty_bank(episodes, self.hinter))
+            save_stage(folder, episodes, self._with_screenshots(bank))
+
+        return shared_stage(config.stage_dir, "bank", bank_key(config, sources, material), make)
+
+    def explore(self, task_ids: Sequence[str]) -> list[Episode]:
+        """The agent's tries at those of the tasks that it is to explore, as far as the plan pays for them."""
+        scheduler = self.scheduler
+        options = self.config.collect
+        to_explore = set(explored_tasks(self.config, scheduler.suite))
+        task_ids = [task_id for task_id in task_ids if task_id in to_explore]
+        if not task_ids:
+            return []
+        shared = Path(self.config.stage_dir, f"episodes-{scheduler.ledger.world.key}")
+        shared.parent.mkdir(parents=True, exist_ok=True)
+        episodes: list[Episode] = []
+        tries: list[list[Episode]] = [[] for _ in range(options.tries)]
+        with (
+            taking_turns(shared.with_name(f".{shared.name}.lock"), "collecting episodes"),
+            scheduler.working_on(Work(COLLECTION), shared_table=EpisodeTable(shared)),
+        ):
+            for batch in self._batches(task_ids):
+                rounds = explore(
+                    scheduler, batch, options.tries, options.temperature, self.config.seed, self._allowance
+                )
+                for attempt, one_try in enumerate(rounds):
+                    episodes += one_try
+                    tries[attempt] += one_try
+                    if hinter_cannot_read(episodes, self.hinter):
+                        return episodes
+        self.was_cut_short = self._allowance() < 1
+        if self.was_cut_short:
+            log.info("the budget ends the collection, after %d episodes", len(episodes))
+        elif advice := advice_to_go_on(tries):
+            log.info("%s", advice)
+        return episodes
+
+    def solutions(self, task_ids: Sequence[str]) -> list[Episode]:
+        """The other tasks' own solutions."""
+        config = self.config
+        suite = self.scheduler.suite
+        explored = set(explored_tasks(config, suite))
+        requests = [Request(task_id) for task_id in task_ids if task_id not in explored]
+        if not requests:
+            return []
         # Not the agent's step limit, which must not cut a solution.
         limits = {name: getattr(config.rollout, name) for name in ("batch_size", "retries", "max_fault_share")}
         with closing(gym_scheduler(suite, ReferenceAgent(suite), config.seed, **limits)) as solver:
-            episodes += solver.play(requests, "playing solutions")
-    return episodes
+            return solver.play(requests, "playing solutions")
 
+    def hints(self, episodes: Sequence[Episode]) -> Bank:
+        """An endpoint's replies are kept, so a hinter is paid only for the tasks whose episodes are new."""
+        with self.scheduler.replies.kept_in(self._replies_file, keep=True):
+            return write_hints(episodes, self.hinter, self.scheduler.ledger.budget)
 
-def _labelled(episodes: Sequence[Episode], options: CollectConfig, meter: SpendingMeter) -> Sequence[Episode]:
-    if not options.judge:
-        return episodes
-    judge = build("collect.judge", options.judge, meter=meter)
-    require(hasattr(judge, "complete"), "collect.judge must be a language model: +endpoint@collect.judge=openai")
-    try:
-        return judged(episodes, judge, options.success_reward)
-    except EndpointError as error:
-        raise MempiError(f"the judge's endpoint failed; all that was paid for is saved. {error}") from error
+    @property
+    def _replies_file(self) -> Path:
+        hinter = identity({"hinter": self.config.hinter})
+        return Path(self.config.stage_dir, f".hints-{digest(self.scheduler.ledger.world.key, hinter)[:12]}")
 
+    def _batches(self, task_ids: list[str]) -> list[list[str]]:
+        """Under a limit, a few tasks at a time, in a fixed arbitrary order that begins with the added ones."""
+        size = self.plan.collection_batch
+        if size is None:
+            return [task_ids]
+        added = set(self.plan.added_tasks)
+        ordered = sorted(task_ids, key=lambda task_id: (task_id not in added, digest(task_id)))
+        return [ordered[first : first + size] for first in range(0, len(ordered), size)]
 
-def _hints(episodes: Sequence[Episode], hinter: Hinter) -> Bank:
-    try:
-        return build_bank(episodes, hinter)
-    except EndpointError as error:
-        raise MempiError(f"the hinter's endpoint failed; all that was paid for is saved. {error}") from error
-    finally:
-        release(getattr(hinter, "model", None))  # the guide is loaded next
+    def _allowance(self) -> float:
+        """How many new episodes collection may still play."""
+        limit = math.inf if self.plan.collection_limit is None else self.plan.collection_limit
+        collected = self.scheduler.table.played([COLLECTION]).episodes
+        return min(limit - collected, self.scheduler.ledger.budget.spare)
 
-
-def _save(folder: Path, episodes: Sequence[Episode], bank: Bank) -> None:
-    episodes = episodes_without_secrets(episodes)
-    records = ({"format": FORMAT, "id": trajectory_id(episode), **episode_record(episode)} for episode in episodes)
-    write_jsonl(folder / TRAJECTORIES, records)
-    save_bank(folder / BANK, bank)
-    solved = len({episode.task.id for episode in episodes if episode.success})
-    log.info("bank: %d hints from %d episodes; %d tasks solved", len(bank), len(episodes), solved)
+    def _with_screenshots(self, bank: Bank) -> Bank:
+        if not self.config.guide.prompt.screenshot:
+            return bank
+        starts = self.scheduler.contexts([entry.task_id for entry in bank])
+        screenshots = {start.task.id: start.screenshot for start in starts}
+        return [replace(entry, screenshot=screenshots.get(entry.task_id)) for entry in bank]

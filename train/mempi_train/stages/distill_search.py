@@ -8,11 +8,13 @@ from statistics import fmean
 from typing import Any
 
 from mempi.bank.bank import of_kind
+from mempi.episodes.records import STAGE_ONE_SEARCH
 from mempi.errors import require
 from mempi.guide.guide import Guide
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Bank, Request
 from mempi_configs.schema import DistillConfig, GuideConfig
+from mempi_train.rl.validation import validation_tasks
 
 log = logging.getLogger(__name__)
 
@@ -63,20 +65,22 @@ def search(bank: Bank, given: Recipe, score: Callable[[Recipe], dict[str, Any]])
     return best, [{**asdict(recipe), **found, "chosen": recipe == best} for recipe, found in scores.items()]
 
 
-def validate_stage_one(folder: Path, config: GuideConfig, scheduler: Scheduler) -> dict[str, Any]:
-    """Plays the validation tasks with the greedy hints of the guide in that folder."""
+def validate_stage_one(folder: Path, config: GuideConfig, scheduler: Scheduler, limit: int | None) -> dict[str, Any]:
+    """Plays up to `limit` validation tasks with the greedy hints of the guide in that folder."""
     guide = Guide.from_pretrained(folder, config.device, config.dtype)
-    starts = scheduler.contexts(scheduler.suite.task_ids("validation"))
+    starts = scheduler.contexts(validation_tasks(scheduler.suite, limit))
     starts = [start for start in starts if guide.prompt.fits(guide.tokenizer, start.task.goal)]
     advice = guide.advise_batch([start.shown for start in starts], threshold=0.0)
     requests = [Request(start.task.id, each.text) for start, each in zip(starts, advice, strict=True)]
+    before = scheduler.table.played([STAGE_ONE_SEARCH])
     episodes = [episode for episode in scheduler.play(requests, "validating Stage 1") if not episode.fault]
     require(episodes, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
+    after = scheduler.table.played([STAGE_ONE_SEARCH])
     return {
         "success": fmean(episode.success for episode in episodes),
         "score": fmean(episode.score for episode in episodes),
-        "episodes": len(episodes),
-        "agent_tokens": sum(episode.tokens for episode in episodes),
+        "episodes": after.episodes - before.episodes,
+        "agent_tokens": (after.tokens or 0) - (before.tokens or 0),
     }
 
 

@@ -11,8 +11,8 @@ from mempi.runtime.run_folder import BANK
 from mempi.runtime.training_record import chosen_lessons
 from mempi_configs.schema import GuideConfig, TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
+from mempi_train.rl.allowance import StageTwoPlan
 from mempi_train.rl.checkpoints import Checkpoints
-from mempi_train.rl.pipelined_trainer import PipelinedTrainer
 from mempi_train.rl.trainer import RlTrainer
 from mempi_train.stages.bank_limits import fitted_prompt, report_left_out, teachable
 from mempi_train.stages.distill import new_guide
@@ -31,15 +31,14 @@ def reinforce(
     config: TrainConfig,
     scheduler: Scheduler,
     folder: Path,
-    use_bank: bool,
-    journals: Path,
+    plan: StageTwoPlan,
     metrics: MetricsLog,
     process_group: ProcessGroup,
 ) -> Path:
-    """Every rank's part. Returns the best checkpoint. `journals` holds the episodes since the last one."""
+    """Every rank's part. Returns the best checkpoint."""
     process_group.free_engine()
     guide = starting_guide(config.guide, config.seed, folder)
-    bank = chosen_lessons(folder, load_bank(folder / BANK)) if use_bank else []
+    bank = chosen_lessons(folder, load_bank(folder / BANK)) if config.trains_on_bank else []
     if bank and not (folder / "distilled").exists():
         guide.prompt = fitted_prompt(config, guide.prompt, guide.tokenizer, bank)
         report_left_out(guide.prompt, guide.tokenizer, bank)
@@ -47,6 +46,5 @@ def reinforce(
     if len(whole) < len(bank):
         log.info("Stage 2 replays the %d of %d hints that fit the guide whole", len(whole), len(bank))
     checkpoints = Checkpoints(folder / "checkpoints", config.checkpoints.keep)
-    kind = PipelinedTrainer if config.algo.max_staleness else RlTrainer
-    trainer = kind(guide, scheduler, whole, config.algo, checkpoints, journals, process_group, config.sampler)
+    trainer = RlTrainer(guide, scheduler, whole, config.algo, plan, checkpoints, process_group, config.sampler)
     return trainer.train(metrics)

@@ -1,0 +1,1 @@
+"""The episode table: every hint that was proposed, and every episode that was paid for."""

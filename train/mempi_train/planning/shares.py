@@ -1,0 +1,168 @@
+"""How a budget of episodes is shared among a run's stages. The dry run and the run itself both ask here."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from mempi.errors import BudgetError
+from mempi.memory.base import BaseMemory
+from mempi.types import Memory
+from mempi.utils.hooks import with_defaults
+from mempi_configs.schema import AlgoConfig, TrainConfig
+from mempi_eval.episode_needs import episodes_to_test, margin_for_retries
+
+COLLECTION_SHARE = 0.5  # of the episodes for learning, at most; what collection leaves goes to Stage 2
+VALIDATION_SHARE = 0.25  # of Stage 2's episodes, at most
+MIN_COLLECTION = 16
+MIN_VALIDATION_TASKS = 4
+STAGE_ONE_RECIPES = 6  # that distill.search tries, with three kinds of hint
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a run would play at most if it had no budget."""
+
+    collection: int
+    validation_tasks: int
+    comparison: int  # with what the baselines play while they are fitted
+    controls: int  # how many baselines play as many episodes as Stage 2 does
+
+
+@dataclass(frozen=True)
+class Shares:
+    """A budget's episodes, by stage. What an earlier stage leaves goes to Stage 2."""
+
+    collection: int
+    stage_one: int
+    stage_two: int  # with its validations
+    validation_tasks: int
+    controls: int
+    comparison: int
+
+    @property
+    def total(self) -> int:
+        """Of all the stages."""
+        return self.collection + self.stage_one + self.stage_two + self.controls + self.comparison
+
+    def describe(self) -> str:
+        """The plan, as the run and the dry run say it."""
+        return ", ".join(self._parts())
+
+    def _parts(self) -> Iterator[str]:
+        if self.collection:
+            yield f"up to {self.collection:,} for collection"
+        if self.stage_one:
+            yield f"{self.stage_one:,} to choose Stage 1's recipe"
+        if self.stage_two:
+            yield f"{self.stage_two:,} for Stage 2, which validates on {self.validation_tasks:,} tasks"
+        if self.controls:
+            yield f"{self.controls:,} for the controls that match Stage 2"
+        yield f"{self.comparison:,} for the comparison" if self.comparison else "none for a comparison"
+
+
+def needs_of(
+    config: TrainConfig, sizes: Mapping[str, int], memories: Mapping[str, Memory], collects: bool, paid: int = 0
+) -> Needs:
+    """`sizes` has the number of tasks in each split. `paid` episodes of the comparison are in the table already."""
+    comparison = 0
+    controls = 0
+    for name, memory in _compared(config, memories):
+        comparison += episodes_to_test(config.compare, name, sizes[config.split])
+        to_fit = memory.episodes_to_fit(sizes["train"], sizes["validation"])
+        if to_fit is None:
+            controls += 1
+        else:
+            comparison += to_fit
+    comparison = max(comparison - paid, 0)
+    collection = sizes["train"] * config.collect.tries if collects else 0
+    return Needs(collection, sizes["validation"], comparison + margin_for_retries(comparison), controls)
+
+
+def _compared(config: TrainConfig, memories: Mapping[str, Memory]) -> list[tuple[str, BaseMemory]]:
+    if config.stop_after:
+        return []
+    return [(name, with_defaults(memory, BaseMemory)) for name, memory in memories.items()]
+
+
+def allowed_steps(config: TrainConfig) -> int:
+    """`algo.steps`. If the user has left that to `spending.max_episodes`, as many as the cheapest steps would fill."""
+    algo = config.algo
+    is_left_to_budget = algo.steps == AlgoConfig.steps and not config.gives("algo.steps")
+    if config.spending.max_episodes is None or not is_left_to_budget:
+        return algo.steps
+    cheapest_step = algo.tasks_per_step * min(algo.group_size, 2)  # one bare episode and one hint for each task
+    return max(config.spending.max_episodes // cheapest_step, 1)
+
+
+def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
+    """Keeps back what the comparison needs, and divides the rest."""
+    algo = config.algo
+    learning = max(episodes - needs.comparison, 0)
+    has_stage_two = bool(algo.steps) and not config.stop_after
+    recipes = STAGE_ONE_RECIPES if config.distill.search and config.stop_after != "bank" else 0
+    has_later_costs = has_stage_two or recipes or config.spending.max_cost or config.spending.max_tokens
+    collection = min(needs.collection, int(learning * COLLECTION_SHARE) if has_later_costs else learning)
+    for_the_guide = (learning - collection) // (1 + needs.controls)
+
+    # Each validation task is played bare once, and then with the hints of each guide that is validated.
+    plays_of_a_task = recipes
+    if has_stage_two:
+        likely_steps = min(allowed_steps(config), math.ceil(for_the_guide / _likely_step(algo)))
+        plays_of_a_task += 2 + math.ceil(likely_steps / algo.validate_every)
+    for_validation = for_the_guide * VALIDATION_SHARE if has_stage_two else for_the_guide
+    affordable_tasks = int(for_validation // plays_of_a_task) if plays_of_a_task else needs.validation_tasks
+    validation_tasks = min(needs.validation_tasks, max(affordable_tasks, MIN_VALIDATION_TASKS))
+
+    stage_one = recipes * validation_tasks
+    stage_two = 0
+    if has_stage_two:
+        steps = allowed_steps(config)
+        unbudgeted = steps * algo.tasks_per_step * algo.group_size
+        unbudgeted += validation_tasks * (2 + math.ceil(steps / algo.validate_every))
+        stage_two = min(for_the_guide - stage_one, unbudgeted)
+    return Shares(collection, stage_one, stage_two, validation_tasks, needs.controls * stage_two, needs.comparison)
+
+
+def is_of_use(config: TrainConfig, needs: Needs, episodes: int) -> bool:
+    """Whether the episodes pay for a small bank, for one validated step of Stage 2, and for the comparison."""
+    shares = share(config, needs, episodes)
+    algo = config.algo
+    has_stage_two = bool(algo.steps) and not config.stop_after
+    least_stage_two = algo.tasks_per_step * algo.group_size + 3 * shares.validation_tasks if has_stage_two else 0
+    return (
+        shares.total <= episodes
+        and shares.collection >= min(needs.collection, MIN_COLLECTION)
+        and shares.stage_two >= least_stage_two
+    )
+
+
+def least_useful(config: TrainConfig, needs: Needs) -> int:
+    """The smallest budget that `is_of_use`."""
+    return bisect_left(range(2**40), True, key=lambda episodes: is_of_use(config, needs, episodes))
+
+
+def too_small(config: TrainConfig, left: int, least: int, comparison: int, spent: int = 0) -> BudgetError:
+    """The refusal of a budget, with the ways forward. `spent` episodes are in the folder already."""
+    spending = config.spending
+    is_in_episodes = spending.max_episodes is not None and spending.max_episodes - spent < least
+    if is_in_episodes:
+        cause = f"spending.max_episodes={spending.max_episodes} is too small"
+        way_forward = f"Give at least {spent + least}"
+    else:
+        cause = "the cap on tokens or cost is too small"
+        way_forward = "Raise it under spending"
+    already = f"{spent:,} have been paid for, and " if spent else ""
+    message = f"{cause}: {already}it leaves {left:,} episodes where the run needs {least:,}. {way_forward}"
+    if comparison:
+        message += (
+            f". The comparison takes {comparison:,} of them; fewer memories or max_tasks.{config.split} make that "
+            "less, and memories=[] gives all to learning"
+        )
+    return BudgetError(message)
+
+
+def _likely_step(algo: AlgoConfig) -> int:
+    """A step's episodes, if about half of the hints repeat another."""
+    branches = algo.tasks_per_step * algo.group_size
+    return max(branches // 2, algo.tasks_per_step) if algo.share_repeats else branches
