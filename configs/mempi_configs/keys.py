@@ -7,7 +7,7 @@ go, and when they stop. `sources` are the fingerprints of the user's code and da
 
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
@@ -55,8 +55,8 @@ def world_key(config: RunConfig, sources: Mapping[str, str], agent: str = "agent
     )[:12]
 
 
-def bank_key(config: TrainConfig, sources: Mapping[str, str], played: Sequence[str] = (), logged: object = None) -> str:
-    """A hash of all that shapes a bank. It is made from the tasks that are `played`, by id, and what was `logged`."""
+def bank_key(config: TrainConfig, sources: Mapping[str, str], played: object = None, logged: object = None) -> str:
+    """A hash of all that shapes a bank. It is made from what was `played`, or from what was `logged`."""
     parts: list[object] = [identity({"hinter": config.hinter}), _sources_under(sources, "hinter", "collect")]
     if played:
         default_sources = [node.get("collect_source") for node in (config.env, *config.mix.values())]

@@ -43,7 +43,8 @@ from mempi.sizing.shapes import KNOWN, QWEN_7B, Shape
 from mempi.types import Context, Episode, Task
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.gpu_estimates import BANK_HINTS, CUE_TOKENS, GpuEstimate, nominal_bytes
-from mempi_train.rl.groups import Branch, Group, plan_groups
+from mempi_train.rl.groups import Branch, Group
+from mempi_train.rl.sampling import plan_groups
 from mempi_train.rl.update import Updater
 
 PAPER = ["experiment=paper_alfworld"]
@@ -125,7 +126,9 @@ def sample(updater: Updater) -> None:
     guide = updater.guide
     count = min(updater.config.tasks_per_step, _fitting(guide) + 1)
     contexts = [Context(Task("", text), "") for text in _texts(guide.prompt.max_prompt_tokens, count)]
-    plan_groups(guide, contexts, lambda _: [True] * updater.config.group_size, 1.0, 0)
+    plan_groups(
+        guide, contexts, lambda _: [True] * updater.config.group_size, 1.0, 0, group_size=updater.config.group_size
+    )
 
 
 def update(updater: Updater) -> None:

@@ -41,7 +41,7 @@ class MemoryResult:
     facts: dict[str, Any] = field(default_factory=dict)  # these go into its row as they are
 
     def record(self) -> dict[str, Any]:
-        """As JSON can hold it. An episode stands there as its key, unless it is a fault, which has no key of its own."""
+        """As JSON can hold it. An episode stands there as its key, but for a fault, which no key finds."""
 
         def stored(episode: Episode) -> object:
             return episode_record(episode) if episode.fault else episode.key

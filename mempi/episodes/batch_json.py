@@ -7,6 +7,7 @@ from dataclasses import asdict
 from mempi.episodes.records import Batch, Proposal, Record, TaskProposals
 from mempi.rollout.episode_json import task_record
 from mempi.types import Context, Step, Task
+from mempi.utils.secrets import hide_secrets_in
 from mempi.utils.seeding import digest
 
 PROPOSALS = "proposals"
@@ -56,7 +57,7 @@ def task_proposals_of(row: Record, trace: Record) -> TaskProposals:
         for proposal, tokens in zip(row["proposals"], trace["tokens"], strict=True)
     )
     context = Context(
-        Task(**trace["task"]),
+        Task(**{**trace["task"], "id": row["task_id"]}),
         trace["observation"],
         history=tuple(Step(**step) for step in trace["history"]),
         screenshot=b64decode(trace["screenshot"]) or None,
@@ -76,10 +77,13 @@ def _proposal_record(proposal: Proposal) -> Record:
 def _trace(task: TaskProposals) -> Record | None:
     if task.context is None:
         return None
-    return {
+    shown = {
         "task": task_record(task.context.task),
         "observation": task.context.observation,
         "history": [asdict(step) for step in task.context.history],
+    }
+    return {
+        **hide_secrets_in(shown),
         "screenshot": b64encode(task.context.screenshot or b"").decode(),
         "tokens": [
             {"ids": proposal.token_ids, "log_probs": proposal.log_probs, "cut_off": proposal.cut_off}

@@ -31,7 +31,7 @@ class Ledger:
         self.shared_table: EpisodeTable | None = None  # of `stage_dir`, while that work is one that runs share
 
     def find(self, key: str, request: Request, work: Work) -> Episode | None:
-        """The episode, if it has been played. One that another run paid for is copied, and counts against the budget."""
+        """The episode, if it has been played. One that another run paid for is copied, and counts as spent."""
         shared = self.shared_table
         episode = self.table.episode(key)
         if episode and shared and not shared.has(key):

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from threading import RLock
 
+from mempi.bank.secrets import episode_without_secrets
 from mempi.episodes.batch_json import PROPOSALS, batch_id, batch_rows, task_proposals_of
 from mempi.episodes.cost import Cost, total
 from mempi.episodes.records import (
@@ -23,6 +24,7 @@ from mempi.episodes.records import (
 from mempi.episodes.row_files import Place, RowFiles
 from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.types import Episode, Request
+from mempi.utils.secrets import hide_secrets
 
 EPISODE = "episode"
 UNRECORDED = "unrecorded"  # a count of episodes that an earlier release paid for, and did not keep
@@ -83,13 +85,13 @@ class EpisodeTable:
         borrowed: bool = False,
         is_probe: bool = False,
     ) -> None:
-        """Writes one try, under the episode's own `key`."""
+        """Writes one try, under the episode's own `key`. Secrets are hidden, since the table outlasts the run."""
         row = {
             "row": EPISODE,
             **asdict(work),
             "task_id": request.task_id,
             "split": self._split_of.get(request.task_id),
-            "hint": request.hint,
+            "hint": request.hint and hide_secrets(request.hint),
             "temperature": request.temperature,
             "seed": request.seed,
             "outcome": episode.outcome,
@@ -103,7 +105,7 @@ class EpisodeTable:
             "borrowed": borrowed,
             "is_probe": is_probe,
         }
-        self._append([(row, episode_record(episode))])
+        self._append([(row, episode_record(episode_without_secrets(episode)))])
 
     def add_unrecorded(self, work: Work, cost: Cost) -> None:
         """Counts episodes that were paid for before there was a table, and are lost."""

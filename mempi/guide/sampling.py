@@ -24,7 +24,6 @@ from mempi.models.cuda_graphs import StepRepeater
 from mempi.models.fused_layers import casting_weights_once
 from mempi.models.tokens import is_plain, length_batches, pad, positions
 
-SHARING_PROMPTS = 16  # the most prompts in one of Stage 2's batches on a GPU
 FIXED_STEP_DEVICES = {"cuda", "mps"}  # there, waiting for the device costs more than the rows of ended hints
 # Every lane has room for the largest group. A batch so uneven that this takes several times the plain decoder's cache
 # goes to the plain decoder.

@@ -1,7 +1,7 @@
 """The scale of a suite's scores, so that a reward means the same whether they run from 0 to 1 or from -500 to 100."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 from mempi.types import Episode
@@ -71,7 +71,7 @@ class ScoreScales:
         """By suite, for a checkpoint."""
         return {name: astuple(scale) for name, scale in self._scales.items()}
 
-    def load(self, state: dict[str, Sequence[float]]) -> None:
+    def load(self, state: Mapping[str, Sequence[float]]) -> None:
         """A run of an earlier release has none, and goes on from a scale of 0 to 1."""
         self._scales = {name: ScoreScale(*values) for name, values in state.items()}
         self._first = NOTHING_SEEN if state else ScoreScale()

@@ -107,9 +107,14 @@ class Migration:
             proposal = Proposal(request.hint, self.key_of(work, request, askings[request]))
             askings[request] += not share_repeats
             if sample:
-                tokens = {"token_ids": tuple(sample["ids"]), "log_probs": tuple(sample["log_probs"])}
-                is_sampled = work.purpose == TRAINING
-                proposal = replace(proposal, proposer=GUIDE, cut_off=sample["cut_off"], is_sampled=is_sampled, **tokens)
+                proposal = replace(
+                    proposal,
+                    proposer=GUIDE,
+                    token_ids=tuple(sample["ids"]),
+                    log_probs=tuple(sample["log_probs"]),
+                    cut_off=sample["cut_off"],
+                    is_sampled=work.purpose == TRAINING,
+                )
             proposals.append(proposal)
         return TaskProposals(context.task.id, tuple(proposals), context, record["speak_probability"])
 

@@ -11,7 +11,7 @@ from mempi_train.api import train
 
 def _train(config: TrainConfig) -> Path | None:
     with importing_libraries():
-        import_module("mempi_train.pipeline")
+        import_module("mempi_train.launching")
     result = train(config=config)
     result.require_complete()
     return None if config.dry_run else result.folder

@@ -27,7 +27,17 @@ from mempi_configs.plugins import bind, build, is_instance, is_own_loop
 from mempi_configs.schema import TrainConfig
 from mempi_eval.memories import build_memories
 from mempi_train import cost_estimates
+from mempi_train.planning.shares import (
+    compared_names,
+    is_of_use,
+    least_useful,
+    needs_collection,
+    needs_of,
+    share,
+    too_small,
+)
 from mempi_train.preflight import SAMPLED_TASKS, check_training
+from mempi_train.stages.collect import explored_tasks
 from mempi_train.stages.import_logs import logged_experience
 from mempi_train.wall_time import Pace, wall_time_lines
 
@@ -42,8 +52,10 @@ def dry_run(config: TrainConfig) -> None:
         except (EndpointError, MempiError, OSError) as error:
             print(f"missing  {name}: {error}", flush=True)
             failed.append(name)
-    print("\n".join(cost_estimates.lines(config, found.get("tasks"), found.get("start_chars", 0))))
-    episodes = sum(cost_estimates.episode_counts(config, found.get("tasks")).values())
+    counts = cost_estimates.episode_counts(config, found.get("tasks"))
+    use = cost_estimates.episode_use(config, found.get("start_chars", 0))
+    print("\n".join(cost_estimates.lines(config, counts, found.get("budgeted"), use)))
+    episodes = found.get("budgeted", sum(counts.values()))
     print("\n".join(wall_time_lines(config, episodes, found.get("pace"), _players(config))))
     require(not failed, f"not ready: {', '.join(failed)}")
 
@@ -60,7 +72,8 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
         stand_in = Rollout()
         stand_in.has_turns = not is_own_loop(config.env)
         stand_in.language_model = getattr(found.get("agent"), "language_model", None)
-        return ", ".join(build_memories(config, config.compared, Path(), stand_in, SpendingMeter()).memories)
+        found["memories"] = build_memories(config, compared_names(config), Path(), stand_in, SpendingMeter()).memories
+        return ", ".join(found["memories"])
 
     yield "tasks and their environment", lambda: _open_tasks(config, found)
     if config.output_dir:
@@ -79,11 +92,27 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
     for (url, model), (label, node) in endpoints.items():
         yield f"endpoint {model} at {url.rpartition('@')[2]}", partial(check_endpoint, label, node)
     yield "memories", memories
+    use = cost_estimates.episode_use(config, found.get("start_chars", 0))
+    episodes = cost_estimates.episodes_within_caps(config, use)
+    if episodes is not None and {"tasks", "memories"} <= found.keys():
+        yield "budget", lambda: _plan(config, episodes, found)
+
+
+def _plan(config: TrainConfig, episodes: int, found: dict[str, Any]) -> str:
+    """The plan that a run in an empty folder would make."""
+    collects = found["explores"] and needs_collection(config, found["memories"])
+    needs = needs_of(config, found["tasks"], found["memories"], collects)
+    if not is_of_use(config, needs, episodes):
+        raise too_small(config, episodes, least_useful(config, needs), needs.comparison)
+    shares = share(config, needs, episodes)
+    found["budgeted"] = shares.total
+    return f"{episodes:,} episodes: {shares.describe()}"
 
 
 def _open_tasks(config: TrainConfig, found: dict[str, Any]) -> str:
     with _without_agent(config) as scheduler:
         found["tasks"] = {split: len(scheduler.suite.task_ids(split)) for split in SPLITS}
+        found["explores"] = bool(explored_tasks(config, scheduler.suite))
         starts, found["pace"] = _timed_starts(config, scheduler)
     found["start_chars"] = max(len(start.task.goal) + len(start.observation) for start in starts)
     return "{train} to train on, {validation} for validation, {test} for test".format(**found["tasks"])

@@ -42,7 +42,7 @@ def start_from(folder: Path) -> str:
 
 
 def point_to_shorter_run(config: TrainConfig, folder: Path) -> None:
-    """A folder that is named by its options is a new one for every length and budget, so that a sweep's runs stay apart."""
+    """A folder that is named by its options is new for every length and budget, which keeps a sweep's runs apart."""
     if config.output_dir or config.fresh or (folder / "checkpoints").exists():
         return
     for other in sorted(guide.parent for guide in folder.parent.glob("*/guide")):

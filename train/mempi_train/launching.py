@@ -8,7 +8,6 @@ from pathlib import Path
 from mempi.bank.bank import load_bank
 from mempi.bank.leaks import load_checked_bank
 from mempi.errors import require, require_extra
-from mempi.memory.base import BaseMemory
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.launch import run_on_ranks
 from mempi.runtime.distributed.sharded_rollout import across_ranks, play_shard
@@ -17,7 +16,6 @@ from mempi.runtime.live_view import LiveView
 from mempi.runtime.metrics import NoMetrics
 from mempi.runtime.run_folder import STAGES, TRAINING_FILES, USAGE, lock_folder
 from mempi.runtime.time_report import timekeeping
-from mempi.utils.hooks import with_defaults
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.builders.ledgers import open_ledgers
 from mempi_configs.builders.rollouts import open_scheduler, with_agent
@@ -28,12 +26,12 @@ from mempi_configs.keys import world_key
 from mempi_configs.plugins import build, build_callable
 from mempi_configs.run_names import folder_for
 from mempi_configs.schema import TrainConfig
-from mempi_eval.evaluator import needs_bank
 from mempi_eval.memories import MemorySet, build_memories
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.extending import point_to_shorter_run
 from mempi_train.pipeline import run_stages, stages_of
 from mempi_train.planning.planner import Planner
+from mempi_train.planning.shares import compared_names, needs_collection
 from mempi_train.preflight import (
     check_default_env,
     check_endpoints,
@@ -84,9 +82,7 @@ def _main(config: TrainConfig, world: World) -> str:
         schedulers = _schedulers(config, scheduler, meter)
         eval_scheduler = across_ranks(schedulers[eval_agent], world, eval_agent)
         own_bank = load_checked_bank(Path(config.bank), scheduler) if config.bank else None
-        has_stage_one = config.distill.enabled or config.guide.checkpoint
-        names = [name for name in config.compared if name != "distilled" or has_stage_one]
-        memories = build_memories(config, names, folder, eval_scheduler.rollout, meter, sources)
+        memories = build_memories(config, compared_names(config), folder, eval_scheduler.rollout, meter, sources)
         memories.notes += check_default_env(config, scheduler, own_bank, folder)
         tracker = build("logger", config.logger, sweep_job=config.sweep_job)
         log_devices(device_choices(config), world.size)
@@ -131,9 +127,7 @@ def _main(config: TrainConfig, world: World) -> str:
 
 
 def _planner(config: TrainConfig, folder: Path, scheduler: Scheduler, memories: MemorySet) -> Planner:
-    baselines = [with_defaults(memory, BaseMemory) for memory in memories.memories.values()]
-    uses_bank = config.trains_on_bank or config.stop_after == "bank" or any(map(needs_bank, baselines))
-    collects = uses_bank and config.explores and bool(explored_tasks(config, scheduler.suite))
+    collects = needs_collection(config, memories.memories) and bool(explored_tasks(config, scheduler.suite))
     return Planner(config, folder, scheduler, memories.memories, collects)
 
 

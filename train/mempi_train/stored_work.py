@@ -97,8 +97,8 @@ class StoredWork:
         )
         require(
             self._reaches_stage_two or not (added and any(added.values()) and (folder / "guide").exists()),
-            f"tasks were added to the finished run in {folder}. Give it without pilot and stop_after, so that it trains "
-            "on them, or choose another output_dir",
+            f"tasks were added to the finished run in {folder}. Leave out pilot and stop_after, so that it "
+            "trains on them, or choose another output_dir",
         )
         if has_work(folder):
             log.info("going on from the work in %s; fresh=true would start afresh. %s", folder, UNSEEN)

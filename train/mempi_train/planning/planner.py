@@ -21,6 +21,7 @@ from mempi_configs.schema import TrainConfig
 from mempi_eval.episode_needs import episodes_to_test
 from mempi_train.planning.shares import Needs, allowed_steps, is_of_use, least_useful, needs_of, share, too_small
 from mempi_train.rl.allowance import StageTwoPlan
+from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.rl.validation import validation_tasks
 
 log = logging.getLogger(__name__)
@@ -194,7 +195,7 @@ class Planner:
     def _say(self, needs: Needs) -> None:
         if math.isfinite(self._left):
             shares = share(self.config, needs, int(self._left))
-            log.info("the budget has %s episodes left: %s", f"{int(self._left):,}", shares.describe())
+            log.info("the budget has %s episodes: %s", f"{int(self._left):,}", shares.describe())
 
     def _require_for_comparison(self, added_test_tasks: int) -> None:
         """The guide stays as it is, so only added memories and added test tasks are to be played."""
@@ -219,11 +220,8 @@ class Planner:
         return any(before and now and now > before for before, now in (max_episodes, *token_caps))
 
     def _has_steps_left(self, plan: RunPlan) -> bool:
-        has_checkpoints = any(self.folder.glob("checkpoints/step-*"))
-        return has_checkpoints and self.last_step(plan) > self._steps_taken()
-
-    def _steps_taken(self) -> int:
-        return max(int(path.name.removeprefix("step-")) for path in self.folder.glob("checkpoints/step-*"))
+        latest = Checkpoints(self.folder / "checkpoints").latest()
+        return latest is not None and self.last_step(plan) > latest.step
 
     def _refuse_overspent(self, earlier: RunPlan | None) -> None:
         spent = self.scheduler.table.size

@@ -11,6 +11,7 @@ from mempi.types import Memory
 from mempi.utils.hooks import with_defaults
 from mempi_configs.schema import AlgoConfig, TrainConfig
 from mempi_eval.episode_needs import episodes_to_test, margin_for_retries
+from mempi_eval.evaluator import needs_bank
 
 COLLECTION_SHARE = 0.5  # of the episodes for learning, at most; what collection leaves goes to Stage 2
 VALIDATION_SHARE = 0.25  # of Stage 2's episodes, at most
@@ -59,6 +60,18 @@ class Shares:
         if self.controls:
             yield f"{self.controls:,} for the controls that match Stage 2"
         yield f"{self.comparison:,} for the comparison" if self.comparison else "none for a comparison"
+
+
+def compared_names(config: TrainConfig) -> list[str]:
+    """The memories that a training run compares. One without a Stage 1 has no such guide to compare."""
+    has_stage_one = config.distill.enabled or config.guide.checkpoint
+    return [name for name in config.compared if name != "distilled" or has_stage_one]
+
+
+def needs_collection(config: TrainConfig, memories: Mapping[str, Memory]) -> bool:
+    """Whether the guide or a baseline will need a bank from the training tasks."""
+    for_baselines = any(needs_bank(memory) for _, memory in _compared(config, memories))
+    return config.explores and (config.trains_on_bank or config.stop_after == "bank" or for_baselines)
 
 
 def needs_of(

@@ -78,7 +78,7 @@ class Checkpoints:
 
     def saved(self) -> list[Path]:
         """The newest first."""
-        return sorted(self._folder.glob("step-*"), reverse=True)
+        return sorted(self._folder.glob("step-" + "[0-9]" * 6), reverse=True)
 
     def save(
         self,

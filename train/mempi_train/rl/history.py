@@ -40,7 +40,8 @@ class History:
         """Stage 2's groups of those tasks, ready to be trained on again. This costs a forward pass, and no episode.
 
         Their rewards are on today's scale, and their probabilities those of today's guide. A sample's
-        `sampler_log_probs` are those with which it was drawn. A proposer's hints are a group of their own, and have none.
+        `sampler_log_probs` are those with which it was drawn. A proposer's hints have none, and are a
+        group of their own.
         """
         config = self._config
 

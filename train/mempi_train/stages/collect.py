@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from copy import copy
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
@@ -56,24 +55,23 @@ class Collection:
 
     def make_stage(self, sources: Mapping[str, str]) -> Path:
         """Returns the shared stage's folder, with the bank and the trajectories behind it."""
-        config = copy(self.config)
-        config.logs = None
+        config = self.config
         task_ids = self.scheduler.suite.task_ids("train")
         log.info("collecting trajectories on %d training tasks", len(task_ids))
         explored = self.explore(task_ids)
-        material: list[object] = [task_ids, [(trajectory_id(episode), episode.merit) for episode in explored]]
+        played: list[object] = [task_ids, [(trajectory_id(episode), episode.merit) for episode in explored]]
         if spends_from_cap(self.hinter):
-            material.append(astuple(config.spending))
+            played.append(astuple(config.spending))
 
         def make(folder: Path) -> None:
             episodes = [*explored, *self.solutions(task_ids)]
             bank = self.hints(episodes)
-            if not bank and not (self.config.logs or self.config.bank):
+            if not bank and not (config.logs or config.bank):
                 self._replies_file.unlink(missing_ok=True)
                 raise MempiError(explain_empty_bank(episodes, self.hinter))
             save_stage(folder, episodes, self._with_screenshots(bank))
 
-        return shared_stage(config.stage_dir, "bank", bank_key(config, sources, material), make)
+        return shared_stage(config.stage_dir, "bank", bank_key(config, sources, played), make)
 
     def explore(self, task_ids: Sequence[str]) -> list[Episode]:
         """The agent's tries at those of the tasks that it is to explore, as far as the plan pays for them."""

@@ -68,7 +68,7 @@ def import_logs(
         require(bank or config.explores, explain_empty_log_bank(episodes, hinter, config.logs or ""))
         save_stage(folder, episodes, bank)
 
-    return shared_stage(config.stage_dir, "bank", bank_key(config, sources, material), make)
+    return shared_stage(config.stage_dir, "bank", bank_key(config, sources, logged=material), make)
 
 
 def _labelled(episodes: Sequence[Episode], options: CollectConfig, meter: SpendingMeter) -> Sequence[Episode]:
