@@ -11,7 +11,10 @@ from mempi.guide.guide import Guide
 from mempi.guide.tree_support import TreeSupport
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi_train.algorithms.base import Algorithm, make_algorithm
-from mempi_train.rl.groups import play_groups
+from mempi.episodes.keys import Replicates
+from mempi.episodes.records import TRAINING, Work
+from mempi_train.rl.batches import played_groups, proposals_of, requests_of
+from mempi_train.rl.sampling import plan_groups
 
 
 @contextmanager
@@ -30,6 +33,16 @@ def settings(*overrides):
 
 def arbitrary_reward(episode, length_share):
     return random.Random(episode.hint).random() if episode.hint else 0.1
+
+
+def play_groups(guide, scheduler, contexts, decide, reward, temperature, seed, skip_abstain=()):
+    """One step's groups as the trainer makes them, without its queue and its ranks."""
+    plan = plan_groups(guide, contexts, decide, temperature, seed, skip_abstain=skip_abstain)
+    work = Work(TRAINING, scheduler.table.size)
+    replicates = Replicates(scheduler.ledger.world, work)
+    tasks = proposals_of(plan, lambda asked, n: replicates.key(asked, scheduler.rollout, asking=n), False, True)
+    scheduler.play_owed(work, requests_of(tasks), scheduler.rollout)
+    return played_groups(guide, scheduler, tasks, plan, reward, share_repeats=False)
 
 
 def play(guide, algo, reward=arbitrary_reward, decide=None, tasks=("0 locked", "1 open", "2 locked")):

@@ -5,7 +5,7 @@ import inspect
 from mempi import Guide
 from mempi_train.cli import main
 
-STAGES = {"_run_resumably": "Stage 1", "validate": "validation", "plan_groups": "sampling", "update": "update"}
+STAGES = {"_run_resumably": "Stage 1", "greedy": "validation", "plan_groups": "sampling", "update": "update"}
 
 
 def watched(method):

@@ -8,7 +8,7 @@ from typing import Any
 
 from mempi.errors import require
 from mempi.memory.base import BaseMemory
-from mempi.memory.baseline_base import Baseline, search_options, success_rate
+from mempi.memory.baseline_base import Baseline, count_candidates, search_options, success_rate
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Bank
 from mempi.utils.files import read_json, write_json
@@ -64,6 +64,14 @@ class SearchedMemory:
     def tried(self) -> list[Mapping[str, Any]]:
         """Every candidate with its success on validation."""
         return [*self._tried, *self._memory.tried]
+
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int | None:
+        """Each candidate is fitted and validated, and the winner is fitted again."""
+        to_fit = self._memory.episodes_to_fit(train_tasks, validation_tasks, attempts)
+        if to_fit is None:
+            return None
+        candidates = count_candidates(self._choices)
+        return (candidates + 1) * to_fit + candidates * validation_tasks * attempts
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Searches one option after another, and leaves the best candidate fitted."""

@@ -58,7 +58,7 @@ class BaseMemory(HasHooks):
     def fit(self, bank: Bank, play: "TrainingRollouts") -> None:
         """Learns from the bank, and from any training and validation tasks that it plays."""
 
-    def episodes_to_fit(self, train_tasks: int, validation_tasks: int) -> int | None:
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int | None:
         """The most that `fit` plays, which a run's budget keeps back for it. None: as many as Stage 2 plays."""
         return 0
 

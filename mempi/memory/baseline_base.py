@@ -67,6 +67,12 @@ def search_options(
     return list(tried.values())
 
 
+def count_candidates(choices: Mapping[str, Sequence[Any]]) -> int:
+    """How many settings `search_options` validates."""
+    alternatives = sum(len(values) - 1 for values in choices.values())
+    return 1 + alternatives if alternatives else 0
+
+
 def _of_earlier_release(folder: Path) -> list[str]:
     record = json_object((folder / STATE).read_bytes()) if (folder / STATE).is_file() else None
     is_saved_memory = record is not None and {"format", "kind", "state"} <= record.keys()
@@ -103,6 +109,13 @@ class Baseline(BaseMemory):
 
     def advise(self, contexts: Sequence[Context]) -> list[Guidance]:
         return [Guidance() for _ in contexts]
+
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int | None:
+        return self.episodes_to_search(validation_tasks, attempts)
+
+    def episodes_to_search(self, validation_tasks: int, attempts: int) -> int:
+        """The most that `search` plays."""
+        return count_candidates(self.choices) * validation_tasks * attempts
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Only runs the search; the bank is not read."""

@@ -32,6 +32,10 @@ class GatedRetrieval(Retrieval):
         self._embed = embedder(embedding_model)
         self._gate = LinearHead(0)
 
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int:
+        retrievals = len(self.choices["method"]) + len(self.choices["k"]) - 1
+        return (1 + retrievals) * train_tasks + self.episodes_to_search(validation_tasks, attempts)
+
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Plays each training task with its retrieved hint and without, and fits the gate to the gain in reward."""
         self.store.fill(bank)

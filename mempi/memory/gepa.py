@@ -80,7 +80,7 @@ class Gepa(Baseline):
     def fingerprint(self) -> str:
         return self._budget.fingerprint()
 
-    def episodes_to_fit(self, train_tasks: int, validation_tasks: int) -> int | None:
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int | None:
         return self._budget.given
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:

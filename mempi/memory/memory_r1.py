@@ -69,6 +69,7 @@ class MemoryR1(Baseline):
         self._place = (device, dtype)
         self._seed = seed
         self._candidates = candidates
+        self._answers_in_training = steps * tasks_per_step * group_size  # of the selector, and of the manager
         self._run_grpo = partial(
             Chooser.train,
             steps=steps,
@@ -87,6 +88,9 @@ class MemoryR1(Baseline):
     def caveat(self) -> str | None:  # type: ignore[override]
         """Says so in the results if it had the one-token form."""
         return None if self.form.writes else "had its one-token form, in which it picks among hints and writes none"
+
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int:
+        return self._answers_in_training * (1 + PROBES) + self.episodes_to_search(validation_tasks, attempts)
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Trains the selector and then the manager by GRPO, and has the manager build the store from the bank."""

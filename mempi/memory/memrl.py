@@ -58,6 +58,9 @@ class MemRL(Baseline):
         self._used: dict[str, set[int]] = {}
         self._unwritten: list[Episode] = []
 
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int:
+        return self._epochs * train_tasks + self.episodes_to_search(validation_tasks, attempts)
+
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Stores the bank, learns the utilities over `epochs` passes of the training tasks, then runs the search."""
         self._add(bank)

@@ -204,8 +204,8 @@ class Scheduler:
     def _note_reuse(self, work: Work, label: str, wanted: int, owed: int, rollout: Rollout) -> None:
         self._counts.wanted += wanted
         self._counts.reused += wanted - owed
-        is_routine = work.purpose in VALIDATIONS or (rollout.deterministic and work.purpose != COLLECTION)
-        if owed < wanted and not is_routine:
+        is_routine = work.purpose in (COLLECTION, *VALIDATIONS) or rollout.deterministic
+        if 0 < owed < wanted and not is_routine:
             log.info("%s: reusing %d of %d episodes that were played before", label, wanted - owed, wanted)
 
     def _replies_file(self, work: Work) -> Path:

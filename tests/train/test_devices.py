@@ -58,7 +58,7 @@ def machine(monkeypatch):
 )
 def test_unusable_gpus_stop_a_run_before_its_ranks_start(state, cause, machine, monkeypatch):
     machine(**state)
-    monkeypatch.setattr("mempi_train.pipeline.run_on_ranks", lambda *_: pytest.fail("ranks were started"))
+    monkeypatch.setattr("mempi_train.launching.run_on_ranks", lambda *_: pytest.fail("ranks were started"))
     settings = config("experiment=smoke", RANKS)
     with pytest.raises(MempiError, match=rf"{cause}.*guide\.device=cpu.*CUDA_VISIBLE_DEVICES"):
         run_training(settings)

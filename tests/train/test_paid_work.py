@@ -52,7 +52,7 @@ def asked(endpoint, model):
 def test_ten_kills_repeat_no_more_calls_than_were_in_flight(endpoint, deterministic):
     overrides = options(endpoint, f"agent.deterministic={deterministic}", "algo.steps=3", "guide.device=cpu")
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["mempi_train.pipeline", "openai", "transformers.models.llama.modeling_llama"])
+    processes.set_forkserver_preload(["mempi_train.launching", "openai", "transformers.models.llama.modeling_llama"])
     process = None
     moments = []
     rng = random.Random(int(deterministic))

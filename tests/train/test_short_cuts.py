@@ -15,7 +15,7 @@ from mempi_configs.schema import DistributedConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.launching import run_training
 from mempi_train.rl.abstain_estimates import AbstainEstimates
-from mempi_train.rl.groups import play_groups
+from updates import play_groups
 from mempi_train.rl.metrics import group_metrics
 from mempi_train.rl.update import Updater
 

@@ -85,7 +85,7 @@ def lines(
         tokens = f"about {total * use.read:,} in and {total * use.written:,} out"
         yield f"API tokens: {tokens}{priced}, if every episode takes {step_limit(config)} steps"
     elif price := config.env.get("token_price"):
-        yield f"cost: {total * price / 1000:,.2f} for every 1,000 tokens that an episode uses; pilot=true measures those"
+        yield f"cost: {total * price / 1000:,.2f} for every 1,000 tokens in an episode, which pilot=true measures"
     if config.spending.max_cost or config.spending.max_tokens:
         yield "the run turns the cap on tokens or cost into episodes by what its first ones use, and plans by that"
     yield from gpu_memory_lines(config)

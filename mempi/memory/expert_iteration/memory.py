@@ -99,7 +99,7 @@ class ExpertIteration(Baseline):
     def fingerprint(self) -> str:
         return self.weights.fingerprint() + self._budget.fingerprint()
 
-    def episodes_to_fit(self, train_tasks: int, validation_tasks: int) -> int | None:
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int | None:
         return self._budget.given
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:

@@ -47,6 +47,10 @@ class ParamAgent(Reflexion):
             f"could use only {1 - written.count(None) / len(written):.0%} of the agent's reflections" if poor else None
         )
 
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int:
+        for_module = self.module.episodes_to_fit(train_tasks, validation_tasks, attempts=1)
+        return for_module + self.episodes_to_search(validation_tasks, attempts)
+
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Fits the module with one attempt a task, then searches its own options with the full budget of attempts."""
         self.module.fit(bank, play.with_one_attempt())

@@ -122,6 +122,10 @@ class ParamMem(Baseline):
         """The fine-tuned model, loaded on first use."""
         return (PrefixGuide if self._prefix else Guide).from_pretrained(self._folder, *self._place)
 
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int:
+        rounds = max(self.choices["teaching_rounds"]) * len(self.choices["learning_rate"])
+        return rounds * train_tasks * (2 + self._samples) + self.episodes_to_search(validation_tasks, attempts)
+
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Fine-tunes on the bank, then for each of `teaching_rounds` on reflections that solved a failed task."""
         readable = self._readable(bank)

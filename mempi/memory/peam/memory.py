@@ -26,6 +26,7 @@ from mempi.utils.seeding import digest
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 8
+USUAL_PLAYS = 4  # of a task, while the memory is fitted
 STREAM_BATCH = 5  # tasks played side by side when fitting by the trigger
 SHARED = "shared"
 
@@ -98,6 +99,11 @@ class Peam(Baseline):
         self._steps = 0
         self._fast_steps = 0
         self._hand_backs = 0
+
+    def episodes_to_fit(self, train_tasks: int, validation_tasks: int, attempts: int) -> int:
+        """An estimate, since neither the bank's hints for a task nor the categories are known beforehand."""
+        plays = USUAL_PLAYS * (train_tasks + validation_tasks * attempts)
+        return plays + self.episodes_to_search(validation_tasks, attempts)
 
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """One category after another. The slow agent gives the corrections, with the bank's hints."""

@@ -82,7 +82,7 @@ def needs_of(
     controls = 0
     for name, memory in _compared(config, memories):
         comparison += episodes_to_test(config.compare, name, sizes[config.split])
-        to_fit = memory.episodes_to_fit(sizes["train"], sizes["validation"])
+        to_fit = memory.episodes_to_fit(sizes["train"], sizes["validation"], config.compare.attempts_for(name))
         if to_fit is None:
             controls += 1
         else:

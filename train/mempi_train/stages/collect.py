@@ -83,6 +83,7 @@ class Collection:
             return []
         shared = Path(self.config.stage_dir, f"episodes-{scheduler.ledger.world.key}")
         shared.parent.mkdir(parents=True, exist_ok=True)
+        paid_before = scheduler.table.paid_count
         episodes: list[Episode] = []
         tries: list[list[Episode]] = [[] for _ in range(options.tries)]
         with (
@@ -98,6 +99,9 @@ class Collection:
                     tries[attempt] += one_try
                     if hinter_cannot_read(episodes, self.hinter):
                         return episodes
+        reused = len(episodes) - (scheduler.table.paid_count - paid_before)
+        if reused > 0:
+            log.info("collection: reusing %d of %d episodes that were played before", reused, len(episodes))
         self.was_cut_short = self._allowance() < 1
         if self.was_cut_short:
             log.info("the budget ends the collection, after %d episodes", len(episodes))
