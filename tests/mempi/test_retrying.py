@@ -20,6 +20,7 @@ from mempi.rollout.episode_json import episode_of, episode_record
 from mempi.rollout.faults import fault_kind_of
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.gym.remote_suite import RemoteSuite
+from mempi.rollout.own_loop.command import CommandRollout
 from mempi.rollout.own_loop.function import FunctionRollout
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Guidance, Request
@@ -141,6 +142,20 @@ def test_an_agent_that_can_take_no_hint_stops_the_run():
     scheduler = scheduler_of(raising_with_a_hint(TypeError("a bug")))
     with pytest.raises(MempiError, match=r"none of 64 different hints.*a bug"):
         scheduler.play([Request(task.id, f"hint {task.id}") for task in TASKS])
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [
+        ("openai.RateLimitError: Error code: 429", "fault"),
+        ("Error: connect ECONNREFUSED" + "\n    at a frame" * 10, "fault"),
+        ("RuntimeError: ran out of turns", "failure"),
+    ],
+)
+def test_a_commands_outage_is_told_from_its_standard_error(error, outcome):
+    script = """grep -q '"hint": null' && echo 1 || { echo "$0" >&2; exit 1; }"""
+    with closing(Scheduler(CommandRollout(["sh", "-c", script, error], tasks=TASKS))) as scheduler:
+        assert scheduler.play(HINTED)[0].outcome == outcome
 
 
 def test_the_words_of_an_error_do_not_decide_its_kind():

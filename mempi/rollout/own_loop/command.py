@@ -15,6 +15,7 @@ from threading import Event, Lock
 from typing import IO, Any
 
 from mempi.errors import MempiError, require
+from mempi.rollout.faults import FaultError, kind_in_output
 from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
 from mempi.rollout.ray.calls import RayCalls
 from mempi.rollout.ray.cluster import Cluster
@@ -31,7 +32,7 @@ LAST_CHARS = 1000
 LAST_LINES = 4  # of standard error; in a Python traceback they reach back to the file and line
 
 
-class CommandError(Exception):
+class CommandError(FaultError):
     """The program failed, or printed no result."""
 
 
@@ -92,7 +93,8 @@ class _Runs:
                 stdin.write(f"{request}\n".encode())
                 stdin.seek(0)
                 if status := self._wait_for_exit(abandoned, stdin, out, errors):
-                    raise CommandError(f"exit status {status}; {_last_words(errors, self._secrets)}")
+                    cause = f"exit status {status}; {_last_words(errors, self._secrets)}"
+                    raise CommandError(cause, kind_in_output(_end_of(errors)))
                 return _result(out, self._secrets)
         except Exception as error:
             return Raised(error)
@@ -163,8 +165,12 @@ def _last_scored_object(text: str) -> dict[str, Any] | None:
     return None
 
 
-def _last_words(errors: IO[bytes], secrets: Collection[str]) -> str:
+def _end_of(errors: IO[bytes]) -> str:
     errors.seek(max(errors.seek(0, os.SEEK_END) - LAST_BYTES, 0))
-    text = hide_secrets(errors.read().decode(errors="replace"), secrets)[-LAST_CHARS:]
+    return errors.read().decode(errors="replace")
+
+
+def _last_words(errors: IO[bytes], secrets: Collection[str]) -> str:
+    text = hide_secrets(_end_of(errors), secrets)[-LAST_CHARS:]
     lines = [line.strip() for line in text.splitlines() if line.strip(" ^~")]
     return f"it last said: {' | '.join(lines[-LAST_LINES:])}" if lines else "it said nothing on standard error"
