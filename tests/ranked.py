@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from helpers import Doors, Parrot, config, shake, tiny_guide
 from safetensors.torch import save_file
+from updates import play_groups
 
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.runtime.distributed.launch import run_on_ranks
 from mempi_configs.schema import DistributedConfig
 from mempi_train.algorithms.base import make_algorithm
 from mempi_train.engines.process_group import ProcessGroup
-from updates import play_groups
 from mempi_train.rl.update import Updater
 
 POLICY = ("algo.decision=policy", "algo.detach_decision=false")

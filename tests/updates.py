@@ -7,12 +7,12 @@ from unittest.mock import patch
 
 from helpers import Doors, Parrot, config
 
+from mempi.episodes.keys import Replicates
+from mempi.episodes.records import TRAINING, Work
 from mempi.guide.guide import Guide
 from mempi.guide.tree_support import TreeSupport
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi_train.algorithms.base import Algorithm, make_algorithm
-from mempi.episodes.keys import Replicates
-from mempi.episodes.records import TRAINING, Work
 from mempi_train.rl.batches import played_groups, proposals_of, requests_of
 from mempi_train.rl.sampling import plan_groups
 

@@ -9,14 +9,15 @@ import pytest
 from helpers import DOORS, config, evaluated, read_jsonl, tiny_guide
 from markdown_it import MarkdownIt
 
+from mempi.episodes.cost import Cost
 from mempi.runtime.metrics import Tracker
-from mempi.runtime.training_record import Cost, TrainingRecord
+from mempi.runtime.training_record import TrainingRecord
 from mempi.utils.files import write_json, write_jsonl
 from mempi_eval import tables
 from mempi_eval.report.publish import publish
 from mempi_eval.verdict import verdict
-from mempi_train.model_card import write_card
 from mempi_train.launching import run_training
+from mempi_train.model_card import write_card
 
 STORED = Path(__file__).parents[1] / "stored"
 SMALL = "agent=tiny", "max_tasks.train=4", "max_tasks.validation=2", "max_tasks.test=2", "rollout.max_steps=3"
@@ -98,7 +99,7 @@ def test_an_unfinished_run_has_exported_no_step_and_its_budget_is_the_whole():
     shutil.rmtree(run / "guide")
     write_jsonl(run / "metrics.jsonl", [{"stage": "validation", "step": 0, "episodes": 4}])
     record = TrainingRecord.read(run)
-    assert record.exported_step() is None and record.stage_two(2).episodes == 2 * 2 * 3 + 2 * 2 * 2
+    assert record.exported_step() is None and record.costs(2)["stage 2"].episodes == 2 * 2 * 3 + 2 * 2 * 2
 
 
 def test_a_run_without_stage_two_or_a_comparison_says_so():
@@ -135,7 +136,7 @@ def test_each_row_has_what_it_cost_to_fit(capsys):
 
     counted = [each if each["stage"] == "distill" else {**each, "episodes": 5, "agent_tokens": 70} for each in lines]
     write_jsonl(run / "metrics.jsonl", counted)
-    assert TrainingRecord.read(run).stage_two(2) == Cost(35, 490)
+    assert TrainingRecord.read(run).costs(2)["stage 2"] == Cost(35, 490)
     Path("out").rename("first")
     rows = evaluated(*options, "compare.fitted=first")["results"]
     assert (rows[1]["total_fit_episodes"], rows[1]["total_fit_tokens"]) == retrieval

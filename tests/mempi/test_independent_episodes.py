@@ -13,6 +13,7 @@ from helpers import Doors
 
 from mempi import BaseAgent, MempiError
 from mempi.agents.react import ReactAgent
+from mempi.episodes.records import TRAINING, Work
 from mempi.memory.base import BaseMemory
 from mempi.rollout import occupancy
 from mempi.rollout.base import Rollout
@@ -111,22 +112,24 @@ def in_background(rollout):
     return closing(Scheduler(BackgroundRollout(rollout), retries=0))
 
 
-def test_batches_overlap_and_share_a_deterministic_episode():
+def start(scheduler, step, *hints):
+    return scheduler.start_owed(Work(TRAINING, step), {hint: Request("a", hint) for hint in hints})
+
+
+def test_batches_overlap():
     released = threading.Event()
-    calls = []
 
     def run(task, hint):
-        calls.append(hint)
         return float(hint != "slow" or released.wait(PATIENCE))
 
-    rollout = FunctionRollout(run, tasks=[Task("a", "goal")], deterministic=True)
-    with in_background(rollout) as scheduler:
-        slow = [scheduler.start([Request("a", "slow")], name, Path(name)) for name in ("first", "second")]
-        assert scheduler.start([Request("a", "quick")], "third", Path("third")).result(PATIENCE)[0].success
-        assert scheduler.contexts(["a"])[0].task.goal == "goal" and not any(each.done() for each in slow)
+    with in_background(FunctionRollout(run, tasks=[Task("a", "goal")])) as scheduler:
+        slow = start(scheduler, 1, "slow")
+        start(scheduler, 2, "quick").result(PATIENCE)
+        assert scheduler.table.episode("quick").success and not scheduler.table.has("slow")
+        assert scheduler.contexts(["a"])[0].task.goal == "goal" and not slow.done()
         released.set()
-        assert all(each.result(PATIENCE)[0].success for each in slow) and sorted(calls) == ["quick", "slow"]
-    assert "slow" in Path("first").read_text() and "slow" not in Path("third").read_text()
+        slow.result(PATIENCE)
+        assert scheduler.table.episode("slow").success
 
 
 def test_a_rollout_of_ones_own_plays_in_the_background_and_its_error_reaches_every_asker():
@@ -165,12 +168,13 @@ def test_an_episode_of_an_unfinished_batch_is_not_played_again():
         return float(hint != "slow" or released.wait(PATIENCE))
 
     with in_background(FunctionRollout(run, tasks=[Task("a", "goal")], deterministic=True)) as scheduler:
-        first = scheduler.start([Request("a", "quick"), Request("a", "slow")], "first", Path("first"))
-        while not Path("first").exists():
+        first = start(scheduler, 1, "quick", "slow")
+        while not scheduler.table.has("quick"):
             time.sleep(0.01)
-        scheduler.play([Request("a", "quick")])
+        start(scheduler, 2, "quick").result(PATIENCE)
         released.set()
-        assert len(first.result(PATIENCE)) == 2 and calls.count("quick") == 1
+        first.result(PATIENCE)
+        assert scheduler.table.has("slow") and calls.count("quick") == 1
 
 
 def test_a_retry_goes_before_later_batches_and_what_nobody_waits_for_is_not_played():
@@ -183,13 +187,14 @@ def test_a_retry_goes_before_later_batches_and_what_nobody_waits_for_is_not_play
 
     rollout = BackgroundRollout(FunctionRollout(run, tasks=[Task("a", "goal")], concurrency=1))
     with closing(Scheduler(rollout)) as scheduler:
-        first = scheduler.start([Request("a", "flaky")], "first", Path("first"))
+        first = start(scheduler, 1, "flaky")
         while not calls:
             time.sleep(0.001)
         with closing(rollout.play([Request("a", "later")] * 100)) as later:
             next(later)
-            assert first.result(PATIENCE)[0].success
-        scheduler.start([Request("a", "last")], "last", Path("last")).result(PATIENCE)
+            first.result(PATIENCE)
+            assert scheduler.table.episode("flaky").success
+        start(scheduler, 2, "last").result(PATIENCE)
     assert calls.count("later") < 50
 
 

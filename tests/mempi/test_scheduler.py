@@ -1,10 +1,9 @@
-from pathlib import Path
-
 import pytest
 from helpers import Doors, DoorsEnv, Parrot
 
 from mempi import MempiError
 from mempi.agents.checks import IdleAgent
+from mempi.episodes.records import COLLECTION, Work
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Request
 from mempi_envs.text.errands import Errands, ErrandsEnv
@@ -75,9 +74,9 @@ def test_scattered_faults_are_borne_and_an_outage_is_not(monkeypatch):
 def test_a_resumed_run_bears_the_faults_that_it_bore_before(monkeypatch):
     suite, requests, _ = faulty(monkeypatch, lambda number: number % 10 == 0)
     first, second = gym_scheduler(suite, IdleAgent()), gym_scheduler(suite, agent := Parrot())
-    with pytest.raises(KeyboardInterrupt), first.journaled(Path("journal")):
+    second.ledger = first.ledger
+    with first.working_on(Work(COLLECTION)):
         episodes = first.play(requests[:100])
-        raise KeyboardInterrupt
-    with second.journaled(Path("journal")):
+    with second.working_on(Work(COLLECTION)):
         assert second.play(requests[:100]) == episodes
-    assert not agent.turns and not Path("journal").exists()
+    assert not agent.turns

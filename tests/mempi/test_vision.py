@@ -13,6 +13,8 @@ from PIL import Image
 
 from mempi import Guide, MempiError
 from mempi.bank.bank import load_bank, save_bank
+from mempi.episodes.records import TRAINING, Batch, Work
+from mempi.episodes.table import EpisodeTable
 from mempi.finetuning.sft import fine_tune
 from mempi.guide import guide as guide_module
 from mempi.guide import vision
@@ -31,8 +33,9 @@ from mempi.utils.images import image_bytes
 from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_train import train
 from mempi_train.preflight import check_training
-from mempi_train.rl.groups import Branch, plan_groups
-from mempi_train.rl.in_flight import plan_of, plan_records
+from mempi_train.rl.batches import plan_of, proposals_of
+from mempi_train.rl.groups import Branch
+from mempi_train.rl.sampling import plan_groups
 from mempi_train.rl.staleness import rescore
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -162,7 +165,9 @@ def test_a_batch_in_flight_keeps_its_screenshots(model):
     guide = shake(guide_of(model))
     contexts = [Context(Task("t", "Which?"), "", screenshot=each) for each in (RED, BLUE)]
     plan = plan_groups(guide, contexts, lambda _: [True], 1.0, seed=0)
-    stored = plan_of(json.loads(json.dumps(plan_records(plan))))
+    tasks = proposals_of(plan, lambda *_: "key", share_repeats=False, is_sampled=True)
+    EpisodeTable(Path("table")).add_batch(Batch(Work(TRAINING, 1), tasks, guide_step=0))
+    stored = plan_of(EpisodeTable(Path("table")).guide_batch(Work(TRAINING, 1)).tasks)
     for group, (sample,) in stored:
         group.branches.append(Branch(sample, None, 0.0))
     rescore(guide, [group for group, _ in stored], 1.0)

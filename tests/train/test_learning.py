@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from mempi import Guide
 from mempi_train.launching import run_training
-from mempi_train.rl import experience_collector
+from mempi_train.rl import validator
 from mempi_train.rl.trainer import RlTrainer
 from mempi_train.rl.validation import Validation
 
@@ -114,7 +114,7 @@ def test_the_best_checkpoint_is_exported_not_the_last(monkeypatch):
     scripted = iter(
         [Validation(0.5, 0.1, 0, 0, 0, 0), Validation(0.7, 0.9, 0, 0, 0, 0), Validation(0.2, 0.4, 0, 0, 0, 0)]
     )
-    monkeypatch.setattr(experience_collector, "validate", lambda *_: next(scripted))
+    monkeypatch.setattr(validator, "at_best_threshold", lambda *_: next(scripted))
     run_training(
         config(*DOORS, "algo.steps=4", "algo.validate_every=2", "algo.save_every=1", "output_dir=run", "memories=[]")
     )

@@ -12,6 +12,10 @@ from endpoints import refused, said
 from helpers import read_jsonl
 
 from mempi import MempiError, RolloutResult
+from mempi.episodes.budget import EpisodeBudget
+from mempi.episodes.keys import World
+from mempi.episodes.records import Work
+from mempi.episodes.table import EpisodeTable
 from mempi.llm.endpoint import Endpoint
 from mempi.rollout.own_loop.function import FunctionRollout
 from mempi.rollout.scheduler import Scheduler
@@ -151,16 +155,19 @@ def test_a_kept_reply_that_caused_a_fault_is_asked_for_again(endpoint, retries):
         nonlocal judge
         meter = SpendingMeter()
         judge = Endpoint("m", endpoint.url, meter=meter)
-        return Scheduler(FunctionRollout(run, tasks=tasks), retries=retries, journal=meter.journal)
+        made = Scheduler(FunctionRollout(run, tasks=tasks), retries=retries, meter=meter)
+        table = EpisodeTable(Path("episodes"))
+        made.ledger.keep_in(table, World(), EpisodeBudget(meter, table))
+        return made
 
     judge = None
     tasks = [Task(str(n), f"task {n}") for n in range(8)]
     requests = [Request(task.id) for task in tasks]
     endpoint.answer = lambda _: said("no score")
     first = scheduler()
-    with pytest.raises(MempiError, match="too many faults"), first.journaled(Path("journal")):
+    with pytest.raises(MempiError, match="too many faults"), first.working_on(Work()):
         first.play(requests)
     endpoint.answer = lambda _: said("1")
     second = scheduler()
-    with second.journaled(Path("journal")):
+    with second.working_on(Work()):
         assert all(episode.success for episode in second.play(requests))

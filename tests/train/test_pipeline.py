@@ -10,13 +10,13 @@ from mempi import Guide, MempiError
 from mempi.bank.bank import load_bank
 from mempi.runtime.run_folder import record_run
 from mempi_envs.text.errands import Errands, ErrandsEnv
-from mempi_train import pipeline, run_artifacts
+from mempi_train import launching, pipeline, run_artifacts
 from mempi_train.stages import collect, distill
 
 
 def smoke(*overrides, folder="run"):
     few = "memories=[none,retrieval,distilled,mempi]"
-    pipeline.run_training(config("experiment=smoke", f"output_dir={folder}", few, *overrides))
+    launching.run_training(config("experiment=smoke", f"output_dir={folder}", few, *overrides))
     return Path(folder)
 
 

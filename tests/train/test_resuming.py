@@ -15,7 +15,7 @@ from mempi import MempiError
 from mempi.finetuning.engine import Engine
 from mempi.runtime.metrics import MetricsLog
 from mempi_train.launching import run_training
-from mempi_train.rl import checkpoints, experience_collector
+from mempi_train.rl import checkpoints, experience
 
 RUN = ["experiment=smoke", "memories=[]", "algo.steps=6", "algo.save_every=2", "algo.validate_every=3"]
 
@@ -108,7 +108,7 @@ def test_ctrl_c_in_an_update_finishes_it_and_saves(call, saved, uninterrupted, m
 def test_a_schedulers_own_handler_runs_after_the_save(uninterrupted, monkeypatch):
     seen = []
     before = signal.signal(signal.SIGUSR2, lambda *_: seen.append(max(Path("cut/checkpoints").iterdir()).name))
-    signal_during(monkeypatch, experience_collector, "play_groups", 2, signal.SIGUSR2)
+    signal_during(monkeypatch, experience, "plan_groups", 3, signal.SIGUSR2)
     try:
         smoke("cut")
     finally:

@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import DOORS, Doors, Parrot, config, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
-from updates import gradient, play, settings, without_short_cuts
+from updates import gradient, play, play_groups, settings, without_short_cuts
 
 from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.gym.loop import gym_scheduler
@@ -15,7 +15,6 @@ from mempi_configs.schema import DistributedConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.launching import run_training
 from mempi_train.rl.abstain_estimates import AbstainEstimates
-from updates import play_groups
 from mempi_train.rl.metrics import group_metrics
 from mempi_train.rl.update import Updater
 

@@ -8,8 +8,8 @@ from helpers import Doors, Parrot, config, shake, tiny_guide
 
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi_train import preflight
-from mempi_train.rl.sampling import plan_groups
 from mempi_train.rl.reference import Reference
+from mempi_train.rl.sampling import plan_groups
 
 
 def contexts(count):

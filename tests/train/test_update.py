@@ -7,18 +7,18 @@ import torch
 from datasets import Dataset
 from helpers import DEVICE, Doors, Parrot, shake, tiny_guide
 from trl import GRPOConfig, GRPOTrainer
-from updates import arbitrary_reward, gradient, play, settings
+from updates import arbitrary_reward, gradient, play, play_groups, settings
 
 from mempi.models.tokens import pad
 from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Entry
 from mempi_train.algorithms.base import make_algorithm
-from mempi_train.rl.curriculum import Curriculum
-from mempi_train.rl.groups import play_groups, waive_length_penalty
 from mempi_train.rl.metrics import group_metrics
+from mempi_train.rl.rewarding import waive_length_penalty
+from mempi_train.rl.task_sampler import FailureFocus
 from mempi_train.rl.update import Updater
-from mempi_train.rl.validation import validate
+from mempi_train.rl.validation import at_best_threshold
 
 
 @pytest.mark.parametrize("off_policy", [False, True])
@@ -168,9 +168,14 @@ def test_a_fault_is_left_out_and_never_a_reward():
 
 def test_validation_moves_the_threshold_only_for_a_gain():
     guide, scheduler = tiny_guide(), gym_scheduler(Doors(), Parrot())
-    found = validate(guide, scheduler, scheduler.contexts(["8 open"]), outcome_minus_length)
+
+    def validate(task, reward):
+        groups = play_groups(guide, scheduler, scheduler.contexts([task]), lambda _: [False, True], reward, 0.0, 0)
+        return at_best_threshold(groups, reward, None, hint_price=0.0)
+
+    found = validate("8 open", outcome_minus_length)
     assert (found.threshold, found.success, found.success_speak, found.speak_rate) == (0.6, 1, 0, 0)
-    assert validate(guide, scheduler, scheduler.contexts(["8 locked"]), lambda *_: 0.0).threshold == 0.5
+    assert validate("8 locked", lambda *_: 0.0).threshold == 0.5
 
 
 def test_the_curriculum_favours_tasks_that_fail():
@@ -179,15 +184,15 @@ def test_the_curriculum_favours_tasks_that_fail():
 
     tasks = ["0 locked", "1 locked"]
     bank = [Entry("", "", "x", "0 locked")]
-    assert share(Curriculum([(1, tasks)], bank, focus=0)) == pytest.approx(0.5, abs=0.1)
-    focused = Curriculum([(1, tasks)], bank, focus=0.9)
+    assert share(FailureFocus([(1, tasks)], bank, focus=0)) == pytest.approx(0.5, abs=0.1)
+    focused = FailureFocus([(1, tasks)], bank, focus=0.9)
     assert 0 < share(focused) < 0.25
     focused.observe(play(tiny_guide(), settings(), tasks=tasks[:1]))
     assert share(focused) == pytest.approx(0.5, abs=0.1)
 
 
 def test_suites_are_drawn_by_weight_whatever_their_size():
-    curriculum = Curriculum([(3, ["small"]), (1, [f"large {number}" for number in range(50)])], [], focus=0.9)
+    curriculum = FailureFocus([(3, ["small"]), (1, [f"large {number}" for number in range(50)])], [], focus=0.9)
     assert sum(curriculum.draw(1, seed) == ["small"] for seed in range(400)) / 400 == pytest.approx(0.75, abs=0.07)
 
 

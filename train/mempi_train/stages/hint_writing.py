@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from mempi.llm.connection import EndpointError
 from mempi.bank.bank import build_bank, save_bank, trajectory_id
 from mempi.bank.secrets import episodes_without_secrets
 from mempi.episodes.budget import EpisodeBudget
 from mempi.errors import MempiError
+from mempi.llm.connection import EndpointError
 from mempi.models.freeing import release
 from mempi.rollout.episode_json import episode_record
 from mempi.runtime.run_folder import BANK, FORMAT

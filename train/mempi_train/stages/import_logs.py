@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
 from pathlib import Path
 
-from mempi.llm.connection import EndpointError
 from mempi.bank.judging import judged
 from mempi.bank.leaks import without_held_out
 from mempi.bank.readers.log_fields import FieldMapping
 from mempi.bank.readers.logs import AUTO, Experience, read_logs
 from mempi.errors import MempiError, require
+from mempi.llm.connection import EndpointError
 from mempi.rollout.episode_json import episode_record
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.stage_cache import shared_stage
