@@ -5,8 +5,10 @@ from pathlib import Path
 
 from mempi.bank.bank import load_bank
 from mempi.bank.task_matching import Described, tasks_in_split
+from mempi.episodes.records import COLLECTION, FITTING, SEARCH, TRAINING, TRUNK, VALIDATIONS
 from mempi.errors import require
 from mempi.rollout.scheduler import Scheduler
+from mempi.runtime.run_episodes import read_episodes
 from mempi.runtime.run_folder import BANK, CONFIG, read_config
 from mempi.runtime.training_record import TRAJECTORIES
 from mempi.utils.files import json_object
@@ -16,6 +18,7 @@ from mempi_eval.evaluator import FITTED, LEARNED
 from mempi_eval.memories import MemorySet
 
 HELD_OUT = ("validation", "test")
+LEARNING = (COLLECTION, TRUNK, TRAINING, SEARCH, FITTING)
 
 
 def refuse_seen_tasks(config: EvalConfig, compared: MemorySet, scheduler: Scheduler) -> None:
@@ -26,7 +29,7 @@ def refuse_seen_tasks(config: EvalConfig, compared: MemorySet, scheduler: Schedu
     if config.split not in HELD_OUT:
         return
     for folder in _folders_learned_from(config, compared):
-        seen = _in_split(set(_training_tasks(folder)), config.split, scheduler)
+        seen = _in_split(set(_tasks_learned_from(folder, config.split)), config.split, scheduler)
         require(
             not seen,
             f"{folder} was trained on {len(seen)} of these {config.split} tasks, such as {min(seen, default=None)}. "
@@ -47,8 +50,13 @@ def _folders_learned_from(config: EvalConfig, compared: MemorySet) -> list[Path]
     return [folder for folder in dict.fromkeys(folders) if (folder / CONFIG).is_file()]
 
 
-def _training_tasks(run: Path) -> Iterator[Described]:
-    """The bank has only the tasks that were solved, and the trajectories have the others too."""
+def _tasks_learned_from(run: Path, split: str) -> Iterator[Described]:
+    """Those of its bank, of its logs or its collection, and of the episodes that it trained or chose a guide on."""
+    purposes = {*LEARNING, *(VALIDATIONS if split == "test" else ())}
+    rows = [row for row in read_episodes(run, borrowed=True) if row.purpose in purposes and row.split != split]
+    for row in {row.task_id: row for row in rows}.values():  # one episode tells a task's text
+        played = row.episode
+        yield Described(played.task.id, played.task.goal, played.observation)
     if (run / BANK).is_file():
         yield from (Described(entry.task_id, entry.task, entry.observation) for entry in load_bank(run / BANK))
     if (run / TRAJECTORIES).is_file():

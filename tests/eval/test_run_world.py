@@ -173,6 +173,15 @@ def test_after_a_new_split_a_guide_is_not_scored_on_its_training_tasks(trained_o
     assert not Path("again/episodes.jsonl").exists()
 
 
+def test_nor_on_those_of_stage_two_or_its_validation_where_there_is_no_bank():
+    stage_two = ["distill.enabled=false", "algo.imitation_weight=0", "algo.steps=1", "algo.group_size=2"]
+    train(door, {**TASKS, "train": GOALS[:1]}, output_dir="out", overrides=[*QUICK, *stage_two, "algo.search=false"])
+    options = ["run=out", "memories=[mempi]"]
+    with pytest.raises(MempiError, match="trained on 2 of these test tasks"):
+        evaluate(door, {"test": [GOALS[0], GOALS[4], GOALS[6]]}, output_dir="again", overrides=options)
+    assert evaluate(door, TASKS, output_dir="again", overrides=[*options, "split=validation"]).results
+
+
 def test_other_tasks_with_the_same_numbers_are_no_leak(trained_on_doors):
     tasks = {"test": [{"id": "0", "goal": "Shut the gate."}]}
     assert evaluate(door, tasks, output_dir="again", overrides=[f"run={trained_on_doors}", "memories=[mempi]"]).results
