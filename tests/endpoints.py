@@ -1,5 +1,6 @@
 """A chat endpoint on loopback whose faults are scripted. It also answers GET, as a one-page site."""
 
+import gzip
 import json
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -22,7 +23,8 @@ def refused(status, message="", **headers):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        content = self.rfile.read(int(self.headers["Content-Length"]))
+        body = json.loads(gzip.decompress(content) if self.headers["Content-Encoding"] == "gzip" else content)
         self.server.requests.append(body)
         self.server.keys.append(self.headers["Authorization"])
         self.server.heads.append((self.path, {name.lower(): value for name, value in self.headers.items()}))

@@ -19,6 +19,7 @@ from mempi.llm.completions import Completion, estimate_tokens, read_completion
 from mempi.llm.rate_limiter import RateLimiter
 from mempi.llm.refusals import MAX_WAIT_SECONDS, Refusal, diagnose, retry_after
 from mempi.types import Messages
+from mempi.utils.base_url import BaseUrl
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ class Connection:
     def __init__(
         self,
         model: str,
-        base_url: str,
+        address: BaseUrl,
         api_key_env: str,
         timeout: float,
         extra: Mapping[str, Any],
@@ -82,14 +83,17 @@ class Connection:
     ) -> None:
         require_extra("openai", "openai")
         self._model = model
-        self._host = urlsplit(base_url).netloc
+        self._host = urlsplit(address.root).netloc
         self._key_name = api_key_env
         self._key = os.environ.get(api_key_env, "").strip()
         self._client_options: dict[str, Any] = {
-            "base_url": base_url,
+            "base_url": address.root,
+            "default_query": address.query,
             "api_key": self._key or "none",
             "timeout": timeout,
         }
+        if "api-version" in address.query:  # Azure's versioned routes take a key in a header of their own
+            self._client_options["default_headers"] = {"api-key": self._key or "none"}
         # A client for each request under way: a shared one looks at all its connections under one lock, at every use.
         self._idle_clients = deque([self._new_client()])
         self._extra = extra

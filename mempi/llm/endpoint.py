@@ -18,6 +18,7 @@ from mempi.llm.replies import THINKING_TOKENS, check_thinking_options, cut_thoug
 from mempi.llm.thinking_room import ThinkingRoom, shrinking
 from mempi.llm.threads import STOP, in_threads
 from mempi.types import Messages, Reply
+from mempi.utils.base_url import read_base_url
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
 
@@ -63,7 +64,7 @@ class Endpoint:
         thinking_tokens: int = THINKING_TOKENS,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        require(re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", base_url), "base_url must look like http://host:port/v1")
+        address = read_base_url(base_url, "base_url")
         require(re.fullmatch(r"[A-Z_][A-Z0-9_]*", api_key_env), "api_key_env is the name of a variable, not the key")
         rates = [rate for rate in (requests_per_minute, tokens_per_minute) if rate is not None]
         require(min(concurrency, timeout, *rates) > 0, "an endpoint's concurrency, rates and timeout must be above 0")
@@ -73,7 +74,7 @@ class Endpoint:
         if chat_template_kwargs:
             extra["chat_template_kwargs"] = {**extra.get("chat_template_kwargs", {}), **chat_template_kwargs}
         pace = RateLimiter(requests_per_minute, tokens_per_minute)
-        self._connection = Connection(model, base_url, api_key_env, timeout, extra, pace, concurrency)
+        self._connection = Connection(model, address, api_key_env, timeout, extra, pace, concurrency)
         self.meter = meter or SpendingMeter()
         priced = input_price or output_price
         require(

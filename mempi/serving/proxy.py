@@ -13,23 +13,17 @@ from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from mempi.errors import require
 from mempi.serving.apis import APIS, Api
 from mempi.serving.desk import Desk
 from mempi.serving.exchange import Exchange
 from mempi.serving.hinting import NO_TASK, OWN_FIELD, SKIPPED, HintAdder, Hinted
+from mempi.serving.proxy_headers import KEY_HEADERS, is_sent_back, upstream_headers
 from mempi.serving.stored_turns import earlier_turns, followed
+from mempi.utils.base_url import read_base_url
 from mempi.utils.files import json_object
 
 log = logging.getLogger(__name__)
 
-# The beginnings of headers' names.
-SENT_ON = ("content-type", "idempotency-key", "x-client-request-id", "openai-", "anthropic-")
-SENT_BACK = (
-    *("content-type", "retry-after", "x-should-retry", "request-id", "x-request-id", "x-ratelimit-"),
-    *("openai-", "anthropic-"),
-)
-KEY_HEADERS = ("authorization", "x-api-key")
 MAX_NOTICES = 100
 
 
@@ -46,11 +40,8 @@ class Proxy:
         guide_timeout: float,
         upstream_timeout: float,
     ) -> None:
-        require(
-            re.fullmatch(r"https?://[^/@?\s]+(/[^?\s]*)?", upstream), "proxy.upstream must look like http://host/v1"
-        )
         self._adder = HintAdder(task_pattern, template, guide_timeout)
-        self._upstream = upstream.rstrip("/")
+        self._upstream = read_base_url(upstream, "proxy.upstream")
         self._key = key
         self._pass_key = pass_key
         self._noticed: set[str] = set()
@@ -112,25 +103,14 @@ class Proxy:
         return hinted
 
     async def _send(self, request: Request, path: str, body: bytes) -> httpx.Response:
-        sent = request.headers
-        # As bytes, since httpx takes only ASCII as text.
-        headers = [(name, value) for name, value in sent.raw if self._is_sent_on(name.decode("latin-1"))]
-        if self._key:
-            is_anthropic = "x-api-key" in sent or ("anthropic-version" in sent and "authorization" not in sent)
-            name, value = ("x-api-key", self._key) if is_anthropic else ("authorization", f"Bearer {self._key}")
-            headers.append((name.encode(), value.encode()))
-        url = f"{self._upstream}/{path}"
-        query = request.url.query or None
+        headers = upstream_headers(request.headers, self._key, self._pass_key)
+        url = f"{self._upstream.root}/{path}"
+        query = httpx.QueryParams(request.url.query).merge(self._upstream.query)
         try:
             outgoing = self._client.build_request(request.method, url, params=query, headers=headers, content=body)
             return await self._client.send(outgoing, stream=True)
         except httpx.HTTPError as error:
             raise HTTPException(502, f"the upstream endpoint did not answer: {type(error).__name__}") from error
-
-    def _is_sent_on(self, header: str) -> bool:
-        if header in KEY_HEADERS:
-            return self._pass_key and not self._key
-        return header == "accept" or header.startswith(SENT_ON)
 
     def _notice(self, message: str) -> None:
         """Logs a message the first time that it comes up."""
@@ -143,7 +123,7 @@ class _Relayed(StreamingResponse):
     """The upstream's reply as it arrives. Its connection is closed however the relay ends."""
 
     def __init__(self, reply: httpx.Response, added: Mapping[str, str], exchange: Exchange | None = None) -> None:
-        kept = {name: value for name, value in reply.headers.items() if name.lower().startswith(SENT_BACK)}
+        kept = {name: value for name, value in reply.headers.items() if is_sent_back(name)}
         chunks: AsyncIterator[bytes] = reply.aiter_bytes()
         if exchange:
             chunks = exchange.watch(chunks, is_stream="event-stream" in reply.headers.get("content-type", ""))
