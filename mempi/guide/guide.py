@@ -61,6 +61,7 @@ class Guide(nn.Module):
         self.precision = precision
         self.head = LinearHead(backbone.get_output_embeddings().weight.shape[1]).to(backbone.device)
         self.threshold = 0.5  # it speaks when its speak probability is at least this
+        self.task_pattern: str | None = None  # with which the proxy reads a request, as its training read the logs
         self.gpu_bytes = gpu_bytes(backbone.device)
         # Keys take the precision of the embedding, which is float32 under full fine-tuning.
         self._cache_number_bytes = backbone.get_input_embeddings().weight.element_size()
@@ -100,12 +101,13 @@ class Guide(nn.Module):
         guide = cls(backbone, str(folder), settings.prompt, precision)
         storage.read_head(folder, guide.head)
         guide.threshold = settings.threshold
+        guide.task_pattern = settings.task_pattern
         return guide
 
     def save_pretrained(self, path: str | Path) -> None:
         """Writes a folder that `from_pretrained` opens. It replaces an earlier guide, and refuses other contents."""
         reader = self.vision.processor if self.vision else self.tokenizer
-        storage.write(Path(path), self.backbone, reader, self.head, self.prompt, self.threshold)
+        storage.write(Path(path), self.backbone, reader, self.head, self.prompt, self.threshold, self.task_pattern)
 
     def advise(self, task: str, observation: str = "", screenshot: Screenshot | None = None) -> Guidance:
         """A greedy hint for one task, or silence, with the probability of speaking.

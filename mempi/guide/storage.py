@@ -24,6 +24,8 @@ FORMAT = 1
 SETTINGS = "guide.json"
 HEAD = "decision_head.safetensors"
 ADAPTER = "adapter_model.safetensors"
+WHOLE = "model.safetensors"
+INDEX = "model.safetensors.index.json"
 CARD = "README.md"
 CARD_TITLE = "# A Mem-π guide"
 WEIGHTS = ("adapter_config.json", ADAPTER, "config.json", "model*.safetensors*")
@@ -42,6 +44,7 @@ class Settings:
     base_model: str | None  # None: the folder holds the whole model
     prompt: PromptFormat
     threshold: float
+    task_pattern: str | None = None  # that found the task and the observation in the logs that it was trained on
 
 
 def guide_files(folder: Path) -> OwnFiles:
@@ -66,7 +69,13 @@ def check_replaceable(folder: Path) -> None:
 
 
 def write(
-    folder: Path, backbone: Any, tokenizer: Any, head: LinearHead, prompt: PromptFormat, threshold: float
+    folder: Path,
+    backbone: Any,
+    tokenizer: Any,
+    head: LinearHead,
+    prompt: PromptFormat,
+    threshold: float,
+    task_pattern: str | None,
 ) -> None:
     """Saves a guide's parts atomically. Under LoRA it saves the adapter and the base model's name, not its weights."""
     check_replaceable(folder)
@@ -81,12 +90,35 @@ def write(
             backbone.save_pretrained(draft, save_embedding_layers=False)
             (draft / CARD).unlink(missing_ok=True)  # PEFT's blank model card
         else:
-            backbone.save_pretrained(draft)
+            save_whole(backbone, draft)
         tokenizer.save_pretrained(draft)
         save_file(head.state_dict(), draft / HEAD)
-        write_json(draft / SETTINGS, {"format": FORMAT, **asdict(Settings(base_model, prompt, threshold))})
-        for weights in draft.glob("*.safetensors"):
-            shutil.copymode(draft / SETTINGS, weights)  # safetensors lets only the owner read
+        write_settings(draft, Settings(base_model, prompt, threshold, task_pattern))
+        _let_others_read(draft, like=SETTINGS)
+
+
+def save_whole(model: Any, folder: Path) -> None:
+    """Saves a model with an index of its weights. Without one, vLLM takes every safetensors file there for weights."""
+    model.save_pretrained(folder)
+    if not (folder / INDEX).exists():
+        with safe_open(folder / WHOLE, "pt") as saved:
+            weight_map = dict.fromkeys(saved.keys(), WHOLE)
+        write_json(folder / INDEX, {"metadata": {}, "weight_map": weight_map})
+    _let_others_read(folder, like=INDEX)
+
+
+def _let_others_read(folder: Path, like: str) -> None:
+    """safetensors lets only the owner read its files. They get the mode of the file `like`."""
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(folder / like, weights)
+
+
+def write_settings(folder: Path, settings: Settings) -> None:
+    """Writes `guide.json`. An absent task pattern is left out, so that it is no part of a fingerprint."""
+    record = asdict(settings)
+    if settings.task_pattern is None:
+        del record["task_pattern"]
+    write_json(folder / SETTINGS, {"format": FORMAT, **record})
 
 
 def copy_guide(source: Path, target: Path) -> None:
@@ -103,7 +135,8 @@ def read_settings(folder: Path) -> Settings:
     require((folder / SETTINGS).is_file(), f"{folder} is not a guide folder: it has no {SETTINGS}")
     record = read_json(folder / SETTINGS, FORMAT)
     try:
-        return Settings(record["base_model"], PromptFormat(**record["prompt"]), float(record["threshold"]))
+        prompt = PromptFormat(**record["prompt"])
+        return Settings(record["base_model"], prompt, float(record["threshold"]), record.get("task_pattern"))
     except (KeyError, TypeError, ValueError) as error:
         raise MempiError(f"{folder / SETTINGS} has a missing or wrong field: {error}") from error
 

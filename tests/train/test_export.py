@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 import torch
 from helpers import config, shake, tiny_guide
 from huggingface_hub import HfApi
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from mempi import Guide, MempiError
@@ -133,3 +135,27 @@ def test_the_push(monkeypatch):
     hub.return_value.upload_folder.side_effect = OSError("no route")
     with pytest.raises(MempiError, match="out is written, but the push to me/guide failed: no route"):
         exported("checkpoint=mine", "push_to=me/guide")
+
+
+def test_vllm_finds_a_merged_model_by_its_index():
+    """Its loader reads every safetensors file in the folder, unless an index names the model's."""
+    tiny_guide().save_pretrained("mine")
+    card = exported("checkpoint=mine", "merge=true")
+    index = json.loads(Path("out/model.safetensors.index.json").read_text())["weight_map"]
+    assert index == dict.fromkeys(tiny_model().state_dict(), "model.safetensors")
+    assert "vllm serve . " in card and "always speaks there" in card
+
+
+@pytest.mark.parametrize(("rank", "option"), [(8, ""), (16, ""), (24, " --max-lora-rank 32")])
+def test_an_adapter_meets_vllms_rules(rank, option):
+    Guide.create("tiny", PromptFormat(), Lora(rank), "cpu").save_pretrained("mine")
+    assert f"vllm serve tiny --enable-lora --lora-modules guide=.{option}\n" in exported("checkpoint=mine")
+    adapter = json.loads(Path("out/adapter_config.json").read_text())
+    assert adapter["bias"] == "none" and not any(adapter[key] for key in ("modules_to_save", "use_dora", "lora_bias"))
+    names = load_file("out/adapter_model.safetensors")
+    assert all(re.fullmatch(r"base_model\.model\.model\..*_proj\.lora_[AB]\.weight", name) for name in names)
+
+
+def test_a_new_threshold_is_stored_and_the_card_says_which_one_was_measured():
+    card = exported(f"checkpoint={STORED}", "threshold=0.25")
+    assert Guide.from_pretrained("out").threshold == 0.25 and "and this export has 0.25" in card

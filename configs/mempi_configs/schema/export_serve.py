@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from mempi.errors import require
 from mempi.feedback.options import UpdateConfig
 from mempi.utils.checks import check_choice, check_range
+from mempi.utils.templates import check_template
 
 
 @dataclass
@@ -18,8 +19,19 @@ class ExportConfig:
     device: str = "cpu"  # on which the export is checked
     push_to: str | None = None  # a repository on the Hugging Face Hub, as owner/name
     private: bool = True  # of a repository that push_to makes
+    format: str = "guide"  # for mempi; or one model that abstains by itself: gguf, or transformers, also for vLLM
+    quantisation: str = "q8_0"  # of format=gguf; or f16, q5_0 or q4_0
+    threshold: float | None = None  # the guide speaks from this probability on; None: the one that it has
+    bank: str | None = None  # more tasks to fit and check gguf or transformers on; needed away from the run's folder
+    min_agreement: float = 0.95  # those two are refused if a lower share of decisions or hint tokens is the guide's
 
     def __post_init__(self) -> None:
+        check_choice("format", self.format, ("guide", "transformers", "gguf"))
+        check_choice("quantisation", self.quantisation, ("f16", "q8_0", "q5_0", "q4_0"))
+        check_range(self, "", "threshold min_agreement", 0, 1)
+        require(self.format == "gguf" or self.quantisation == "q8_0", "quantisation needs format=gguf")
+        require(self.format != "gguf" or self.dtype == "float32", "format=gguf takes quantisation, and not dtype")
+        require(self.format != "guide" or not self.bank, "bank serves only format=gguf and format=transformers")
         check_choice("dtype", self.dtype, ("float32", "bfloat16"))
 
 
@@ -29,12 +41,30 @@ class ProxyConfig:
 
     upstream: str | None = None  # that endpoint, such as http://localhost:8000/v1; None: no proxy
     upstream_key_env: str | None = None  # the variable with its key; None: the client's own, unless it is mempi's
-    task_pattern: str | None = None  # finds (?P<task>…) and (?P<observation>…) in a user message; None: as in training
+    task_pattern: str | None = None  # finds (?P<task>…) and (?P<observation>…) in a user message; None: the guide's own
     template: str = "Hint: {hint}\n\n{message}"  # takes that message's place
     guide_timeout: float = 30.0  # seconds, after which the request goes on without a hint
     upstream_timeout: float = 600.0  # seconds to wait for the endpoint
+    place: str = "message"  # where the hint goes: the message that holds the task, or the system prompt (system)
+    system_template: str = "{system}\n\nHint: {hint}"  # takes the system prompt's place, under place=system
+
+    @property
+    def chosen_template(self) -> str:
+        """The template of `place`."""
+        return self.system_template if self.place == "system" else self.template
 
     def __post_init__(self) -> None:
+        check_choice("proxy.place", self.place, ("message", "system"))
+        check_template("proxy.template", self.template, ["hint", "message"])
+        check_template("proxy.system_template", self.system_template, ["hint", "system"])
+        require(
+            self.place == "message" or self.template == ProxyConfig.template,
+            "proxy.place=system takes proxy.system_template, and not proxy.template",
+        )
+        require(
+            self.place == "system" or self.system_template == ProxyConfig.system_template,
+            "proxy.system_template needs proxy.place=system",
+        )
         check_range(self, "proxy.", "guide_timeout upstream_timeout", 0, above=True)
 
 
@@ -59,7 +89,7 @@ class RecordingConfig:
 class ServeConfig:
     """All the options of `mempi-serve`."""
 
-    checkpoint: str  # a guide's folder, a checkpoint, or a run's folder, which stands for its best
+    checkpoint: str  # a guide, a checkpoint, a run's folder, which stands for its best, or <run>/memories/<name>
     device: str = "auto"  # or cuda, mps or cpu
     dtype: str = "auto"  # bfloat16 on a GPU that has it, else float32
     host: str = "127.0.0.1"  # any other needs a key
@@ -73,8 +103,10 @@ class ServeConfig:
     feedback: RecordingConfig = field(default_factory=RecordingConfig)
     mcp: bool = False  # also serve the guide as an MCP tool, at /mcp
     page: bool = False  # also serve a page at /, on which to try the guide by hand
+    threshold: float | None = None  # the guide speaks from this probability on; None: the one that it has
 
     def __post_init__(self) -> None:
+        check_range(self, "", "threshold", 0, 1)
         check_range(self, "", "port", 0, 65535)
         check_range(self, "", "max_request_mib max_batch max_waiting", 0, above=True)
         check_range(self, "", "shutdown_seconds", 0)

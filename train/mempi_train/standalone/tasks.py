@@ -1,0 +1,63 @@
+"""The tasks on which an export's decision is fitted, and the others on which it is checked."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mempi.bank.bank import load_bank
+from mempi.runtime.run_folder import BANK
+from mempi.runtime.training_record import TRAJECTORIES
+from mempi.utils.files import json_object
+from mempi.utils.seeding import digest
+from mempi_eval.episodes import EPISODES
+
+TaskText = tuple[str, str]  # a task's goal, and its first observation
+
+MAX_FITTED = 512
+MAX_CHECKED = 256
+HELD_OUT_EVERY = 3
+
+
+@dataclass(frozen=True)
+class ExportTasks:
+    """No task is in both lists. `origin` says, for the model card, what the checked ones are."""
+
+    fitted: list[TaskText]
+    checked: list[TaskText]
+    origin: str
+
+
+def find_tasks(run: Path | None, bank: Path | None) -> ExportTasks:
+    """The run's training tasks and its test tasks. Without the latter, a third of the former are held out.
+
+    The tasks of `bank` join the training tasks.
+    """
+    banks = [path for path in (bank, run / BANK if run and (run / BANK).is_file() else None) if path]
+    training = [(entry.task, entry.observation) for path in banks for entry in load_bank(path)]
+    tested: list[TaskText] = []
+    if run:
+        training += _played_in(run / TRAJECTORIES)
+        tested += _played_in(run / EPISODES)
+    training = _shuffled(training)
+    unseen = _shuffled(set(tested) - set(training))
+    if training and unseen:
+        return ExportTasks(training[:MAX_FITTED], unseen[:MAX_CHECKED], "the tasks of its run's comparison")
+    pool = training or unseen
+    fitted = [task for number, task in enumerate(pool, 1) if number % HELD_OUT_EVERY]
+    held_out = pool[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]
+    origin = "training tasks that were held out from the fold"
+    return ExportTasks(fitted[:MAX_FITTED], held_out[:MAX_CHECKED], origin)
+
+
+def _played_in(episodes: Path) -> Iterator[TaskText]:
+    if not episodes.is_file():
+        return
+    with episodes.open("rb") as file:
+        for record in filter(None, map(json_object, file)):
+            if goal := record.get("task", {}).get("goal"):
+                yield goal, record.get("observation", "")
+
+
+def _shuffled(tasks: Iterable[TaskText]) -> list[TaskText]:
+    """Each task once, in an order that is the same every time."""
+    return sorted(set(tasks), key=digest)
