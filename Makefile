@@ -37,7 +37,7 @@ bench: .venv/.dev webarena
 	$(BIN)/python eval/benchmarks/train_step.py
 	$(BIN)/python eval/benchmarks/train_step.py --trl-rows 1
 	$(BIN)/python eval/benchmarks/train_step.py --prompt-tokens 32 --hints 3
-	set -e; for name in long_prompts feedback_load miniwob_speed concurrency latency scaling retrieval soak webarena_replicas ray_nodes; do $(BIN)/python eval/benchmarks/$$name.py; done
+	set -e; for name in long_prompts feedback_load miniwob_speed concurrency latency scaling retrieval soak webarena_replicas ray_nodes serving; do $(BIN)/python eval/benchmarks/$$name.py; done
 
 # Resolves all the extras together, and so each alone, for Linux. It reads the packages' metadata, and installs none.
 check-extras: .venv-uv/.done
@@ -67,7 +67,7 @@ gem: .venv-gem/.done
 
 .venv/.dev: .venv/.core
 	@echo "Installing the extras; ALFWorld compiles a planner, which takes a few minutes."
-	$(INSTALL) -e '.[dev,alfworld,crafter,deepspeed,embedding,gepa,math,mcp,mem0,openai,openenv,ray,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
+	$(INSTALL) -e '.[dev,alfworld,crafter,deepspeed,embedding,gepa,gguf,math,mcp,mem0,openai,openenv,ray,serve,slurm,terminal,textworld,textworld-express,wandb,web,workarena]'
 	touch $@
 
 .venv-uv/.done:

@@ -49,7 +49,9 @@ def proxied(key="", upstream_key="", pattern=None, store=None, holdout=0.0, mcp=
         recorder = store and stack.enter_context(closing(Recorder(FeedbackStore(store, True), Arms(holdout), 3600)))
         guide = guide or watched_guide()
         settings = ProxyConfig(**{"guide_timeout": 60, **options})
-        proxy = Proxy(upstream.url, upstream_key, not key, pattern, settings.template, settings.guide_timeout, 60)
+        proxy = Proxy(
+            upstream.url, upstream_key, not key, pattern, settings.chosen_template, settings.guide_timeout, 60
+        )
         app = make_app(Desk(guide, recorder=recorder), key, 2**16, 256, proxy, mcp=mcp)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None))
         thread = Thread(target=server.run, args=([listener],), daemon=True)

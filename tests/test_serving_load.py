@@ -39,6 +39,7 @@ class HeldGuide:
         self.guide = tiny_guide()
         self.guide.threshold = 0
         self.prompt = self.guide.prompt
+        self.tokenizer = self.guide.tokenizer
         self.batch_tokens = self.guide.batch_tokens
         self.free = Event()
         self.batches = []

@@ -66,6 +66,7 @@ def compare(
             with failures.of(name):
                 result = _result(evaluator, name, memory, bank, meter, drafts[name], name in compared.passed)
                 result.facts |= _origin(evaluator, name, memory, costs, result)
+                result.facts["servable"] = name not in compared.passed and _is_servable(memory, result)
                 played[name] = result
         finally:
             if name not in played:
@@ -120,6 +121,13 @@ def _urgency(name: str, memory: BaseMemory) -> int:
 
 def _is_trained_guide(memory: BaseMemory) -> bool:
     return memory.starts_from is not None and not provides(memory, "fit")
+
+
+def _is_servable(memory: BaseMemory, result: MemoryResult) -> bool:
+    """Whether `mempi-serve` would do with its saved copy what was done here: give one hint, and learn nothing."""
+    is_frozen = result.facts["mode"] != "online"
+    only_advises = result.facts["attempt_budget"] == 1 and not provides(memory, "wrap")
+    return is_frozen and only_advises and can_be_loaded(memory)
 
 
 def _drafts(

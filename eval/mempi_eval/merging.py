@@ -234,6 +234,7 @@ def _pooled(rows: Sequence[Row]) -> Row:
         known = all(row.get(key) is not None for row in rows)
         pooled[key] = mean(row[key] for row in rows) if known else None
     pooled |= {"attempt_budget": rows[0].get("attempt_budget", 1), "mode": rows[0].get("mode")}
+    pooled["servable"] = all(row.get("servable") for row in rows)
     pooled["caveat"] = next((row["caveat"] for row in rows if row.get("caveat")), None)
     pooled["measures"] = averaged([row.get("measures", {}) for row in rows], list(rows[0].get("measures", {})))
     pooled["by_kind"] = {

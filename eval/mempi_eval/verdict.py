@@ -1,4 +1,4 @@
-"""The verdict of a run, in plain sentences: whether Stage 2 beat Stage 1, and Stage 1 no memory."""
+"""A run's verdict, in sentences: whether Stage 2 beat Stage 1, Stage 1 no memory, and a baseline the guide."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -39,11 +39,11 @@ def verdict(
     table = _Table(by_name, outcomes, failed, titles)
     sentences = [_nothing_added(record, has_stage_one)] if step == 0 else []
     if not has_stage_one:
-        return [*sentences, "This run has no Stage 1.", table.judge(STAGE_TWO, NO_MEMORY)]
+        return [*sentences, "This run has no Stage 1.", table.judge(STAGE_TWO, NO_MEMORY), *table.better_baseline()]
     sentences += [table.judge(STAGE_TWO, STAGE_ONE), table.judge(STAGE_ONE, NO_MEMORY)]
     if STAGE_ONE not in by_name and {STAGE_TWO, NO_MEMORY} <= by_name.keys():
         sentences.append(table.judge(STAGE_TWO, NO_MEMORY))
-    return sentences
+    return [*sentences, *table.better_baseline()]
 
 
 def verdict_of(results: Mapping[str, Any], folder: Path, run: Path | None) -> list[str]:
@@ -79,7 +79,7 @@ class _Table:
 
     def judge(self, name: str, baseline: str) -> str:
         """One sentence on whether the memory beat the baseline."""
-        ours = self.titles[name]
+        ours = self.titles.get(name, f"the baseline {name}")
         theirs = self.titles[baseline]
         if obstacle := self._obstacle(name, baseline):
             return f"Whether {ours} beat {theirs} is not known: {obstacle}."
@@ -96,6 +96,20 @@ class _Table:
         if found.high < 0:
             return f"{subject} did worse than {theirs}: {figures}."
         return f"{subject} was not shown to beat {theirs}: {figures}, which includes zero."
+
+    def better_baseline(self) -> list[str]:
+        """A sentence on the best memory that beat the guide and can be served in its place, if there is one."""
+        guide = STAGE_TWO if STAGE_TWO in self.rows else STAGE_ONE
+        winners = [
+            name
+            for name, row in self.rows.items()
+            if row.get("servable") and not self._obstacle(name, guide)
+            if intervals.difference(self.outcomes[name] - self.outcomes[guide]).low > 0
+        ]
+        if not winners:
+            return []
+        best = max(winners, key=lambda name: self.outcomes[name].mean())
+        return [f"{self.judge(best, guide)} To serve it: mempi-serve checkpoint=<run>/memories/{best}"]
 
     def _obstacle(self, *names: str) -> str | None:
         if failed := [name for name in names if name in self.failed]:

@@ -6,11 +6,10 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from mempi.errors import MempiError, TaskTooLongError
-from mempi.guide.guide import Guide
-from mempi.serving.exploration import ExploringGuide
+from mempi.guide.prompt import PromptFormat
 from mempi.types import Guidance
 from mempi.utils.lru_cache import LruCache
 from mempi.utils.seeding import digest
@@ -24,6 +23,21 @@ CHARS_PER_TOKEN = 4  # roughly; it only sizes batches
 REMEMBERED = 10_000
 MAX_WAITING = 1024
 MAX_WAITING_BYTES = 2**28
+
+
+class Advising(Protocol):
+    """What answers a server's inputs: a guide, or something in its place."""
+
+    @property
+    def prompt(self) -> PromptFormat:
+        """Its limit on a prompt's tokens sizes the batches."""
+
+    @property
+    def batch_tokens(self) -> int:
+        """The tokens that it reads in one pass."""
+
+    def advise_batch(self, inputs: Sequence[Any]) -> Sequence[Guidance]:
+        """Guidance for each (task, observation, screenshot)."""
 
 
 class BusyError(Exception):
@@ -47,7 +61,7 @@ class Adviser:
     Answers are cached, since an agent sends the same first message at every turn of an episode.
     """
 
-    def __init__(self, guide: Guide | ExploringGuide, max_waiting: int = MAX_WAITING) -> None:
+    def __init__(self, guide: Advising, max_waiting: int = MAX_WAITING) -> None:
         self._guide = guide
         self._max_waiting = max_waiting
         self._thread = ThreadPoolExecutor(1, "mempi-guide")

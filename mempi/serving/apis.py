@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from mempi.conversations import Message, read_messages
 from mempi.errors import MempiError, require
 from mempi.serving.replies import ChatReply, MessagesReply, Reply, ResponsesReply
+from mempi.utils.templates import fill
 
 TEXT_PARTS = ("text", "input_text")
+SYSTEM_ROLES = ("system", "developer")
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,32 @@ class Api:
             return [Slot(item, "content")]
         parts = [part for part in content or () if isinstance(part, dict) and part.get("type") in TEXT_PARTS]
         return [Slot(part, "text") for part in parts if isinstance(part.get("text"), str)]
+
+    def add_to_system(self, body: dict[str, Any], template: str, hint: str) -> None:
+        """Writes the hint into the request's system prompt, which is made if there is none."""
+        holder, field = self._system_prompt(body)
+        system = holder.get(field)
+        alone = fill(template, hint=hint, system="").strip()
+        if not system:
+            holder[field] = alone
+        elif isinstance(system, str):
+            holder[field] = fill(template, hint=hint, system=system)
+        else:  # a part of its own, so that the upstream's cache of the client's parts still serves
+            part = {"type": "input_text" if self.stores_turns else "text", "text": alone}
+            comes_first = template.index("{hint}") < template.index("{system}")
+            holder[field] = [part, *system] if comes_first else [*system, part]
+
+    def _system_prompt(self, body: dict[str, Any]) -> tuple[dict[str, Any], str]:
+        """The object and the field that hold the end of the system prompt."""
+        # Where the upstream stores the turns, it forgets `instructions`, and so would lose the hint after one turn.
+        if self.instructions and not self.stores_turns:
+            return body, self.instructions
+        turns = body[self.turns] = self.items(body)
+        leading = list(takewhile(lambda turn: isinstance(turn, dict) and turn.get("role") in SYSTEM_ROLES, turns))
+        if not leading:
+            leading = [{"role": "system"}]
+            turns.insert(0, leading[0])
+        return leading[-1], "content"
 
 
 def readable_messages(items: Sequence[Any]) -> list[Message]:

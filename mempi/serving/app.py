@@ -46,7 +46,7 @@ def make_app(
     mcp: bool = False,
     page: bool = False,
 ) -> FastAPI:
-    """The server: `/health`, the routes of guidance and feedback, and every other `/v1` route passed to `proxy`.
+    """The server: `/health`, `/metrics`, the routes of guidance and feedback, and `proxy` for the rest of `/v1`.
 
     `key` is the API key that clients must send to `/v1`; if it is empty, requests must be addressed to localhost and
     not come from a browser. `max_bytes` bounds a request's body, and `max_batch` its number of inputs.
@@ -107,6 +107,12 @@ def make_app(
     async def health() -> dict[str, Any]:
         version = {"version": desk.version} if desk.version else {}
         return {"status": "ok", "proxy": proxy is not None, "waiting": desk.waiting, **version}
+
+    @app.get("/metrics")
+    async def metrics(request: Request) -> Response:
+        await admitted(request)
+        body, content_type = desk.metrics.exposition(request.headers.get("accept", ""))
+        return Response(body, headers={"content-type": content_type})
 
     @app.post("/v1/guidance")
     async def guidance(request: Request) -> dict[str, Any]:

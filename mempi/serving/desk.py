@@ -7,6 +7,7 @@ import random
 import time
 import uuid
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +15,13 @@ from mempi.errors import MempiError
 from mempi.feedback.effect import effect
 from mempi.feedback.records import EXPLORING, HELD_OUT, FeedbackError, Record
 from mempi.guide.guide import Guide
-from mempi.serving.adviser import MAX_WAITING, Adviser, Shown
+from mempi.models.tokens import encode_text
+from mempi.serving.adviser import MAX_WAITING, Adviser, Advising, Shown
 from mempi.serving.conversations import Conversations
 from mempi.serving.exploration import Arms, ExploringGuide
+from mempi.serving.metrics import ServerMetrics
 from mempi.serving.recorder import Recorder
+from mempi.serving.served_memory import ServedMemory
 from mempi.types import Guidance
 from mempi.utils.lru_cache import LruCache
 from mempi.utils.seeding import digest
@@ -45,10 +49,18 @@ class Served:
 
 
 class Desk:
-    """Without a `recorder`, every conversation gets the guide's own answer, and nothing is stored."""
+    """Without a `recorder`, every conversation gets the guide's own answer, and nothing is stored.
+
+    A `threshold` takes the place of every version's own.
+    """
 
     def __init__(
-        self, guide: Guide, max_waiting: int = MAX_WAITING, recorder: Recorder | None = None, version: str = ""
+        self,
+        guide: Guide | ServedMemory,
+        max_waiting: int = MAX_WAITING,
+        recorder: Recorder | None = None,
+        version: str = "",
+        threshold: float | None = None,
     ) -> None:
         self.recorder = recorder
         self._arms = recorder.arms if recorder else Arms()
@@ -56,11 +68,18 @@ class Desk:
         self._rng = random.Random()
         self._by_name: LruCache[str, Served] = LruCache(CONVERSATIONS)
         self.conversations = Conversations(recorder)
+        self.metrics = ServerMetrics(lambda: self.waiting)
+        self._threshold = threshold
         self.use(guide, version)
 
-    def use(self, guide: Guide, version: str) -> None:
+    def use(self, guide: Guide | ServedMemory, version: str) -> None:
         """New conversations get this guide. Requests under way finish with the one that they began with."""
-        self._adviser = Adviser(ExploringGuide(guide) if self._arms.explore else guide, self._max_waiting)
+        advising: Advising = guide
+        if isinstance(guide, Guide):
+            guide.threshold = guide.threshold if self._threshold is None else self._threshold
+            advising = ExploringGuide(guide) if self._arms.explore else guide
+        self._adviser = Adviser(advising, self._max_waiting)
+        self._tokenizer = deepcopy(guide.tokenizer)  # the guide's thread changes the settings of its own
         self.guide = guide
         self.version = version
 
@@ -79,7 +98,7 @@ class Desk:
         (record,) = await self._advise([shown], key, max_delay)
         if known := self._by_name.get(key):  # another of its requests was answered meanwhile
             return known
-        self._by_name[key] = served = Served.of(record)
+        self._by_name[key] = served = self._counted(record)
         await self._record([record])
         return served
 
@@ -94,7 +113,7 @@ class Desk:
         """New guidance for each input. Raises as `Adviser.advise` does."""
         records = await self._advise(inputs, None, max_delay)
         await self._record(records)
-        return list(map(Served.of, records))
+        return list(map(self._counted, records))
 
     async def preview(self, shown: Shown) -> Guidance:
         """The guide's own answer. It is no conversation, so it is never held out, explored or recorded."""
@@ -122,11 +141,13 @@ class Desk:
         return await asyncio.to_thread(effect, await recorder.run(recorder.store.outcomes))
 
     async def _advise(self, inputs: Sequence[Shown], conversation: str | None, max_delay: float) -> list[Record]:
-        version = self.version
+        # Another threshold is another policy, whose effect is measured apart.
+        version = self.version if self._threshold is None else f"{self.version}@{self._threshold:g}"
         ids = [uuid.uuid4().hex for _ in inputs]
         arms = [self._arms.draw(self._rng.random()) for _ in inputs]
         explored = [(*shown, own) for shown, own, arm in zip(inputs, ids, arms, strict=True) if arm == EXPLORING]
-        answers = await self._adviser.advise([*inputs, *explored], max_delay)
+        with self.metrics.asking():
+            answers = await self._adviser.advise([*inputs, *explored], max_delay)
         sampled = iter(answers[len(inputs) :])
         records = []
         for shown, own, arm, usual in zip(inputs, ids, arms, answers[: len(inputs)], strict=True):
@@ -135,6 +156,12 @@ class Desk:
             choice = arm, given.text, usual.speak_probability or 0.0
             records.append(Record(own, time.time(), conversation, version, *shown, *choice, *chances))
         return records
+
+    def _counted(self, record: Record) -> Served:
+        served = Served.of(record)
+        hint_tokens = len(encode_text(self._tokenizer, served.text)) if served.text and self._tokenizer else None
+        self.metrics.count_guidance(served.verdict, hint_tokens)
+        return served
 
     async def _stored(self, recorder: Recorder, key: str) -> Record | None:
         try:

@@ -1,11 +1,12 @@
-"""Puts a conversation's hint into a request, in the message that holds the task."""
+"""Puts a conversation's hint into a request, in the message that holds the task or in the system prompt."""
 
 import asyncio
 import base64
 import logging
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from mempi.conversations import Message, find_request
@@ -14,9 +15,9 @@ from mempi.feedback.ledger import Conversation
 from mempi.serving.adviser import Shown
 from mempi.serving.apis import Api, Slot
 from mempi.serving.desk import Desk, Served
-from mempi.serving.marks import Marks, mark, marks_of
+from mempi.serving.marks import Marks, has_signed_thinking, mark, marks_of
 from mempi.serving.reading import TaskReader
-from mempi.utils.templates import check_template, fill
+from mempi.utils.templates import fill
 from mempi.utils.text import encodable
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 OWN_FIELD = "mempi"
 STATED = ("task", "observation", "conversation")
 MAX_PREAMBLES = 8
+SYSTEM_FIELD = "{system}"  # a template that has it is for the system prompt
+MESSAGE_TEMPLATE = "Hint: {hint}\n\n{message}"
 
 
 @dataclass(frozen=True)
@@ -63,18 +66,23 @@ class _Task:
     slot: Slot
     marks: Marks
     is_answered: bool
+    follows_signed_thinking: bool
+    add_to_system: Callable[[str, str], None]  # takes a template and a hint
 
     def add_hint(self, conversation: Conversation) -> None:
         """Writes the conversation's hint, if it has one, just as it was written the first time."""
-        if conversation.hint and conversation.template:
+        if not (conversation.hint and conversation.template):
+            return
+        if SYSTEM_FIELD in conversation.template:
+            self.add_to_system(conversation.template, conversation.hint)
+        else:
             self.slot.write(fill(conversation.template, hint=conversation.hint, message=self.slot.text))
 
 
 class HintAdder:
-    """`template` takes the place of the message's text. The guide has `timeout` seconds."""
+    """`template` takes the place of the `{message}` or `{system}` in it. The guide has `timeout` seconds."""
 
     def __init__(self, task_pattern: str | None, template: str, timeout: float) -> None:
-        check_template("proxy.template", template, ["hint", "message"])
         self._reader = TaskReader(task_pattern)
         self._template = template
         self._timeout = timeout
@@ -140,7 +148,10 @@ class HintAdder:
         except Exception as error:
             log.warning("a conversation goes on without a hint: %s", _cause(error))
             return Conversation(key, FAILED.verdict, opening=task.marks.opening)
-        return Conversation(key, served.verdict, served.id, served.text, self._template, opening=task.marks.opening)
+        # Such thinking would be refused under another system prompt.
+        must_use_message = task.follows_signed_thinking and SYSTEM_FIELD in self._template
+        template = MESSAGE_TEMPLATE if must_use_message else self._template
+        return Conversation(key, served.verdict, served.id, served.text, template, opening=task.marks.opening)
 
     def _tasks(self, api: Api, body: dict[str, Any], stated: Mapping[str, str], api_key: str) -> list[_Task]:
         """The request's task, last. Before it come instructions that passed for the task until they got their "OK"."""
@@ -151,10 +162,14 @@ class HintAdder:
         replies = [place for place in range(current.place) if messages[place].role == "assistant"]
         earlier = (self._find(api, body, messages[:place], stated) for place in replies[:MAX_PREAMBLES])
         by_place = {task.place: task for task in [*earlier, current] if task}
+        items = api.items(body)
+        add_to_system = partial(api.add_to_system, body)
         tasks = []
         for place, task in by_place.items():
-            marks = marks_of(body, api_key, api.items(body), messages, place, task.shown)
-            tasks.append(_Task(task.shown, task.slot, marks, _is_answered(messages[place:]) or bool(marks.signature)))
+            marks = marks_of(body, api_key, items, messages, place, task.shown)
+            is_answered = _is_answered(messages[place:]) or bool(marks.signature)
+            follows_signed = has_signed_thinking(items[: messages[place].index])
+            tasks.append(_Task(task.shown, task.slot, marks, is_answered, follows_signed, add_to_system))
         return tasks
 
     def _find(

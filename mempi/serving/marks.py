@@ -93,6 +93,11 @@ def reply_marks(opening: str, items: Sequence[Any], messages: Sequence[Message])
     return mark(opening, letters, call_ids), mark(opening, signature) if signature else None
 
 
+def has_signed_thinking(items: Sequence[Any]) -> bool:
+    """Whether any of these raw turns is bound to the system prompt and the messages before it."""
+    return any(_signature(item) for item in items if isinstance(item, dict))
+
+
 def _is_assistants(message: Message) -> bool:
     return message.role == "assistant"
 

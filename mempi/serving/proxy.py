@@ -17,6 +17,7 @@ from mempi.serving.apis import APIS, Api
 from mempi.serving.desk import Desk
 from mempi.serving.exchange import Exchange
 from mempi.serving.hinting import NO_TASK, OWN_FIELD, SKIPPED, HintAdder, Hinted
+from mempi.serving.metrics import ServerMetrics
 from mempi.serving.proxy_headers import KEY_HEADERS, is_sent_back, upstream_headers
 from mempi.serving.stored_turns import earlier_turns, followed
 from mempi.utils.base_url import read_base_url
@@ -62,20 +63,21 @@ class Proxy:
             unnumbered = re.sub(r"[^/]*\d[^/]*", "…", route)[:100]
             cause = "its body is no JSON object" if api else f"only POST to {', '.join(APIS)} gets one"
             self._notice(f"{request.method} /v1/{unnumbered} is forwarded without a hint: {cause}")
-            reply = await self._send(request, path, body)
-            return _Relayed(reply, {})
+            reply = await self._send(request, path, body, desk.metrics)
+            return _Relayed(reply, {}, desk.metrics)
         hinted = await self._add_hint(route, api, fields, request.headers, desk)
+        desk.metrics.count_proxied(hinted.verdict)
         fields.pop(OWN_FIELD, None)
         exchange = Exchange(desk.conversations, api, fields, hinted)
         try:
-            reply = await self._send(request, path, json.dumps(fields).encode())
+            reply = await self._send(request, path, json.dumps(fields).encode(), desk.metrics)
         except (HTTPException, asyncio.CancelledError):
             await exchange.end()
             raise
         if reply.is_success:
-            return _Relayed(reply, hinted.headers, exchange)
+            return _Relayed(reply, hinted.headers, desk.metrics, exchange)
         await exchange.end()
-        return _Relayed(reply, hinted.headers)
+        return _Relayed(reply, hinted.headers, desk.metrics)
 
     async def close(self) -> None:
         """Closes the connections to the upstream endpoint."""
@@ -102,15 +104,19 @@ class Proxy:
             self._notice(f"POST /v1/{route} gets no hint until a user message holds a task (see proxy.task_pattern)")
         return hinted
 
-    async def _send(self, request: Request, path: str, body: bytes) -> httpx.Response:
+    async def _send(self, request: Request, path: str, body: bytes, metrics: ServerMetrics) -> httpx.Response:
         headers = upstream_headers(request.headers, self._key, self._pass_key)
         url = f"{self._upstream.root}/{path}"
         query = httpx.QueryParams(request.url.query).merge(self._upstream.query)
         try:
             outgoing = self._client.build_request(request.method, url, params=query, headers=headers, content=body)
-            return await self._client.send(outgoing, stream=True)
+            reply = await self._client.send(outgoing, stream=True)
         except httpx.HTTPError as error:
+            metrics.count_upstream_failure()
             raise HTTPException(502, f"the upstream endpoint did not answer: {type(error).__name__}") from error
+        if reply.is_server_error:
+            metrics.count_upstream_failure()
+        return reply
 
     def _notice(self, message: str) -> None:
         """Logs a message the first time that it comes up."""
@@ -122,19 +128,23 @@ class Proxy:
 class _Relayed(StreamingResponse):
     """The upstream's reply as it arrives. Its connection is closed however the relay ends."""
 
-    def __init__(self, reply: httpx.Response, added: Mapping[str, str], exchange: Exchange | None = None) -> None:
+    def __init__(
+        self, reply: httpx.Response, added: Mapping[str, str], metrics: ServerMetrics, exchange: Exchange | None = None
+    ) -> None:
         kept = {name: value for name, value in reply.headers.items() if is_sent_back(name)}
         chunks: AsyncIterator[bytes] = reply.aiter_bytes()
         if exchange:
             chunks = exchange.watch(chunks, is_stream="event-stream" in reply.headers.get("content-type", ""))
         super().__init__(chunks, reply.status_code, {**kept, **added})
         self._reply = reply
+        self._metrics = metrics
         self._exchange = exchange
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await self.stream_response(send)
         except httpx.HTTPError as error:  # the reply is left unfinished, so that the client cannot take it for whole
+            self._metrics.count_upstream_failure()
             log.warning("the upstream endpoint broke off its reply: %s", type(error).__name__)
         finally:
             await asyncio.shield(self._close())
