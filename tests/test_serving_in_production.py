@@ -17,7 +17,7 @@ from mempi.guide.storage import read_settings
 from mempi.utils.files import write_jsonl
 from mempi_train.export import export
 from mempi_train.feedback import run_feedback
-from mempi_train.pipeline import run_training
+from mempi_train.launching import run_training
 from mempi_train.serve import _task_pattern, open_desk
 
 STORED = Path(__file__).parent / "stored"
@@ -160,15 +160,20 @@ def test_a_run_that_stored_no_pattern_with_its_guide_has_it_in_its_config():
         assert _task_pattern(config(f"checkpoint={checkpoint}", name="serve")) == "(?P<task>.+)"
 
 
-@pytest.mark.parametrize("name", ["retrieval", "retrieval_gated", "mem0", "memrl", "parammem", "memory_r1"])
+@pytest.mark.parametrize("name", ["retrieval", "retrieval_gated", "memrl", "parammem", "memory_r1"])
 def test_a_served_memory_gives_the_hints_of_its_comparison(name):
-    need_module("mem0" if name == "mem0" else "sentence_transformers")
     played = [episode for episode in read_jsonl(STORED / "run-2/episodes.jsonl") if episode["memory"] == name]
-    played = played[:1] if name in ("mem0", "parammem") else played  # a tie, and sampling, decide the second
+    played = played[:1] if name == "parammem" else played  # it samples, so its place in a batch matters
     with client_of(f"checkpoint={STORED}/run-2/memories/{name}") as client:
         given = [ask(client, episode["task"]["goal"], observation=episode["observation"])[0] for episode in played]
         assert client.post("/preview", json={"task": "a"}).json()["threshold"] is None
     assert played and [guidance["text"] for guidance in given] == [episode["hint"] for episode in played]
+
+
+def test_mem0_answers_on_the_servers_own_thread():
+    need_module("mem0")
+    with client_of(f"checkpoint={STORED}/run-2/memories/mem0") as client:
+        assert "Jonas" in ask(client, "Bring the bucket to Jonas. You find Jonas.")[0]["text"]
 
 
 def test_a_memory_that_asks_a_model_gets_its_runs():

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mempi.bank.bank import load_bank
-from mempi.runtime.run_folder import BANK
+from mempi.episodes.records import COMPARISON
+from mempi.runtime.run_episodes import read_episodes
+from mempi.runtime.run_folder import BANK, CONFIG
 from mempi.runtime.training_record import TRAJECTORIES
 from mempi.utils.files import json_object
 from mempi.utils.seeding import digest
@@ -28,15 +30,15 @@ class ExportTasks:
 
 
 def find_tasks(run: Path | None, bank: Path | None) -> ExportTasks:
-    """The run's training tasks and its test tasks. Without the latter, a third of the former are held out.
+    """The run's training and validation tasks, and its test tasks, or else a third of the former.
 
-    The tasks of `bank` join the training tasks.
+    The tasks of `bank` join the former.
     """
     banks = [path for path in (bank, run / BANK if run and (run / BANK).is_file() else None) if path]
     training = [(entry.task, entry.observation) for path in banks for entry in load_bank(path)]
     tested: list[TaskText] = []
     if run:
-        training += _played_in(run / TRAJECTORIES)
+        training += [*_played_in(run / TRAJECTORIES), *_played_before_comparison(run)]
         tested += _played_in(run / EPISODES)
     training = _shuffled(training)
     unseen = _shuffled(set(tested) - set(training))
@@ -47,6 +49,14 @@ def find_tasks(run: Path | None, bank: Path | None) -> ExportTasks:
     held_out = pool[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]
     origin = "training tasks that were held out from the fold"
     return ExportTasks(fitted[:MAX_FITTED], held_out[:MAX_CHECKED], origin)
+
+
+def _played_before_comparison(run: Path) -> Iterator[TaskText]:
+    rows = read_episodes(run, borrowed=True) if (run / CONFIG).is_file() else []
+    one_for_each_task = {row.task_id: row for row in rows if row.purpose != COMPARISON and not row.fault_kind}
+    for row in one_for_each_task.values():
+        episode = row.episode
+        yield episode.task.goal, episode.observation
 
 
 def _played_in(episodes: Path) -> Iterator[TaskText]:
