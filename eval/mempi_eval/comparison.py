@@ -28,7 +28,8 @@ from mempi_eval.failures import Failures
 from mempi_eval.fit_costs import FitCosts, cost_fields, stored_cost_fields
 from mempi_eval.memories import MemorySet
 from mempi_eval.notes import failure_notes, notes_on
-from mempi_eval.results import FORMAT, add_suite_measures, outcomes_of, summarise
+from mempi_eval.outcomes import pair_comparison
+from mempi_eval.results import FORMAT, add_suite_measures, summarise
 from mempi_eval.verdict import verdict
 
 COMPARED = "compared"  # in the table's folder: each memory's result, which names its episodes by their keys
@@ -83,7 +84,8 @@ def compare(
 
     kind_of = suite.kind if provides(suite, "kind") else None
     count_tokens = partial(_count_tokens, tokenizer)
-    rows = summarise(played, len(suite.task_ids(split)), count_tokens, kind_of, evaluator.rules.baselines)
+    paired = pair_comparison([{"memory": name, **result.facts} for name, result in played.items()], trials)
+    rows = summarise(played, paired, len(suite.task_ids(split)), count_tokens, kind_of, evaluator.rules.baselines)
     add_suite_measures(rows, suite)
     unfit = left_out(suite, split)
     notes = notes_on(rows, split, len(unfit), evaluator.rules.oracle)
@@ -97,7 +99,7 @@ def compare(
         "left_out": unfit,
         "usage": meter.spent,
         "notes": [*failure_notes(failed), *notes, *filter(None, [suite.note]), *compared.notes],
-        "verdict": verdict(rows, outcomes_of(trials), list(failed), TrainingRecord.read(compared.run)),
+        "verdict": verdict(rows, paired.successes, list(failed), TrainingRecord.read(compared.run)),
         **({"failed": failed} if failed else {}),
     }
     write_json(folder / RESULTS, results)

@@ -123,7 +123,7 @@ class Evaluator:
         result = MemoryResult()
         clocked = _TimedMemory(memory)
         tally_before = _tally(memory)
-        measured = self._pass_at(name, memory, starts)
+        samples = self._samples(name, memory, starts)
         probes = Probes(scheduler, self.rules.probe_tasks, budget)
         progress = Progress(f"{name}, tasks", len(starts))
         for kind, block in blocks:
@@ -141,6 +141,7 @@ class Evaluator:
 
         unusable_share = _unusable_share(tally_before, _tally(memory))
         ordered = [start for _, block in blocks for start in block]
+        measured = pass_at(list(samples.values()))
         measured |= memory.measure(ordered, [trial.episode for trial in result.trials])
         if online:
             memory.save(self.folder / LEARNED / name)
@@ -158,6 +159,9 @@ class Evaluator:
             "online_episodes": own_rollouts.episodes,
             **forgetting(probes.scores or dict(memory.probes)),
         }
+        # A sample is one attempt, made before any online learning, so it cannot stand for a play that has more.
+        if samples and budget.attempts == 1 and not online:
+            result.facts["samples"] = {"temperature": self.rules.sample_temperature, "successes": samples}
         return result
 
     def _check_faults(self, name: str, trials: Sequence[Trial]) -> None:
@@ -172,17 +176,19 @@ class Evaluator:
                 f"rollout.max_fault_share; the same command goes on from what is saved.{last}"
             )
 
-    def _pass_at(self, name: str, memory: BaseMemory, starts: Sequence[Context]) -> dict[str, float]:
-        count = self.rules.samples
-        temperature = self.rules.sample_temperature
-        if count == 1:
+    def _samples(self, name: str, memory: BaseMemory, starts: Sequence[Context]) -> dict[str, list[int]]:
+        """By task, whether each of the further plays of `compare.samples` succeeded. Faults are left out."""
+        if self.rules.samples == 1:
             return {}
         once = replace(self.budget(name), attempts=1)
-        plays = [
-            play_trials(self.scheduler, memory, starts, once, f"{name}, sample {number}", temperature, number)
-            for number in range(1, count + 1)
-        ]
-        return pass_at([[t.episode.success for t in each if not t.episode.fault] for each in zip(*plays, strict=True)])
+        successes: dict[str, list[int]] = {start.task.id: [] for start in starts}
+        for number in range(1, self.rules.samples + 1):
+            label = f"{name}, sample {number}"
+            trials = play_trials(self.scheduler, memory, starts, once, label, self.rules.sample_temperature, number)
+            for start, trial in zip(starts, trials, strict=True):
+                if not trial.episode.fault:
+                    successes[start.task.id].append(int(trial.episode.success))
+        return successes
 
 
 def stored_folder(fitted: str, name: str) -> Path:

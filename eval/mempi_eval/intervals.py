@@ -1,4 +1,8 @@
-"""95% intervals and tests. Outcomes come as a matrix, with a row for each task and a column for each seed."""
+"""95% intervals and tests. Outcomes come as a matrix, with a row for each task and a column for each seed.
+
+An outcome is 1 or 0, or the share of a task's plays that succeeded. Either way the task is the unit: playing it again
+tells more about that task, and nothing about the tasks that were not played.
+"""
 
 from collections.abc import Sequence
 from math import comb, sqrt
@@ -9,6 +13,7 @@ import numpy as np
 from scipy import special
 
 Z = float(special.ndtri(0.975))
+GAIN_LEVELS = 120  # the exact test rounds a gain to a multiple of one over this
 PASS_AT = (1, 2, 5, 10, 20, 50, 100)
 
 
@@ -22,13 +27,13 @@ class Estimate(NamedTuple):
 
 
 def rate(successes: np.ndarray) -> Estimate:
-    """The success rate of outcomes [tasks, seeds], each 1 or 0.
+    """The success rate of outcomes [tasks, seeds].
 
     It has Wilson's interval, or, where seeds differ, one that also holds the spread between them.
     """
     if _seeds_differ(successes):
         return _crossed(successes, 0.0)
-    count = len(successes)
+    count = _effective_count(successes)
     mean = float(successes.mean())
     centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
     half = Z * sqrt(mean * (1 - mean) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
@@ -36,19 +41,19 @@ def rate(successes: np.ndarray) -> Estimate:
 
 
 def difference(gains: np.ndarray) -> Estimate:
-    """The mean of paired differences [tasks, seeds], each 1, 0 or -1.
+    """The mean of paired differences [tasks, seeds], each from -1 to 1.
 
-    Where the seeds agree, as a single one does: Agresti and Min's interval, and McNemar's exact test.
+    Where the seeds agree, as a single one does: Agresti and Min's interval, and an exact test of the gains' signs,
+    which with one play of each task is McNemar's.
     """
     if _seeds_differ(gains):
         return _crossed(gains, -1.0)
-    helped = int((gains[:, 0] > 0).sum())
-    harmed = int((gains[:, 0] < 0).sum())
-    count = len(gains) + 2
-    centre = (helped - harmed) / count
-    half = Z * sqrt(((helped + harmed + 1) / count - centre**2) / count)
-    p = min(2 * float(special.bdtr(min(helped, harmed), helped + harmed, 0.5)), 1.0) if helped + harmed else 1.0
-    return Estimate(float(gains.mean()), max(centre - half, -1.0), min(centre + half, 1.0), p)
+    by_task = gains[:, 0]
+    count = len(gains) + 2  # their two added tasks: half a task helped, half a task harmed, and one unchanged
+    centre = float(by_task.sum()) / count
+    mean_square = (float((by_task**2).sum()) + 1) / count
+    half = Z * sqrt((mean_square - centre**2) / count)
+    return Estimate(float(gains.mean()), max(centre - half, -1.0), min(centre + half, 1.0), _sign_flip_p(by_task))
 
 
 def average(parts: Sequence[Estimate], floor: float) -> Estimate:
@@ -70,13 +75,43 @@ def holm(ps: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def pass_at(samples: Sequence[Sequence[bool]]) -> dict[str, float]:
+def pass_at(samples: Sequence[Sequence[int]]) -> dict[str, float]:
     """The unbiased estimate that one of k samples passes. A task counts for each k that it has samples for."""
     found = {}
     for k in sorted({*PASS_AT, max(map(len, samples), default=0)} - {0}):
         if enough := [each for each in samples if len(each) >= k]:
             found[f"pass@{k}"] = fmean(1 - comb(len(each) - sum(each), k) / comb(len(each), k) for each in enough)
     return found
+
+
+def _effective_count(successes: np.ndarray) -> float:
+    """How many tasks, played once each, would give as certain a rate.
+
+    Shares vary less than ones and zeros do. Wilson's Z² added tasks keep their full variance, so that a few tasks
+    whose shares happen to agree do not pass for certainty.
+    """
+    tasks = len(successes)
+    averaged_out = float((successes * (1 - successes)).mean()) * tasks / (tasks + Z**2)
+    if not averaged_out:
+        return tasks
+    variance = float(successes.mean() * (1 - successes.mean()))
+    return tasks * variance / (variance - averaged_out)
+
+
+def _sign_flip_p(gains: np.ndarray) -> float:
+    """The chance of a sum as far from zero, if each task's gain were as likely to have had the other sign."""
+    levels = np.rint(gains * GAIN_LEVELS).astype(int)
+    levels = levels[levels != 0]
+    if not len(levels):
+        return 1.0
+    levels //= np.gcd.reduce(np.abs(levels))
+    lesser_side = min(levels[levels > 0].sum(), -levels[levels < 0].sum())
+    chances = np.zeros(lesser_side + 1)  # that the gains on one side sum to 0, 1, and so on
+    chances[0] = 1.0
+    for size in np.abs(levels):
+        chances[size:] += chances[:-size].copy()
+        chances /= 2
+    return min(2 * float(chances.sum()), 1.0)
 
 
 def _seeds_differ(outcomes: np.ndarray) -> bool:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mempi.errors import MempiError, first_line, require
 from mempi.runtime.migrate import migrated_results
 from mempi.runtime.run_folder import CONFIG, RESULTS, read_config, read_sources
@@ -20,6 +18,8 @@ from mempi_configs.keys import flattened, is_incidental
 from mempi_configs.sweep_jobs import described
 from mempi_eval import intervals
 from mempi_eval.episodes import read_trials
+from mempi_eval.notes import outcome_notes
+from mempi_eval.outcomes import Outcome, outcomes_of, pair
 from mempi_eval.results import FORMAT, Row, add_intervals, correct, mean
 from mempi_eval.variants import Setting, compare_settings, training_curves
 from mempi_eval.verdict import STAGE_TWO, verdict
@@ -31,6 +31,7 @@ AVERAGED = (
     *("score", "first_success", "speak_rate", "hint_tokens", "agent_tokens", "memory_tokens", "attempts"),
     *("memory_seconds", "episode_seconds", "inadmissible_share", "unusable_share", "forgetting"),
 )
+SUMMED = ("faults", "hint_faults")
 FIT_COSTS = ("total_fit_episodes", "total_fit_tokens")
 MEAN = "mean"
 
@@ -43,13 +44,18 @@ class Run:
     results: dict[str, Any]
     config: dict[str, Any]
     options: dict[str, Any]  # the same, by dotted key
-    outcomes: dict[str, dict[str, bool]]  # by memory and task; faults are left out
+    outcomes: list[Outcome]
     learned_from: Mapping[str, Any]  # what its memories were given to learn from; empty where that is not on record
 
     @property
     def suite(self) -> tuple[str, str]:
         """The environment's name and the split that was played."""
         return self.results["env"], self.results["split"]
+
+    def first_plays(self, memory: str) -> dict[str, bool]:
+        """Whether the memory succeeded, by task."""
+        plays = [outcome for outcome in self.outcomes if outcome.name == memory and not outcome.is_sample]
+        return {play.task_id: play.success for play in plays}
 
 
 def folders_named(pattern: str) -> list[Path]:
@@ -107,12 +113,20 @@ def merge_runs(
     for run in runs:
         usage.update(run.results["usage"])
     env, split = (", ".join(dict.fromkeys(run.suite[place] for run in runs)) for place in (0, 1))
-    notes = list(dict.fromkeys(note for run in runs for note in run.results["notes"]))
     results = {"format": FORMAT, "env": env, "split": split, "merged": [folder.name for folder in folders]}
-    results |= {"results": rows, "usage": dict(usage), "notes": notes, "verdict": sentences}
+    results |= {"results": rows, "usage": dict(usage), "notes": _notes(runs, rows), "verdict": sentences}
     results |= {"variants": compare_settings(settings, baselines), "curves": training_curves(settings)}
     write_json(target / RESULTS, results)
     return results
+
+
+def _notes(runs: Sequence[Run], rows: Sequence[Row]) -> list[str]:
+    """The runs' notes, once each. Those on their outcomes are written anew, for the merged rows."""
+    notes = []
+    for run in runs:
+        replaced = outcome_notes(run.results["results"])
+        notes += [note for note in run.results["notes"] if note not in replaced]
+    return list(dict.fromkeys([*notes, *outcome_notes([row for row in rows if row["suite"] != MEAN])]))
 
 
 def _natural(name: str) -> str:
@@ -126,13 +140,12 @@ def _read(folder: Path) -> Run:
         played = {row["memory"] for row in results["results"]}
         config: dict[str, Any] = read_config(folder / CONFIG) if (folder / CONFIG).exists() else {}
         config["memory"] = {name: node for name, node in config.get("memory", {}).items() if name in played}
-        trials = read_trials(folder)
-        outcomes = {
-            name: {t.episode.task.id: t.episode.success for t in trials[name] if not t.episode.fault} for name in played
-        }
+        outcomes = list(outcomes_of(results["results"], read_trials(folder), results["seed"]))
         training = TrainingRecord.read(Path(config["run"])) if config.get("run") else TrainingRecord.read(folder)
         if training:  # its settings made the guides, so they set an evaluation of it apart too
             config = {group: training.config.get(group) for group in TRAINING_GROUPS} | config
+            if budget := training.config.get("spending", {}).get("max_episodes"):
+                config["spending"] = {**config.get("spending", {}), "max_episodes": budget}
         # Two agents may have one name, and differ only in their code or in the data that it holds.
         code = {f"{key}.version": source[:8] for key, source in world_sources(read_sources(folder)).items()}
         run = Run(folder, results, config, flattened(config) | code, outcomes, _learned_from(config, training))
@@ -162,10 +175,11 @@ def _require_same_row(name: str, first: Run, second: Run) -> None:
             first.learned_from[key] == second.learned_from[key],
             f"{both}, but differ in {key}. Evaluate each with a seed of its own, or drop one",
         )
-    outcomes = first.outcomes[name]
-    agree = all(outcomes.get(task, won) == won for task, won in second.outcomes[name].items())
-    require(agree, f"{both}, and disagree; drop one")
-    require(outcomes.keys() & second.outcomes[name].keys(), f"{both}, on different tasks; drop one")
+    first_plays = first.first_plays(name)
+    second_plays = second.first_plays(name)
+    shared_tasks = first_plays.keys() & second_plays.keys()
+    require(shared_tasks, f"{both}, on different tasks; drop one")
+    require(all(first_plays[task] == second_plays[task] for task in shared_tasks), f"{both}, and disagree; drop one")
 
 
 def _swept(run: Run, peers: Sequence[Run], swept: Mapping[Path, Mapping[str, Any]]) -> dict[str, Any]:
@@ -200,28 +214,27 @@ def _section(
             first, _ = played[name].setdefault(seed, (run, row))
             if first is not run:
                 _require_same_row(name, first, run)
-    seeds = sorted(set.intersection(*map(set, played.values())))
+    outcomes = [outcome for run in runs for outcome in run.outcomes if played[outcome.name][outcome.seed][0] is run]
+    paired = pair(outcomes, list(played))
+    seeds = paired.seeds
     require(seeds, f"no seed of {runs[0].suite[0]} was played by all of {', '.join(played)}")
     left = sorted({seed for by_seed in played.values() for seed in by_seed} - set(seeds))
     if left:
         runs[0].results["notes"].append(f"Seeds {left} were not played by every memory and are left out.")
-    columns = {name: [by_seed[seed][0].outcomes[name] for seed in seeds] for name, by_seed in played.items()}
-    tasks = sorted(set.intersection(*(set(column) for each in columns.values() for column in each)))
-    require(tasks, f"the runs on {runs[0].suite[0]} have no task in common")
+    require(paired.tasks, f"the runs on {runs[0].suite[0]} have no task in common")
+    sizes = {"tasks": len(paired.tasks), "seeds": len(seeds)}
     rows = [
-        {"memory": name, "tasks": len(tasks), "seeds": len(seeds), **_pooled([by_seed[seed][1] for seed in seeds])}
-        for name, by_seed in played.items()
+        {"memory": name, **sizes, **_pooled([by_seed[seed][1] for seed in seeds])} for name, by_seed in played.items()
     ]
-    outcomes = {name: np.array([[c[task] for c in each] for task in tasks], float) for name, each in columns.items()}
-    add_intervals(rows, outcomes, baselines)
+    add_intervals(rows, paired, baselines)
     failed = [name for run in runs for name in run.results.get("failed", {}) if name not in played]
-    sentences = verdict(rows, outcomes, failed)
+    sentences = verdict(rows, paired.successes, failed)
     unchanged = [seed for seed, (_, row) in sorted(played.get(STAGE_TWO, {}).items()) if row.get("guide_step") == 0]
     if unchanged:
         sentences.insert(0, f"With seeds {unchanged} the exported guide is step 0's, so Stage 2 added nothing there.")
     folders = list({run.results["seed"]: run.folder for run in runs if run.results["seed"] in seeds}.values())
     by_memory = dict(zip(played, rows, strict=True))
-    return Setting(title, runs[0].suite, varied, by_memory, tasks, seeds, outcomes, folders), sentences
+    return Setting(title, runs[0].suite, varied, by_memory, paired, folders), sentences
 
 
 def _pooled(rows: Sequence[Row]) -> Row:
@@ -229,7 +242,7 @@ def _pooled(rows: Sequence[Row]) -> Row:
         found = {key: mean(r[key] for r in records if isinstance(r.get(key), int | float)) for key in keys}
         return {key: value for key, value in found.items() if value is not None}
 
-    pooled = averaged(rows, AVERAGED) | {"faults": sum(row.get("faults", 0) for row in rows)}
+    pooled = averaged(rows, AVERAGED) | {key: sum(row.get(key, 0) for row in rows) for key in SUMMED}
     for key in (key for key in FIT_COSTS if any(key in row for row in rows)):
         known = all(row.get(key) is not None for row in rows)
         pooled[key] = mean(row[key] for row in rows) if known else None

@@ -35,7 +35,7 @@ def notes_on(rows: Sequence[Mapping[str, Any]], split: str, unfit: int, oracle: 
             )
         if row["caveat"]:
             notes.append(f"{row['memory']} {row['caveat']}.")
-    return [*notes, *_faults(rows), *_too_long(rows), *_fit_costs(rows)]
+    return [*notes, *outcome_notes(rows), *_too_long(rows), *_fit_costs(rows)]
 
 
 def failure_notes(causes: Mapping[str, str]) -> list[str]:
@@ -44,12 +44,34 @@ def failure_notes(causes: Mapping[str, str]) -> list[str]:
     return [*notes, "The other rows are saved, and the same command plays only what failed."] if notes else []
 
 
+def outcome_notes(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Which plays the rows' successes count. These hold for merged rows too."""
+    return [*_samples(rows), *_faults(rows)]
+
+
+def _named(row: Mapping[str, Any]) -> str:
+    return f"{row['memory']} ({row['suite']})" if "suite" in row else str(row["memory"])
+
+
 def _faults(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    if counts := [f"{row['hint_faults']} for {row['memory']}" for row in rows if row.get("hint_faults")]:
+    if counts := [f"{row['hint_faults']} for {_named(row)}" for row in rows if row.get("hint_faults")]:
         yield (
             "Tasks that ended in a fault on every try with a memory's hint, and played without it, count as its "
             f"failures: {', '.join(counts)}."
         )
+
+
+def _samples(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    temperatures = sorted({row["sample_temperature"] for row in rows if "sample_temperature" in row})
+    for temperature in temperatures:
+        names = [_named(row) for row in rows if row.get("sample_temperature") == temperature]
+        yield (
+            f"The success and the tests of {', '.join(names)} are over all plays of each task at the agent's "
+            f"temperature {temperature:g} (compare.samples). The other figures are those of the first play, "
+            "at temperature 0."
+        )
+    if not temperatures and any("samples" in row for row in rows):
+        yield "The samples give only pass@k, since an online memory can be paired only with the others' first plays."
 
 
 def _too_long(rows: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -67,6 +67,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "seeds": _plain("seeds", "d"),
     "success": _success,
     "at first": lambda row: f"{row['first_success']:.3f}" if row.get("attempt_budget", 1) > 1 else "",
+    "first play": _plain("first_play_success", ".3f"),
     "score": _plain("score", ".2f"),
     "against": _versus("{baseline}"),
     "difference": _versus("{difference:+.3f} [{interval[0]:+.2f}, {interval[1]:+.2f}]"),

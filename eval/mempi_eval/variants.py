@@ -8,10 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import numpy as np
-
 from mempi.runtime.metrics import METRICS, MetricsLog
-from mempi_eval import intervals
+from mempi_eval.outcomes import Outcome, Paired, add_holm, pair
 from mempi_eval.results import Row
 from mempi_eval.verdict import STAGE_ONE, STAGE_TWO
 
@@ -34,15 +32,12 @@ class Setting:
     suite: tuple[str, str]  # the environment and the split
     options: Mapping[str, Any]  # those that set it apart
     rows: dict[str, Row]  # by memory
-    tasks: list[str]
-    seeds: list[int]
-    outcomes: dict[str, np.ndarray]  # by memory: [tasks, seeds]
+    paired: Paired  # its memories' outcomes
     folders: list[Path]
 
-    def on(self, memory: str, tasks: Sequence[str], seeds: Sequence[int]) -> np.ndarray:
-        """That memory's outcomes [tasks, seeds] on some of the tasks and seeds."""
-        places = {task: place for place, task in enumerate(self.tasks)}
-        return self.outcomes[memory][np.ix_([places[task] for task in tasks], list(map(self.seeds.index, seeds)))]
+    def outcomes(self, memory: str) -> list[Outcome]:
+        """That memory's, under the setting's name."""
+        return [outcome._replace(name=self.name) for outcome in self.paired.outcomes if outcome.name == memory]
 
 
 def compare_settings(settings: Sequence[Setting], baselines: Sequence[str]) -> dict[str, Any] | None:
@@ -52,23 +47,24 @@ def compare_settings(settings: Sequence[Setting], baselines: Sequence[str]) -> d
     afterwards.
     """
     rows = []
-    pairs = []
+    tests = []
     notes = []
     for memory, rivals in _rivals(settings, baselines):
-        rivals_by_success = sorted(rivals, key=lambda each: -each.rows[memory]["success"])
+        rivals_by_success = sorted(rivals, key=lambda setting: -setting.rows[memory]["success"])
         best = rivals_by_success[0]
         against_best = {}
         for better, worse in combinations(rivals_by_success, 2):
-            if obstacle := _obstacle(memory, worse, better):
+            paired = pair([*worse.outcomes(memory), *better.outcomes(memory)], [worse.name, better.name])
+            if obstacle := _obstacle(memory, worse, better, paired):
                 notes.append(f"Settings that {obstacle} are not tested against each other.")
                 continue
-            pairs.append(_tested(memory, worse, better))
+            sizes = {"tasks": len(paired.tasks), "seeds": len(paired.seeds)}
+            tests.append({"memory": memory, "setting": worse.name, **sizes, **paired.test(worse.name, better.name)})
             if better is best:
-                against_best[worse.name] = pairs[-1]
-        rows += [_row(memory, each, each is best, against_best.get(each.name)) for each in rivals]
-    for pair, adjusted in zip(pairs, intervals.holm([pair["p"] for pair in pairs]), strict=True):
-        pair["p_holm"] = adjusted
-    return {"rows": rows, "pairs": pairs, "findings": [*_findings(pairs), *dict.fromkeys(notes)]} if rows else None
+                against_best[worse.name] = tests[-1]
+        rows += [_row(memory, setting, setting is best, against_best.get(setting.name)) for setting in rivals]
+    add_holm(tests)
+    return {"rows": rows, "pairs": tests, "findings": [*_findings(tests), *dict.fromkeys(notes)]} if rows else None
 
 
 def training_curves(settings: Sequence[Setting]) -> dict[str, dict[str, dict[str, list[float]]]]:
@@ -115,40 +111,31 @@ def _subjects(memories: Sequence[str], keys: set[str], baselines: Sequence[str])
     return list(dict.fromkeys([*others, *own]))
 
 
-def _obstacle(memory: str, one: Setting, other: Setting) -> str | None:
+def _obstacle(memory: str, one: Setting, other: Setting, paired: Paired) -> str | None:
     if one.rows[memory]["attempt_budget"] != other.rows[memory]["attempt_budget"]:
         return "have different numbers of attempts"
-    if not set(one.seeds) & set(other.seeds):
+    if not paired.seeds:
         return "have no seed in common"
-    if 2 * len(set(one.tasks) & set(other.tasks)) <= min(len(one.tasks), len(other.tasks)):  # faults take away a few
+    if 2 * len(paired.tasks) <= min(len(one.paired.tasks), len(other.paired.tasks)):  # faults take away a few
         return "played mostly different tasks"
     return None
 
 
-def _tested(memory: str, setting: Setting, baseline: Setting) -> Row:
-    tasks = sorted(set(setting.tasks) & set(baseline.tasks))
-    seeds = sorted(set(setting.seeds) & set(baseline.seeds))
-    found = intervals.difference(setting.on(memory, tasks, seeds) - baseline.on(memory, tasks, seeds))
-    names = {"memory": memory, "setting": setting.name, "baseline": baseline.name}
-    figures = {"difference": found.mean, "interval": [found.low, found.high], "p": found.p}
-    return {**names, "tasks": len(tasks), "seeds": len(seeds), **figures}
-
-
 def _row(memory: str, setting: Setting, is_best: bool, versus: Row | None) -> Row:
     row = {key: setting.rows[memory].get(key) for key in (*KEPT, *MARKS)}
-    by_seed = setting.outcomes[memory].mean(0).tolist()
+    by_seed = setting.paired.successes[memory].mean(0).tolist()
     return {"setting": setting.name, **row, "by_seed": by_seed, "best": is_best, "versus": versus}
 
 
-def _findings(pairs: Sequence[Row]) -> Iterator[str]:
-    shown = sorted((pair for pair in pairs if pair["p_holm"] < LEVEL), key=lambda pair: pair["p_holm"])
-    for pair in shown[:MOST_FINDINGS]:
+def _findings(tests: Sequence[Row]) -> Iterator[str]:
+    shown = sorted((test for test in tests if test["p_holm"] < LEVEL), key=lambda test: test["p_holm"])
+    for test in shown[:MOST_FINDINGS]:
         # On the tasks and seeds that both have, the order may be the other way round.
-        winner, loser = ("setting", "baseline") if pair["difference"] > 0 else ("baseline", "setting")
-        yield f"{pair[winner]} beat {pair[loser]} by {abs(pair['difference']):.3f} in the success of {pair['memory']}."
+        winner, loser = ("setting", "baseline") if test["difference"] > 0 else ("baseline", "setting")
+        yield f"{test[winner]} beat {test[loser]} by {abs(test['difference']):.3f} in the success of {test['memory']}."
     if len(shown) > MOST_FINDINGS:
         yield f"{len(shown) - MOST_FINDINGS} more pairs differ; the report lists every pair."
-    if pairs and not shown:
+    if tests and not shown:
         yield f"No setting was shown to beat another: every corrected p is at least {LEVEL}."
-    if any(pair["seeds"] == 1 for pair in pairs):
+    if any(test["seeds"] == 1 for test in tests):
         yield "A test with one seed holds the spread between tasks, but not that between runs; sweep over seed too."

@@ -10,7 +10,8 @@ import numpy as np
 from mempi.runtime.training_record import TrainingRecord
 from mempi_eval import intervals
 from mempi_eval.episodes import EPISODES, read_trials
-from mempi_eval.results import Row, outcomes_of
+from mempi_eval.outcomes import pair_comparison
+from mempi_eval.results import Row
 
 NO_MEMORY = "none"
 STAGE_ONE = "distilled"
@@ -52,7 +53,8 @@ def verdict_of(results: Mapping[str, Any], folder: Path, run: Path | None) -> li
         return list(results.get("verdict", ()))
     if not (folder / EPISODES).exists():
         return [f"There is no verdict, as the run's {EPISODES} is gone."]
-    return verdict(results["results"], outcomes_of(read_trials(folder)), record=TrainingRecord.read(run))
+    paired = pair_comparison(results["results"], read_trials(folder))
+    return verdict(results["results"], paired.successes, record=TrainingRecord.read(run))
 
 
 def verdict_without_comparison(run: Path) -> list[str]:

@@ -41,6 +41,39 @@ def test_the_intervals_cover_the_truth(tasks, seeds, base, gap, seed_spread):
     assert all(0.93 <= share <= 0.97 for share in covered / ROUNDS), covered / ROUNDS
 
 
+def shares(rng, tasks, plays, base, gap, task_spread):
+    """Each task has its own chance with each of two memories, and is played several times with both."""
+    ease = rng.normal(size=(tasks, 1)) + rng.normal(size=(2, tasks, 1)) / 2
+    centres = special.ndtri([base, base + gap])[:, None, None] * np.sqrt(1 + 1.25 * task_spread**2)
+    return rng.binomial(plays, special.ndtr(centres + task_spread * ease)) / plays
+
+
+@pytest.mark.parametrize(
+    ("tasks", "plays", "base", "gap", "task_spread"),
+    [(20, 10, 0.4, 0.2, 1), (20, 10, 0.5, 0.1, 4), (60, 5, 0.3, 0.1, 1), (160, 3, 0.05, 0.03, 1), (160, 10, 0.4, 0, 1)],
+)
+def test_further_plays_narrow_the_intervals_which_still_cover_the_truth(tasks, plays, base, gap, task_spread):
+    rng = np.random.default_rng(0)
+    covered, widths, findings = [], {plays: [], 1: []}, []
+    for count in [plays] * 1000 + [1] * 100:
+        first, second = shares(rng, tasks, count, base, gap, task_spread)
+        rate, difference = intervals.rate(second), intervals.difference(second - first)
+        widths[count].append([rate.high - rate.low, difference.high - difference.low])
+        if count == plays:
+            covered.append([rate.low <= base + gap <= rate.high, difference.low <= gap <= difference.high])
+            findings.append(difference.p < 0.05)
+    assert all(0.935 <= share <= 0.99 for share in np.mean(covered, 0))
+    assert all(np.mean(widths[plays], 0) < 0.97 * np.mean(widths[1], 0))
+    assert gap or np.mean(findings) < 0.06
+
+
+@given(st.lists(st.integers(-5, 5), min_size=1, max_size=8))
+def test_the_p_of_shares_counts_every_choice_of_signs(fifths):
+    sums = [abs(np.dot(signs, fifths)) for signs in itertools.product((-1, 1), repeat=len(fifths))]
+    as_far = np.mean(np.array(sums) >= abs(sum(fifths)))
+    assert intervals.difference(np.array(fifths)[:, None] / 5).p == pytest.approx(as_far)
+
+
 def test_among_many_equal_memories_a_finding_is_rare():
     rng, raw, corrected = np.random.default_rng(0), 0, 0
     for _ in range(400):

@@ -8,7 +8,6 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import pytest
 from helpers import DOORS, config, read_jsonl
 
@@ -17,6 +16,7 @@ from mempi.runtime.metrics import Tracker
 from mempi_configs.run_names import folder_for
 from mempi_configs.sweep_jobs import SweepJob
 from mempi_eval.merging import merge_runs
+from mempi_eval.outcomes import Outcome, pair
 from mempi_eval.report.publish import publish
 from mempi_eval.variants import Setting, compare_settings
 
@@ -58,9 +58,10 @@ def test_a_sweep_ends_in_a_row_for_each_setting_pooled_over_its_seeds(sweep, cap
 
 
 def setting(name, solved, tasks=range(20), seeds=(0,), attempts=1):
-    outcomes = np.array([[task < solved] * len(seeds) for task in tasks], float)
-    row = {"memory": "mempi", "success": outcomes.mean(), "attempt_budget": attempts}
-    return Setting(name, ("", ""), {}, {"mempi": row}, list(tasks), list(seeds), {"mempi": outcomes}, [])
+    outcomes = [Outcome("mempi", seed, str(task), task < solved, attempts) for task in tasks for seed in seeds]
+    paired = pair(outcomes, ["mempi"])
+    row = {"memory": "mempi", **paired.rate("mempi"), "attempt_budget": attempts}
+    return Setting(name, ("", ""), {}, {"mempi": row}, paired, [])
 
 
 def test_every_pair_is_tested_by_task_and_corrected():

@@ -33,7 +33,7 @@ class CompareConfig:
     online_batch: int = 8  # tasks played between two lessons
     order: str = "given"  # of the tasks; interleaved: the kinds take turns; blocks: one kind after another
     probe_tasks: int = 0  # after each block, play this many validation tasks of each kind, to measure forgetting
-    samples: int = 1  # more gives pass@k, from this many further plays of each task
+    samples: int = 1  # above 1: this many further plays of each task, for narrower intervals and pass@k
     sample_temperature: float = 0.8  # of those further plays
     fitted: str | None = None  # an earlier comparison's folder, whose memories are loaded instead of fitted
 
