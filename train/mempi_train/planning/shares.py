@@ -12,6 +12,7 @@ from mempi.utils.hooks import with_defaults
 from mempi_configs.schema import AlgoConfig, TrainConfig
 from mempi_eval.episode_needs import episodes_to_test, margin_for_retries
 from mempi_eval.evaluator import needs_bank
+from mempi_train.rl.allowance import MIN_STEP_SHARE
 
 COLLECTION_SHARE = 0.5  # of the episodes for learning, at most; what collection leaves goes to Stage 2
 VALIDATION_SHARE = 0.25  # of Stage 2's episodes, at most
@@ -115,7 +116,10 @@ def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
     has_stage_two = bool(algo.steps) and not config.stop_after
     recipes = STAGE_ONE_RECIPES if config.distill.search and config.stop_after != "bank" else 0
     has_later_costs = has_stage_two or recipes or config.spending.max_cost or config.spending.max_tokens
-    collection = min(needs.collection, int(learning * COLLECTION_SHARE) if has_later_costs else learning)
+    least_for_the_guide = _least_stage_two(config, min(needs.validation_tasks, MIN_VALIDATION_TASKS))
+    most_for_collection = learning * COLLECTION_SHARE if has_later_costs else learning
+    left_by_the_rest = max(learning - (1 + needs.controls) * least_for_the_guide, 0)
+    collection = int(min(needs.collection, most_for_collection, left_by_the_rest))
     for_the_guide = (learning - collection) // (1 + needs.controls)
 
     # Each validation task is played bare once, and then with the hints of each guide that is validated.
@@ -140,13 +144,10 @@ def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
 def is_of_use(config: TrainConfig, needs: Needs, episodes: int) -> bool:
     """Whether the episodes pay for a small bank, for one validated step of Stage 2, and for the comparison."""
     shares = share(config, needs, episodes)
-    algo = config.algo
-    has_stage_two = bool(algo.steps) and not config.stop_after
-    least_stage_two = algo.tasks_per_step * algo.group_size + 3 * shares.validation_tasks if has_stage_two else 0
     return (
         shares.total <= episodes
         and shares.collection >= min(needs.collection, MIN_COLLECTION)
-        and shares.stage_two >= least_stage_two
+        and shares.stage_two >= _least_stage_two(config, shares.validation_tasks)
     )
 
 
@@ -173,6 +174,14 @@ def too_small(config: TrainConfig, left: int, least: int, comparison: int, spent
             "less, and memories=[] gives all to learning"
         )
     return BudgetError(message)
+
+
+def _least_stage_two(config: TrainConfig, validation_tasks: int) -> int:
+    """The smallest step that is taken, between two validations."""
+    algo = config.algo
+    if not algo.steps or config.stop_after:
+        return 0
+    return math.ceil(MIN_STEP_SHARE * algo.tasks_per_step) * algo.group_size + 3 * validation_tasks
 
 
 def _likely_step(algo: AlgoConfig) -> int:

@@ -9,6 +9,8 @@ from mempi.episodes.records import STAGE_TWO, TaskProposals
 from mempi_configs.schema import AlgoConfig
 from mempi_train.rl.ranks import Ranks
 
+MIN_STEP_SHARE = 0.5  # the budget's last step is taken only if it can pay for this share of its tasks
+
 
 @dataclass(frozen=True)
 class StageTwoPlan:

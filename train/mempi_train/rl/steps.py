@@ -14,7 +14,7 @@ from functools import partial
 from mempi.episodes.records import SEARCH, TRAINING, Batch, Work
 from mempi.errors import require
 from mempi.utils.seeding import derive_seed
-from mempi_train.rl.allowance import Allowance, StageTwoPlan, affordable
+from mempi_train.rl.allowance import MIN_STEP_SHARE, Allowance, StageTwoPlan, affordable
 from mempi_train.rl.batches import has_same_hints, proposals_of
 from mempi_train.rl.experience import Experience, with_searched
 from mempi_train.rl.groups import Group, Plan
@@ -22,8 +22,6 @@ from mempi_train.rl.proposers import Proposer
 from mempi_train.rl.state import TrainerState
 
 log = logging.getLogger(__name__)
-
-MIN_STEP_SHARE = 0.5  # the budget's last step is taken only if it can pay for this share of its tasks
 
 
 class Steps:
