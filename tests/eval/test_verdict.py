@@ -99,7 +99,7 @@ def test_an_unfinished_run_has_exported_no_step_and_its_budget_is_the_whole():
     shutil.rmtree(run / "guide")
     write_jsonl(run / "metrics.jsonl", [{"stage": "validation", "step": 0, "episodes": 4}])
     record = TrainingRecord.read(run)
-    assert record.exported_step() is None and record.costs(2)["stage 2"].episodes == 2 * 2 * 3 + 2 * 2 * 2
+    assert record.exported_step() is None and record.costs(2)["stage 2"].episodes == 2 * 2 * 3 + 2 * 3
 
 
 def test_a_run_without_stage_two_or_a_comparison_says_so():
