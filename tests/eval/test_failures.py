@@ -140,13 +140,15 @@ def test_when_all_fail_each_cause_is_named():
         evaluated(*THREE, "memories=[bad,good]", "memory.bad.hint=x")
 
 
-@pytest.mark.parametrize("error", [SpendingCapError("at the cap"), KeyboardInterrupt()])
-def test_a_cap_or_ctrl_c_stops_the_run(error, monkeypatch):
-    monkeypatch.setattr(Fragile, "error", error)
+def test_ctrl_c_stops_the_run_and_a_cap_leaves_a_table_of_what_was_paid_for(monkeypatch):
+    monkeypatch.setattr(Fragile, "error", KeyboardInterrupt())
     Path("broken").write_text("y fit")
-    with pytest.raises(type(error)):
+    with pytest.raises(KeyboardInterrupt):
         evaluated(*THREE)
     assert not Path("out/results.json").exists()
+    monkeypatch.setattr(Fragile, "error", SpendingCapError("at the cap"))
+    results = evaluated(*THREE)
+    assert list(results["failed"].values()) == ["at the cap"] and len(results["results"]) == 2
 
 
 def test_too_many_faults_of_the_agent_stop_the_run(monkeypatch):

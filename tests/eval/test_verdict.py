@@ -119,6 +119,8 @@ def test_a_run_that_only_compares_baselines_is_not_asked_for_a_guides_row():
 
 def test_each_row_has_what_it_cost_to_fit(capsys):
     run = stored("run-3")
+    assert TrainingRecord.read(run).costs(2)["bank"] == Cost()  # the tasks' own solutions cost no episode
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("source: auto", "source: explore"))
     collected = read_jsonl(run / "trajectories.jsonl")
     write_jsonl(run / "trajectories.jsonl", [{**episode, "reported_tokens": 100} for episode in collected])
     tokens = 100 * len(collected)

@@ -48,10 +48,15 @@ def test_the_papers_experiments_go_as_far_as_they_can(experiment, endpoint, data
     assert 16 < int(re.search(r"GPU memory: about (\d+) GiB", said)[1]) < 80 and "Stage 2 update" in said
 
 
-@pytest.mark.parametrize(("cap", "warned"), [("max_cost=1", True), ("max_tokens=9", True), ("max_cost=1e9", False)])
-def test_an_estimate_above_the_cap_is_pointed_out(cap, warned, endpoint, capsys):
-    dry_run(config("experiment=smoke", *endpoint.options, "agent.input_price=1000", f"spending.{cap}"))
-    assert (f"above spending.{cap}" in capsys.readouterr().out) == warned
+def test_a_cap_on_cost_or_tokens_is_planned_for_or_refused(endpoint, capsys):
+    options = ["experiment=smoke", "memories=[none,mempi]", *endpoint.options, "agent.input_price=1000"]
+    for cap in ("max_cost=1", "max_tokens=9"):
+        with pytest.raises(MempiError, match="not ready: budget"):
+            dry_run(config(*options, f"spending.{cap}"))
+        assert "the cap on tokens or cost is too small" in capsys.readouterr().out
+    dry_run(config(*options, "spending.max_cost=500"))
+    said = capsys.readouterr().out
+    assert "9 for the comparison" in said and 0 < float(re.search(r"costing ([\d.]+)", said)[1]) <= 500
 
 
 def test_a_refused_key_is_named(endpoint, capsys):

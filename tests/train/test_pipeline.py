@@ -11,7 +11,7 @@ from mempi.bank.bank import load_bank
 from mempi.runtime.run_folder import record_run
 from mempi_envs.text.errands import Errands, ErrandsEnv
 from mempi_train import launching, pipeline, run_artifacts
-from mempi_train.stages import collect, distill
+from mempi_train.stages import distill, hint_writing
 
 
 def smoke(*overrides, folder="run"):
@@ -41,7 +41,7 @@ def test_a_run_leaves_everything_in_its_folder():
             "distilled",
             "checkpoints",
         ),
-        *("metrics.jsonl", "guide", "episodes.jsonl", "results.json", "memories"),
+        *("metrics.jsonl", "guide", "episodes.jsonl", "results.json", "memories", "episodes"),
         *("report.html", "table.md", "table.csv", "table.tex", "timing.json"),
     }
     bank = load_bank(run / "bank.jsonl")
@@ -64,7 +64,7 @@ def test_training_never_opens_a_test_task(monkeypatch):
 
 def test_finished_stages_are_not_done_again(monkeypatch):
     smoke()
-    forbid(monkeypatch, (collect, "build_bank"), (distill, "bank_loop"))
+    forbid(monkeypatch, (hint_writing, "build_bank"), (distill, "bank_loop"))
     assert compared(smoke("algo=ppo", folder="other"))
     forbid(monkeypatch, (run_artifacts, "reinforce"))
     assert compared(smoke("memories=[mempi]")) == ["mempi"]
@@ -95,14 +95,14 @@ def test_a_run_that_made_nothing_can_be_corrected():
 def test_starting_from_a_checkpoint(monkeypatch):
     mine = shake(tiny_guide())
     mine.save_pretrained("mine")
-    forbid(monkeypatch, (run_artifacts, "collect"), (run_artifacts, "distill"))
+    forbid(monkeypatch, (run_artifacts, "Collection"), (run_artifacts, "distill"))
     smoke("guide.checkpoint=mine", "memories=[distilled,mempi]")
     assert Guide.from_pretrained("run/distilled").advise("a") == mine.advise("a")
     assert Guide.from_pretrained("run/guide").prompt == mine.prompt
 
 
 def test_starting_from_a_bank(monkeypatch):
-    forbid(monkeypatch, (run_artifacts, "collect"))
+    forbid(monkeypatch, (run_artifacts, "Collection"))
     Path("mine.csv").write_text("Task;Hint\nFetch it.;Look up.\n")
     smoke("bank=mine.csv")
     assert {row["hint"] for row in read_jsonl("run/episodes.jsonl") if row["memory"] == "retrieval"} == {"Look up."}

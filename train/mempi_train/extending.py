@@ -21,7 +21,7 @@ def is_longer(config: TrainConfig, folder: Path) -> bool:
     return (folder / CONFIG).is_file() and config.algo.steps > steps_of(folder)
 
 
-def extend(folder: Path) -> None:
+def extend(config: TrainConfig, folder: Path) -> None:
     """Sets the shorter run's guide and table aside, so that Stage 2 resumes. Call it before the config is recorded."""
     latest = Checkpoints(folder / "checkpoints").latest()
     is_finished = (folder / "guide").exists()
@@ -32,8 +32,16 @@ def extend(folder: Path) -> None:
     if is_finished:
         aside = move_aside(folder, existing(folder, (*TABLE_FILES, "guide")))
         log.info("the shorter run's guide and table are now in %s", aside)
-    if latest:
-        log.info("Stage 2 goes on from step %d, and the learning rate follows the longer run's schedule", latest.step)
+    if latest and config.spending.max_episodes:
+        log.info("Stage 2 goes on from step %d, with a learning rate that follows the new budget", latest.step)
+    elif latest:
+        algo = config.algo
+        log.info(
+            "Stage 2 goes on from step %d to step %d. The learning rate now follows the longer run's schedule, "
+            "so it is %.2g at the next step and %.2g at the last",
+            *(latest.step, algo.steps),
+            *(algo.learning_rate * algo.rate_share(step) for step in (latest.step + 1, algo.steps)),
+        )
 
 
 def start_from(folder: Path) -> str:

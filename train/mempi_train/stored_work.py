@@ -120,7 +120,7 @@ class StoredWork:
             superseded = existing(folder, (*TABLE_FILES, *reversed(TRAINING_WORK)))
             log.info("training anew on the episodes so far; the earlier guide is in %s", move_aside(folder, superseded))
         elif action == "extend" or (admission.has_more_steps and self._reaches_stage_two):
-            extend(folder)
+            extend(config, folder)
         recorded = asdict(config)
         if admission.has_more_steps and not self._reaches_stage_two:
             recorded["algo"]["steps"] = steps_of(folder)
