@@ -33,7 +33,7 @@ FEW = ["memories=[none,mempi_forced]"]
 TINY = {
     "train": ["experiment=smoke", "guide.model=tiny", "collect.tries=40", *FEW],
     "eval": ["agent=tiny", "tokenizer=tiny", "max_tasks.test=2", "rollout.max_steps=2", "logger=files", *FEW],
-    "export": ["push_to=null"],
+    "export": ["push_to=null", "min_agreement=0"],
 }
 
 
@@ -67,6 +67,8 @@ def test_a_command(words, monkeypatch):
     settings = config(*options, name=name)
     if name in ("train", "eval"):
         bind(*(("agent", settings.agent) if settings.agent else ("env", settings.env)))
+    if "format=gguf" in options:
+        need_module("gguf")
     if name in ("serve", "feedback") or any(map(OUTSIDE.search, options)):
         return
     if "logs=logs.jsonl" in options:
@@ -77,7 +79,7 @@ def test_a_command(words, monkeypatch):
     {"train": run_training, "eval": lambda checked: evaluate(config=checked), "export": export}[name](
         config(*options, *tiny, name=name)
     )
-    products = ["**/results.json", "**/pilot.json", "my-guide/guide.json"]
+    products = ["**/results.json", "**/pilot.json", "my-guide/README.md"]
     if stop := getattr(settings, "stop_after", None):
         products.append({"bank": "outputs/errands-??*/bank.jsonl", "distill": "outputs/errands-??*/distilled"}[stop])
     assert len([path for pattern in products for path in Path().glob(pattern)]) == 3

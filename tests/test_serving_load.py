@@ -173,6 +173,23 @@ def test_the_proxy_withdraws_a_late_input_and_then_does_not_wait(caplog):
         assert site.verdict("shed") == "failed" and "overloaded: inputs have been waiting" in caplog.text
 
 
+def test_a_burst_that_arrives_piecemeal_is_one_batch(monkeypatch):
+    monkeypatch.setattr(adviser, "PAUSE_SECONDS", 0.1)
+    guide = HeldGuide()
+    guide.free.set()
+
+    async def burst():
+        queue = adviser.Adviser(guide)
+        clients = []
+        for task in "abc":
+            clients.append(asyncio.create_task(queue.advise([(task, "", None)])))
+            await asyncio.sleep(0)
+        await asyncio.gather(*clients)
+
+    asyncio.run(burst())
+    assert guide.batches == [["a", "b", "c"]]
+
+
 def test_the_queue_and_the_batches_are_bounded_by_size(monkeypatch):
     monkeypatch.setattr(adviser, "MAX_WAITING_BYTES", 50_000)
     guide = HeldGuide()

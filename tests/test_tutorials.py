@@ -40,6 +40,7 @@ def follow(monkeypatch, capsys):
     monkeypatch.setattr("mempi_configs.command.own_process", lambda: None)
 
     def follow(name, *tiny):
+        for_tiny_models = {"mempi-train": tiny, "mempi-export": ["min_agreement=0"]}
         url = "http://localhost:8400"
         for path, content in data_files(name):
             Path(path).parent.mkdir(exist_ok=True)
@@ -55,7 +56,7 @@ def follow(monkeypatch, capsys):
                     elif program == "python":
                         runpy.run_path(*words, run_name="__main__")
                     elif program in COMMANDS:
-                        monkeypatch.setattr(sys, "argv", [program, *words, *(tiny * (program == "mempi-train"))])
+                        monkeypatch.setattr(sys, "argv", [program, *words, *for_tiny_models.get(program, ())])
                         GlobalHydra.instance().clear()
                         COMMANDS[program]()
                     else:
@@ -66,9 +67,11 @@ def follow(monkeypatch, capsys):
 
 
 def test_your_own_agent(follow):
+    need_module("gguf")
     tiny = "guide=tiny", "distill.epochs=1", "memories=[none,distilled,mempi]", "guide.prompt.max_hint_tokens=48"
     said = follow("own-agent", *tiny, "algo.tasks_per_step=2", "algo.group_size=2")
     assert "Verdict" in said and re.search(r"effect on the mean score.*\[", said) and "on the gate's records" in said
+    assert "decides as the guide does" in said and Path("shop-gguf/guide.gguf").exists()
 
 
 def test_a_new_algorithm(follow):

@@ -20,6 +20,9 @@ Shown = tuple[str, str, bytes | None]
 BATCH = 64
 BATCH_PASSES = 2
 CHARS_PER_TOKEN = 4  # roughly; it only sizes batches
+# Decoding costs little more for many inputs than for one, so a burst is awaited until it pauses.
+PAUSE_SECONDS = 0.005
+MAX_PAUSES = 20
 REMEMBERED = 10_000
 MAX_WAITING = 1024
 MAX_WAITING_BYTES = 2**28
@@ -125,6 +128,7 @@ class Adviser:
                 del self._waiting[key]
 
     async def _work(self) -> None:
+        await self._gather_burst()
         while self._waiting:
             self._running = {key: self._waiting.pop(key) for key in self._next_batch()}
             inputs = [job.shown for job in self._running.values()]
@@ -136,6 +140,14 @@ class Adviser:
                 elif isinstance(answer, MempiError):  # any other error may pass
                     self._answers[key] = _detached(answer)
             self._running = {}
+
+    async def _gather_burst(self) -> None:
+        """Without this, an idle guide would begin on a burst's first input, and all the others would wait for it."""
+        for _ in range(MAX_PAUSES):
+            queued = len(self._waiting)
+            await asyncio.sleep(PAUSE_SECONDS)
+            if not queued < len(self._waiting) < BATCH:
+                return
 
     def _next_batch(self) -> list[str]:
         """The keys of the oldest inputs."""
