@@ -128,6 +128,7 @@ def _quick_charts(request, monkeypatch):
     """Drawing is a fifth of a tiny run. The tests of the report, and every command in a process of its own, draw."""
     if not request.node.get_closest_marker("draws"):
         monkeypatch.setattr("mempi_eval.report.charts._draw", lambda *_: "<svg></svg>")
+        monkeypatch.setattr("mempi_eval.report.learning_chart._draw", lambda *_: "<svg></svg>")
 
 
 @pytest.fixture(autouse=True)

@@ -26,11 +26,12 @@ from mempi_eval.episodes import write_trials
 from mempi_eval.evaluator import FITTED, Evaluator, MemoryResult, can_be_loaded, needs_bank
 from mempi_eval.failures import Failures
 from mempi_eval.fit_costs import FitCosts, cost_fields, stored_cost_fields
+from mempi_eval.learning import guide_validations, own_validations
 from mempi_eval.memories import MemorySet
 from mempi_eval.notes import failure_notes, notes_on
 from mempi_eval.outcomes import pair_comparison
 from mempi_eval.results import FORMAT, add_suite_measures, summarise
-from mempi_eval.verdict import verdict
+from mempi_eval.verdict import STAGE_ONE, STAGE_TWO, verdict
 
 COMPARED = "compared"  # in the table's folder: each memory's result, which names its episodes by their keys
 
@@ -158,14 +159,17 @@ def _drafts(
 def _origin(
     evaluator: Evaluator, name: str, memory: BaseMemory, costs: FitCosts, result: MemoryResult
 ) -> dict[str, Any]:
-    """The fields of its row that say what it cost to fit and, for a guide, which step of Stage 2 it is."""
+    """The fields of its row that say what it cost to fit, how it validated and, for a guide, which step it is."""
     if stored := evaluator.stored(name, memory):
         return stored_cost_fields(stored)
     fields = cost_fields(costs.inherited(memory), result.facts)
+    fields["validations"] = own_validations(fields["total_fit_episodes"], result.facts)
     if memory.starts_from and _is_trained_guide(memory):
         guide = memory.starts_from.resolve()
         record = TrainingRecord.read(guide.parent) if guide.name == EXPORTED else None
         fields["guide_step"] = record.exported_step() if record else None
+        if name in (STAGE_ONE, STAGE_TWO):  # the guide's variants would repeat their curves
+            fields["validations"] = guide_validations(guide, fields["total_fit_episodes"], costs.validation_tasks)
     return fields
 
 

@@ -106,7 +106,12 @@ class Evaluator:
         memory.save(self.folder / FITTED / name)
         if stored:
             return {}
-        return {"fit_episodes": play.episodes, "fit_tokens": play.tokens, "fit_seconds": time.monotonic() - started}
+        return {
+            "fit_episodes": play.episodes,
+            "fit_tokens": play.tokens,
+            "fit_seconds": time.monotonic() - started,
+            "fit_validations": play.validations,
+        }
 
     def play(self, name: str, memory: BaseMemory) -> MemoryResult:
         """Plays the split with the memory's hints. An online memory learns from each batch of tasks as it ends."""

@@ -9,6 +9,7 @@ from mempi.runtime.training_record import EXPORTED, TrainingRecord
 from mempi.utils.files import read_json
 from mempi_configs.plugins import build
 from mempi_configs.schema import EvalConfig
+from mempi_eval.common_hints import common_hints
 from mempi_eval.episodes import EPISODES, read_trials
 from mempi_eval.merging import folders_named
 from mempi_eval.wandb_tracker import WandbTracker
@@ -43,5 +44,6 @@ def _send(folder: Path, tracker: WandbTracker) -> None:
         with tracker.tracking(folder, options, job):
             tracker.log_stored_metrics()
             if results:
-                tracker.results(results, trials)
+                run = Path(options.get("run") or folder)
+                tracker.results({**results, "hints": common_hints(trials, run)}, trials)
             log_artifacts(tracker, folder / BANK, folder / EXPORTED)

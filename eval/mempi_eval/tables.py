@@ -1,10 +1,10 @@
-"""The table of results: on the terminal, and as Markdown, CSV and LaTeX."""
+"""Renders tables: on the terminal, and as Markdown, CSV and LaTeX. `cells.py` says what they hold."""
 
 import csv
 import io
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,104 +14,25 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from mempi.memory.base import NO_EXTRACTION
 from mempi.utils.text import one_line
-from mempi_eval.results import MOSTLY, Row
+from mempi_eval.cells import (
+    SETTING_COLUMNS,
+    TEXT_COLUMNS,
+    Lines,
+    cells,
+    flat,
+    kind_cells,
+    measure_lines,
+    pair_cells,
+    parts,
+)
+from mempi_eval.results import Row
 
-TEXT_COLUMNS = ("suite", "memory", "against")
 MAX_WIDTH = 100  # of a printed table
 COLUMN_GAP = 2
-UNKNOWN = "?"
+NOT_PRINTED = ("tasks", "by seed", "hint tokens")  # of the settings, so that they fit one table
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
 _LATEX |= {"|": "$|$", "[": "{[}", "]": "{]}", "π": r"$\pi$", **{mark: f"\\{mark}" for mark in "&%$#_{}"}}
-
-
-def label(row: Row) -> str:
-    """The memory's name, marked with its k and with whatever makes the row other than its name suggests."""
-    marks = [f"k={row['settings']['k']}"] if "k" in row.get("settings", {}) else []
-    marks += ["step 0"] * (row.get("guide_step") == 0)
-    marks += ["no extraction"] * (row.get("caveat") == NO_EXTRACTION)
-    marks += ["online"] * (row.get("mode") == "online") + ["unusable"] * ((row.get("unusable_share") or 0) > MOSTLY)
-    return str(row["memory"]) + (f" ({', '.join(marks)})" if marks else "")
-
-
-def _plain(key: str, shape: str) -> Callable[[Row], str]:
-    return lambda row: "" if row.get(key) is None else format(row[key], shape)
-
-
-def _fit_cost(key: str) -> Callable[[Row], str]:
-    return lambda row: "" if key not in row else UNKNOWN if row[key] is None else _count(row[key])
-
-
-def _count(number: float) -> str:
-    return f"{number / 1e6:,.1f}M" if number >= 1e6 else f"{number:,.0f}"
-
-
-def _versus(shape: str) -> Callable[[Row], str]:
-    return lambda row: shape.format(**row["versus"]) if row.get("versus") else ""
-
-
-def _success(row: Row) -> str:
-    return f"{row['success']:.3f}" + (" [{:.2f}, {:.2f}]".format(*row["interval"]) if "interval" in row else "")
-
-
-def _p(row: Row) -> str:
-    p = row["versus"]["p_holm"] if row.get("versus") else None
-    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-
-
-COLUMNS: dict[str, Callable[[Row], str]] = {
-    "suite": _plain("suite", ""),
-    "memory": label,
-    "tasks": _plain("tasks", "d"),
-    "seeds": _plain("seeds", "d"),
-    "success": _success,
-    "at first": lambda row: f"{row['first_success']:.3f}" if row.get("attempt_budget", 1) > 1 else "",
-    "first play": _plain("first_play_success", ".3f"),
-    "score": _plain("score", ".2f"),
-    "against": _versus("{baseline}"),
-    "difference": _versus("{difference:+.3f} [{interval[0]:+.2f}, {interval[1]:+.2f}]"),
-    "p (Holm)": _p,
-    "helped": _versus("{helped}"),
-    "harmed": _versus("{harmed}"),
-    "forgetting": _plain("forgetting", ".2f"),
-    "speak rate": _plain("speak_rate", ".2f"),
-    "hint tokens": _plain("hint_tokens", ".1f"),
-    "agent tokens": _plain("agent_tokens", ".0f"),
-    "memory tokens": _plain("memory_tokens", ".0f"),
-    "attempts": lambda row: f"{row['attempts']:.1f} of {row['attempt_budget']}" if "attempts" in row else "",
-    "fit episodes": _fit_cost("total_fit_episodes"),
-    "fit tokens": _fit_cost("total_fit_tokens"),
-    "memory s": _plain("memory_seconds", ".2f"),
-    "episode s": _plain("episode_seconds", ".2f"),
-    "faults": _plain("faults", "d"),
-}
-
-
-def cells(rows: Sequence[Row]) -> list[list[str]]:
-    """The headings, then a line a row. A column with nothing in it is left out."""
-    columns = [[heading, *map(show, rows)] for heading, show in COLUMNS.items()]
-    return [list(line) for line in zip(*(column for column in columns if any(column[1:])), strict=True)]
-
-
-def parts(rows: Sequence[Row]) -> list[list[list[str]]]:
-    """The columns in up to three groups, as tables that each fit a screen."""
-    lines = cells(rows)
-    head = lines[0]
-    names = head.index("memory") + 1
-    breaks = ["helped" if "helped" in head else "speak rate", "fit episodes"]
-    starts = [names, *(head.index(heading) for heading in breaks if heading in head), len(head)]
-    return [[line[:names] + line[start:end] for line in lines] for start, end in pairwise(starts)]
-
-
-def flat(row: Row) -> dict[str, Any]:
-    """A row's figures, each as one number or name."""
-    versus = row.get("versus") or {}
-    figures = {key: value for key, value in {**row, **versus}.items() if not isinstance(value, dict | list)}
-    figures.pop("versus", None)
-    for prefix, bounds in {"success": row.get("interval"), "difference": versus.get("interval")}.items():
-        figures |= {f"{prefix}_low": bounds[0], f"{prefix}_high": bounds[1]} if bounds else {}
-    return figures | {"label": label(row)} | row.get("measures", {})
 
 
 def as_csv(rows: Sequence[Row]) -> str:
@@ -134,10 +55,10 @@ def markdown_text(text: str) -> str:
     return re.sub(marks, r"\\\g<0>", one_line(text))
 
 
-def markdown_table(lines: Sequence[Sequence[str]], text_columns: Sequence[str] = TEXT_COLUMNS) -> str:
+def markdown_table(lines: Lines) -> str:
     """Headings and lines of cells in Markdown."""
     head, *body = lines
-    rule = ["---" if heading in text_columns else "--:" for heading in head]
+    rule = ["---" if heading in TEXT_COLUMNS else "--:" for heading in head]
     return "".join(f"| {' | '.join(line)} |\n" for line in [head, rule, *(map(markdown_text, line) for line in body)])
 
 
@@ -158,35 +79,20 @@ def as_latex(rows: Sequence[Row], notes: Sequence[str]) -> str:
     return "\n".join([*lines, *(rf"{line} \\" for line in others), r"\bottomrule", r"\end{tabular}", ""])
 
 
-def kind_cells(rows: Sequence[Row]) -> list[list[str]]:
-    """Success and speak rate for each kind of task; empty where there are no kinds, or too many to show."""
-    kinds = list(dict.fromkeys(kind for row in rows for kind in row.get("by_kind", {})))
-    if not 1 < len(kinds) <= 12:
-        return []
-
-    def shown(row: Row, kind: str) -> str:
-        cell = row["by_kind"].get(kind)
-        retried = row.get("attempt_budget", 1) > 1
-        first = f" ({cell['first_success']:.2f} at first)" if cell and retried else ""
-        return f"{cell['success']:.2f}{first}, speaks {cell['speak_rate']:.2f}" if cell else ""
-
-    return [["memory", *kinds]] + [
-        [f"{row.get('suite', '')} {row['memory']}".lstrip(), *(shown(row, kind) for kind in kinds)]
-        for row in rows
-        if row.get("by_kind")
-    ]
+def settings_markdown(variants: Mapping[str, Any]) -> str:
+    """A sweep's table of settings, its findings, and the table of its pairs."""
+    settings = markdown_table(cells(variants["rows"], SETTING_COLUMNS))
+    findings = [f"{markdown_text(sentence)}\n" for sentence in variants["findings"]]
+    pairs = [markdown_table(pair_cells(variants["pairs"]))] if variants["pairs"] else []
+    return "\n".join([settings, *findings, *pairs])
 
 
-def measure_lines(rows: Sequence[Row]) -> list[str]:
-    """A line of text for each row that has numeric measures beyond the table's columns."""
-    return [
-        f"{row.get('suite', '')} {row['memory']}: ".lstrip()
-        + ", ".join(
-            f"{key} {_count(value) if value >= 1000 else format(value, '.3g')}" for key, value in measures.items()
-        )
-        for row in rows
-        if (measures := {k: v for k, v in row.get("measures", {}).items() if isinstance(v, int | float)})
-    ]
+def settings_csv(variants: Mapping[str, Any]) -> str:
+    """The settings' figures, unrounded."""
+    tested = ("baseline", "difference", "interval", "p", "p_holm")
+    return as_csv(
+        [{**row, "versus": row["versus"] and {key: row["versus"][key] for key in tested}} for row in variants["rows"]]
+    )
 
 
 def title(results: Mapping[str, Any]) -> str:
@@ -200,21 +106,25 @@ def print_table(results: Mapping[str, Any]) -> None:
     print_verdict(results.get("verdict", ()))
     _print_prose(console, title(results))
     for lines in filter(None, [*parts(results["results"]), kind_cells(results["results"])]):
-        for head, *body in _within(console.width, lines):
-            table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
-            for heading in head:
-                side: JustifyMethod = "left" if heading in TEXT_COLUMNS else "right"
-                table.add_column(Text(one_line(heading)), justify=side, overflow="fold")
-            for line in body:
-                table.add_row(*(Text(one_line(cell)) for cell in line))
-            console.print()
-            console.print(table)
+        _print_cells(console, lines)
     console.print()
     if (usage := results["usage"])["requests"]:
         counts = "{requests:,} requests, {input_tokens:,} tokens in, {output_tokens:,} out, cost {cost:.4f}"
         _print_prose(console, f"Endpoints, over the whole run: {counts.format(**usage)}")
     for note in [*measure_lines(results["results"]), *results["notes"]]:
         _print_prose(console, note)
+
+
+def print_settings(variants: Mapping[str, Any]) -> None:
+    """Prints a sweep's table of settings, and its findings."""
+    console = _console()
+    console.print("\nSettings against each other")
+    columns = {heading: show for heading, show in SETTING_COLUMNS.items() if heading not in NOT_PRINTED}
+    _print_cells(console, cells(variants["rows"], columns))
+    console.print()
+    for sentence in variants["findings"]:
+        _print_prose(console, sentence)
+    console.print()
 
 
 def print_verdict(sentences: Sequence[str]) -> None:
@@ -233,6 +143,19 @@ def _console() -> Console:
     return console
 
 
+def _print_cells(console: Console, lines: Lines) -> None:
+    for head, *body in _within(console.width, lines):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+        for heading in head:
+            is_text = heading in TEXT_COLUMNS  # a long name gives way, and never a figure
+            side: JustifyMethod = "left" if is_text else "right"
+            table.add_column(Text(one_line(heading)), justify=side, overflow="fold", no_wrap=not is_text)
+        for line in body:
+            table.add_row(*(Text(one_line(cell)) for cell in line))
+        console.print()
+        console.print(table)
+
+
 def _print_prose(console: Console, text: str, indent: int = 0) -> None:
     """In a file a sentence stays on one line, so that it can be searched for."""
     margin = " " * indent
@@ -241,7 +164,7 @@ def _print_prose(console: Console, text: str, indent: int = 0) -> None:
     console.print("\n".join(margin + line for line in wrapped), soft_wrap=True)
 
 
-def _within(width: int, lines: Sequence[Sequence[str]]) -> list[list[list[str]]]:
+def _within(width: int, lines: Lines) -> list[Lines]:
     """The table cut between columns into tables of at most that width, each of which repeats the rows' names."""
     widths = [max(map(cell_len, column)) + COLUMN_GAP for column in zip(*lines, strict=True)]
     names = lines[0].index("memory") + 1

@@ -17,8 +17,8 @@ from mempi.utils.files import write_text
 from mempi.utils.secret_options import without_secrets
 from mempi.utils.seeding import digest
 from mempi_configs.sweep_jobs import SweepJob, described
-from mempi_eval.report.variant_tables import pair_cells, setting_cells
-from mempi_eval.tables import flat, label
+from mempi_eval.cells import SETTING_COLUMNS, cells, flat, label, pair_cells
+from mempi_eval.learning import COMPARED, learning_points
 
 log = logging.getLogger(__name__)
 
@@ -119,13 +119,19 @@ class WandbTracker(Tracker):
         if not self._run:
             return
         rows = results["results"]
+        points = list(learning_points(rows))
         with self._guarded("log the tables"):
             tables = {"comparison": _table(list(map(flat, rows)))}
             if trials:
                 tables["episodes"] = _table(_episodes(trials, MAX_ROWS // len(trials)))
             if variants := results.get("variants"):
-                tables["settings"] = _text_table(setting_cells(variants["rows"]))
+                tables["settings"] = _text_table(cells(variants["rows"], SETTING_COLUMNS))
+            if variants and variants["pairs"]:
                 tables["pairs"] = _text_table(pair_cells(variants["pairs"]))
+            if points:
+                tables["learning"] = _table(points)
+            if hints := results.get("hints"):
+                tables["hints"] = _table(list(map(_hint_record, hints)))
             self._run.log(tables)
         for row in rows:
             with self._guarded("log the memories"):
@@ -141,6 +147,7 @@ class WandbTracker(Tracker):
                     solved = solved + success
                     tokens = tokens + cost
                     self._curve(run, "eval", count, {"success": solved / count, "tokens": tokens}, first=count == 1)
+                _log_learning(run, [point for point in points if _is_of(point, row)], results["split"])
                 run.summary.update({key: value for key, value in flat(row).items() if value is not None})
                 self._finish(run, 0)
 
@@ -224,6 +231,27 @@ def _guide_artifact(folder: Path, name: str) -> Any:
     for file_name in guide_files(folder).names():
         artifact.add_file(str(folder / file_name), file_name)
     return artifact
+
+
+def _is_of(point: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
+    return all(point.get(key) == row.get(key) for key in ("suite", "memory"))
+
+
+def _log_learning(run: Any, points: Sequence[Mapping[str, Any]], split: str) -> None:
+    """The table's success has a name of its own, so that W&B never joins it to the validation curve."""
+    if points:
+        run.define_metric("learning/*", step_metric="learning/episodes_paid")
+    for point in points:
+        if point["measured_in"] == COMPARED:
+            successes = {f"final_{split}_success": point["success"]}
+        else:
+            successes = {"validation_success": point["success"], "best_validation_success": point["best_so_far"]}
+        values = {"episodes_paid": point["episodes_paid"], **successes}
+        run.log({f"learning/{name}": value for name, value in values.items()})
+
+
+def _hint_record(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {**row, "hint": row["hint"][:MAX_CHARS], "unknown_tools": ", ".join(row["unknown_tools"])}
 
 
 def _table(records: Sequence[Mapping[str, Any]]) -> Any:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from mempi.errors import require
 from mempi.rollout.attempts import ONE_ATTEMPT, Budget, play_trials
@@ -10,6 +11,12 @@ from mempi.rollout.scheduler import Scheduler
 from mempi.types import Context, Episode, Memory, Request
 
 OPEN_SPLITS = ("train", "validation")
+
+
+class _Validation(NamedTuple):
+    task_ids: frozenset[str]
+    episodes_so_far: int
+    success: float
 
 
 class TrainingRollouts:
@@ -28,6 +35,7 @@ class TrainingRollouts:
         self._asked = list[tuple[int, int]]()  # episodes and tokens
         self._keys: set[str] = set()  # of the episodes that have been counted
         self._requests = list[int]()
+        self._validations = list[_Validation]()
         self.shared = {} if shared is None else shared  # work that a comparison's memories have in common
         self.finished: set[str] = set()  # tasks of a stream that have been scored, and so may be played again
 
@@ -46,6 +54,16 @@ class TrainingRollouts:
         """All that the agent read and wrote in them."""
         return sum(tokens for _, tokens in self._asked)
 
+    @property
+    def validations(self) -> list[tuple[int, float]]:
+        """For each play of validation tasks: how many episodes had been counted by its end, and its success.
+
+        Points on different tasks make no curve, so these are only the plays that had every task that any had.
+        """
+        task_ids = {task_id for validation in self._validations for task_id in validation.task_ids}
+        complete = [validation for validation in self._validations if validation.task_ids == task_ids]
+        return [(validation.episodes_so_far, validation.success) for validation in complete]
+
     def charge(self, episodes: int, tokens: int) -> None:
         """Adds to the counts. A memory that takes work from `shared` calls it with what that work cost."""
         self._asked.append((episodes, tokens))
@@ -59,7 +77,9 @@ class TrainingRollouts:
         self._check(contexts)
         trials = play_trials(self._scheduler, memory, contexts, self._budget, self._label)
         self._count([episode for trial in trials for episode in trial.attempts])
-        return [trial.episode for trial in trials]
+        episodes = [trial.episode for trial in trials]
+        self._note_validation(episodes)
+        return episodes
 
     def with_one_attempt(self) -> "TrainingRollouts":
         """For fitting a part of the memory that never tries again. It shares this one's count."""
@@ -78,6 +98,7 @@ class TrainingRollouts:
         requests = [Request(context.task.id, hint or None) for context, hint in pairs]
         episodes = self._scheduler.play(requests, self._label)
         self._count(episodes)
+        self._note_validation(episodes)
         return episodes
 
     def kind(self, task_id: str) -> str:
@@ -89,6 +110,12 @@ class TrainingRollouts:
         new = {episode.key: episode for episode in episodes if episode.key not in self._keys}
         self._keys.update(new)
         self.charge(sum(map(self._scheduler.table.tries, new)), sum(episode.tokens for episode in new.values()))
+
+    def _note_validation(self, episodes: Sequence[Episode]) -> None:
+        task_ids = frozenset(episode.task.id for episode in episodes)
+        successes = [episode.success for episode in episodes if not episode.fault]
+        if successes and task_ids <= set(self._scheduler.suite.task_ids("validation")):
+            self._validations.append(_Validation(task_ids, self.episodes, fmean(successes)))
 
     def _check(self, contexts: Sequence[Context]) -> None:
         allowed = {

@@ -15,6 +15,7 @@ from mempi import Guidance
 from mempi.runtime.metrics import Tracker
 from mempi_configs.run_names import folder_for
 from mempi_configs.sweep_jobs import SweepJob
+from mempi_eval import evaluate
 from mempi_eval.merging import merge_runs
 from mempi_eval.outcomes import Outcome, pair
 from mempi_eval.report.publish import publish
@@ -123,6 +124,20 @@ def test_a_training_sweep_names_its_folders_and_goes_on_in_a_plain_one(sweep):
     logged = [read_jsonl(run / "metrics.jsonl") for name, run in runs.items() if "0.5" in name]
     last = [[line["reward"] for line in lines if line["stage"] == "reinforce"][-1] for lines in logged]
     assert [curve[key][-1] for key in ("step", "low", "mean")] == pytest.approx([2, min(last), sum(last) / 2])
+
+
+def test_each_budget_is_a_setting_in_a_sweep_and_in_a_merge(sweep):
+    options = "experiment=smoke", "memories=[mempi]", "guide.prompt.max_hint_tokens=4"
+    options += "distill.enabled=false", "algo.imitation_weight=0"
+    sweep("train", *options, "spending.max_episodes=100,150")
+    budgets = ["spending.max_episodes=100", "spending.max_episodes=150"]
+    (table,) = Path("outputs/sweeps").glob("*/settings.csv")
+    assert [row["setting"] for row in csv.DictReader(table.read_text().splitlines())] == budgets
+
+    runs = sorted(path.parent for path in Path("outputs").glob("*/guide"))
+    evaluations = [evaluate(config=config(f"run={run}", name="eval")).folder for run in runs]
+    for folders in (runs, evaluations):
+        assert [row["setting"] for row in merge_runs(folders, Path("merged"), [])["variants"]["rows"]] == budgets
 
 
 @pytest.mark.draws

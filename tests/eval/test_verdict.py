@@ -13,7 +13,7 @@ from mempi.episodes.cost import Cost
 from mempi.runtime.metrics import Tracker
 from mempi.runtime.training_record import TrainingRecord
 from mempi.utils.files import write_json, write_jsonl
-from mempi_eval import tables
+from mempi_eval import cells
 from mempi_eval.report.publish import publish
 from mempi_eval.verdict import verdict
 from mempi_train.launching import run_training
@@ -133,7 +133,7 @@ def test_each_row_has_what_it_cost_to_fit(capsys):
     assert retrieval[0] == len(collected) + 3 * 2 and retrieval[1] > tokens  # three values of k, on two tasks
     assert mempi == (len(collected) + 4 * 2 * 3 + 3 * 2 * 2, None)
     assert "for mempi they come from its config" in " ".join(results["notes"])
-    assert tables.parts(results["results"])[2][-1][1:3] == [str(mempi[0]), "?"]
+    assert cells.parts(results["results"])[2][-1][1:3] == [str(mempi[0]), "?"]
     assert max(len(line.rstrip()) for line in capsys.readouterr().out.splitlines() if "─" in line) <= 105
 
     counted = [each if each["stage"] == "distill" else {**each, "episodes": 5, "agent_tokens": 70} for each in lines]

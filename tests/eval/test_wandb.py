@@ -104,7 +104,12 @@ def test_an_offline_run_has_the_curves_tables_and_artifacts():
     assert stored["dataset"] == {"bank.jsonl"} and {"guide.json", "adapter_model.safetensors"} <= stored["model"]
     for row in results:
         run = runs[row["memory"]]
-        assert run["summary"]["success"] == run["history"][-1]["eval/success"] == row["success"]
+        assert run["summary"]["success"] == run["history"][row["tasks"] - 1]["eval/success"] == row["success"]
+        (final,) = [line for line in run["history"] if "learning/final_test_success" in line]
+        assert final["learning/episodes_paid"] == row["total_fit_episodes"]
+    learning, hints = job["tables"]["learning"], job["tables"]["hints"]
+    assert len(learning["data"]) == 2
+    assert {type(row[hints["columns"].index("hint")]) for row in hints["data"]} == {str}
     assert not any(b"swordfish" in path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
 
 

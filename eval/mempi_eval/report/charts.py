@@ -43,7 +43,7 @@ def charts(rows: Sequence[Row], trials: Mapping[str, Sequence[Trial]], metrics: 
         *_training(metrics),
     ]
     names = list(dict.fromkeys(row["memory"] for row in rows))
-    with _styled():
+    with styled():
         return {caption: _draw(lines, x, y, names) for caption, lines, x, y in plans if lines}
 
 
@@ -52,7 +52,7 @@ def overlaid_curves(curves: Mapping[str, Mapping[str, Mapping[str, Sequence[floa
     names = list(dict.fromkeys(name for by_setting in curves.values() for name in by_setting))
     stages = {stage: caption for caption, (stage, _) in TRAINING.items()}
     figures = {}
-    with _styled():
+    with styled():
         for key, by_setting in curves.items():
             stage, metric = key.split("/")
             lines: Lines = {name: (each["step"], each["mean"]) for name, each in by_setting.items()}
@@ -62,7 +62,8 @@ def overlaid_curves(curves: Mapping[str, Mapping[str, Mapping[str, Sequence[floa
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def styled() -> Iterator[None]:
+    """Draw every figure of the report within this."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text
         yield

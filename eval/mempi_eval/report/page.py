@@ -11,9 +11,9 @@ from mempi.conversations import Message, read_messages
 from mempi.conversations.react import call_text
 from mempi.rollout.attempts import Trial
 from mempi.utils.text import clipped, encodable
-from mempi_eval import tables
-from mempi_eval.report import variant_tables
+from mempi_eval import cells, tables
 from mempi_eval.report.charts import charts, overlaid_curves
+from mempi_eval.report.learning_chart import learning_charts
 from mempi_eval.results import Row
 
 MAX_TASKS = 300
@@ -29,14 +29,16 @@ def page(results: Mapping[str, Any], trials: Mapping[str, Sequence[Trial]], metr
     text = template.render(
         title=tables.title(results),
         verdict=results.get("verdict", ()),
-        settings=variants and variant_tables.setting_cells(variants["rows"]),
-        pairs=variants and variant_tables.pair_cells(variants["pairs"]),
+        settings=variants and cells.cells(variants["rows"], cells.SETTING_COLUMNS),
+        pairs=variants and cells.pair_cells(variants["pairs"]),
         findings=variants and variants["findings"],
         curves=overlaid_curves(results.get("curves", {})),
-        parts=tables.parts(rows),
-        kinds=tables.kind_cells(rows),
-        text_columns=(*tables.TEXT_COLUMNS, *variant_tables.TEXT_COLUMNS),
-        notes=[*results["notes"], *tables.measure_lines(rows)],
+        parts=cells.parts(rows),
+        kinds=cells.kind_cells(rows),
+        text_columns=cells.TEXT_COLUMNS,
+        learning=learning_charts(rows, results["split"]),
+        hints=cells.cells(results.get("hints", ()), cells.HINT_COLUMNS),
+        notes=[*results["notes"], *cells.measure_lines(rows)],
         searches={row["memory"]: tried for row in rows if (tried := row.get("search"))},
         charts=charts(rows, trials, metrics),
         followed=_hints_over_training(metrics),

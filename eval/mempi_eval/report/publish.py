@@ -8,9 +8,9 @@ from mempi.runtime.metrics import MetricsLog, Tracker
 from mempi.runtime.run_folder import RESULTS
 from mempi.utils.files import write_text
 from mempi_eval import tables
+from mempi_eval.common_hints import common_hints
 from mempi_eval.episodes import EPISODES, read_trials
 from mempi_eval.report.page import page
-from mempi_eval.report.variant_tables import print_variants, variants_csv, variants_markdown
 from mempi_eval.verdict import verdict_of
 
 REPORT = "report.html"
@@ -21,14 +21,15 @@ def publish(results: Mapping[str, Any], folder: Path, tracker: Tracker, metrics:
 
     `metrics` is a training run's `metrics.jsonl`, whose curves go into the report.
     """
-    results = {**results, "verdict": verdict_of(results, folder, metrics.parent if metrics else None)}
+    run = metrics.parent if metrics else None
+    results = {**results, "verdict": verdict_of(results, folder, run)}
     rows = results["results"]
     notes = [*results["verdict"], *results["notes"]]
     tables.print_table(results)
     if variants := results.get("variants"):
-        print_variants(variants)
-        write_text(folder / "settings.md", variants_markdown(variants))
-        write_text(folder / "settings.csv", variants_csv(variants))
+        tables.print_settings(variants)
+        write_text(folder / "settings.md", tables.settings_markdown(variants))
+        write_text(folder / "settings.csv", tables.settings_csv(variants))
     else:  # an earlier merge into this folder may have left them
         for name in ("settings.md", "settings.csv") if "merged" in results else ():
             (folder / name).unlink(missing_ok=True)
@@ -36,6 +37,7 @@ def publish(results: Mapping[str, Any], folder: Path, tracker: Tracker, metrics:
     write_text(folder / "table.md", tables.as_markdown(rows, notes))
     write_text(folder / "table.csv", tables.as_csv(rows))
     write_text(folder / "table.tex", tables.as_latex(rows, notes))
+    results["hints"] = common_hints(trials, run)
     write_text(folder / REPORT, page(results, trials, list(MetricsLog(metrics).read()) if metrics else []))
     tracker.results(results, trials)
     print(f"results: {folder / RESULTS}\nreport: {folder / REPORT}")
