@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mempi.episodes.records import COLLECTION, SEARCH, TRAINING, VALIDATION, EpisodeRow
+from mempi.episodes.records import COLLECTION, TRAINING, VALIDATION, EpisodeRow
 from mempi.errors import MempiError
 from mempi.rollout.attempts import Trial
 from mempi.runtime.run_episodes import read_episodes
@@ -27,7 +27,8 @@ MAX_HINTS = 10  # for the comparison, and again for Stage 2
 # Traces are read only to learn the agent's tools, and no more than these.
 BARE_TRACES = 200
 TRACES_FOR_A_HINT = 20
-STAGE_TWO_PURPOSES = (TRAINING, SEARCH, VALIDATION)
+# A searched hint is played because its group failed, so beside that group's bare episode it would look too good.
+STAGE_TWO_PURPOSES = (TRAINING, VALIDATION)
 
 
 class _Play(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mempi.episodes.records import COLLECTION, FITTING, TRAINING, VALIDATION, Work
+from mempi.episodes.records import COLLECTION, FITTING, SEARCH, TRAINING, VALIDATION, Work
 from mempi.episodes.row_files import RowFiles
 from mempi.episodes.table import EpisodeTable
 from mempi.rollout.attempts import Trial
@@ -42,6 +42,7 @@ def test_a_hint_is_set_against_no_hint_on_its_own_tasks():
         (COLLECTION, [episode("a", None), episode("b", None, "failure")]),
         (TRAINING, [*hinted, *bare]),
         (VALIDATION, [episode("never bare", "rare")]),
+        (SEARCH, [episode("a", "searched")]),
         (FITTING, [episode("a", "a baseline's")] * 9),
     )
     common, rare = common_hints({}, run)
