@@ -160,6 +160,14 @@ def test_a_run_that_stored_no_pattern_with_its_guide_has_it_in_its_config():
         assert _task_pattern(config(f"checkpoint={checkpoint}", name="serve")) == "(?P<task>.+)"
 
 
+def test_a_guide_among_the_users_own_files_is_served_as_a_guide():
+    tiny_guide().save_pretrained("memories/first/guide")
+    Path("memories/first/config.yaml").write_text("colour: blue")
+    assert _task_pattern(config("checkpoint=memories/first", name="serve")) is None
+    with client_of("checkpoint=memories/first") as client:
+        assert ask(client, "a")[0]["speak_probability"] == 0.5
+
+
 @pytest.mark.parametrize("name", ["retrieval", "retrieval_gated", "memrl", "parammem", "memory_r1"])
 def test_a_served_memory_gives_the_hints_of_its_comparison(name):
     played = [episode for episode in read_jsonl(STORED / "run-2/episodes.jsonl") if episode["memory"] == name]

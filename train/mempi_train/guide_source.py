@@ -1,10 +1,8 @@
 """What `mempi-export` and `mempi-serve` take from the run around a guide, and from their own options."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from mempi.errors import require
+from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
 from mempi.guide.storage import SETTINGS, read_settings
 from mempi.runtime.training_record import EXPORTED, STAGE_ONE, TrainingRecord
@@ -14,13 +12,16 @@ def run_of(folder: Path) -> Path | None:
     """The run's folder that holds this guide, checkpoint or memory in its usual place, if one does."""
     folder = folder.resolve()
     if folder.parent.name in ("checkpoints", "memories", "learned"):
-        return folder.parents[1]
-    return folder.parent if folder.name in (EXPORTED, STAGE_ONE) else None
-
-
-def logs_task_pattern(run_config: Mapping[str, Any]) -> str | None:
-    """The pattern with which a run read its logs, if it had both."""
-    return run_config["collect"].get("task_pattern") if run_config.get("logs") else None
+        run = folder.parents[1]
+    elif folder.name in (EXPORTED, STAGE_ONE):
+        run = folder.parent
+    else:
+        return None
+    try:
+        TrainingRecord.read(run)
+    except MempiError:  # the user's own project, with a config.yaml of its own
+        return None
+    return run
 
 
 def task_pattern_of(folder: Path) -> str | None:
@@ -28,7 +29,7 @@ def task_pattern_of(folder: Path) -> str | None:
     if (folder / SETTINGS).is_file() and (stored := read_settings(folder).task_pattern):
         return stored
     record = TrainingRecord.read(run_of(folder))
-    return logs_task_pattern(record.config) if record else None
+    return record.config["collect"].get("task_pattern") if record and record.config.get("logs") else None
 
 
 def check_threshold(guide: Guide, threshold: float | None) -> None:

@@ -24,7 +24,6 @@ from mempi.utils.files import copy, read_json, write_text
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.schema import TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
-from mempi_train.guide_source import logs_task_pattern
 from mempi_train.planning.planner import Planner, RunPlan
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.stages.bank_limits import fitted_prompt, teachable
@@ -128,8 +127,8 @@ class RunArtifacts:
             for number, line in enumerate(tried, 1):
                 MetricsLog(self.folder / METRICS).log(STAGE_ONE_SEARCH, number, line)
             copy(stage / "guide", distilled)
-            if task_pattern := logs_task_pattern(asdict(config)):  # Stage 2's guides inherit it
-                write_settings(distilled, replace(read_settings(distilled), task_pattern=task_pattern))
+            if config.logs:  # Stage 2's guides inherit the pattern
+                write_settings(distilled, replace(read_settings(distilled), task_pattern=config.collect.task_pattern))
 
     def reinforce(self) -> None:
         """Stage 2, whose best checkpoint is exported to `guide/`."""

@@ -16,6 +16,7 @@ from mempi.feedback.store import FeedbackStore
 from mempi.feedback.versions import NAME_LENGTH, Versions, version_of
 from mempi.guide.guide import Guide
 from mempi.guide.storage import SETTINGS
+from mempi.memory.baseline_base import STATE
 from mempi.models.loading import load_tokenizer
 from mempi.serving.desk import Desk
 from mempi.serving.exploration import Arms
@@ -81,7 +82,9 @@ def open_desk(config: ServeConfig) -> AbstractContextManager[tuple[Desk, Backgro
 
 
 def _serves_memory(config: ServeConfig) -> bool:
-    return is_saved_memory(folder := Path(config.checkpoint)) and not (folder / SETTINGS).exists()
+    """A guide or a run that merely lies in a folder named `memories` is no memory."""
+    folder = Path(config.checkpoint)
+    return is_saved_memory(folder) and ((folder / STATE).exists() or not (guide_in(folder) / SETTINGS).exists())
 
 
 def _task_pattern(config: ServeConfig) -> str | None:

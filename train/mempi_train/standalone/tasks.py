@@ -64,8 +64,9 @@ def _played_in(episodes: Path) -> Iterator[TaskText]:
         return
     with episodes.open("rb") as file:
         for record in filter(None, map(json_object, file)):
-            if goal := record.get("task", {}).get("goal"):
-                yield goal, record.get("observation", "")
+            task = record.get("task")
+            if isinstance(task, dict) and task.get("goal"):
+                yield task["goal"], record.get("observation", "")
 
 
 def _shuffled(tasks: Iterable[TaskText]) -> list[TaskText]:
