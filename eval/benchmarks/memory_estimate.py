@@ -27,7 +27,6 @@ import torch
 from workloads import settings
 
 from mempi.finetuning.engine import Engine
-from mempi.finetuning.preference import Choice, train_choices
 from mempi.finetuning.sft import cross_entropy_terms
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
@@ -36,8 +35,9 @@ from mempi.guide.prompt import PromptFormat
 from mempi.guide.sampling import Sample
 from mempi.llm.local_model import WRITING_BATCHES, LocalModel
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
-from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, WRITING_PROMPT_TOKENS, can_write
+from mempi.memory.memory_r1.forms import CHOOSING_PROMPT_TOKENS, WRITING_PROMPT_TOKENS, can_write
 from mempi.memory.parammem.prefix import PrefixGuide
+from mempi.memory.peam.preference import Choice, train_choices
 from mempi.sizing.peak_memory import GIB, with_overhead
 from mempi.sizing.shapes import KNOWN, QWEN_7B, Shape
 from mempi.types import Context, Episode, Task

@@ -21,6 +21,7 @@ class EpisodeBudget:
 
     def __init__(self, meter: SpendingMeter, table: EpisodeTable, store: Any = None) -> None:
         self.kept_back = 0  # episodes that later work will need
+        self.has_stopped_hinter = False  # before it had read every task
         self._meter = meter
         self._table = table
         self._store = store

@@ -13,6 +13,8 @@ RENAMED_TARGETS = {
     "mempi.agents.local_model.LocalModel": "mempi.llm.local_model.LocalModel",
     "mempi.bank.quoting.QuotingHinter": "mempi.bank.hinters.quoting.QuotingHinter",
     "mempi.bank.reflecting.LlmHinter": "mempi.bank.hinters.reflecting.LlmHinter",
+    "mempi.memory.mem0.Mem0": "mempi.memory.mem0.memory.Mem0",
+    "mempi.memory.memory_r1.MemoryR1": "mempi.memory.memory_r1.memory.MemoryR1",
     "mempi_eval.tracking.Tracker": "mempi.runtime.metrics.Tracker",
 }
 
@@ -60,8 +62,8 @@ ADDED_TO_CLASSES: dict[str, dict[str, Any]] = {  # by today's name
     # These shape only a conversation's hints. A run that has its bank keeps it, so today's defaults let it resume.
     "mempi.bank.hinters.quoting.QuotingHinter": {"skip": None, "verbatim": False},
     "mempi.bank.hinters.reflecting.LlmHinter": {"verbatim": False, "max_system_chars": 8000},
-    "mempi.memory.mem0.Mem0": {"short_prompt": False},
-    "mempi.memory.memory_r1.MemoryR1": {"writes": None, "max_tokens": 64},
+    "mempi.memory.mem0.memory.Mem0": {"short_prompt": False},
+    "mempi.memory.memory_r1.memory.MemoryR1": {"writes": None, "max_tokens": 64},
     "mempi.memory.peam.memory.Peam": {"sees_frames": False, "hands_back": False, "fit_by_trigger": False},
     "mempi_envs.external.GymSuite": {"success_reward": None},
     "mempi_envs.openenv_server.OpenEnvSuite": {"success_reward": None},

@@ -8,7 +8,7 @@ from trl import SFTConfig, SFTTrainer
 from mempi import Entry
 from mempi.finetuning.engine import Engine
 from mempi.finetuning.sft import WARMUP_SHARE, bank_loop, examples_of
-from mempi.finetuning.trl_options import quiet_options
+from mempi.memory.memory_r1.trl_options import quiet_options
 
 
 def test_the_loop_takes_the_steps_of_trls_trainer():

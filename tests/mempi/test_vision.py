@@ -21,7 +21,7 @@ from mempi.guide import vision
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.llm.local_model import LocalModel
-from mempi.memory.memory_r1 import MemoryR1
+from mempi.memory.memory_r1.memory import MemoryR1
 from mempi.memory.parammem.prefix import PrefixGuide
 from mempi.memory.peam.memory import Peam
 from mempi.models.loading import load_model

@@ -11,7 +11,7 @@ from conftest import variant
 from endpoints import refused, said
 from helpers import read_jsonl
 
-from mempi import MempiError, RolloutResult
+from mempi import MempiError, RolloutResult, read_episodes
 from mempi.episodes.budget import EpisodeBudget
 from mempi.episodes.keys import World
 from mempi.episodes.records import Work
@@ -93,15 +93,18 @@ def test_ten_kills_repeat_no_more_calls_than_were_in_flight(endpoint, determinis
     print(f"{len(endpoint.requests)} calls for a job of {needed}")
 
 
-def test_a_cap_that_is_raised_step_by_step_costs_what_the_job_costs(endpoint):
-    train(output_dir="whole", overrides=options(endpoint, "stop_after=bank"))
+def test_a_cap_that_is_raised_step_by_step_is_kept_and_costs_what_the_job_costs(endpoint):
+    job = options(endpoint, "stop_after=bank", "max_tasks.train=24")
+    train(output_dir="whole", overrides=job)
     needed = json.loads(Path("whole/usage.json").read_text())["requests"]
-    assert asked(endpoint, "h") > 7
-    for cap in (needed - 6, needed - 3):  # both within the hinter's work
-        with pytest.raises(MempiError, match="spending cap"):
-            train(output_dir="cut", overrides=options(endpoint, "stop_after=bank", f"spending.max_tokens={110 * cap}"))
-    train(output_dir="cut", overrides=options(endpoint, "stop_after=bank"))
-    assert json.loads(Path("cut/usage.json").read_text())["requests"] == needed
+    sizes = []
+    for requests in (int(0.8 * needed), int(0.95 * needed)):
+        train(output_dir="cut", overrides=[*job, f"spending.max_tokens={110 * requests}"])
+        assert json.loads(Path("cut/usage.json").read_text())["requests"] <= requests
+        sizes.append(len(read_jsonl("cut/bank.jsonl")))
+    train(output_dir="cut", overrides=job)
+    assert 0 < sizes[0] <= sizes[1] < len(read_jsonl("whole/bank.jsonl"))
+    assert len(read_episodes("cut")) == len(read_episodes("whole"))
     assert read_jsonl("cut/bank.jsonl") == read_jsonl("whole/bank.jsonl")
 
 

@@ -38,7 +38,7 @@ def test_each_rank_keeps_its_share_of_a_whole_models_reference():
         assert ranks[1][name].untyped_storage().nbytes() <= 4 * (weight.numel() / 3 + 1)
 
 
-@pytest.mark.parametrize(("batch_tokens", "batches"), [(32_768, [16, 4]), (1, [1] * 20)])
+@pytest.mark.parametrize(("batch_tokens", "batches"), [(32_768, [20]), (1, [1] * 20)])
 def test_a_gpus_batches_follow_its_memory(batch_tokens, batches, monkeypatch):
     guide, seen = tiny_guide(max_hint_tokens=2), []
     guide.gpu_bytes, guide.batch_tokens, prefill = 2**36, batch_tokens, guide.prefill

@@ -16,7 +16,7 @@ from mempi.guide.batching import GPU_SCORING_TOKENS
 from mempi.guide.storage import read_settings
 from mempi.llm.local_model import WRITING_BATCHES, default_batch_tokens
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
-from mempi.memory.memory_r1_forms import CHOOSING_PROMPT_TOKENS, LEAST_WEIGHTS_TO_WRITE, WRITING_PROMPT_TOKENS
+from mempi.memory.memory_r1.forms import CHOOSING_PROMPT_TOKENS, LEAST_WEIGHTS_TO_WRITE, WRITING_PROMPT_TOKENS
 from mempi.memory.parammem.prefix import PROJECTION_WIDTH
 from mempi.models.gpus import usable_gpus
 from mempi.sizing.peak_memory import GIB, Model, Sharding, between_steps_bytes, generating_bytes, with_overhead

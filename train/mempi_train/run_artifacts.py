@@ -86,6 +86,7 @@ class RunArtifacts:
         """`take_hints`, of those that the hinter writes for `config.logs`."""
         with self._keeping_back(self.planner.kept_from_collection()):
             stage = import_logs(self.config, self.scheduler, self.hinter, self.sources, meter)
+            self._note_if_cut_short()
         self._logged_trajectories = [stage / TRAJECTORIES]
         has_hints = (stage / BANK).stat().st_size
         self.take_hints(load_checked_bank(stage / BANK, self.scheduler, self.config.logs) if has_hints else [])
@@ -101,8 +102,7 @@ class RunArtifacts:
             collection = self.collection()
             with self._keeping_back(self.planner.kept_from_collection()):
                 stage = collection.make_stage(self.sources)
-            if collection.was_cut_short:
-                self.stored.note_plan(replace(self.plan, is_cut_short=True))
+                self._note_if_cut_short(collection.was_cut_short)
             collected = corrupt(read_table(stage / BANK), config.corrupt_bank, config.seed)
             require(self._given_hints or collected, f"neither {config.logs} nor the agent's own episodes gave a hint")
             self._save_bank([*self._given_hints, *collected], [*self._logged_trajectories, stage / TRAJECTORIES])
@@ -165,6 +165,11 @@ class RunArtifacts:
         budget.kept_back = episodes
         yield
         budget.kept_back = 0
+
+    def _note_if_cut_short(self, ended_collection: bool = False) -> None:
+        """If the budget stopped the collection or the hinter, a higher one will have the bank completed."""
+        if (ended_collection or self.scheduler.ledger.budget.has_stopped_hinter) and not (self.folder / BANK).exists():
+            self.stored.note_plan(replace(self.plan, is_cut_short=True))
 
     def _save_bank(self, bank: Bank, trajectories: Sequence[Path]) -> None:
         """The bank goes last, since it tells a restart that collection is over."""

@@ -1,5 +1,5 @@
 # @package memory.memory_r1
-_target_: mempi.memory.memory_r1.MemoryR1
+_target_: mempi.memory.memory_r1.memory.MemoryR1
 model: ${memory_models.small} # of both policies
 writes: null # the updated entry and the hint; false: each policy answers with one token; null: true from 1B parameters
 max_tokens: 64 # of what it writes

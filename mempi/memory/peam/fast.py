@@ -12,12 +12,12 @@ from cachetools import LRUCache
 from safetensors.torch import load_file
 
 from mempi.errors import require
-from mempi.finetuning.preference import Choice, totals, train_choices
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.adapters import Adapters
 from mempi.memory.guided import check_policy
 from mempi.memory.peam.mining import Lesson, situation
+from mempi.memory.peam.preference import Choice, totals, train_choices
 from mempi.models.loading import load_processor, loading
 from mempi.types import Action, Turn
 from mempi.utils.files import write_tensors

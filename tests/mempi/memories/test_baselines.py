@@ -13,15 +13,15 @@ from conftest import need_module
 from helpers import DEVICE, Doors, Parrot, Scripted, shake, tiny_guide
 
 from mempi import Context, Episode, MempiError, Step, Task
-from mempi.finetuning.choice_grpo import Answer
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.controls import Prompted, RandomGate, Retry, Shuffled
 from mempi.memory.gated import GatedRetrieval
 from mempi.memory.guided import GuideMemory
 from mempi.memory.llm_hints import usable
-from mempi.memory.mem0 import Mem0
-from mempi.memory.memory_r1 import MemoryR1
-from mempi.memory.memory_r1_forms import can_write
+from mempi.memory.mem0.memory import Mem0
+from mempi.memory.memory_r1.choice_grpo import Answer
+from mempi.memory.memory_r1.forms import can_write
+from mempi.memory.memory_r1.memory import MemoryR1
 from mempi.memory.memrl import MemRL
 from mempi.memory.parammem import diversity
 from mempi.memory.parammem.agent import ParamAgent
@@ -195,7 +195,7 @@ def test_the_manager_writes_each_update_from_the_entry_as_it_then_is(monkeypatch
 def test_a_large_model_writes_and_a_stored_memory_keeps_its_form(monkeypatch):
     assert can_write("Qwen/Qwen2.5-7B-Instruct") and "one-token" in r1().caveat
     r1().save(Path("chooses"))
-    monkeypatch.setattr("mempi.memory.memory_r1_forms.LEAST_WEIGHTS_TO_WRITE", 1000)
+    monkeypatch.setattr("mempi.memory.memory_r1.forms.LEAST_WEIGHTS_TO_WRITE", 1000)
     memory = r1()
     assert memory.form.writes
     memory.load(Path("chooses"))

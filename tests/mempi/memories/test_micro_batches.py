@@ -4,12 +4,12 @@ import pytest
 import torch
 from helpers import DEVICE, shake, tiny_guide
 
-from mempi.finetuning import choice_grpo
-from mempi.finetuning.choice_grpo import Chooser, Question
-from mempi.finetuning.preference import Choice, train_choices
 from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
+from mempi.memory.memory_r1 import choice_grpo
+from mempi.memory.memory_r1.choice_grpo import Chooser, Question
 from mempi.memory.parammem.prefix import PrefixGuide
+from mempi.memory.peam.preference import Choice, train_choices
 from mempi.models.gradient_checkpointing import enable_gradient_checkpointing
 
 

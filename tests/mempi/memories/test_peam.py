@@ -8,10 +8,10 @@ import torch
 from helpers import Doors, Parrot, tiny_guide
 
 from mempi import Action, Context, Episode, Observation, Step, Task, Turn
-from mempi.finetuning.preference import Choice, preference_loss, totals, train_choices
 from mempi.memory.peam import fast, trigger
 from mempi.memory.peam.memory import Peam
 from mempi.memory.peam.mining import mine
+from mempi.memory.peam.preference import Choice, preference_loss, totals, train_choices
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.rollout.training_rollouts import TrainingRollouts
 from mempi.types import Entry

@@ -74,7 +74,7 @@ class Planner:
         if added.get("train") or added.get("validation"):
             return self._new_plan(self._retraining(earlier, added.get("train", []))), "retrain"
         is_trained = (self.folder / "guide").exists()
-        if self._is_raised(earlier) and not self.config.stop_after:
+        if self._is_raised(earlier, is_trained) and not (self.config.stop_after and is_trained):
             if earlier.is_cut_short and self._is_of_use(self._needs(self.collects)):
                 return self._new_plan(self._retraining(earlier, [])), "retrain"
             if is_trained and self._has_steps_left(earlier) and self._is_of_use(self._needs(collects=False)):
@@ -174,7 +174,9 @@ class Planner:
         suite = self.scheduler.suite
         sizes = {split: len(suite.task_ids(split)) for split in SPLITS}
         paid = sum(min(self._compared(name), self._to_test(name)) for name in WITHOUT_LEARNING if name in self.memories)
-        return needs_of(self.config, sizes, self.memories, collects, paid)
+        needs = needs_of(self.config, sizes, self.memories, collects, paid)
+        collected = self.scheduler.table.played([COLLECTION]).episodes
+        return replace(needs, collection=max(needs.collection - collected, 0))
 
     def _compared(self, memory: str) -> int:
         return self.scheduler.table.played([COMPARISON], memory=memory).episodes
@@ -212,12 +214,15 @@ class Planner:
         if needed > self._left:
             raise too_small(self.config, int(self._left), needed, needed, table.size)
 
-    def _is_raised(self, earlier: RunPlan) -> bool:
-        """Leaving a cap out raises nothing, or a command that only compares would train on."""
-        max_episodes, *token_caps = zip(earlier.caps, self._caps, strict=True)
-        if max_episodes[0] is None and max_episodes[1] is not None:
+    def _is_raised(self, earlier: RunPlan, is_trained: bool) -> bool:
+        """Leaving a cap out does not raise a finished run's, or a command that only compares would train on."""
+        if earlier.caps[0] is None and self.config.spending.max_episodes is not None:
             return True
-        return any(before and now and now > before for before, now in (max_episodes, *token_caps))
+        for before, now in zip(earlier.caps, self._caps, strict=True):
+            is_lifted = now is None and not is_trained
+            if before is not None and (is_lifted or (now is not None and now > before)):
+                return True
+        return False
 
     def _has_steps_left(self, plan: RunPlan) -> bool:
         latest = Checkpoints(self.folder / "checkpoints").latest()

@@ -1,6 +1,7 @@
 """From episodes to a bank, for collected ones and logged ones alike."""
 
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,12 +29,16 @@ def write_hints(episodes: Sequence[Episode], hinter: Hinter, budget: EpisodeBudg
             return build_bank(episodes, hinter)
         task_ids = list(dict.fromkeys(episode.task.id for episode in episodes))
         bank: list[Entry] = []
+        spent_on_the_last = 0.0
         for first in range(0, len(task_ids), TASKS_BETWEEN_LOOKS):
-            if bank and not budget.spare:
+            spare = budget.spare
+            if bank and spare <= spent_on_the_last:
                 log.warning("the budget lets the hinter read only %d of the %d tasks", first, len(task_ids))
+                budget.has_stopped_hinter = True
                 break
             some_tasks = task_ids[first : first + TASKS_BETWEEN_LOOKS]
             bank += build_bank([episode for episode in episodes if episode.task.id in some_tasks], hinter)
+            spent_on_the_last = spare - budget.spare if math.isfinite(spare) else 0.0
         return bank
     except EndpointError as error:
         raise MempiError(f"the hinter's endpoint failed; all that was paid for is saved. {error}") from error

@@ -17,7 +17,7 @@ from mempi.llm.endpoint import Endpoint
 from mempi.memory.base import NO_EXTRACTION, Tally
 from mempi.memory.baseline_base import STATE, Baseline
 from mempi.memory.llm_hints import ask, needed
-from mempi.memory.mem0_prompt import extraction_prompt
+from mempi.memory.mem0.prompt import extraction_prompt
 from mempi.memory.search import EMBEDDING_MODEL, Embedder, embedder
 from mempi.memory.store import joined, key_of, query_of, quoted
 from mempi.rollout.training_rollouts import TrainingRollouts

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mempi.agents.sentences import complete_sentences
-from mempi.finetuning.choice_grpo import Answer, Question
 from mempi.guide.prompt import PromptFormat
 from mempi.memory.llm_hints import usable
+from mempi.memory.memory_r1.choice_grpo import Answer, Question
 from mempi.memory.store import Match
 from mempi.models.loading import load_tokenizer
 from mempi.sizing.shapes import shape_of

@@ -13,9 +13,9 @@ from trl import GRPOConfig, GRPOTrainer
 
 from mempi.errors import require
 from mempi.finetuning.engine import MICRO_BATCH_TOKENS
-from mempi.finetuning.trl_options import on_one_device, quiet_options, run_trainer
 from mempi.guide.guide import Guide
 from mempi.guide.sampling import Sample
+from mempi.memory.memory_r1.trl_options import on_one_device, quiet_options, run_trainer
 from mempi.models.gradient_checkpointing import enable_gradient_checkpointing
 from mempi.models.tokens import encode_text, length_batches
 from mempi.utils.progress import Progress

@@ -11,14 +11,14 @@ from peft import get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors.torch import load_file
 
 from mempi.errors import require
-from mempi.finetuning.choice_grpo import Answer, Chooser, Question, Reward
 from mempi.guide.backbone import Lora
 from mempi.guide.guide import Guide
 from mempi.guide.storage import ADAPTER, read_settings
 from mempi.memory.adapters import Adapters
 from mempi.memory.baseline_base import Baseline, episode_reward
 from mempi.memory.guided import check_policy
-from mempi.memory.memory_r1_forms import OneTokenForm, WritingForm, can_write, written
+from mempi.memory.memory_r1.choice_grpo import Answer, Chooser, Question, Reward
+from mempi.memory.memory_r1.forms import OneTokenForm, WritingForm, can_write, written
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, is_about, query_of, quoted
 from mempi.models.loading import loading

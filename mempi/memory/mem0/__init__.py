@@ -1,0 +1,1 @@
+"""Mem0, with its prompt for small models."""

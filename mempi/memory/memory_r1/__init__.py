@@ -1,0 +1,1 @@
+"""Memory-R1, with the TRL trainer that it alone uses."""
