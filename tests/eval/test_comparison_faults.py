@@ -46,15 +46,15 @@ def test_the_cap_on_faults_holds_for_each_row_and_the_same_call_plays_only_what_
 
     def run(task, hint):
         calls.append(task.id)
-        if is_down and hint and int(task.id) < 30:
+        if Path("down").exists() and hint and int(task.id) < 30:
             raise ConnectionError("down")
         return True
 
-    is_down = True
+    Path("down").touch()
     with pytest.raises(MempiError, match=r"too many faults: distilled lost 30 of its 100 tasks.*down"):
         compared(run)
     assert not Path("out/results.json").exists()
-    is_down = False
+    Path("down").unlink()
     calls.clear()
     assert [row["tasks"] for row in compared(run)["results"]] == [100, 100]
     assert len(calls) == 30

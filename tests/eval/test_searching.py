@@ -51,7 +51,9 @@ def test_the_best_values_are_chosen_paid_for_and_stored(kind):
     options = "+memory.a.word=[y,x,z]", "+memory.a.doors=[all,locked,open]", "+memory.a.skipped=[p,q]"
     row = row_of(kind, *options)
     assert (row["settings"], row["success"]) == ({"word": "x", "doors": "locked"}, 1)
-    assert [each["success"] for each in row["search"]] == [0, 0.5, 0, 1, 0] and row["total_fit_episodes"] == 10
+    assert [each["success"] for each in row["search"]] == [0, 0.5, 0, 1, 0] and row[
+        "total_fit_episodes"
+    ] == 8  # two of the ten repeat
     Path("out").rename("first")
     loaded = row_of(kind, *options, "compare.fitted=first")
     assert (loaded["settings"], loaded["success"]) == (row["settings"], 1) and "fit_episodes" not in loaded

@@ -11,6 +11,7 @@ import httpx
 import openai
 import pytest
 from helpers import Doors, Parrot, tiny_guide
+from updates import play_groups
 
 from mempi import MempiError, Task
 from mempi.errors import NodeLostError
@@ -24,7 +25,6 @@ from mempi.rollout.own_loop.command import CommandRollout
 from mempi.rollout.own_loop.function import FunctionRollout
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Guidance, Request
-from mempi_train.rl.groups import play_groups
 
 TASKS = [Task(str(number), f"task {number}") for number in range(100)]
 HINTED = [Request("0", "a hint")]

@@ -5,6 +5,7 @@ import math
 import random
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from helpers import config, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
 from updates import gradient, play, settings
 
-from mempi import Guide, MempiError, RolloutResult, Task
+from mempi import Guide, MempiError, RolloutResult, Task, read_episodes
 from mempi.runtime.metrics import MetricsLog
 from mempi.utils.seeding import derive_seed
 from mempi_train import train
@@ -98,14 +99,18 @@ def test_a_slow_validation_holds_up_no_step_and_still_gives_its_checkpoint_the_t
     assert sorted(path.name for path in Path("out/checkpoints").iterdir()) == ["step-000000", "step-000007"]
 
 
-def test_a_cap_in_the_pipeline_loses_no_paid_episode():
-    train(uneven, TASKS, output_dir="whole", overrides=RUN)
-    for cap in (10, 31):
-        with pytest.raises(MempiError, match="spending cap"):
-            train(uneven, TASKS, output_dir="cut", overrides=[*RUN, f"spending.max_tokens={cap}", "env.concurrency=2"])
-    train(uneven, TASKS, output_dir="cut", overrides=RUN)
-    assert outcome("cut") == outcome("whole")
-    assert Path("cut/usage.json").read_text() == Path("whole/usage.json").read_text()
+def test_a_cap_that_the_first_episodes_did_not_foretell_ends_in_a_guide_and_loses_no_episode():
+    def dear_in_training(task, hint):
+        return replace(uneven(task, hint), tokens=50 if task.id.startswith("train") else 1)
+
+    train(dear_in_training, TASKS, output_dir="whole", overrides=RUN)
+    capped = [*RUN, "env.concurrency=2"]
+    assert train(dear_in_training, TASKS, output_dir="cut", overrides=[*capped, "spending.max_tokens=400"]).guide
+    assert sum(row.tokens for row in read_episodes("cut")) <= 400 + 2 * 50 and len(lines("cut", "reinforce")) < 7
+    train(dear_in_training, TASKS, output_dir="cut", overrides=[*capped, "spending.max_tokens=100000"])
+    rows = read_episodes("cut")
+    assert len(lines("cut", "reinforce")) == 7 and len(rows) == len({row.key for row in rows})
+    assert json.loads(Path("cut/usage.json").read_text())["requests"] == len(rows)
 
 
 @pytest.mark.parametrize("option", ["rollout.ask_every=1", "rollout.ask_after_error=true", "env=math env.data_dir=."])
