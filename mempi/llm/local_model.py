@@ -23,6 +23,7 @@ from mempi.models.loading import is_seq2seq, load_config, load_model, load_token
 from mempi.models.positions import position_limit
 from mempi.models.token_bytes import activation_bytes_per_token, cache_bytes_per_token
 from mempi.models.tokens import encode_text, length_batches, pad
+from mempi.models.weight_files import weight_files
 from mempi.types import Messages, Reply
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest
@@ -75,6 +76,7 @@ class LocalModel:
         self.thinking_tokens = thinking_tokens
         self.cut_thoughts = cut_thoughts(name, thinking_tokens)
         self._format = ChatFormat(name, self.tokenizer, self.seq2seq, chat_template_kwargs or {})
+        self._identity = (name, self.dtype, *weight_files(name))  # in the keys of the cache
         self._scores = ScoreCache(cache)
         self._prefixes = PrefixCache(prefix_cache_mib)
 
@@ -123,7 +125,7 @@ class LocalModel:
         if temperature:
             replies = self._think_through(prompts, max_tokens, temperature, seed)
         else:
-            keys = [digest(self.name, self.dtype, max_tokens, self.thinking_tokens, prompt) for prompt in prompts]
+            keys = [digest(*self._identity, max_tokens, self.thinking_tokens, prompt) for prompt in prompts]
             known = {key: reply for key in keys if (reply := self._scores.get_reply(key))}
             new = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in known}
             for key, reply in zip(new, self._think_through(list(new.values()), max_tokens, 0.0, 0), strict=True):
@@ -148,7 +150,7 @@ class LocalModel:
         end = self._format.end_of_turn
         # Scores that end with `eos_token` have a key without it, which caches on disk already use.
         ending = () if end == self.tokenizer.eos_token_id else (end,)
-        keys = [digest(self.name, self.dtype, prompt, *ending) for prompt in prompts]
+        keys = [digest(*self._identity, prompt, *ending) for prompt in prompts]
         known = {key: self._scores.get(key) for key in keys}
         wanted: dict[str, dict[str, list[int]]] = {}
         for key, options in zip(keys, candidates, strict=True):
