@@ -339,6 +339,7 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # JSON, as the model wrote it
+    sent_back: Mapping[str, Any] = field(default_factory=dict, compare=False)  # fields that its server needs again
 
 
 @dataclass(frozen=True)
@@ -351,6 +352,8 @@ class Reply:
     cut: bool = False  # the token limit ended it, and not the model
     thought: str | None = None  # what a reasoning model wrote before `text`; empty if it thought in secret
     cost: float = field(default=0.0, compare=False)  # at the endpoint's configured prices
+    sent_back: Mapping[str, Any] = field(default_factory=dict, compare=False)  # fields to repeat with `calls`
+    refused: bool = False  # the server would not take the prompt, so there is no text
 
     @property
     def cut_thinking(self) -> bool:

@@ -42,7 +42,12 @@ def parse_reply(reply: Reply | str, family: str, admissible: Sequence[str] = ())
 
 def has_whole_action(text: str, family: str, admissible: Sequence[str] = ()) -> bool:
     """Whether a ReAct reply that was cut off had got past its thought, to an action that more text would not change."""
-    return bool(_LABEL.search(text)) and _parse(text, family, admissible) == _parse(text + "x", family, admissible)
+    return names_an_action(text) and _parse(text, family, admissible) == _parse(text + "x", family, admissible)
+
+
+def names_an_action(text: str) -> bool:
+    """Whether a reply's text has an action under its label."""
+    return bool(_LABEL.search(text))
 
 
 def _conclusion(thought: str, family: str) -> str:

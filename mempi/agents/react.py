@@ -2,27 +2,32 @@
 
 import base64
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from mempi.agents.parsing import WHOLE_REPLY, has_whole_action, parse_reply
+from mempi.agents.called_actions import called_action
+from mempi.agents.parsing import WHOLE_REPLY, has_whole_action, names_an_action, parse_reply
 from mempi.agents.prompts import PROMPTS
 from mempi.agents.score_cache import ScoreCache
+from mempi.agents.shown_history import PastActionLists, shown_history
 from mempi.errors import require
-from mempi.llm.connection import PromptTooLongError
+from mempi.llm.connection import EndpointError, PromptTooLongError
 from mempi.llm.endpoint import Endpoint
+from mempi.llm.questions import with_text_around
 from mempi.llm.replies import CutReplies
-from mempi.types import Action, Messages, Reply, Turn
+from mempi.types import Action, Episode, Messages, Reply, Turn
 from mempi.utils.templates import check_template, fill
-from mempi.utils.text import clipped
 
 SHRINKS = 6  # each halves what the prompt shows of the observations
-PAST_PAGE_CHARS = 200  # an earlier page's ids are stale, so only its first lines, with any error, are shown
+REMINDERS = 2
+NO_TOOLS = "\n\nYou have no tools. Write your reply as text."
 
 
 class ReactAgent:
     """A ReAct agent on an OpenAI-compatible endpoint. Options that it does not take itself go to its `Endpoint`.
 
-    `cache` is the path of a file that keeps a deterministic agent's replies between runs.
+    `cache` is the path of a file that keeps a deterministic agent's replies between runs. With `past_action_lists`,
+    earlier turns keep their admissible actions, so that a server can cache the whole of each prompt for the next.
     """
 
     forwards_to = Endpoint
@@ -39,6 +44,7 @@ class ReactAgent:
         vision: bool = False,
         deterministic: bool = False,
         cache: str | None = None,
+        past_action_lists: bool = True,
         **endpoint: Any,
     ) -> None:
         check_template("agent.template", template, ["task", "observation", "hint"])
@@ -63,6 +69,8 @@ class ReactAgent:
         self.max_prompt_chars = max_prompt_chars
         self.vision = vision
         self.deterministic = deterministic
+        self.past_action_lists = past_action_lists
+        self._past_lists = PastActionLists()
 
     @property
     def language_model(self) -> Endpoint:
@@ -81,23 +89,14 @@ class ReactAgent:
     def prompt(self, turn: Turn, budget: int) -> Messages:
         """The turn as a chat. `budget` bounds the characters of observations and actions; the oldest steps go first."""
         family = turn.task.family
-        *earlier, _ = [turn.start, *(step.result for step in turn.history)]
-        if family == "web":
-            earlier = [clipped(text, PAST_PAGE_CHARS) for text in earlier]
-        now = clipped(turn.observation.text, budget)
-        steps = list(zip(earlier, (step.action for step in turn.history), strict=True))
-        while steps and len(now) + sum(len(seen) + len(action) for seen, action in steps) > budget:
-            steps.pop(0)
-        if turn.observation.actions and family not in ("web", "terminal"):  # those two list theirs for ranking only
-            now += "\n\nAdmissible actions:\n" + "\n".join(turn.observation.actions)
-
-        first, *later = [seen for seen, _ in steps] + [now]
+        past_lists = self._past_lists.up_to(turn) if self.past_action_lists else {}
+        (first, *later), actions = shown_history(turn, budget, past_lists)
         hint = fill(self.hint_template, hint=turn.hint) if turn.hint else ""
         messages: list[dict[str, Any]] = [
             {"role": "system", "content": self.prompts.get(family, self.prompts["text"])},
             {"role": "user", "content": fill(self.template, task=turn.task.goal, hint=hint, observation=first)},
         ]
-        for (_, action), seen in zip(steps, later, strict=True):
+        for action, seen in zip(actions, later, strict=True):
             messages += [
                 {"role": "assistant", "content": _written(action, family)},
                 {"role": "user", "content": seen or "(nothing)"},
@@ -114,23 +113,50 @@ class ReactAgent:
         return messages
 
     def act_alone(self, turn: Turn) -> str:
-        """One turn's action. A prompt that is too long is sent again with less of the episode."""
-        shown = len(turn.start) + sum(len(step.action) + len(step.result) for step in turn.history)
-        budget = min(self.max_prompt_chars, shown)
-        for shrinks_left in reversed(range(SHRINKS + 1)):
-            try:
-                reply = self.endpoint.reply(
-                    self.prompt(turn, budget), self.max_tokens, turn.temperature or self.temperature, turn.seed
-                )
-                break
-            except PromptTooLongError:
-                if not shrinks_left:
-                    raise
-                budget //= 2
-        return Action(self._action(reply, turn), reply.tokens, reply.cost)
+        """One turn's action. A reply that is only a tool call with no plain action in it is asked for again."""
+        tokens = 0
+        cost = 0.0
+        for reminders in range(REMINDERS + 1):
+            reply = self._reply(turn, NO_TOOLS * reminders)
+            tokens += reply.tokens
+            cost += reply.cost
+            if (action := self._action(reply, turn)) is not None:
+                return Action(action, tokens, cost)
+        raise EndpointError(f"{self.endpoint.model} keeps calling {reply.calls[0].name}, though it is offered no tool")
 
-    def _action(self, reply: Reply, turn: Turn) -> str:
+    def end_episode(self, episode_id: str, episode: Episode) -> None:
+        """Forgets what the episode's turns listed."""
+        self._past_lists.forget(episode_id)
+
+    def _reply(self, turn: Turn, reminder: str) -> Reply:
+        """The model's reply. A prompt that is too long is sent again with less of the episode."""
+        temperature = turn.temperature or self.temperature
+        episode_chars = len(turn.start) + sum(len(step.action) + len(step.result) for step in turn.history)
+        brief_budget = min(self.max_prompt_chars, episode_chars)  # leaves no room for earlier lists of actions
+        budgets = [self.max_prompt_chars, *(brief_budget // 2**shrinks for shrinks in range(SHRINKS + 1))]
+        too_long: list[Messages] = []
+        wasted_cost = 0.0
+        for budget in budgets:
+            *earlier, last = self.prompt(turn, budget)
+            messages = [*earlier, with_text_around(last, after=reminder)]
+            if messages in too_long:
+                continue
+            try:
+                reply = self.endpoint.reply(messages, self.max_tokens, temperature, turn.seed)
+                return replace(reply, cost=reply.cost + wasted_cost)
+            except PromptTooLongError as error:
+                too_long.append(messages)
+                wasted_cost += error.cost
+                last_error = error
+        raise last_error
+
+    def _action(self, reply: Reply, turn: Turn) -> str | None:
+        """None if the reply is a tool call that cannot be played."""
         family = turn.task.family
+        if reply.calls and family in WHOLE_REPLY and not reply.text.strip():
+            return None
+        if reply.calls and family not in WHOLE_REPLY and not names_an_action(reply.text):
+            return called_action(reply.calls[0], family, turn.observation.actions)
         if reply.cut and reply.text and not has_whole_action(reply.text, family, turn.observation.actions):
             self.cut_actions.add()
             if family not in WHOLE_REPLY:  # half an answer can be graded, but half a command must not run

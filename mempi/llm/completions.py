@@ -6,10 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mempi.llm.replies import read_reply
+from mempi.llm.usage import Usage, has_hidden_thought, read_usage
 from mempi.types import Messages, Reply, ToolCall
 from mempi.utils.text import encodable
 
 CHARS_PER_TOKEN = 4  # for pacing, and for servers that report no usage
+# Servers refuse a tool's result unless the thought behind its call, or that thought's signature, comes back with it.
+FIELDS_TO_SEND_BACK = (
+    *("extra_content", "thought_signature", "provider_specific_fields"),  # Gemini, directly or through LiteLLM
+    *("reasoning_details", "reasoning_content", "thinking_blocks"),  # OpenRouter, DeepSeek, Claude through LiteLLM
+)
 
 
 @dataclass(frozen=True)
@@ -17,32 +23,48 @@ class Completion:
     """A reply, and the tokens that are billed for it."""
 
     reply: Reply
-    input_tokens: int
-    output_tokens: int
+    usage: Usage
+    has_counts: bool  # False: the prompt's tokens are an estimate
+    server: str  # its system_fingerprint
 
 
 def read_completion(body: Mapping[str, Any], messages: Messages) -> Completion:
     """The first choice. A body of another shape raises AttributeError, LookupError, TypeError or ValueError."""
     choice = body["choices"][0]
     text, thought = _text_and_thought(choice["message"])
-    usage = body.get("usage") or {}
-    read = int(usage.get("prompt_tokens") or estimate_tokens(messages))
-    written = int(usage.get("completion_tokens") or len((text or "") + thought) // CHARS_PER_TOKEN)
-    # Some APIs show a hidden thought only in the total.
-    itemised = usage.get("prompt_tokens") and usage.get("completion_tokens") is not None
-    unlisted = max(int(usage.get("total_tokens") or 0) - read - written, 0) if itemised else 0
-    hidden = unlisted or (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    reported = body.get("usage") or {}
+    estimate = Usage(estimate_tokens(messages), len((text or "") + thought) // CHARS_PER_TOKEN)
+    usage = read_usage(reported, estimate)
+    hidden = has_hidden_thought(reported, usage)
 
     calls = tuple(map(_call, choice["message"].get("tool_calls") or ()))
     ending = choice.get("finish_reason")
     cut = ending in ("length", "max_tokens", "model_length")
     thinks = bool(thought or hidden or (cut and not text and not calls))
-    explained = thinks or calls or ending in ("content_filter", "tool_calls") or choice["message"].get("refusal")
+    if ending == "tool_calls" and not (calls or text):
+        raise TypeError("the message has lost its tool call")
+    explained = thinks or calls or ending == "content_filter" or choice["message"].get("refusal")
     if text is None and not explained:
         raise TypeError("the message has no content")
-    reply = Reply(encodable(text or ""), read + written + unlisted, calls, cut)
+    reply = Reply(encodable(text or ""), usage.input_tokens + usage.output_tokens, calls, cut)
+    reply = replace(reply, sent_back=_fields_to_send_back(choice["message"])) if calls else reply
     reply = replace(reply, thought=encodable(thought)) if thinks else reply
-    return Completion(read_reply(reply), read, written + unlisted)
+    server = str(body.get("system_fingerprint") or "")
+    return Completion(read_reply(reply), usage, bool(reported.get("prompt_tokens")), server)
+
+
+def assistant_message(reply: Reply) -> dict[str, Any]:
+    """A reply with tool calls, as the message that comes before their results."""
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+            **call.sent_back,
+        }
+        for call in reply.calls
+    ]
+    return {"role": "assistant", "content": reply.text, "tool_calls": calls, **reply.sent_back}
 
 
 def estimate_tokens(messages: Messages) -> int:
@@ -81,4 +103,9 @@ def _call(call: Mapping[str, Any]) -> ToolCall:
         str(call.get("id")),
         call["function"]["name"],
         arguments if isinstance(arguments, str) else json.dumps(arguments),
+        _fields_to_send_back(call),
     )
+
+
+def _fields_to_send_back(message_or_call: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: message_or_call[name] for name in FIELDS_TO_SEND_BACK if message_or_call.get(name) is not None}

@@ -7,23 +7,21 @@ import random
 import re
 import ssl
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Set
 from functools import cache
-from threading import Event, Semaphore
+from threading import Event
 from typing import Any
 from urllib.parse import urlsplit
 
 from mempi.errors import MempiError, SpendingCapError, require_extra
 from mempi.llm.completions import Completion, estimate_tokens, read_completion
+from mempi.llm.questions import Question, rejected_form, rejected_option, request_for
 from mempi.llm.rate_limiter import RateLimiter
 from mempi.llm.refusals import MAX_WAIT_SECONDS, Refusal, diagnose, retry_after
-from mempi.types import Messages
+from mempi.llm.slots import Slots
 from mempi.utils.base_url import BaseUrl
 
 log = logging.getLogger(__name__)
-
-Tools = Sequence[Mapping[str, Any]]
 
 MIN_SECRET_CHARS = 7  # a shorter key is a placeholder, such as x or EMPTY, and hiding it would garble messages
 
@@ -41,6 +39,8 @@ class PromptRefusedError(EndpointError):
 class PromptTooLongError(PromptRefusedError):
     """The prompt is over the context window or another size limit, so a shorter one may succeed."""
 
+    cost = 0.0  # of a reply that had to be thrown away
+
 
 class _RefusedError(Exception):
     """The server answered with an error."""
@@ -49,23 +49,6 @@ class _RefusedError(Exception):
         self.status = status
         self.said = said
         self.headers = headers
-
-
-@dataclass(frozen=True)
-class Question:
-    """What is asked of the model. `room` is the tokens for thinking, on top of `max_tokens`."""
-
-    messages: Messages
-    max_tokens: int
-    temperature: float = 0.0
-    seed: int = 0
-    tools: Tools = ()
-    room: int = 0
-
-    @property
-    def limit(self) -> int:
-        """The most tokens that the model may write."""
-        return self.max_tokens + self.room
 
 
 class Connection:
@@ -98,48 +81,70 @@ class Connection:
         self._idle_clients = deque([self._new_client()])
         self._extra = extra
         self._pace = pace
-        self._slots = Semaphore(concurrency)
-        self._refused: set[str] = set()  # options that this server has rejected
+        self._slots = Slots(concurrency)
+        self._rejected: set[str] = set()  # the parts of a request that this server does not take
+        self._has_answered = False
 
     def send(
-        self, question: Question, retries: int, backoff: float, stop: Event, permit: Callable[[], None] = lambda: None
+        self,
+        question: Question,
+        retries: int,
+        backoff: float,
+        stop: Event,
+        permit: Callable[[], None] = lambda: None,
+        on_timeout: Callable[[Question], None] = lambda _: None,
     ) -> Completion:
-        """Retries with exponential backoff until `stop` is set. `permit` is called before each try, and may raise."""
-        with self._slots:
-            return self._send(question, retries, backoff, stop, permit)
+        """Retries with exponential backoff until `stop` is set.
 
-    def _send(
-        self, question: Question, retries: int, backoff: float, stop: Event, permit: Callable[[], None]
-    ) -> Completion:
+        `permit` is called before each try, and may raise. `on_timeout` hears of each try that was sent and given up.
+        """
         import openai
 
         failures = 0
         suspects = set[str]()
         while True:
-            self._pace.wait_turn(estimate_tokens(question.messages) + question.limit, stop)
-            permit()
-            if stop.is_set():
-                raise EndpointError("stopped")
-            options = _options(question, self._refused | suspects)
+            rejected = self._rejected | suspects
             try:
-                completion = read_completion(self._post(question, options), question.messages)
-                # An error may name an option only because it echoes the request; this success is the proof.
-                for name in suspects - self._refused:
-                    log.warning("%s rejects the option %s; going on without it", self._host, name)
-                self._refused |= suspects
+                with self._slots.taken() as allowed_at_once:
+                    self._pace.wait_turn(estimate_tokens(question.messages) + question.limit, stop)
+                    permit()
+                    if stop.is_set():
+                        raise EndpointError("stopped")
+                    completion = read_completion(self._post(question, rejected), question.messages)
+                self._note_success(suspects)
                 return completion
             except _RefusedError as error:
                 cause = f"HTTP {error.status} from {self._host}: {self._scrub(error.said)}"
-                if suspect := self._blame(error, cause, question, options):
+                sent = json.dumps(question.messages, default=str)
+                refusal = diagnose(error.status, error.said, sent, error.headers, self._has_answered)
+                if suspect := _suspect(refusal, error.said, question, rejected):
                     suspects.add(suspect)
+                    continue
+                self._raise_if_lasting(refusal, cause)
+                self._pace.pause(retry_after(error.headers))
+                if refusal == Refusal.CROWDED and allowed_at_once > 1:
+                    if self._slots.narrow(allowed_at_once):
+                        log.warning(
+                            "%s has no room for %d requests at once; sending fewer", self._host, allowed_at_once
+                        )
                     continue
             except (openai.APIError, AttributeError, LookupError, TypeError, ValueError) as error:
                 cause = f"no usable reply from {self._host}: {type(error).__name__}: {self._scrub(str(error))}"
+                if isinstance(error, openai.APITimeoutError) and not _never_connected(error):
+                    on_timeout(question)
             if (failures := failures + 1) > retries:
                 raise EndpointError(cause)
             if failures > 2:
                 log.warning("trying again after %s", cause)
             stop.wait(min(backoff * 2 ** (failures - 1), MAX_WAIT_SECONDS) * random.uniform(0.75, 1.25))
+
+    def _note_success(self, suspects: Set[str]) -> None:
+        # An error may name an option only because it echoes the request; this success is the proof.
+        for name in suspects - self._rejected:
+            log.warning("%s rejects %s; requests are changed to suit it", self._host, name)
+        self._rejected |= suspects
+        self._has_answered = True
+        self._slots.count_reply()
 
     def _new_client(self) -> Any:
         import openai
@@ -147,18 +152,16 @@ class Connection:
         http_client = openai.DefaultHttpxClient(verify=_certificates())
         return openai.OpenAI(**self._client_options, max_retries=0, http_client=http_client)
 
-    def _post(self, question: Question, options: Mapping[str, Any]) -> Any:
+    def _post(self, question: Question, rejected: Set[str]) -> Any:
         import openai
 
-        request: dict[str, Any] = {"model": self._model, "messages": question.messages, **options}
-        if question.tools:
-            request["tools"] = question.tools
+        request = request_for(question, self._extra, rejected)
         try:
             client = self._idle_clients.pop()
         except IndexError:
             client = self._new_client()
         try:
-            response = client.chat.completions.with_raw_response.create(**request, extra_body=self._extra)
+            response = client.chat.completions.with_raw_response.create(model=self._model, **request)
         except openai.APIStatusError as error:
             # OpenAI may answer 400, and not with an empty message, when a model thinks until its limit.
             if "max_tokens or model output limit was reached" not in error.response.text:
@@ -175,9 +178,9 @@ class Connection:
             raise _RefusedError(status, json.dumps(failure), response.headers)
         return body
 
-    def _blame(self, error: _RefusedError, cause: str, question: Question, options: Mapping[str, Any]) -> str | None:
-        """An option to try without, or None to try again later. Raises where another try cannot help."""
-        match diagnose(error.status, error.said, json.dumps(question.messages, default=str)):
+    def _raise_if_lasting(self, refusal: Refusal, cause: str) -> None:
+        """Raises where another try cannot help."""
+        match refusal:
             case Refusal.NO_CREDIT:
                 raise SpendingCapError(f"the account has run out of credit. Finished work is saved. {cause}")
             case Refusal.BAD_KEY:
@@ -186,16 +189,8 @@ class Connection:
                 raise MempiError(f"{cause}; check base_url and model")
             case Refusal.TOO_LONG:
                 raise PromptTooLongError(cause)
-            case Refusal.PASSING:
-                self._pace.pause(retry_after(error.headers))
-                return None
-        needed = {"max_completion_tokens"}
-        if question.room and "max_completion_tokens" not in error.said:
-            needed.add("max_tokens")  # its size is what the server objects to
-        for name in options:
-            if name not in needed and re.search(rf"\b{name}\b", error.said):
-                return name
-        raise PromptRefusedError(cause)
+            case Refusal.FLAGGED | Refusal.BAD_REQUEST:
+                raise PromptRefusedError(cause)
 
     def _scrub(self, text: str) -> str:
         if len(self._key) >= MIN_SECRET_CHARS:
@@ -213,9 +208,15 @@ def _certificates() -> ssl.SSLContext:
     return context
 
 
-def _options(question: Question, refused: set[str]) -> dict[str, Any]:
-    length = "max_completion_tokens" if "max_tokens" in refused else "max_tokens"
-    options = {length: question.limit, "temperature": question.temperature}
-    if question.seed:
-        options["seed"] = question.seed % 2**31
-    return {name: value for name, value in options.items() if name not in refused}
+def _suspect(refusal: Refusal, error_text: str, question: Question, rejected: Set[str]) -> str | None:
+    """A part of the request to try without."""
+    if refusal == Refusal.BAD_REQUEST:
+        return rejected_form(error_text, question, rejected) or rejected_option(error_text, question, rejected)
+    if refusal == Refusal.PASSING:  # a chat template that raises may give a 500
+        return rejected_form(error_text, question, rejected)
+    return None
+
+
+def _never_connected(timeout: Exception) -> bool:
+    """By the class's name, as the OpenAI client's releases differ in their HTTP library."""
+    return type(timeout.__cause__).__name__ in ("ConnectTimeout", "PoolTimeout")

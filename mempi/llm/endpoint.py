@@ -11,12 +11,15 @@ from typing import Any, TypeVar
 
 from mempi.agents.score_cache import ScoreCache
 from mempi.errors import MempiError, require
-from mempi.llm.completions import Completion
-from mempi.llm.connection import Connection, EndpointError, PromptRefusedError, Question, Tools
+from mempi.llm.completions import Completion, estimate_tokens
+from mempi.llm.connection import Connection, EndpointError, PromptRefusedError, PromptTooLongError
+from mempi.llm.questions import Question, Tools
 from mempi.llm.rate_limiter import RateLimiter
-from mempi.llm.replies import THINKING_TOKENS, check_thinking_options, cut_thoughts, reply_from
+from mempi.llm.replies import THINKING_TOKENS, CutReplies, check_thinking_options, cut_thoughts, reply_from
 from mempi.llm.thinking_room import ThinkingRoom, shrinking
 from mempi.llm.threads import STOP, in_threads
+from mempi.llm.truncation import TruncationWatch
+from mempi.llm.usage import Prices, Usage
 from mempi.types import Messages, Reply
 from mempi.utils.base_url import read_base_url
 from mempi.utils.seeding import digest
@@ -42,7 +45,7 @@ class Endpoint:
 
     calls_tools = True
     incidental_options = (
-        *("api_key_env", "input_price", "output_price"),
+        *("api_key_env", "input_price", "output_price", "cached_input_price", "cache_write_price"),
         *("concurrency", "requests_per_minute", "tokens_per_minute", "timeout", "retries", "backoff_seconds"),
     )
 
@@ -63,12 +66,14 @@ class Endpoint:
         meter: SpendingMeter | None = None,
         thinking_tokens: int = THINKING_TOKENS,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        cached_input_price: float | None = None,
+        cache_write_price: float | None = None,
     ) -> None:
         address = read_base_url(base_url, "base_url")
         require(re.fullmatch(r"[A-Z_][A-Z0-9_]*", api_key_env), "api_key_env is the name of a variable, not the key")
         rates = [rate for rate in (requests_per_minute, tokens_per_minute) if rate is not None]
         require(min(concurrency, timeout, *rates) > 0, "an endpoint's concurrency, rates and timeout must be above 0")
-        require(min(retries, backoff_seconds, input_price, output_price) >= 0, "retries and prices cannot be negative")
+        require(min(retries, backoff_seconds) >= 0, "retries and backoff_seconds cannot be negative")
         check_thinking_options(thinking_tokens, chat_template_kwargs)
         extra = dict(extra_body or {})
         if chat_template_kwargs:
@@ -89,7 +94,12 @@ class Endpoint:
         self.concurrency = concurrency
         self._retries = retries
         self._backoff = backoff_seconds
-        self._prices = (input_price, output_price)
+        self._prices = Prices(input_price, output_price, cached_input_price, cache_write_price)
+        self._truncation = TruncationWatch()
+        self._truncated_prompts = CutReplies(
+            f"the server of {model} silently dropped the start of a prompt, so its reply is not used: give it a larger "
+            "context, for Ollama with OLLAMA_CONTEXT_LENGTH"
+        )
 
     def complete(
         self,
@@ -108,7 +118,7 @@ class Endpoint:
                 log.warning("a prompt gets no reply: %s", reply)
             elif isinstance(reply, Exception):
                 raise reply
-        return [reply if isinstance(reply, Reply) else Reply("") for reply in replies]
+        return [reply if isinstance(reply, Reply) else Reply("", refused=True) for reply in replies]
 
     def each(self, job: Callable[[T], R], items: Sequence[T]) -> list[R | Exception]:
         """Runs jobs that send requests, several at once. What stops the run is raised; other errors are returned."""
@@ -162,27 +172,56 @@ class Endpoint:
     def _probe(self) -> Reply:
         """The reply to a tiny question. Like a check, it is not metered."""
         with suppress(PromptRefusedError):
-            return self._send(PROBE, [0]).reply
+            return self._send(PROBE, [0], on_timeout=lambda _: None).reply
         return Reply("")
 
     def _pay(self, key: str, question: Question, rooms: Sequence[int]) -> tuple[Reply, int]:
         """A reply from the journal, or one that is paid for and journaled; and the most room that was asked for it."""
         record = self.meter.journal.take(key)
         if record is None:
-            completion = self._send(question, rooms)
-            cost = (completion.input_tokens * self._prices[0] + completion.output_tokens * self._prices[1]) / 1e6
-            record = {"reply": asdict(replace(completion.reply, cost=cost)), "room": rooms[0]}
+            record = {"reply": asdict(self._buy(question, rooms)), "room": rooms[0]}
             self.meter.journal.add(key, record)
-            self.meter.add(completion.input_tokens, completion.output_tokens, cost)
         reply = reply_from(record["reply"])
         self._thinking.notice(reply)
         return reply, record["room"]
 
-    def _send(self, question: Question, rooms: Sequence[int]) -> Completion:
+    def _buy(self, question: Question, rooms: Sequence[int]) -> Reply:
+        """A reply to the whole prompt, whose cost is that of every request that it took."""
+        costs: list[float] = []
+
+        def bill(usage: Usage) -> None:
+            costs.append(self._prices.cost(usage))
+            self.meter.add(
+                usage.input_tokens, usage.output_tokens, costs[-1], usage.cached_tokens, usage.cache_write_tokens
+            )
+
+        def bill_timeout(abandoned: Question) -> None:
+            """The server may have finished it, so it counts at its most."""
+            bill(Usage(estimate_tokens(abandoned.messages), abandoned.limit))
+
+        def send(asked: Question, rooms: Sequence[int] = (0,)) -> Completion:
+            completion = self._send(asked, rooms, bill_timeout)
+            bill(completion.usage)
+            return completion
+
+        completion = send(question, rooms)
+        if self._truncation.was_truncated(question, completion, send):
+            self._truncated_prompts.add()
+            error = PromptTooLongError(f"the prompt does not fit the context of {self.model}, whose server cut it")
+            error.cost = sum(costs)
+            raise error
+        return replace(completion.reply, cost=sum(costs))
+
+    def _send(self, question: Question, rooms: Sequence[int], on_timeout: Callable[[Question], None]) -> Completion:
         """Sends the question with the first of the rooms that the server accepts."""
         stop = STOP.get() or Event()
         send = partial(
-            self._connection.send, retries=self._retries, backoff=self._backoff, stop=stop, permit=self.meter.permit
+            self._connection.send,
+            retries=self._retries,
+            backoff=self._backoff,
+            stop=stop,
+            permit=self.meter.permit,
+            on_timeout=on_timeout,
         )
         for room in rooms[:-1]:
             with suppress(PromptRefusedError):

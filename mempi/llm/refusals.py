@@ -29,6 +29,14 @@ _OVERFLOW = re.compile(
     r"|max(imum)?[ _](model|prompt|input|seq\w*)[ _]len|input (token count|length)|tokens \+ .max_new_tokens",
     re.IGNORECASE,
 )
+_IN_FLIGHT = re.compile(r"in[ _-]flight[ _](budget_exhausted|requests)|openrouter_in_flight_budget")
+_FLAGGED = re.compile(
+    r"requires moderation|was flagged|flagged_input|content[ _](policy|filter)|request blocked|guardrail_(?!budget)",
+    re.IGNORECASE,
+)
+# llama.cpp says this to all its requests once together they fill its cache. One prompt's overflow has other words.
+_CROWDED = "Context size has been exceeded"
+_NO_TOOLS = re.compile(r"support\w* tool", re.IGNORECASE)
 # With a status that means "try later", these words may be about time or a rate.
 _TOO_MUCH = re.compile(r"too (long|large|many tokens)|reduce the length|token limit", re.IGNORECASE)
 
@@ -40,24 +48,37 @@ class Refusal(Enum):
     BAD_KEY = auto()
     NOT_FOUND = auto()  # the model, or the address
     TOO_LONG = auto()
+    FLAGGED = auto()  # a filter stopped this one prompt
+    CROWDED = auto()  # the server has no room for so many requests at once
     PASSING = auto()  # a later try may succeed
     BAD_REQUEST = auto()
 
 
-def diagnose(status: int, said: str, sent: str) -> Refusal:
-    """The meaning of an error's status and body. `sent` is the prompt, whose words an error may only be echoing."""
+def diagnose(status: int, said: str, sent: str, headers: Mapping[str, str], has_answered: bool) -> Refusal:
+    """The meaning of an error's status, body and headers.
+
+    `sent` is the prompt, whose words an error may only be echoing. `has_answered` tells that the key has worked before.
+    """
 
     def says(pattern: re.Pattern[str]) -> bool:
         return any(found[0] not in sent for found in pattern.finditer(said))
 
+    if status == 402 and (retry_after(headers) or says(_IN_FLIGHT)):  # OpenRouter's budget for requests in flight
+        return Refusal.PASSING
     if status == 402 or says(_NO_CREDIT):
         return Refusal.NO_CREDIT
+    if status == 403 and not says(_BAD_KEY) and (has_answered or _FLAGGED.search(said)):
+        return Refusal.FLAGGED
     if status in (401, 403) or says(_BAD_KEY):
         return Refusal.BAD_KEY
+    if status == 404 and says(_NO_TOOLS):  # OpenRouter's, for a model that exists
+        return Refusal.BAD_REQUEST
     if status == 404 or (status in (400, 422) and says(_NO_MODEL)):
         return Refusal.NOT_FOUND
     if status == 429:  # waiting cannot help a request that alone is over a minute's tokens
         return Refusal.TOO_LONG if "Request too large" in said else Refusal.PASSING
+    if (status == 200 or status >= 500) and _CROWDED in said:
+        return Refusal.CROWDED
     if status == 413 or _OVERFLOW.search(said):
         return Refusal.TOO_LONG
     if status in (200, 408, 409) or status >= 500:

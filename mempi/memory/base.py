@@ -6,7 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from mempi.types import Agent, Bank, Context, Episode, Guidance
+from mempi.types import Agent, Bank, Context, Episode, Guidance, Reply
 from mempi.utils.hooks import HasHooks, optional_hook
 
 if TYPE_CHECKING:
@@ -24,12 +24,18 @@ class Tally:
     outputs: int = 0
     unusable: int = 0
     long_examples: int = 0  # left out of its training, as their tasks did not fit its prompt
+    refused: int = 0  # of the unusable outputs, those whose prompt the server would not take
 
     def add(self, tokens: int, usable: bool = True) -> None:
         """Counts one output."""
         self.tokens += tokens
         self.outputs += 1
         self.unusable += not usable
+
+    def add_reply(self, reply: Reply, usable: bool) -> None:
+        """Counts a language model's reply."""
+        self.add(reply.tokens, usable and not reply.refused)
+        self.refused += reply.refused
 
 
 class BaseMemory(HasHooks):

@@ -160,6 +160,15 @@ class Baseline(BaseMemory):
         finally:
             self.holds_back_own_entries = False
 
+    def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> Mapping[str, Any]:
+        """Raises if its model had every request refused, since its score would not be that of the method."""
+        require(
+            not self.tally.refused or self.tally.refused < self.tally.outputs,
+            f"its endpoint refused all {self.tally.outputs:,} of its requests, for the cause in the warnings above; "
+            "give it another model with llm=openai or llm=local",
+        )
+        return {}
+
     def save(self, folder: Path) -> None:
         """Replaces the memory that is saved in the folder, and leaves any other files there."""
         with OwnFiles(Path(folder), _of_earlier_release).replacing(STATE) as draft:

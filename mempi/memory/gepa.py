@@ -129,6 +129,7 @@ class Gepa(Baseline):
     def measure(self, contexts: Sequence[Context], episodes: Sequence[Episode]) -> dict[str, int]:
         """What its reflection model did, which the agent's tokens leave out."""
         return {
+            **super().measure(contexts, episodes),
             "candidates": len(self.tried),
             "reflections": self.tally.outputs,
             "reflection_tokens": self.tally.tokens,
@@ -162,7 +163,7 @@ class _Reflector:
         (reply,) = ask(self._llm, [messages], self._max_tokens, temperature=self._temperature, seed=seed)
         proposed = str(InstructionProposalSignature.output_extractor(reply.text.strip())["new_instruction"])
         is_usable = usable(proposed) and proposed != NO_INSTRUCTION
-        self._tally.add(reply.tokens, is_usable)
+        self._tally.add_reply(reply, is_usable)
         return proposed if is_usable and proposed != instruction else None
 
 

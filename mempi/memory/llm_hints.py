@@ -64,7 +64,7 @@ def write_hints(
     for prompt, reply in zip(prompts, replies, strict=True):
         text = (complete_sentences(reply.text) or f"{reply.text} ...") if reply.cut else reply.text
         hint = " ".join(text.split()) if whole else two_sentences(text)
-        tally.add(reply.tokens, fine := usable(hint, "" if whole else prompt))
+        tally.add_reply(reply, fine := usable(hint, "" if whole else prompt))
         hints.append(hide_secrets(hint, secrets_in(prompt)) if fine else None)
     return hints
 

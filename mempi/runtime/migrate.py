@@ -58,7 +58,7 @@ ADDED_TO_CLASSES: dict[str, dict[str, Any]] = {  # by today's name
     "mempi.llm.endpoint.Endpoint": THINKING,
     "mempi.llm.local_model.LocalModel": THINKING,
     "mempi.agents.local.LocalAgent": {**THINKING, "length_penalty": 0.0},
-    "mempi.agents.react.ReactAgent": THINKING,
+    "mempi.agents.react.ReactAgent": {**THINKING, "past_action_lists": False},
     # These shape only a conversation's hints. A run that has its bank keeps it, so today's defaults let it resume.
     "mempi.bank.hinters.quoting.QuotingHinter": {"skip": None, "verbatim": False},
     "mempi.bank.hinters.reflecting.LlmHinter": {"verbatim": False, "max_system_chars": 8000},

@@ -11,7 +11,7 @@ from mempi.utils.files import read_json, write_json
 from mempi.utils.journal import Journal
 
 FORMAT = 1
-COUNTS = ("requests", "input_tokens", "output_tokens", "cost")
+COUNTS = ("requests", "input_tokens", "output_tokens", "cost", "cached_tokens", "cache_write_tokens")
 
 
 class SpendingMeter:
@@ -76,10 +76,13 @@ class SpendingMeter:
                     "Finished work is saved: raise the cap, and the same command goes on"
                 )
 
-    def add(self, input_tokens: int, output_tokens: int, cost: float) -> None:
-        """Records one finished request."""
+    def add(
+        self, input_tokens: int, output_tokens: int, cost: float, cached_tokens: int = 0, cache_write_tokens: int = 0
+    ) -> None:
+        """Records one request. `input_tokens` includes those that were read from a prompt cache, or written to one."""
+        counts = (1, input_tokens, output_tokens, cost, cached_tokens, cache_write_tokens)
         with self._lock:
-            self._spent.update(dict(zip(COUNTS, (1, input_tokens, output_tokens, cost), strict=True)))
+            self._spent.update(dict(zip(COUNTS, counts, strict=True)))
         self._write()
 
     def _caps(self) -> list[tuple[str, float, float]]:

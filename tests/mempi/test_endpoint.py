@@ -205,7 +205,7 @@ def test_the_key_reaches_no_file_or_log(endpoint, monkeypatch, caplog):
         "max_tasks.test=4",
     )
     assert results["results"][0]["faults"] == 3
-    written = caplog.text + "".join(path.read_text() for path in Path("out").iterdir())
+    written = caplog.text + "".join(path.read_text() for path in Path("out").rglob("*") if path.is_file())
     assert "is unwell" in written and "sk-secret" not in written
 
 

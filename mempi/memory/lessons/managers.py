@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from mempi.llm.completions import assistant_message
 from mempi.memory.base import Tally
 from mempi.memory.lessons.files import MAX_FILE_CHARS, READING, TOOLS, LessonFiles, ToolError, schemas
 from mempi.memory.llm_hints import ask, write_hints
@@ -49,12 +50,8 @@ class ToolCallingManager(LessonManager):
         used: dict[str, list[str]] = {name: [] for name in TOOLS}
         for turn in range(self.max_calls):
             (reply,) = ask(self.llm, [messages], self.max_tokens, tools=schemas(allowed))
-            calls = [
-                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-                for call in reply.calls
-            ]
-            messages.append({"role": "assistant", "content": reply.text, "tool_calls": calls})
-            sound = bool(calls or turn)  # a model that calls nothing at all has not understood
+            messages.append(assistant_message(reply))
+            sound = bool(reply.calls or turn)  # a model that calls nothing at all has not understood
             for call in reply.calls:
                 arguments = json_object(call.arguments or "{}")
                 try:
@@ -64,8 +61,8 @@ class ToolCallingManager(LessonManager):
                     result = f"error: {error}"
                     sound = False
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
-            self.tally.add(reply.tokens, sound)
-            if not calls:
+            self.tally.add_reply(reply, sound)
+            if not reply.calls:
                 break
         return used
 

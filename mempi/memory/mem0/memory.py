@@ -159,7 +159,7 @@ class _Extractor:
             self.failed = not (isinstance(facts, list) and all(isinstance(fact["text"], str) for fact in facts))
         except (KeyError, RecursionError, TypeError, ValueError):
             self.failed = True
-        self._tally.add(reply.tokens, not self.failed)
+        self._tally.add_reply(reply, not self.failed)
         return "" if self.failed else json.dumps({"memory": facts})
 
 
