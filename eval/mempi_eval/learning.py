@@ -43,7 +43,7 @@ def learning_points(rows: Sequence[Row]) -> Iterator[Row]:
     if not any(row.get("total_fit_episodes") for row in rows):
         return
     for row in rows:
-        names = {key: row[key] for key in ("suite", "memory") if key in row}
+        names: Row = {key: row[key] for key in ("suite", "memory") if key in row}
         best = 0.0
         for point in row.get("validations", ()):
             best = max(best, point["success"])
