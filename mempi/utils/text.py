@@ -8,47 +8,46 @@ from mempi.utils.libraries import require_library
 
 log = logging.getLogger(__name__)
 
-# Offered every code page, the detector misreads most short Western files, so it gets only what Windows saves.
-ENCODINGS = ["utf_16", "utf_32", "cp1252"]
-MAX_MESS = 1.0  # the detector's own bound refuses a short line of French
-# Almost any bytes pass for Windows-1252. These show a word in another alphabet, or a character in UTF-8.
-_NOT_WESTERN = re.compile(rb"[\xa1-\xff]{4}|[\xc2-\xc5][\x80-\xbf]|[\xe2\xef\xf0][\x80-\xbf]{2}")
+# One code page for each alphabet. Offered several Latin ones, the detector misreads short Western files.
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp1251", "cp1253", "gb18030", "cp932")
 
 
 def decoded(raw: bytes, name: str) -> str:
-    """The text of a user's file in UTF-8, UTF-16, UTF-32 or Windows-1252. Messages call the file `name`."""
+    """The text of a user's file: UTF-8, or else in the encoding that chardet names. Messages call the file `name`."""
     try:
         text = raw.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        return _detected(raw, name, len(raw) - len(error.object) + error.start)  # the error does not count a BOM
-    _require_no_nul(raw, name)
-    return text
-
-
-def _detected(raw: bytes, name: str, start: int) -> str:
-    """The text of bytes that are not UTF-8 from the offset `start` on."""
-    require_library("charset-normalizer", f"{name} is not UTF-8, and reading it")
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(raw, cp_isolation=ENCODINGS, threshold=MAX_MESS, preemptive_behaviour=False).best()
-    if match is not None and match.bom:
-        return str(match)
-    _require_no_nul(raw, name)
-    line = raw.count(b"\n", 0, start) + 1
-    require(
-        match is not None and not _NOT_WESTERN.search(raw),
-        f"{name}, line {line}: not UTF-8 text, and the file is not all Windows-1252 either; save it as UTF-8",
-    )
-    text = str(match)
-    sample = text[max(start - 30, text.rfind("\n", 0, start) + 1) : start + 30].splitlines()[0]
-    log.warning("%s is read as Windows-1252, so line %d has %r; if that is wrong, save it as UTF-8", name, line, sample)
-    return text
-
-
-def _require_no_nul(raw: bytes, name: str) -> None:
-    if b"\0" in raw:
-        line = raw.count(b"\n", 0, raw.index(b"\0")) + 1
+    except UnicodeDecodeError:
+        text = _in_detected_encoding(raw, name)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise MempiError(f"{name} is not a text file (line {line} has a NUL); save it as CSV or JSON Lines, in UTF-8")
+    return text
+
+
+def _in_detected_encoding(raw: bytes, name: str) -> str:
+    require_library("chardet", f"{name} is not UTF-8, and reading it")
+    from chardet import detect
+
+    encoding = detect(raw, include_encodings=ENCODINGS, max_bytes=len(raw))["encoding"]
+    require(encoding, f"{name} is not a text file; save it as CSV or JSON Lines, in UTF-8")
+    try:
+        text = raw.decode(str(encoding))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise MempiError(
+            f"{name}, line {line}: not {encoding} like the rest of the file ({error.reason}); save it as UTF-8"
+        ) from error
+    if not str(encoding).lower().startswith("utf"):
+        _show_guess(text, name, str(encoding))
+    return text
+
+
+def _show_guess(text: str, name: str, encoding: str) -> None:
+    """A few letters cannot prove a code page, so the user is shown the first that depend on it."""
+    if sample := re.search(r"[^\r\n]{0,30}[^\x00-\x7f][^\r\n]{0,30}", text):
+        line = text.count("\n", 0, sample.start()) + 1
+        advice = "if that is wrong, save it as UTF-8"
+        log.warning("%s is read as %s, so line %d has %r; %s", name, encoding, line, sample[0], advice)
 
 
 def encodable(text: str) -> str:

@@ -78,13 +78,13 @@ def test_an_odd_field_is_read_or_refused_with_its_line(suite, held, record):
     ("second", "message"),
     [
         (b'{"a": 1,}', "line 2: not valid JSON"),
-        (b'{"a": "\xc3\xa9\xe9"}', "line 2: not UTF-8"),
+        ('{"a": "пожди'.encode()[:-1], "line 2: not utf-8"),
         (b'{"a": "\0"}', "line 2 has a NUL"),
         (b'{"a": ' + b"[" * 100 + b"]" * 100 + b"}", "line 2: nested too deeply; the limit is 100"),
         (b'{"' + b"9" * 5000 + b'": {}}', "line 2: the field 'description' is missing"),
         (json.dumps({**OS, "evaluation": {"match": None}}).encode(), "line 2: the field 'check' is missing"),
     ],
-    ids=["comma", "two encodings", "nul", "depth", "long key", "null match"],
+    ids=["comma", "cut short", "nul", "depth", "long key", "null match"],
 )
 def test_a_refusal_names_the_line_and_the_cause(second, message):
     with pytest.raises(MempiError, match=message):

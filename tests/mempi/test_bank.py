@@ -126,7 +126,7 @@ def test_a_bank_reads_the_same_however_it_was_saved(content):
         ("task,hint\na,b\nc,", "line 3: there is no hint"),
         ("task,hint\na,b, then c", "line 2: more cells than columns"),
         ('task,hint\na,"b\nc,d', "unexpected end of data"),
-        ("task,hint\nTea, пожди".encode("cp1251"), "line 2: not UTF-8"),
+        ("task,hint\nTea,пожди".encode()[:-1], "line 2: not utf-8"),
         (b"PK\3\4\0", "cannot be read as a workbook"),
         (b"\x89PNG\r\n\0", "not a text file"),
         (JSONL + "{oops", "line 3: not valid JSON"),

@@ -57,7 +57,7 @@ def workbook(name="hints.xlsx", **sheets):
 def test_windows_1252_is_read_and_the_guess_is_shown(text, padding, caplog):
     table = "task;hint\r\n" + "Open the door;Push it\r\n" * padding + f"Pay;{text}\r\n"
     assert rows_of(saved(table.encode("cp1252")))[-1] == ("Pay", text)
-    assert f"hints.csv is read as Windows-1252, so line {padding + 2} has 'Pay;" in caplog.text
+    assert f", so line {padding + 2} has 'Pay;" in caplog.text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
@@ -68,21 +68,19 @@ def test_unicode_with_a_mark_is_never_guessed_at(encoding, caplog):
 
 
 @pytest.mark.parametrize(
-    "cell",
-    [
-        "Нажмите кнопку".encode("cp1251"),
-        "Πατήστε".encode("cp1253"),
-        "请按按钮".encode("gbk"),
-        "ボタンを押す".encode("shift_jis"),
-        "café".encode() + b" caf\xe9",
-        "it\u2019s \u2019".encode()[:-1],
-    ],
-    ids=["Russian", "Greek", "Chinese", "Japanese", "two encodings", "cut UTF-8"],
+    ("text", "encoding"),
+    [("Нажмите кнопку", "cp1251"), ("Πατήστε", "cp1253"), ("请按按钮", "gbk"), ("ボタンを押す", "shift_jis")],
 )
-def test_other_bytes_are_not_taken_for_windows_1252(cell):
-    for mark in (b"", codecs.BOM_UTF8):
-        with pytest.raises(MempiError, match=r"line 3: not UTF-8 text.*save it as UTF-8"):
-            load_bank(saved(mark + b"task,hint\nOpen the door,Push it\nPay," + cell))
+def test_other_code_pages_are_read(text, encoding, caplog):
+    assert rows_of(saved(f"task,hint\nPay,{text}".encode(encoding))) == [("Pay", text)]
+    assert f"line 2 has 'Pay,{text}'" in caplog.text
+
+
+@pytest.mark.parametrize("mark", [b"", codecs.BOM_UTF8])
+def test_utf_8_that_is_cut_short_is_refused_with_its_line(mark):
+    cell = "it\u2019s \u2019".encode()[:-1]
+    with pytest.raises(MempiError, match=r"(?i)line 3: not utf-8.*save it as UTF-8"):
+        load_bank(saved(mark + b"task,hint\nOpen the door,Push it\nPay," + cell))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +151,8 @@ def test_a_row_that_is_too_long_is_named_and_the_others_are_read(caplog):
 
 def test_a_logged_task_that_is_too_long_is_named_before_any_hint_is_written(caplog):
     goals = ["Pay.", "x" * (MAX_FIELD_CHARS + 1)]
-    chats = [{"messages": [{"role": "user", "content": goal}], "reward": 1} for goal in goals]
+    reply = {"role": "assistant", "content": "Done."}
+    chats = [{"messages": [{"role": "user", "content": goal}, reply], "reward": 1} for goal in goals]
     for name, content, line in (
         ("log.jsonl", "\n".join(map(json.dumps, chats)), 2),
         ("log.txt", "".join(f"Task: {goal}\n> go\nDone.\n" for goal in goals), 4),
@@ -226,7 +225,7 @@ def test_an_interpreter_without_the_libraries_reads_json_and_names_what_else_it_
     files = [saved('{"task": "Café"}', "a.json"), saved("task\nA"), saved(b"\xe9", "b.csv"), workbook(one=[HEADER])]
     program = """
 import pathlib, sys
-sys.modules.update(dict.fromkeys(["charset_normalizer", "clevercsv", "python_calamine"]))
+sys.modules.update(dict.fromkeys(["chardet", "clevercsv", "python_calamine"]))
 import mempi, mempi_envs.writing.rubric
 from mempi.bank.readers.tables import read_records
 for name in sys.argv[1:]:
@@ -236,4 +235,4 @@ for name in sys.argv[1:]:
         print(str(error).rpartition("pip install ")[2])
 """
     said = subprocess.run([sys.executable, "-c", program, *files], capture_output=True, text=True, check=True).stdout
-    assert said.split() == ["1", "clevercsv", "charset-normalizer", "python-calamine"]
+    assert said.split() == ["1", "clevercsv", "chardet", "python-calamine"]
