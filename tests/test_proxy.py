@@ -67,6 +67,16 @@ def test_a_guide_from_logs_sees_its_training_prompt(said, site, tmp_path):
     assert site.guide.prompts[-1] == site.guide.encode(episode.task.goal, episode.observation)
 
 
+def test_the_input_after_the_demonstrations_is_hinted_and_has_its_own_id(site):
+    shots = ["[[ ## note ## ]]\nA4", "440", "[[ ## note ## ]]\nA3", "220"]
+    guidance_ids = set()
+    for request in ("[[ ## note ## ]]\nA5", "[[ ## note ## ]]\nA6"):
+        guidance_ids.add(chat(site, turns(*shots, request)).headers[ID])
+        assert site.guide.prompts[-1] == site.guide.encode(request, "")
+        assert sent(site)[:4] == shots and sent(site)[4] != request
+    assert len(guidance_ids) == 2
+
+
 @pytest.mark.parametrize(
     ("family", "goal", "start", "actions"),
     [

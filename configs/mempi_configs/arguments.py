@@ -1,6 +1,6 @@
 """What `train` and `evaluate` share: turning their arguments into a config."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ def config_of_call(
     config: RunConfig | None,
     memories: Mapping[str, Any] | None,
     plugins: Mapping[str, Any],
+    logs: Any = None,
 ) -> Any:
     """`plugins` has the objects for plug-ins by dotted key, and None where the config's own is meant."""
     require(
@@ -39,7 +40,7 @@ def config_of_call(
         values["algo._target_"] = values.pop("algo")["_target_"]
     if isinstance(tasks, Iterator):
         tasks = list(tasks)
-    for key, value in {"env.run": run, "env.tasks": tasks}.items():
+    for key, value in {"env.run": run, "env.tasks": tasks, "logs": _listed_logs(logs)}.items():
         if value is not None:
             values[key] = value if isinstance(value, str | Path) else Passed(value)
     if output_dir is not None:
@@ -55,3 +56,14 @@ def config_of_call(
     if output_dir is not None and "stage_dir" not in composed.given and composed.stage_dir == RunConfig.stage_dir:
         composed.stage_dir = str(Path(composed.output_dir, STAGES))  # so that nothing is written outside output_dir
     return composed
+
+
+def _listed_logs(logs: Any) -> Any:
+    """A path as it is, and records as a list, since they are read more than once."""
+    if logs is None or isinstance(logs, str | Path):
+        return logs
+    if hasattr(logs, "iterrows"):  # a pandas table, which would iterate over its columns' names
+        return logs.to_dict("records")
+    is_records = isinstance(logs, Iterable) and not isinstance(logs, Mapping | bytes)
+    require(is_records, f"logs must be a path or an iterable of records, not a {type(logs).__name__}")
+    return list(logs)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mempi.bank.hinters.reflecting import MAX_SYSTEM_CHARS, conversation_traces
-from mempi.bank.readers.logs import PRESUMED, with_outcome
+from mempi.bank.readers.log_outcomes import PRESUMED, with_outcome
 from mempi.bank.readers.outcomes import StatedOutcome
 from mempi.bank.secrets import episode_without_secrets
 from mempi.errors import require

@@ -1,7 +1,7 @@
 """OpenAI's chat format, in which an episode keeps its messages."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
@@ -19,11 +19,16 @@ def plain_messages(raw: Sequence[Any]) -> Messages:
 
     Messages that are in that format already keep all their fields.
     """
-    text = json.dumps(list(raw), default=_fields_of, ensure_ascii=False, skipkeys=True).encode(errors="replace")
+    text = json_bytes(list(raw))
     require(len(text) <= MAX_BYTES, f"an episode's messages may take at most {MAX_BYTES // 2**20} MiB")
     items = json.loads(text)
     messages = read_messages(items)
     return items if all(map(_is_chat, items)) else as_chat(messages)
+
+
+def json_bytes(value: Any) -> bytes:
+    """The JSON of a value that may hold a client library's objects."""
+    return json.dumps(value, default=_fields_of, ensure_ascii=False, skipkeys=True).encode(errors="replace")
 
 
 def as_chat(messages: Sequence[Message]) -> Messages:
@@ -49,7 +54,9 @@ def _chat_items(message: Message) -> Iterator[dict[str, Any]]:
     yield item
 
 
-def _is_chat(item: dict[str, Any]) -> bool:
+def _is_chat(item: Any) -> bool:
+    if not isinstance(item, dict):
+        return False
     has_role = item.get("role") in ("system", "developer", "user", "assistant", "tool", "function")
     return has_role and "parts" not in item and isinstance(item.get("content"), str | None)
 
@@ -57,6 +64,10 @@ def _is_chat(item: dict[str, Any]) -> bool:
 def _fields_of(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(exclude_none=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        return value.tolist()
     if is_dataclass(value):
         return {each.name: getattr(value, each.name) for each in fields(value)}
     return value.value if isinstance(value, Enum) else str(value)

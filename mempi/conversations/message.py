@@ -27,3 +27,15 @@ class Message:
     results: tuple[ToolResult, ...] = ()
     images: tuple[str, ...] = ()  # URLs; an inline image is a `data:` URL
     index: int = 0  # of the raw item that it came from; an item may give several messages, or none
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Something in a message that was not understood, and that may hold a call or a reply."""
+
+    what: Literal["role", "item", "part", "field"]
+    name: str  # the role, the type of the item or the part, or the field's name
+
+    def __str__(self) -> str:
+        noun = {"role": "role", "item": "type", "part": "part of the type", "field": "field"}[self.what]
+        return f"the {noun} {self.name[:40]!r}"

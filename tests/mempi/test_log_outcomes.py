@@ -10,7 +10,7 @@ from helpers import config
 
 from mempi import MempiError, Request
 from mempi.rollout.own_loop.command import CommandRollout
-from mempi_train.stages.collect import logged_experience
+from mempi_train.stages.import_logs import logged_experience
 
 CHAT = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "Gone."}]
 
@@ -47,7 +47,8 @@ def test_a_scale_that_does_not_end_at_1_stops_the_run(records, sign):
         ([{"passed": "1", "failed": "9"}, {"passed": 0, "failed": 0}], [], [False, False]),
         ([{"result": {"passed": 1, "total": 3}}, {"result": {"passed": 3, "total": 3}}], [], [False, True]),
         ([{"passed": 0}, {"passed": 1}, {"passed": False}, {"passed": True}], [], [False, True, False, True]),
-        ([{"success": True}, {}, {"reward": None}], [], [True, False, False]),
+        ([{"success": True}, {}, {"reward": None}], [], [True, False]),
+        ([{"success": True}, {"reward": None}], ["collect.unlabelled=failure"], [True, False]),
         ([{"success": False}, {}], ["collect.unlabelled=success"], [False, True]),
         ([{}, {}], [], [True, True]),
         ([{"label": "billing"}, {"label": "travel"}], [], [True, True]),

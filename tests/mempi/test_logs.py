@@ -92,7 +92,7 @@ def test_outcomes():
         ('\n{"messages": [{"content": "a"}]}', "line 2: .*'role' is missing"),
         ('{"messages": [{"role": "system", "content": "a"}]}', "no user message"),
         (json.dumps({"messages": CHAT, "reward": "high"}), "line 1: .*'high'"),
-        (json.dumps({"messages": CHAT, "reward": float("nan")}), "the reward is nan"),
+        (json.dumps({"messages": CHAT, "reward": float("nan")}), "line 1: its grader gave no verdict"),
         ('{"other": 1}', "no messages, hint or ReAct text"),
         ("[" * 100_000, "nested too deeply"),
     ],

@@ -1,6 +1,6 @@
 """`train`: a training run from Python. The `mempi-train` command calls it too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -57,6 +57,7 @@ def train(
     output_dir: str | Path | None = None,
     overrides: Sequence[str] = (),
     config: TrainConfig | None = None,
+    logs: str | Path | Iterable[Any] | None = None,
     env: Suite | Rollout | None = None,
     agent: Agent | None = None,
     hinter: Hinter | None = None,
@@ -77,6 +78,7 @@ def train(
         output_dir: Where everything is written. An interrupted run goes on from what is there.
         overrides: The command line's options, such as `["algo.steps=50"]`. They win over `config`.
         config: The same options, typed.
+        logs: Past episodes to build the bank from: a file, a folder, or records such as a file would hold.
         env: A suite for the Gymnasium loop, or a rollout of your own.
         agent: The agent in the Gymnasium loop.
         hinter: Writes the bank's hints from the collected episodes.
@@ -100,7 +102,7 @@ def train(
         **{f"callbacks.passed_{number}": callback for number, callback in enumerate(callbacks)},
     }
     with borrowed_process():
-        checked = config_of_call("train", run, tasks, output_dir, overrides, config, memories, plugins)
+        checked = config_of_call("train", run, tasks, output_dir, overrides, config, memories, plugins, logs)
         # Slow to import, so only once the config has been checked.
         if (start := checked.guide.checkpoint) and Path(start, CONFIG).is_file():
             from mempi_train.rl.checkpoints import guide_in

@@ -27,6 +27,7 @@ from mempi_configs.plugins import bind, build, is_instance, is_own_loop
 from mempi_configs.schema import TrainConfig
 from mempi_eval.memories import build_memories
 from mempi_train import cost_estimates
+from mempi_train.log_preview import preview_lines
 from mempi_train.planning.shares import (
     compared_names,
     is_of_use,
@@ -83,11 +84,11 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
         yield "DeepSpeed", lambda: require_extra("deepspeed", "deepspeed")
     if config.bank:
         yield "bank", lambda: f"{len(load_bank(Path(config.bank or '')))} hints"
-    if config.logs:
-        yield "logs", lambda: logged_experience(config).summary()
     for label in ("agent", "eval_agent", "hinter", "llm", "logger"):
         if node := getattr(config, label):
             yield label, lambda label=label, node=node: built(label, node)  # type: ignore[misc]
+    if config.logs:
+        yield "logs", lambda: _preview_logs(config, found.get("hinter"))
     endpoints = {(node["base_url"], node["model"]): (label, node) for label, node in endpoints_in(asdict(config))}
     for (url, model), (label, node) in endpoints.items():
         yield f"endpoint {model} at {url.rpartition('@')[2]}", partial(check_endpoint, label, node)
@@ -107,6 +108,11 @@ def _plan(config: TrainConfig, episodes: int, found: dict[str, Any]) -> str:
     shares = share(config, needs, episodes)
     found["budgeted"] = shares.total
     return f"{episodes:,} episodes: {shares.describe()}"
+
+
+def _preview_logs(config: TrainConfig, hinter: Any) -> str:
+    logged = logged_experience(config)
+    return "\n".join([logged.summary(), *preview_lines(logged.episodes, hinter, bool(config.collect.judge))])
 
 
 def _open_tasks(config: TrainConfig, found: dict[str, Any]) -> str:

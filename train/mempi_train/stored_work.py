@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 # These may change in a finished run's folder, and only the comparison is made again.
 COMPARISON_KEYS = ("memories", "memory", "split", "tokenizer", "eval_agent", "compare", "llm", "memory_models")
-LOG_READER = 2  # raised whenever the same logs and options would give another bank
+LOG_READER = 3  # raised whenever the same logs and options would give another bank
 START_AFRESH = "Choose another output_dir, or give fresh=true to start afresh in this one"
 UNSEEN = "mempi cannot see a change to the model behind an endpoint, to a library, or to files that your code opens"
 

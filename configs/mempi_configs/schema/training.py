@@ -18,7 +18,7 @@ class LogFieldsConfig:
     """`collect.fields.*`: where a log's record keeps each part, as a JMESPath expression. None: as the preset says."""
 
     records: str | None = None  # the list of records, where one JSON value holds them all
-    conversation: str | None = None  # where a record is one message or event: the id that joins those of an episode
+    conversation: str | None = None  # where a record is a message, event or request: the id that joins an episode's
     messages: str | None = None  # the conversation
     task: str | None = None  # by default, the user's request
     task_id: str | None = None  # episodes that share it are tries at one task
@@ -40,6 +40,8 @@ class CollectConfig:
     judge: Any = None  # a model that labels such episodes instead: +endpoint@collect.judge=openai
     preset: str = "auto"  # the form of the logs: chat, responses, messages, events, tau2, inspect, atif or swe_agent
     fields: LogFieldsConfig = field(default_factory=LogFieldsConfig)
+    # what to make of a role, type or field that mempi does not know: +collect.read_as.planner=assistant, or =ignore
+    read_as: dict[str, str] = field(default_factory=dict)
     task_pattern: str | None = None  # finds the groups task and observation in a logged request; None: all is the task
     held_out: str = "refuse"  # or drop: what becomes of logs that hold validation or test tasks
 

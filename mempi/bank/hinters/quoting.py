@@ -19,7 +19,7 @@ def decisive_steps(episode: Episode, limit: int, skip: re.Pattern[str] | None = 
     steps = [step for step in episode.steps if step.admissible and not step.error and not _ENDING.match(step.action)]
     steps = [step for step in steps if not (skip and skip.match(step.action))]
     if episode.is_conversation:
-        steps = [step for step in steps if _CALL.match(step.action)] or steps  # in a chat, the calls did the work
+        steps = _without_talk(episode, steps) or steps
     rewarded = [step for step in steps if step.reward > 0]
     sparse = episode.success and len(rewarded) <= 1
     return (steps if sparse else rewarded)[-limit:]
@@ -81,6 +81,14 @@ class QuotingHinter:
         seen = " ".join(_first_sentence(step.result) for step in steps[-2:])
         plan = Hint(f"{actions[0].upper()}{actions[1:]}.", (best,), "plan")
         return [plan, Hint(seen.strip(), (best,), "observation")] if self.observations else [plan]
+
+
+def _without_talk(episode: Episode, steps: Sequence[Step]) -> list[Step]:
+    """In a chat, the calls and the commands did the work."""
+    if not episode.messages:
+        return [step for step in steps if _CALL.match(step.action)]
+    talk = read_dialogue(read_messages(episode.messages), episode.task.goal).talk
+    return [step for step in steps if _CALL.match(step.action) or step.action not in talk]
 
 
 def _calls_tools(episode: Episode) -> bool:

@@ -1,5 +1,6 @@
 """Where a log's record keeps its messages, task and outcome: a mapping of JMESPath expressions, and its presets."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 import jmespath
 from jmespath.exceptions import JMESPathError
 
+from mempi.conversations.formats import IGNORE, option_key
 from mempi.errors import MempiError, first_line, require
 
-_HOLDERS = ("", "meta.", "metadata.", "info.", "extra.", "result.")  # where records tend to keep an outcome
+READ_AS = ("system", "user", "assistant", "tool", IGNORE)
+HOLDER_NAMES = ("meta", "metadata", "info", "extra", "result")  # where records tend to keep an outcome
+_HOLDERS = ("", *(f"{name}." for name in HOLDER_NAMES))
 
 
 def _first(*expressions: str) -> str:
@@ -45,6 +49,7 @@ class Fields:
     success: str = _first(
         *_anywhere("success", "is_success", "resolved", "solved", "is_correct"),
         f"[{', '.join(_anywhere('passed'))}][?to_number(@) == null] | [0]",  # a number may be a count of tests
+        "[correct, won, win][?type(@) == 'boolean'] | [0]",
         "[outcome][?@ == 'success' || @ == 'failure'] | [0]",
     )
     reward: str = _first(*_anywhere("reward", "score"), _all_passed())
@@ -63,16 +68,35 @@ class Fields:
     def pick(self, name: str, record: Any) -> Any:
         """That part of the record, or None."""
         expression = getattr(self, name)
+        if name in _USUAL_NAMES and expression is getattr(Fields, name) and not _has_any(record, _USUAL_NAMES[name]):
+            return None  # these expressions are long, and slow to evaluate
         try:
             return jmespath.search(expression, record) if expression else None
         except JMESPathError as error:
             raise ValueError(f"collect.fields.{name}: {first_line(error):.200}") from error
 
 
+# The words in the default expressions of an outcome, among which are the names of all the fields that they read.
+_USUAL_NAMES = {
+    name: frozenset(re.findall(r"\w+", getattr(Fields, name))) - set(HOLDER_NAMES) for name in ("success", "reward")
+}
+
+
+def holders_in(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The record, and the objects within it in which records tend to keep an outcome."""
+    return [record, *(record[name] for name in HOLDER_NAMES if isinstance(record.get(name), dict))]
+
+
+def _has_any(record: Mapping[str, Any], names: frozenset[str]) -> bool:
+    holds_list = any(isinstance(record.get(name), list) for name in HOLDER_NAMES)
+    return holds_list or any(not names.isdisjoint(holder) for holder in holders_in(record))
+
+
 @dataclass(frozen=True)
 class Preset:
     """The fields of one tool's logs."""
 
+    needs: tuple[str, ...]  # such a record has one of these fields, which is quicker to check than the expression
     recognised_by: str  # an expression that is true of such a record
     fields: Fields
 
@@ -84,32 +108,37 @@ _CONVERSATION = _first(
 )
 PRESETS = {
     "tau2": Preset(
+        ("simulations", "reward_info"),
         "simulations || (messages && reward_info)",
         # The simulated user has tools of their own.
         Fields(records="simulations", messages="messages[?requestor != 'user']", reward="reward_info.reward"),
     ),
     "inspect": Preset(
+        ("samples", "epoch"),
         "(eval && samples) || (messages && epoch && id != null && (scores || error || target))",
         Fields(records="samples", task_id="id", reward="values(scores || `{}`)[0].value", status="error && 'failed'"),
     ),
     "atif": Preset(
+        ("schema_version",),
         "steps && starts_with(to_string(schema_version), 'ATIF')",
         Fields(messages="steps", reward=_first(*_anywhere("reward", "score"), "final_metrics.extra.reward")),
     ),
     "swe_agent": Preset(
+        ("history",),
         "history && trajectory",
         Fields(
             messages="history[?!is_demo].{role: role, content: action || content}",
             task_id="instance_id",
-            status="info.exit_status && !starts_with(to_string(info.exit_status), 'submitted') && 'failed' || null",
         ),
     ),
     "responses": Preset(
+        ("output",),
         "!messages && input && type(output) == 'array' && output[0].type",
-        Fields(messages="[type(input) == 'string' && {role: 'user', content: input} || input, output][]"),
+        Fields(messages="[type(input) == 'string' && {role: 'user', content: input} || input][]"),
     ),
     # Claude Code wraps each message in `message`, and Codex in `payload`. A subagent's turns are a side chain.
     "events": Preset(
+        ("message", "payload"),
         "!messages && (message.role || payload.role)",
         Fields(
             conversation=_CONVERSATION,
@@ -119,6 +148,7 @@ PRESETS = {
         ),
     ),
     "messages": Preset(
+        ("role", "speaker", "from", "parts"),
         "!messages && (((role || speaker) && (content || text || parts || tool_calls)) || (from && value) "
         "|| parts[0].part_kind)",
         Fields(
@@ -127,23 +157,41 @@ PRESETS = {
             status="outcome",
         ),
     ),
-    "chat": Preset("`true`", Fields()),
+    "chat": Preset((), "`true`", Fields()),
 }
 
 
 class FieldMapping:
-    """A preset, or `auto` to recognise one, with the user's own expressions in place of its fields."""
+    """A preset, or `auto` to recognise one, with the user's own expressions in place of its fields.
 
-    def __init__(self, preset: str = "auto", own: Mapping[str, str | None] | None = None) -> None:
+    `read_as` says what to make of the roles, types and fields that mempi does not know.
+    """
+
+    def __init__(
+        self,
+        preset: str = "auto",
+        own: Mapping[str, str | None] | None = None,
+        read_as: Mapping[str, str] | None = None,
+    ) -> None:
         require(preset in ("auto", *PRESETS), f"collect.preset must be auto or one of {', '.join(PRESETS)}")
         given = {name: expression for name, expression in (own or {}).items() if expression}
-        self._presets = [
-            replace(each, fields=replace(each.fields, **given))
-            for name, each in PRESETS.items()
+        self.given = frozenset(given)
+        self.goes_by_shape = preset == "auto" and not self.given & {"records", "messages"}
+        self._presets = {
+            name: replace(known, fields=replace(known.fields, **given))
+            for name, known in PRESETS.items()
             if preset in ("auto", name)
-        ]
+        }
+        for name, role in (read_as or {}).items():
+            require(role in READ_AS, f"collect.read_as.{name} must be one of {', '.join(READ_AS)}, not {role!r}")
+        self.read_as = {option_key(str(name)): role for name, role in (read_as or {}).items()}
 
     def fields_for(self, record: Mapping[str, Any]) -> Fields:
         """The fields of the first preset that recognises the record."""
-        known = (each for each in self._presets if jmespath.search(each.recognised_by, record))
-        return next(known, self._presets[-1]).fields
+        *presets, last = self._presets.values()
+        candidates = (preset for preset in presets if not record.keys().isdisjoint(preset.needs))
+        return next((preset for preset in candidates if jmespath.search(preset.recognised_by, record)), last).fields
+
+    def fields_of_messages(self) -> Fields:
+        """The fields for a file that has a message to a line."""
+        return self._presets["messages"].fields

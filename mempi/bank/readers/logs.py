@@ -1,31 +1,31 @@
 """A user's existing logs as episodes, with any hints that they already hold."""
 
+import json
 import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from mempi.bank.bank import HINT_NAMES, entries_of, fits, read_table
-from mempi.bank.readers import workbooks
+from mempi.bank.readers import eval_archives, workbooks
+from mempi.bank.readers.left_out import WAY_OUT, LeftOut, MisreadingError
+from mempi.bank.readers.log_episodes import Conversation, conversations_in, require_calls_of_results
 from mempi.bank.readers.log_fields import FieldMapping
-from mempi.bank.readers.log_records import NotALogError, Record, located, log_records
-from mempi.bank.readers.outcomes import (
-    StatedOutcome,
-    likely_outcome_fields,
-    shows_failures,
-    sign_of_another_scale,
-    stated_outcome,
-)
+from mempi.bank.readers.log_outcomes import AUTO, PRESUMED, OutcomeReader, with_outcome
+from mempi.bank.readers.log_records import NotALogError, Record, RecordReader
+from mempi.bank.readers.log_requests import without_earlier_requests
+from mempi.bank.readers.log_shapes import prompt_in
+from mempi.bank.readers.log_tasks import labels_among, require_distinct_tasks
+from mempi.bank.readers.outcomes import StatedOutcome, lacks_verdict, stated_outcome
 from mempi.bank.readers.rows import NoHeaderError
-from mempi.bank.readers.tables import keyed, read_text, suffix_of
+from mempi.bank.readers.tables import json_values, keyed, read_text, suffix_of
 from mempi.bank.readers.transcripts import read_transcripts
-from mempi.conversations import read_dialogue, read_messages
-from mempi.conversations.chat import as_chat
-from mempi.errors import MempiError, require
+from mempi.conversations.chat import as_chat, json_bytes
+from mempi.errors import MempiError, first_line, require
 from mempi.types import Entry, Episode, Messages, Step, Task
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest
@@ -34,9 +34,8 @@ log = logging.getLogger(__name__)
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj")
 TABLE_SUFFIXES = (".csv", ".tsv", *workbooks.SUFFIXES)
-SUFFIXES = (*JSON_SUFFIXES, ".txt", ".log", *TABLE_SUFFIXES)
-PRESUMED = "presumed"  # an episode's `outcome_source`
-AUTO = "auto"  # for `unlabelled`: a success, unless other episodes state their outcomes
+SUFFIXES = (*JSON_SUFFIXES, eval_archives.SUFFIX, ".txt", ".log", *TABLE_SUFFIXES)
+FROM_PYTHON = "the logs"  # what messages call records that come from no file
 NUMBERED = "log-"  # before an id that is a bare number, or that mempi made up
 OF_FILE = "@"  # joins a task's id and its file's name, where another file has another task of that id
 
@@ -47,31 +46,34 @@ class Experience:
 
     episodes: list[Episode] = field(default_factory=list)
     hints: list[Entry] = field(default_factory=list)
+    left_out: int = 0  # records that were bad, or had no verdict
 
     def summary(self) -> str:
         """The numbers of episodes, tasks, outcomes, steps and hints, in one line."""
         episodes = self.episodes
-        stated = Counter(each.outcome for each in episodes if not each.outcome_source)
+        stated = Counter(episode.outcome for episode in episodes if not episode.outcome_source)
         counts = {
             "episodes": len(episodes),
-            "tasks": len({each.task.id for each in episodes}),
+            "tasks": len({episode.task.id for episode in episodes}),
             "successes": stated["success"],
             "failures": stated["failure"],
             "without an outcome": len(episodes) - stated.total(),
-            "steps": sum(len(each.steps) for each in episodes),
+            "steps": sum(len(episode.steps) for episode in episodes),
             "written hints": len(self.hints),
         }
+        if self.left_out:
+            counts["records left out"] = self.left_out
         return ", ".join(f"{name}: {count}" for name, count in counts.items())
 
 
 def read_logs(
-    path: Path,
+    logs: Path | Iterable[Any],
     success_reward: float | None = None,
     unlabelled: str | None = AUTO,
     mapping: FieldMapping | None = None,
     task_pattern: str | None = None,
 ) -> Experience:
-    """The episodes and hints in a log file, or in a folder of them.
+    """The episodes and hints in a log file, in a folder of them, or in records such as a file would hold.
 
     Args:
         success_reward: An episode that does not say whether it succeeded did so if its reward reaches this.
@@ -80,32 +82,32 @@ def read_logs(
         mapping: Where a record keeps its parts.
         task_pattern: Finds the groups `task` and `observation` in the user's request. None: all of it is the task.
     """
-    require(path.exists(), f"there is no file or folder {path}")
-    reader = _Reader(
-        1.0 if success_reward is None else success_reward, mapping or FieldMapping(), _compiled(task_pattern)
+    reader = _Reader(OutcomeReader(success_reward), mapping or FieldMapping(), _compiled(task_pattern))
+    if isinstance(logs, Path):
+        _read_path(logs, reader)
+    else:
+        reader.read_records(logs)
+    experience = reader.finish(unlabelled)
+    name = logs if isinstance(logs, Path) else "logs="
+    require(
+        experience.episodes or experience.hints,
+        f"{name} holds no episodes or hints; expected chat messages, ReAct text or a table of hints",
     )
+    return experience
+
+
+def _read_path(path: Path, reader: "_Reader") -> None:
+    require(path.exists(), f"there is no file or folder {path}")
     files = list(_files_in(path)) if path.is_dir() else [path]
     progress = Progress("reading logs", len(files))
     for file in files:
         try:
-            reader.read(file, path)
+            reader.read_file(file, path)
         except (NoHeaderError, NotALogError) as error:
             if not path.is_dir():
                 raise
             log.warning("skipped: %s", error)
         progress.advance()
-    require(reader.count, f"{path} holds no episodes or hints; expected chat messages, ReAct text or a table of hints")
-    if success_reward is None:
-        reader.require_known_scale()
-    reader.presume(unlabelled)
-    reader.warn()
-    return reader.found
-
-
-def with_outcome(episode: Episode, outcome: StatedOutcome) -> Episode:
-    """The episode with that outcome. Its score is the last step's reward."""
-    steps = (*episode.steps[:-1], *(replace(last, reward=outcome.score) for last in episode.steps[-1:]))
-    return replace(episode, steps=steps, outcome="success" if outcome.success else "failure", score=outcome.score)
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -132,172 +134,186 @@ def _compiled(task_pattern: str | None) -> re.Pattern[str] | None:
     return pattern
 
 
+@dataclass(frozen=True)
+class _Logged:
+    """An episode, before those with no outcome have been given one."""
+
+    episode: Episode
+    file: str
+    outcome: StatedOutcome | None
+    record: Record | None  # the one that would state its outcome
+
+
 class _Reader:
-    def __init__(self, success_reward: float, mapping: FieldMapping, task_pattern: re.Pattern[str] | None) -> None:
-        self._success_reward = success_reward
-        self._other_scale: str | None = None  # the first sign that the scores do not end at 1, with its place
-        self._goes_by_numbers = False
+    def __init__(self, outcomes: OutcomeReader, mapping: FieldMapping, task_pattern: re.Pattern[str] | None) -> None:
+        self._outcomes = outcomes
         self._mapping = mapping
         self._task_pattern = task_pattern
-        self._goals_by_id = defaultdict[str, dict[str, set[str]]](dict)  # by the id in the logs, then by mempi's
-        self._likely_fields = defaultdict[str, list[Any]](list)  # the values of what may be an unread outcome
-        self.found = Experience()
+        self._left_out = LeftOut()
+        self._file = FROM_PYTHON  # the one being read
+        self._conversations: list[Conversation] = []
+        self._logged: list[_Logged] = []
+        self._hints: list[Entry] = []
 
     @property
-    def count(self) -> int:
-        return len(self.found.episodes) + len(self.found.hints)
+    def _count(self) -> int:
+        return len(self._conversations) + len(self._logged) + len(self._hints)
 
-    def read(self, path: Path, root: Path) -> None:
-        before = self.count
-        first_episode = len(self.found.episodes)
-        if suffix_of(path) in TABLE_SUFFIXES:
-            self.found.hints += read_table(path, in_folder=root.is_dir())
+    def read_file(self, path: Path, root: Path) -> None:
+        before = self._count
+        self._file = path.relative_to(root).as_posix()
+        suffix = suffix_of(path)
+        if suffix in TABLE_SUFFIXES:
+            self._hints += read_table(path, in_folder=root.is_dir())
+        elif suffix == eval_archives.SUFFIX:
+            self._read_values(str(path), self._samples_in(path), path.parent)
+        elif _is_json(path, text := read_text(path)):
+            values = json_values(path, text, self._left_out.add)
+            self._read_values(str(path), ((f"line {line}", value) for line, value in values), path.parent)
         else:
-            self._text(path, read_text(path))
-        self._keep_tasks_apart(first_episode, path.relative_to(root).as_posix())
-        if self.count == before and root.is_dir() and suffix_of(path) not in workbooks.SUFFIXES:
+            self._read_transcripts(str(path), text, None)
+        if self._count == before and root.is_dir() and suffix not in workbooks.SUFFIXES:
             log.warning("skipped: %s holds no episodes or hints", path)
 
-    def require_known_scale(self) -> None:
-        """On a scale that goes past 1, a score of 1 may be the worst there is."""
-        require(
-            not (self._other_scale and self._goes_by_numbers),
-            f"{self._other_scale}, so the scale does not end at 1. Say which score counts as a success with "
-            "collect.success_reward, or name a field that is true or false as collect.fields.success",
-        )
+    def read_records(self, records: Iterable[Any]) -> None:
+        self._read_values(FROM_PYTHON, self._as_json(records), Path())
 
-    def presume(self, unlabelled: str | None) -> None:
-        """Gives an outcome to the episodes that state none."""
-        episodes = self.found.episodes
-        count = sum(episode.outcome_source == PRESUMED for episode in episodes)
-        if not (count and unlabelled):
-            return
-        cause = ""
-        if unlabelled == AUTO and count < len(episodes):
-            unlabelled = "failure"
-            cause = ", since others state one"
-        elif unlabelled == AUTO:
-            self._refuse_unread_failures()
-            unlabelled = "success"
-        outcome = StatedOutcome(unlabelled == "success", float(unlabelled == "success"))
-        self.found.episodes = [
-            with_outcome(episode, outcome) if episode.outcome_source == PRESUMED else episode for episode in episodes
-        ]
-        log.warning(
-            "%d episodes state no outcome, and count as %s (collect.unlabelled)%s; "
-            "collect.judge has a model label them",
-            count,
-            unlabelled,
-            cause,
-        )
-
-    def warn(self) -> None:
-        """Of what looks like a misreading."""
-        if idle := sum(not episode.steps for episode in self.found.episodes):
+    def finish(self, unlabelled: str | None) -> Experience:
+        """All that was read. It raises if that would be a misreading, or if every record was left out."""
+        self._add_conversations()
+        has_verdicts = any(logged.outcome and not logged.outcome.is_from_ending for logged in self._logged)
+        kept = []
+        for logged in self._logged:
+            record = None if logged.outcome else logged.record
+            if record and unlabelled == AUTO and lacks_verdict(record.whole, record.reward, has_verdicts):
+                self._left_out.add(f"{record.where}: its grader gave no verdict")
+                continue
+            if record:
+                self._outcomes.note_likely_fields(record)
+            kept.append(logged)
+        if self._left_out.causes and not (kept or self._hints):
+            raise MempiError(self._left_out.causes[0])
+        self._outcomes.require_known_scale()
+        episodes = self._outcomes.presumed(_with_tasks_apart(kept), unlabelled, has_verdicts)
+        self._left_out.warn()
+        if idle := sum(not episode.steps for episode in episodes):
             log.warning("%d episodes have no steps: nothing of the assistant's follows the user's request", idle)
-        if likely := sorted(self._likely_fields, key=lambda name: -len(self._likely_fields[name]))[:3]:
-            log.warning(
-                "the outcome may be in %s; if so, give that as collect.fields.reward or collect.fields.success",
-                " or ".join(likely),
-            )
+        return Experience(episodes, self._hints, len(self._left_out.causes))
 
-    def _refuse_unread_failures(self) -> None:
-        suspects = [name for name, values in self._likely_fields.items() if shows_failures(values)]
-        require(
-            not suspects,
-            f"the logs state no outcome under a name that mempi knows, and {' or '.join(suspects[:3])} may hold one. "
-            "Give it as collect.fields.reward or collect.fields.success. If it is no outcome, "
-            "collect.unlabelled=success counts every episode as a success",
-        )
+    def _samples_in(self, path: Path) -> Iterator[tuple[str, Any]]:
+        for name, text in eval_archives.sample_texts(path):
+            for _, sample in json_values(f"{path}, {name}", text, self._left_out.add):
+                if isinstance(sample, dict):
+                    sample.pop("events", None)  # they repeat the messages many times over
+                yield name, sample
 
-    def _text(self, path: Path, text: str) -> None:
-        if suffix_of(path) not in JSON_SUFFIXES and not re.match(r"\s*(\{|\[\s*[\[{])", text):
-            self._transcripts(str(path), text, None)
-            return
-        records = list(log_records(path, text, self._mapping))
-        unread = [record for record in records if not self._record(record, path.parent)]
-        if unread:
-            refusal = NotALogError if len(unread) == len(records) else MempiError
-            raise refusal(
-                f"{unread[0].where}: it has no messages, hint or ReAct text. If one of its fields "
-                f"({', '.join(keyed(unread[0].whole)):.200}) leads to them, name it as collect.fields.messages, "
-                "or as collect.fields.records if it lists episodes"
-            )
+    def _as_json(self, records: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+        for number, record in enumerate(records, 1):
+            try:
+                value = json.loads(json_bytes(record))
+            except (RecursionError, ValueError) as error:
+                self._left_out.add(f"{FROM_PYTHON}, record {number}: {first_line(error)}")
+                continue
+            yield f"record {number}", value
 
-    def _record(self, record: Record, folder: Path) -> bool:
+    def _read_values(self, source: str, values: Iterable[tuple[str, Any]], folder: Path) -> None:
+        records = list(RecordReader(self._mapping, self._left_out).records(source, values))
+        formless = [record for record in records if not self._read_record(record, folder)]
+        causes = [
+            f"{record.where}: it has no messages, hint or ReAct text. If one of its fields "
+            f"({', '.join(keyed(record.whole)):.200}) leads to them, name it as collect.fields.messages, "
+            f"or as collect.fields.records if it lists episodes. {WAY_OUT}"
+            for record in formless
+        ]
+        if formless and len(formless) == len(records):
+            raise NotALogError(causes[0])
+        for cause in causes:
+            self._left_out.add(cause)
+
+    def _read_record(self, record: Record, folder: Path) -> bool:
         """Takes what the record holds, and says whether it is of a known form."""
-        if isinstance(record.messages, list):
-            self._conversation(record)
-            return True
-        whole = keyed(record.whole)
-        if any(name in whole for name in HINT_NAMES):
-            self.found.hints += entries_of(record.where, whole, folder)
-            return True
-        texts = {name: text for name, text in whole.items() if isinstance(text, str)}
-        held = [self._transcripts(f"{record.where}, field {name!r}", text, record) for name, text in texts.items()]
-        return any(held)
+        if record.messages is None:
+            whole = keyed(record.whole)
+            if any(name in whole for name in HINT_NAMES):
+                with self._left_out.if_bad(record.where):
+                    self._hints += entries_of(record.where, whole, folder)
+                return True
+            texts = {f"{record.where}, field {name!r}": text for name, text in whole.items() if isinstance(text, str)}
+            has_transcripts = [self._read_transcripts(where, text, record) for where, text in texts.items()]
+            if any(has_transcripts):
+                return True
+            if not (record.reply and (prompt := prompt_in(whole))):
+                return False
+            record = replace(record, messages=[{"role": "user", "content": prompt}])
+        with self._left_out.if_bad(record.where):
+            conversations = list(conversations_in(record, self._file, self._mapping.read_as))
+            conversations[-1].outcome = self._outcomes.of(record)
+            self._conversations += conversations
+        return True
 
-    def _conversation(self, record: Record) -> None:
-        try:
-            messages = read_messages(record.messages)
-        except MempiError as error:
-            raise MempiError(f"{record.where}: {error}") from error
-        goal = record.task.strip() if isinstance(record.task, str) else ""
-        start = ""
-        dialogue = read_dialogue(messages, goal)
-        if dialogue.request and not goal:
-            goal, start = self._task_in(dialogue.request.text, record.where)
-        if not goal and (record.is_joined or not messages):
-            log.warning("the conversation at %s is left out: it has no user message, so no task", record.where)
-            return
-        require(goal, f"{record.where}: it has no user message, so no task; collect.fields.task can say where that is")
-        if fits(record.where, task=goal, observation=start):
-            chat = as_chat([replace(message, images=()) for message in messages])  # no hinter reads images
-            self._add(record.task_id, goal, start, dialogue.steps, self._outcome(record), messages=chat)
+    def _add_conversations(self) -> None:
+        conversations = without_earlier_requests(self._conversations)
+        if merged := len(self._conversations) - len(conversations):
+            log.info("%d records are earlier requests of conversations that other records continue", merged)
+        labels = set() if "task" in self._mapping.given else labels_among(conversations)
+        if self._task_pattern is None:
+            require_distinct_tasks(conversations, labels, self._mapping.given)
+        for conversation in conversations:
+            require_calls_of_results(conversation)
+            self._add_conversation(conversation, conversation.stated_task in labels)
+        if not (self._hints or any(logged.episode.steps for logged in self._logged)):
+            _require_replies([conversation for conversation in conversations if conversation.request])
+
+    def _add_conversation(self, conversation: Conversation, has_label: bool) -> None:
+        record = conversation.record
+        goal, start = conversation.stated_task, ""
+        if conversation.request and (has_label or not goal):
+            goal, start = self._task_in(conversation.request, record.where)
+        if not goal:
+            advice = "collect.fields.task can say where that is"
+            self._left_out.add(f"{record.where}: it has no user message, so no task; {advice}")
+        elif fits(record.where, task=goal, observation=start):
+            turns = [replace(turn, images=()) if turn.images else turn for turn in conversation.messages]
+            chat = as_chat(turns)  # no hinter reads images
+            steps = conversation.dialogue.steps
+            stating = record if conversation.is_last else None
+            self._add(stating, conversation.file, goal, start, steps, conversation.outcome, messages=chat)
 
     def _task_in(self, request: str, where: str) -> tuple[str, str]:
         """The goal and the first observation."""
         if self._task_pattern is None:
             return request, ""
         match = self._task_pattern.search(request)
-        found = {name: text.strip() for name, text in match.groupdict("").items()} if match else {}
-        require(found.get("task"), f"{where}: collect.task_pattern finds no task in {request!r:.80}")
-        return found["task"], found.get("observation", "")
+        groups = {name: text.strip() for name, text in match.groupdict("").items()} if match else {}
+        require(groups.get("task"), f"{where}: collect.task_pattern finds no task in {request!r:.80}")
+        return groups["task"], groups.get("observation", "")
 
-    def _outcome(self, record: Record) -> StatedOutcome | None:
-        with located(record.where):
-            outcome = stated_outcome(record.success, record.reward, record.status, self._success_reward)
-        if outcome is None:
-            for name, value in likely_outcome_fields(record.whole):
-                self._likely_fields[name].append(value)
-            return None
-        self._goes_by_numbers |= outcome.is_from_number
-        if not self._other_scale and (sign := sign_of_another_scale(outcome, record.whole)):
-            self._other_scale = f"{record.where}: {sign}"
-        return outcome
-
-    def _transcripts(self, where: str, text: str, record: Record | None) -> bool:
+    def _read_transcripts(self, where: str, text: str, record: Record | None) -> bool:
         """Takes the episodes and lessons in ReAct text, and says whether it held any."""
         held = False
-        for found in read_transcripts(text.replace("\r\n", "\n")):
-            steps = [Step(action, "\n".join(lines), admissible=bool(action)) for action, lines in found.moves]
-            lesson = " ".join(found.lesson).strip()
-            if not (found.goal and (steps or lesson)):
+        for transcript in read_transcripts(text.replace("\r\n", "\n")):
+            goal, start = transcript.goal, transcript.start
+            steps = [Step(action, "\n".join(lines), admissible=bool(action)) for action, lines in transcript.moves]
+            lesson = " ".join(transcript.lesson).strip()
+            if not (goal and (steps or lesson)):
                 continue
             held = True
-            if not fits(f"{where}, line {found.line}", task=found.goal, observation=found.start, reflection=lesson):
+            if not fits(f"{where}, line {transcript.line}", task=goal, observation=start, reflection=lesson):
                 continue
-            outcome = stated_outcome(found.success, None, None, self._success_reward)
             if steps:
-                outcome = outcome or (self._outcome(record) if record else None)
-                self._add(None, found.goal, found.start, steps, outcome, lesson or None)
+                with self._left_out.if_bad(where):
+                    outcome = stated_outcome(transcript.success, None, None, self._outcomes.success_reward)
+                    outcome = outcome or (self._outcomes.of(record) if record else None)
+                    stating = replace(record, task_id=None) if record else None
+                    self._add(stating, self._file, goal, start, steps, outcome, lesson or None)
             if lesson:
-                self.found.hints.append(Entry(found.goal, found.start, lesson, hinter="log"))
+                self._hints.append(Entry(goal, start, lesson, hinter="log"))
         return held
 
     def _add(
         self,
-        task_id: object,
+        record: Record | None,
+        file: str,
         goal: str,
         start: str,
         steps: Sequence[Step],
@@ -305,27 +321,52 @@ class _Reader:
         lesson: str | None = None,
         messages: Messages = (),
     ) -> None:
-        if isinstance(task_id, float) and task_id.is_integer():  # as pandas writes a column that has gaps
-            task_id = int(task_id)
-        # A bare number is no suite's name for a task, and must not be taken for one.
-        name = digest(goal, start)[:12] if task_id in (None, "") else str(task_id)
-        task = Task(f"{NUMBERED}{name}" if task_id in (None, "") or name.isdecimal() else name, goal.strip(), "log")
+        task = Task(_task_name(record.task_id if record else None, goal, start), goal.strip(), "log")
         source = "" if outcome else PRESUMED
         episode = Episode(
             task, start, tuple(steps), "failure", feedback=lesson, messages=messages, outcome_source=source
         )
-        self.found.episodes.append(with_outcome(episode, outcome or StatedOutcome(False, 0.0)))
+        episode = with_outcome(episode, outcome or StatedOutcome(False, 0.0))
+        self._logged.append(_Logged(episode, file, outcome, record))
 
-    def _keep_tasks_apart(self, first: int, file: str) -> None:
-        """Files often number their tasks alike, so an id names one task in two files only if they share its text."""
-        episodes = self.found.episodes[first:]
-        goals = defaultdict[str, set[str]](set)
-        for episode in episodes:
-            goals[episode.task.id].add(episode.task.goal)
-        ids = {}
-        for task_id, its_goals in goals.items():
-            known = self._goals_by_id[task_id]
-            new_id = f"{task_id}{OF_FILE}{file}" if known else task_id
-            ids[task_id] = next((each for each, others in known.items() if its_goals & others), new_id)
-            known.setdefault(ids[task_id], set()).update(its_goals)
-        self.found.episodes[first:] = [replace(e, task=replace(e.task, id=ids[e.task.id])) for e in episodes]
+
+def _is_json(path: Path, text: str) -> bool:
+    return suffix_of(path) in JSON_SUFFIXES or bool(re.match(r"\s*(\{|\[\s*[\[{])", text))
+
+
+def _require_replies(conversations: Sequence[Conversation]) -> None:
+    """One run may end before its first reply. If all do, the replies are somewhere else."""
+    if conversations and not any(conversation.dialogue.steps for conversation in conversations):
+        record = conversations[0].record
+        raise MisreadingError(
+            f"{record.where}: nothing of the assistant's follows the user's request, here or in any other record. If "
+            f"one of its fields ({', '.join(keyed(record.whole)):.200}) has the reply, add it with "
+            f"collect.fields.messages. {WAY_OUT}"
+        )
+
+
+def _task_name(task_id: object, goal: str, start: str) -> str:
+    if task_id in (None, ""):
+        return f"{NUMBERED}{digest(goal, start)[:12]}"
+    if isinstance(task_id, float) and task_id.is_integer():  # as pandas writes a column that has gaps
+        task_id = int(task_id)
+    # A bare number is no suite's name for a task, and must not be taken for one.
+    return f"{NUMBERED}{task_id}" if str(task_id).isdecimal() else str(task_id)
+
+
+def _with_tasks_apart(all_logged: Sequence[_Logged]) -> list[Episode]:
+    """Files often number their tasks alike, so an id names one task in two files only if they share its text."""
+    goals_in_file = defaultdict[tuple[str, str], set[str]](set)
+    for logged in all_logged:
+        goals_in_file[logged.file, logged.episode.task.id].add(logged.episode.task.goal)
+    goals_by_id = defaultdict[str, dict[str, set[str]]](dict)  # by the id in the logs, then by mempi's
+    new_ids = {}
+    for (file, task_id), goals in goals_in_file.items():
+        known = goals_by_id[task_id]
+        unused_id = f"{task_id}{OF_FILE}{file}" if known else task_id
+        new_ids[file, task_id] = next((name for name, others in known.items() if goals & others), unused_id)
+        known.setdefault(new_ids[file, task_id], set()).update(goals)
+    return [
+        replace(logged.episode, task=replace(logged.episode.task, id=new_ids[logged.file, logged.episode.task.id]))
+        for logged in all_logged
+    ]

@@ -5,10 +5,36 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from mempi.bank.readers.log_fields import holders_in
+from mempi.bank.readers.log_shapes import quoted_name
 from mempi.bank.readers.transcripts import verdict_of
+from mempi.conversations.parts import snake_case
+from mempi.conversations.wrappers import unpacked
 
 GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # Inspect's: correct, partial, incorrect, no answer
-_LIKELY = re.compile(r"reward|score|succe|pass(ed|es)?$|solved|correct|outcome|grade|label|rating|verdict|won$", re.I)
+_LIKELY = re.compile(
+    r"reward|score|succe|pass(ed|es)?$|solved|correct|outcome|grade|label$|rating|verdict|won$|accura|utility|exact_?match",
+    re.I,
+)
+_VERDICT_NAMES = ("reward", "score", "success", "resolved", "rewards", "scores", "reward_info")
+_NO_VERDICT = ("", "none", "null", "nan", "n/a", "{}", "[]", "pending", "ungraded", "unscored")
+_ENDING_NAME = re.compile(
+    r"(exit|end|stop|finish|final|run|terminal|termination)_?(status|reason|state|condition|type|code)|status|state|subtype"
+)
+_BAD_ENDING = re.compile(
+    r"(?<!no_)error|exception|crash|timed?_?out|limit|max(imum)?_?(step|turn|iter|token|budget|retr)|exceed|abort|interrupt"
+    r"|killed|stuck|exit_(cost|context|format|forfeit|api|total)|early_exit|give_up|gave_up|fail|incomplete|out_of"
+)
+_BREAKDOWN_NAMES = (
+    "error",
+    "exception",
+    "exception_info",
+    "traceback",
+    "is_error",
+    "crashed",
+    "timed_out",
+    "truncated",
+)
 _DEPTH = 3
 _TOP_OF_SCALE = re.compile(r"max(imum)?_?(score|reward|points)|(score|reward)_?max|out_?of", re.I)
 
@@ -19,6 +45,10 @@ class StatedOutcome(NamedTuple):
     success: bool
     score: float
     is_from_number: bool = False  # the record states neither success nor failure, so its scale matters
+    is_from_ending: bool = False  # no grader spoke, but the run broke off
+
+
+BROKEN_OFF = StatedOutcome(False, 0.0, is_from_ending=True)
 
 
 def stated_outcome(success: Any, reward: Any, status: Any, success_reward: float) -> StatedOutcome | None:
@@ -42,6 +72,33 @@ def stated_outcome(success: Any, reward: Any, status: Any, success_reward: float
     return StatedOutcome(score >= success_reward, score, is_from_number=not is_graded)
 
 
+def lacks_verdict(record: Mapping[str, Any], reward: Any, has_grader: bool) -> bool:
+    """Whether the record's reward is no number, or its place for a verdict is empty though the log has a grader."""
+    values = (holder[name] for holder in holders_in(record) for name in _VERDICT_NAMES if name in holder)
+    return (reward not in (None, "") and is_blank(reward)) or (has_grader and any(map(is_blank, values)))
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a value is null, not a number, or a word for that."""
+    return str(value).strip().lower() in _NO_VERDICT
+
+
+def broke_off(record: Mapping[str, Any], status: Any, last_message: Any) -> bool:
+    """Whether the run crashed or reached a limit, by its status, its other fields or its closing message."""
+    endings = [status]
+    if isinstance(last_message, dict) and last_message.get("role") == "exit":
+        endings.append(str(last_message.get("content"))[:40].partition("\n")[0])
+    for holder in holders_in(record):
+        if any(holder.get(name) and not is_blank(holder[name]) for name in _BREAKDOWN_NAMES):
+            return True
+        endings += [value for name, value in holder.items() if _ENDING_NAME.fullmatch(snake_case(name))]
+        if any(isinstance(holder.get(name), int) and holder[name] for name in ("exit_status", "exit_code")):
+            return True
+    return any(
+        isinstance(ending, str) and _BAD_ENDING.search(re.sub(r"[ -]", "_", ending.lower())) for ending in endings
+    )
+
+
 def sign_of_another_scale(outcome: StatedOutcome, record: Mapping[str, Any]) -> str | None:
     """What in a record shows that its scores do not end at 1, if anything does."""
     if outcome.score > 1 + 1e-9:
@@ -53,13 +110,20 @@ def sign_of_another_scale(outcome: StatedOutcome, record: Mapping[str, Any]) -> 
     return None
 
 
-def likely_outcome_fields(record: Mapping[str, Any], depth: int = _DEPTH) -> Iterator[tuple[str, Any]]:
-    """A JMESPath expression for each field whose name suggests an outcome, with its value."""
+def likely_outcome_fields(
+    record: Mapping[str, Any], depth: int = _DEPTH, is_within_likely: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """A JMESPath expression for each field whose name, or whose holder's, suggests an outcome, with its value."""
     for name, value in record.items():
-        step = name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else f'"{name}"'
-        if isinstance(value, Mapping) and depth > 1:
-            yield from ((f"{step}.{path}", inner) for path, inner in likely_outcome_fields(value, depth - 1))
-        elif isinstance(value, str | int | float) and _LIKELY.search(name):
+        step = quoted_name(name)
+        is_likely = bool(_LIKELY.search(name))
+        value = unpacked(value)
+        if is_likely and isinstance(value, list) and value:
+            step, value = f"{step}[-1]", value[-1]
+        if isinstance(value, dict) and depth > 1:
+            inner_fields = likely_outcome_fields(value, depth - 1, is_likely)
+            yield from ((f"{step}.{path}", inner) for path, inner in inner_fields)
+        elif isinstance(value, str | int | float) and (is_likely or is_within_likely):
             yield step, value
 
 

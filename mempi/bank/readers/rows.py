@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from mempi.errors import MempiError, require
@@ -21,6 +22,7 @@ class NoHeaderError(MempiError):
         super().__init__(f"{name} needs a header row with the columns {columns}")
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """A column's or field's name in lower case, with `_` for its spaces and hyphens."""
     return re.sub(r"[\s-]+", "_", name.strip().strip('"').strip().lower())

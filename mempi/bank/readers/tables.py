@@ -6,7 +6,7 @@ import json
 import logging
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 100
 # A bracket alone proves nothing, since a table's title may be "[Draft] Hints".
 _JSON_START = re.compile(r"""\s*(\{\s*["'}]|\[\s*[\[\]{"])""")
+_LIST_OF_MANY_LINES = re.compile(r"\[[ \t]*\n")
+_VALUE_ON_A_NEW_LINE = re.compile(r"\n[\[{]")
 
 
 def read_records(path: Path, required: Required | None, limit: int = 0) -> Records:
@@ -97,11 +99,14 @@ def _read_bytes(path: Path, limit: int) -> bytes:
 
 
 def _text_of(path: Path, raw: bytes) -> str:
-    return re.sub(r"\r\n?", "\n", decoded(raw, str(path)))
+    return decoded(raw, str(path)).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """Each JSON value in the text, after the line on which it starts."""
+def json_values(path: Path | str, text: str, on_bad: Callable[[str], None] | None = None) -> Iterator[tuple[int, Any]]:
+    """Each JSON value in the text, after the line on which it starts.
+
+    A broken value raises. With `on_bad`, that is told the cause, and reading goes on at the next value.
+    """
     decoder = json.JSONDecoder()
     blank = re.compile(r"[\s\ufeff]*")
     line = 1
@@ -114,10 +119,16 @@ def json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
             value = _encodable(value) if has_surrogates else value
-        except json.JSONDecodeError as error:
-            raise MempiError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from error
         except (RecursionError, ValueError) as error:
-            raise MempiError(f"{path}, line {line}: nested too deeply, or holds too long a number") from error
+            cause = f"{path}, line {line}: nested too deeply, or holds too long a number"
+            if isinstance(error, json.JSONDecodeError):
+                cause = f"{path}, line {error.lineno}: not valid JSON ({error.msg})"
+            if on_bad is None or _LIST_OF_MANY_LINES.match(text, start):
+                raise MempiError(cause) from error
+            on_bad(cause)
+            following = _VALUE_ON_A_NEW_LINE.search(text, start)
+            end = following.start() if following else len(text)
+            continue
         yield line, value
 
 
@@ -126,7 +137,7 @@ def json_objects(path: Path, line: int, value: Any) -> Records:
     for number, record in enumerate(value if isinstance(value, list) else [value], 1):
         place = f"item {number}" if isinstance(value, list) else f"line {line}"
         require(isinstance(record, dict), f"{path}, {place}: expected a JSON object")
-        require(_is_shallow(record), f"{path}, {place}: nested too deeply; the limit is {MAX_DEPTH} levels")
+        require(is_shallow(record), f"{path}, {place}: nested too deeply; the limit is {MAX_DEPTH} levels")
         yield place, record
 
 
@@ -135,7 +146,8 @@ def _json_records(path: Path, text: str) -> Records:
         yield from ((place, keyed(record)) for place, record in json_objects(path, line, value))
 
 
-def _is_shallow(record: dict[str, Any]) -> bool:
+def is_shallow(record: dict[str, Any]) -> bool:
+    """Whether the record has at most `MAX_DEPTH` levels."""
     level: list[Any] = [record]
     for _ in range(MAX_DEPTH):
         inner = (each.values() if isinstance(each, dict) else each for each in level)

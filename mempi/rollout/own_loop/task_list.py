@@ -6,7 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mempi.bank.readers.log_tasks import is_label
 from mempi.bank.readers.tables import read_records
+from mempi.conversations import find_request, read_messages
+from mempi.conversations.chat import json_bytes
+from mempi.conversations.formats import role_of
+from mempi.conversations.wrappers import listed_messages
 from mempi.errors import MempiError, require
 from mempi.rollout.own_loop.twins import twins_of_held_out
 from mempi.rollout.suite import SplitSuite, hash_splits
@@ -114,7 +119,7 @@ def _task_of(where: str, item: Any, split: str | None) -> tuple[Task, str | None
         require(isinstance(value, str | int | float | None), f"{where}: {name} must be text")
         return "" if value is None else encodable(str(value))
 
-    goal = take(*GOAL_NAMES)
+    goal = _request_in_chat(where, rest) or take(*GOAL_NAMES)
     require(goal.strip(), f"{where}: there is no goal")
     task_id = take(*ID_NAMES).strip()
     observation = take("observation")
@@ -126,3 +131,26 @@ def _task_of(where: str, item: Any, split: str | None) -> tuple[Task, str | None
         data = {**rest, **(data if isinstance(data, Mapping) else {} if data is None else {"data": data})}
     task = Task(task_id or digest(goal, observation)[:12], goal, observation=observation, data=data, kind=kind)
     return task, split or stated_split or None
+
+
+def _request_in_chat(where: str, fields: Mapping[str, Any]) -> str | None:
+    """The user's request, where the goal is given as a list of messages. The list stays in the task's data."""
+    # Beside a chat prompt, `task` is often the name of a data set.
+    names = [name for name in GOAL_NAMES if name in fields and not (name == "task" and is_label(fields[name]))]
+    chat = _chat_in(fields[names[0]]) if names else None
+    if not chat:
+        return None
+    try:
+        request = find_request(read_messages(chat))
+    except MempiError as error:
+        raise MempiError(f"{where}: {error}") from error
+    if request is None:
+        raise MempiError(f"{where}: its messages have none from the user, so there is no goal")
+    return encodable(request.text)
+
+
+def _chat_in(value: Any) -> list[Any] | None:
+    if isinstance(value, list | tuple) or hasattr(value, "tolist"):  # pandas reads a Parquet file's lists as arrays
+        value = json_bytes(value).decode()
+    items = listed_messages(value) if isinstance(value, str) and value.startswith("[") else None
+    return items if items and any(map(role_of, items)) else None

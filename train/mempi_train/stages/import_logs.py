@@ -8,7 +8,8 @@ from pathlib import Path
 from mempi.bank.judging import judged
 from mempi.bank.leaks import without_held_out
 from mempi.bank.readers.log_fields import FieldMapping
-from mempi.bank.readers.logs import AUTO, Experience, read_logs
+from mempi.bank.readers.log_outcomes import AUTO
+from mempi.bank.readers.logs import Experience, read_logs
 from mempi.errors import MempiError, require
 from mempi.llm.connection import EndpointError
 from mempi.rollout.episode_json import episode_record
@@ -18,7 +19,7 @@ from mempi.types import Episode, Hinter
 from mempi.utils.seeding import digest
 from mempi.utils.spending import SpendingMeter
 from mempi_configs.keys import bank_key, identity
-from mempi_configs.plugins import build
+from mempi_configs.plugins import Passed, build
 from mempi_configs.schema import CollectConfig, TrainConfig
 from mempi_train.stages.collect_diagnosis import explain_empty_log_bank
 from mempi_train.stages.hint_writing import save_stage, spends_from_cap, write_hints
@@ -32,8 +33,8 @@ def logged_experience(config: TrainConfig) -> Experience:
     # The reader trusts these two only if the user has set them.
     success_reward = options.success_reward if _is_set(config, "success_reward") else None
     unlabelled = options.unlabelled if _is_set(config, "unlabelled") else AUTO
-    mapping = FieldMapping(options.preset, asdict(options.fields))
-    logs = Path(config.logs or "")
+    mapping = FieldMapping(options.preset, asdict(options.fields), options.read_as)
+    logs = config.logs.value if isinstance(config.logs, Passed) else Path(config.logs or "")
     return read_logs(logs, success_reward, None if options.judge else unlabelled, mapping, options.task_pattern)
 
 
