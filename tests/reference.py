@@ -20,7 +20,7 @@ MADE = "`python tests/reference.py` writes this page from the code."
 GUIDE = ("from_pretrained", "save_pretrained", "advise", "advise_batch")
 # Members of public classes that only mempi itself calls or sets.
 INTERNAL = {
-    *("Rollout.play_queue", "Rollout.with_memory", "Rollout.has_turns", "Rollout.asks_during_episode"),
+    *("Rollout.with_memory", "Rollout.has_turns", "Rollout.asks_during_episode"),
     *("Episode.merit", "Episode.is_conversation", "Reply.cut_thinking", "Context.shown", "Group.stale_probability"),
     *("TrainingRollouts.shared", "TrainingRollouts.finished"),
     *("TrainingRollouts.charge", "TrainingRollouts.with_one_attempt", "TrainingResult.device", "TrainingResult.dtype"),

@@ -1,10 +1,8 @@
 """The boundary between mempi and the world. Nothing above it knows about turns, and nothing below it about ranks."""
 
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
 
 from mempi.errors import require
-from mempi.rollout.job_queue import JobQueue
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Agent, Context, Episode, Guidance, LanguageModel, Request
 from mempi.utils.hooks import HasHooks
@@ -34,23 +32,6 @@ class Rollout(HasHooks):
     def play(self, requests: Sequence[Request]) -> Played:
         """An episode for each request. Closing the generator abandons those that are under way."""
         raise NotImplementedError
-
-    def play_queue(self, queue: JobQueue) -> Opened:
-        """A result for each job of a queue that may still grow. By default, all that wait are played as one batch."""
-        while not queue.is_done(running=0):
-            change = queue.next_change()
-            jobs = []
-            while job := queue.first:
-                queue.take(job)
-                jobs.append(job)
-            if not jobs:
-                change.result()
-            openings = [job for job in jobs if job.only_open]
-            episodes = [job for job in jobs if not job.only_open]
-            with closing(self.open_tasks([job.request.task_id for job in openings])) as opened:
-                yield from ((openings[place].place, start) for place, start in opened)
-            with closing(self.play([job.request for job in episodes])) as played:
-                yield from ((episodes[place].place, episode) for place, episode in played)
 
     def with_memory(self, advise: Advise | None, wrap: WrapAgent | None = None) -> "Rollout":
         """A rollout in which a memory takes part during the episodes, or this one if it has no part in them.

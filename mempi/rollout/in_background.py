@@ -1,104 +1,105 @@
 """Plays episodes in a thread of their own, so that the agent works on while the guide is trained."""
 
-from collections.abc import Generator, Sequence
+from concurrent.futures import Future
 from contextlib import closing
 from contextvars import copy_context
 from itertools import count
 from queue import SimpleQueue
-from threading import Lock, Thread, local
-from typing import Any
+from threading import Lock, Thread
 
-from mempi.rollout.base import Opened, Played, Rollout
-from mempi.rollout.job_queue import Job, JobQueue
-from mempi.types import Request
+from mempi.rollout.base import Rollout
+from mempi.rollout.dispatcher import DispatchedRollout, dispatcher_for
+from mempi.rollout.player import Ended, Job, Player
+from mempi.types import Context, Episode
 
 CLOSE_SECONDS = 30.0  # a call that hangs must not keep the run from ending
+OPENINGS = -1  # the first priority, as the next hints cannot be written without them
 
-Inbox = SimpleQueue[tuple[int, Any] | BaseException]
+Inbox = SimpleQueue[tuple[Job, Context | Episode] | BaseException]
 
 
 class PlayerThread(Thread):
     """The one thread on which a `BackgroundRollout` runs its rollout."""
 
 
-class BackgroundRollout(Rollout):
-    """Any number of threads may `play` at once. Their requests share the rollout's room, in the order of asking."""
+class BackgroundRollout(DispatchedRollout):
+    """Any number of threads may play at once. They share the rollout's room, and the oldest batch goes first."""
 
     def __init__(self, rollout: Rollout) -> None:
         self.suite = rollout.suite
         self.deterministic = rollout.deterministic
         self.has_turns = rollout.has_turns
         self.resumable = rollout.resumable
-        self._queue = JobQueue(stays_open=True)
-        self._numbers = count()
-        self._askers: dict[int, tuple[Inbox, int]] = {}  # by job; each with its own place for the result
+        self.dispatcher = dispatcher_for(rollout)
+        self._batch_numbers = count()
+        self._inboxes: dict[Job, Inbox] = {}
         self._error: BaseException | None = None
         self._lock = Lock()
-        self._caller = local()
-        self._thread = PlayerThread(target=self._run, args=(rollout,), name="mempi-episodes", daemon=True)
+        self._thread = PlayerThread(target=self._run, name="mempi-episodes", daemon=True)
         self._thread.start()
 
-    def open_tasks(self, task_ids: Sequence[str]) -> Opened:
-        """These go first, as the next hints cannot be written without them."""
-        return self._ask([Request(task_id) for task_id in task_ids], only_open=True, is_urgent=True)
+    def new_player(self) -> Player:
+        return _Relay(self, next(self._batch_numbers))
 
-    def play(self, requests: Sequence[Request]) -> Played:
-        """A thread that asks again is retrying faults. Those go first, or its batch would end after all later ones."""
-        is_retry = hasattr(self._caller, "has_played")
-        self._caller.has_played = True
-        return self._ask(requests, only_open=False, is_urgent=is_retry)
-
-    def close(self) -> None:
-        """Abandons what is under way. The rollout itself stays open."""
-        self._queue.abandon()
-        self._thread.join(CLOSE_SECONDS)
-
-    def _ask(self, requests: Sequence[Request], only_open: bool, is_urgent: bool) -> Generator[Any, None, None]:
-        inbox: Inbox = SimpleQueue()
+    def submit(self, job: Job, priority: int, inbox: Inbox) -> None:
+        """The inbox gets the job's result, or the error that ended the thread."""
         with self._lock:
             if self._error:
                 raise self._error
-            for place, request in enumerate(requests):
-                number = next(self._numbers)
-                self._askers[number] = inbox, place
-                self._queue.put(Job(number, request, only_open, copy_context()), is_urgent)
-        try:
-            for _ in requests:
-                if isinstance(arrived := inbox.get(), BaseException):
-                    raise arrived
-                yield arrived
-        finally:
-            self._withdraw(inbox)
+            self._inboxes[job] = inbox
+        self.dispatcher.submit(job, priority)
 
-    def _withdraw(self, inbox: Inbox) -> None:
-        """Nobody would keep the episodes that this inbox waits for, so they must not be paid for."""
-        with self._lock:
-            for number, (askers_inbox, _) in self._askers.items():
-                if askers_inbox is inbox:
-                    self._queue.withdraw(number)
+    def close(self) -> None:
+        """Abandons what is under way. The rollout itself stays open."""
+        self.dispatcher.abandon()
+        self._thread.join(CLOSE_SECONDS)
 
-    def _run(self, rollout: Rollout) -> None:
+    def _run(self) -> None:
         ending: BaseException = InterruptedError("the episodes were abandoned")
         try:
-            with closing(_play_queue(rollout, self._queue)) as results:
-                for number, result in results:
-                    self._deliver(number, result)
-                    if self._queue.is_abandoned:
+            with closing(self.dispatcher.results(stays_open=True)) as results:
+                for job, result in results:
+                    self._inboxes.pop(job).put((job, result))
+                    if self.dispatcher.is_abandoned:  # it may be in the middle of a whole batch
                         break
         except BaseException as error:
             ending = error
         with self._lock:
             self._error = ending
-            for inbox, _ in self._askers.values():
+            for inbox in self._inboxes.values():
                 inbox.put(ending)
 
-    def _deliver(self, number: int, result: Any) -> None:
-        with self._lock:
-            inbox, place = self._askers.pop(number)
-            inbox.put((place, result))
 
+class _Relay(Player):
+    """Passes one batch's jobs on to the background thread, and waits for their results."""
 
-def _play_queue(rollout: Rollout, queue: JobQueue) -> Opened:
-    """An inherited `play_queue` would go past a subclass's own `play`."""
-    owner = next(each for each in type(rollout).__mro__ if {"play", "play_queue"} & vars(each).keys())
-    return rollout.play_queue(queue) if "play_queue" in vars(owner) else Rollout.play_queue(rollout, queue)
+    def __init__(self, background: BackgroundRollout, batch_number: int) -> None:
+        self._background = background
+        self._batch_number = batch_number
+        self._jobs: set[Job] = set()
+        self._inbox: Inbox = SimpleQueue()
+
+    @property
+    def under_way(self) -> int:
+        return len(self._jobs)
+
+    def has_room(self, job: Job) -> bool:
+        return True
+
+    def start(self, job: Job) -> None:
+        if job.variables is None:
+            job.variables = copy_context()
+        self._jobs.add(job)
+        self._background.submit(job, OPENINGS if job.only_open else self._batch_number, self._inbox)
+
+    def advance(self, news: "Future[None]", has_backlog: bool) -> Ended:
+        arrived = self._inbox.get()
+        if isinstance(arrived, BaseException):
+            raise arrived
+        job, result = arrived
+        self._jobs.remove(job)
+        yield job, result
+
+    def close(self) -> None:
+        """Nobody would keep these episodes, so they must not be paid for."""
+        self._background.dispatcher.withdraw(self._jobs)

@@ -16,7 +16,7 @@ from mempi.episodes.table import EpisodeTable
 from mempi.errors import BudgetError
 from mempi.rollout.base import Advise, Rollout
 from mempi.rollout.faults import as_fault
-from mempi.rollout.retrying import Results, Retrier
+from mempi.rollout.retrying import Retrier
 from mempi.rollout.suite import BaseSuite
 from mempi.types import Context, Episode, Request
 from mempi.utils.background import in_a_thread
@@ -79,12 +79,10 @@ class Scheduler:
     def contexts(self, task_ids: Sequence[str]) -> list[Context]:
         """How each task starts. A task that cannot be started is left out, as a fault."""
         new = [task_id for task_id in dict.fromkeys(task_ids) if task_id not in self._starts]
-
-        def open_tasks(requests: Sequence[Request]) -> Results:
-            return self.rollout.open_tasks([request.task_id for request in requests])
-
-        with closing(self.retrier.play(open_tasks, list(map(Request, new)), "opening tasks")) as opened:
-            self._starts.update({new[place]: start for place, start in opened if isinstance(start, Context)})
+        opened = self.retrier.play(self.rollout, list(map(Request, new)), "opening tasks", only_open=True)
+        self._starts |= {
+            task_id: start for task_id, start in zip(new, opened, strict=True) if isinstance(start, Context)
+        }
         return [self._starts[task_id] for task_id in task_ids if task_id in self._starts]
 
     @contextmanager
@@ -166,22 +164,12 @@ class Scheduler:
         self.rollout.close()
 
     def _play(self, order: Order, label: str, rollout: Rollout, reused: int) -> dict[str, Episode]:
-        """Each episode of the order, by key. Only first tries get kept replies, as one may have caused a fault."""
-        replies = self.replies.book
-        order.use_replies(replies)
-
-        def play_and_stop_replaying(requests: list[Request]) -> Results:
-            yield from rollout.play(requests)
-            replies.replays = False
-
-        play_bare = None if rollout is self.rollout else self.rollout.play
-        requests = list(order.requests.values())
-        results = self.retrier.play(play_and_stop_replaying, requests, label, play_bare, reused, order)
-        try:
-            with closing(order), closing(results):
-                return {order.keys[place]: replace(episode, key=order.keys[place]) for place, episode in results}
-        finally:
-            replies.replays = True
+        """Each episode of the order, by key."""
+        order.use_replies(self.replies.book)
+        bare_rollout = None if rollout is self.rollout else self.rollout
+        with closing(order):
+            episodes = self.retrier.play(rollout, list(order.requests.values()), label, bare_rollout, reused, order)
+        return {key: replace(episode, key=key) for key, episode in zip(order.keys, episodes, strict=True)}
 
     def _order_owed(self, work: Work, requests: Mapping[str, Request], rollout: Rollout) -> Order:
         owed = [key for key in requests if not self.table.has(key)]

@@ -5,7 +5,7 @@ import contextvars
 import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, partial
 from queue import SimpleQueue
 from threading import Semaphore, Thread
@@ -29,16 +29,8 @@ def _event_loop(process: int) -> asyncio.AbstractEventLoop:
 
 def in_a_thread(call: Callable[[], R]) -> "Future[R]":
     """Starts the call, in a copy of this context. If it hangs, it does not keep the program alive."""
-    future: Future[R] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return future
+    with closing(DaemonThreads()) as threads:
+        return threads.submit(call)
 
 
 class DaemonThreads:

@@ -5,7 +5,7 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
@@ -18,11 +18,12 @@ class Book:
 
     path: Path | None = None
     earlier: dict[str, deque[Any]] = field(default_factory=dict)
-    replays: bool = True  # False while faults are retried, as a kept reply may have been their cause
     taken: int = 0  # records given back so far
 
 
 _OWN_BOOK: ContextVar[Book | None] = ContextVar("book", default=None)
+# False within a retry, as a kept reply may have been the cause of the fault.
+REPLAYS: ContextVar[bool] = ContextVar("replays", default=True)
 
 
 class Journal:
@@ -67,17 +68,16 @@ class Journal:
             book.path = None
         path.unlink(missing_ok=True)
 
-    def follow(self, path: Path | None, replays: bool) -> None:
+    def follow(self, path: Path | None) -> None:
         """For another rank, which uses the file that rank 0 names until it names another."""
         if path != self._book.path:
             self._book = Book(path, _read(path) if path else {})
-        self._book.replays = replays
 
     def take(self, key: str) -> Any:
         """A record that an earlier process added under this key, or None."""
         with self._lock:
             book = self.book
-            waiting = book.earlier.get(key) if book.replays else None
+            waiting = book.earlier.get(key) if REPLAYS.get() else None
             book.taken += bool(waiting)
             return waiting.popleft() if waiting else None
 
@@ -86,6 +86,13 @@ class Journal:
         with self._lock:
             if path := self.book.path:
                 append_record(path, key, record)
+
+
+def context_with_replays(replays: bool) -> Context:
+    """A copy of this `contextvars` context, in which journals do or do not give back what they have kept."""
+    variables = copy_context()
+    variables.run(REPLAYS.set, replays)
+    return variables
 
 
 def append_record(path: Path, key: Any, record: Any) -> None:

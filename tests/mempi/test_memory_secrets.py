@@ -9,6 +9,7 @@ from mempi import BaseMemory, Context, Episode, Guidance, MempiError, Request, R
 from mempi.feedback.options import UpdateConfig
 from mempi.feedback.records import Record
 from mempi.feedback.update import update_guide
+from mempi.rollout.base import Rollout
 from mempi.rollout.memory_calls import advise_what_fits
 from mempi.rollout.retrying import Retrier
 from mempi_eval import evaluate
@@ -43,10 +44,11 @@ def test_an_online_memory_observes_no_secret():
 
 
 def test_a_fault_of_any_rollout_loses_its_secret(caplog):
-    def play(requests):
-        yield 0, Episode(TASK, "", (), "fault", feedback=COMMAND)
+    class Leaky(Rollout):
+        def play(self, requests):
+            yield 0, Episode(TASK, "", (), "fault", feedback=COMMAND)
 
-    ((_, fault),) = Retrier(retries=0).play(play, [Request("a")], "episodes")
+    (fault,) = Retrier(retries=0).play(Leaky(), [Request("a")], "episodes")
     assert fault.feedback == HIDDEN and "swordfish" not in caplog.text
 
 

@@ -85,7 +85,7 @@ def test_the_agent_acts_while_a_slower_environment_is_still_at_work(monkeypatch)
         return perform(self, action)
 
     monkeypatch.setattr(DoorsEnv, "perform", slow)
-    monkeypatch.setattr("mempi.rollout.gym.loop.PATIENCE_SECONDS", 60)
+    monkeypatch.setattr("mempi.rollout.gym.batched_turns.PATIENCE_SECONDS", 60)
     suite = Doors()
     suite.workers = 2
     requests = [Request("0 locked", "x"), Request("1 open"), Request("2 open")]

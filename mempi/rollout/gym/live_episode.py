@@ -10,7 +10,8 @@ from uuid import uuid4
 
 from mempi.rollout.faults import cause_of, fault_kind_of
 from mempi.rollout.gym.step_result import is_plain_win, read_flag, read_reward, reports_error
-from mempi.rollout.job_queue import Job
+from mempi.rollout.player import Job
+from mempi.rollout.timed_call import TimedCall
 from mempi.types import Context, Episode, Observation, Outcome, Step, Task, Turn
 from mempi.utils.seeding import derive_seed
 
@@ -31,8 +32,7 @@ class LiveEpisode:
     is_ready: bool = False  # the environment has answered, and the agent has not yet been asked
     agent_had_turn: bool = False
     pending: "Future[Episode | None]" = field(default_factory=Future)  # of the last call of `begin` or `step`
-    reply: "Future[str | BaseException] | None" = None  # while the agent is asked for this turn alone
-    asked_at: float = 0.0
+    reply: TimedCall | None = None  # while the agent is asked for this turn alone
 
     def __post_init__(self) -> None:
         self.request = request = self.job.request

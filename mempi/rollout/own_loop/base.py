@@ -1,21 +1,20 @@
-"""What the function and the command share: calls side by side, their time-outs and the spending cap."""
+"""What the function and the command share: one call is one episode, and its result is read and paid for."""
 
 import time
-from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
+from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from mempi.errors import MempiError, SpendingCapError, require
-from mempi.rollout.base import Opened, Played, Rollout
+from mempi.errors import MempiError, require
+from mempi.rollout.dispatcher import DispatchedRollout
 from mempi.rollout.faults import cause_of, fault_kind_of
-from mempi.rollout.job_queue import JobQueue
 from mempi.rollout.occupancy import NO_WORK, OCCUPANCY
-from mempi.rollout.own_loop.clock import EpisodeClock
 from mempi.rollout.own_loop.data_copy import copy_plain_data
 from mempi.rollout.own_loop.results import episode_from, result_of
 from mempi.rollout.own_loop.task_list import TaskList
+from mempi.rollout.player import Ended, Job, Player
+from mempi.rollout.timed_call import OverdueError, Raised, TimedCall, wait_for_any
 from mempi.types import Context, Episode, Request, Task
 from mempi.utils.seeding import derive_seed
 from mempi.utils.spending import SpendingMeter
@@ -24,21 +23,7 @@ from mempi.utils.timing import timed
 MAX_TEMPERATURE = 2.0  # the most that chat endpoints take
 
 
-@dataclass(frozen=True)
-class Raised:
-    """An error as a call's result. A future cannot carry every kind, such as StopIteration or SystemExit."""
-
-    error: BaseException
-
-
-@dataclass(frozen=True)
-class _Call:
-    place: int
-    request: Request
-    clock: EpisodeClock
-
-
-class OwnLoopRollout(Rollout):
+class OwnLoopRollout(DispatchedRollout):
     """One call is one episode. The options are explained in `configs/mempi_configs/env/shared/own_loop.yaml`."""
 
     option = ""  # the config key that names what is called, for messages
@@ -67,102 +52,46 @@ class OwnLoopRollout(Rollout):
         self._success_score = success_score
         self._token_price = token_price
         self._seed = run_seed
-        self._queue_moved_at = 0.0  # when an episode was last seen to begin
 
     def call(self, task: Task, hint: str | None, seed: int, temperature: float) -> "Future[Any]":
         """Starts an episode. The future gives what was returned, or `Raised`; cancelling it abandons the episode."""
         raise NotImplementedError
 
-    def open_tasks(self, task_ids: Sequence[str]) -> Opened:
-        for place, task_id in enumerate(task_ids):
-            yield place, self._opening(task_id)
+    def new_player(self) -> Player:
+        return _Calls(self)
 
-    def play(self, requests: Sequence[Request]) -> Played:
-        return cast(Played, self.play_queue(JobQueue.of(requests)))
-
-    def play_queue(self, queue: JobQueue) -> Opened:
-        running: dict[Future[Any], _Call] = {}
-        stop: MempiError | None = None  # raised once the episodes that are being paid for have ended
-        try:
-            while not queue.is_done(len(running)) and (running or not stop):
-                change = queue.next_change()
-                try:
-                    yield from () if stop else self._admit(queue, running)
-                except SpendingCapError as error:
-                    stop = error
-                if running or not (stop or queue.is_done(0)):
-                    for future in self._wait(running, change):
-                        call = running.pop(future)
-                        yield call.place, self._episode(call, future)
-        finally:
-            for future in running:
-                future.cancel()
-        if stop:
-            raise stop
-
-    def _opening(self, task_id: str) -> Context:
+    def start_of(self, task_id: str) -> Context:
+        """How the task starts."""
         task = self._tasks.public(task_id)
         return Context(task, task.observation)
 
-    def _admit(self, queue: JobQueue, running: "dict[Future[Any], _Call]") -> Opened:
-        while (job := queue.first) and (job.only_open or len(running) < max(self.concurrency, 1)):
-            queue.take(job)
-            if job.only_open:
-                yield job.place, self._opening(job.request.task_id)
-                continue
-            self._meter.permit()
-            call = _Call(job.place, job.request, EpisodeClock())
-            running[job.run(partial(self._start, job.request, call.clock))] = call
-
-    def _start(self, request: Request, clock: EpisodeClock) -> "Future[Any]":
+    def begin(self, request: Request) -> TimedCall:
+        """Starts the request's episode, unless the spending cap is reached."""
+        self._meter.permit()
         # A task's branches share a seed, so that luck is the same for all the hints that are compared.
         seed = derive_seed(self._seed, request.task_id, request.seed) % 2**31
         temperature = min(request.temperature, MAX_TEMPERATURE)
         task = self._tasks.private(request.task_id)
         task = replace(task, data=copy_plain_data(task.data))
-        with timed("the agent"), clock.as_current():
-            return self.call(task, request.hint, seed, temperature)
+        with timed("the agent"):
+            return TimedCall(partial(self.call, task, request.hint, seed, temperature), self._timeout, "env.timeout")
 
-    def _wait(self, running: "dict[Future[Any], _Call]", change: "Future[None]") -> "list[Future[Any]]":
-        """The calls that have ended or run out of time, once there is one or the queue has changed."""
-        if not running:
-            change.result()
-        else:
-            since = time.monotonic()
-            # A queued episode may begin at any moment, and then has no more than the time-out.
-            first_deadline = min(*self._deadlines(running).values(), since + self._timeout)
-            with timed("the agent"):
-                wait([*running, change], max(first_deadline - since, 0), FIRST_COMPLETED)
-            OCCUPANCY.add(since, len(running), {NO_WORK: max(self.concurrency - len(running), 0)})
-        now = time.monotonic()
-        return [future for future, deadline in self._deadlines(running).items() if future.done() or now >= deadline]
-
-    def _deadlines(self, running: "dict[Future[Any], _Call]") -> "dict[Future[Any], float]":
-        starts = [call.clock.started for call in running.values() if not call.clock.is_queued]
-        self._queue_moved_at = max([self._queue_moved_at, *starts])
-        return {future: call.clock.deadline(self._timeout, self._queue_moved_at) for future, call in running.items()}
-
-    def _episode(self, call: _Call, future: "Future[Any]") -> Episode:
-        task = self._tasks.public(call.request.task_id)
-        seconds = time.monotonic() - call.clock.started
-        fault = Episode(task, task.observation, (), "fault", hint=call.request.hint, seconds=seconds)
-        if future.cancel():
-            if call.clock.is_queued:
-                cause = f"{self.option}: it could not begin in {self._timeout:g} s, as another blocks the event loop"
-                return replace(fault, feedback=cause, fault_kind="outage")
-            cause = f"{self.option}: no result in {self._timeout:g} s (env.timeout)"
-            return replace(fault, feedback=cause, fault_kind="timeout")
-        returned = future.result()
+    def episode_of(self, request: Request, call: TimedCall) -> Episode:
+        """The episode of a call that is over."""
+        task = self._tasks.public(request.task_id)
+        seconds = time.monotonic() - call.started_at
+        returned = call.outcome()
         if isinstance(returned, Raised):
-            if isinstance(returned.error, MempiError | KeyboardInterrupt):
-                raise returned.error
-            return replace(
-                fault, feedback=cause_of(returned.error, self.option), fault_kind=fault_kind_of(returned.error)
-            )
+            error = returned.error
+            if isinstance(error, MempiError | KeyboardInterrupt):
+                raise error
+            cause = f"{self.option}: {error}" if isinstance(error, OverdueError) else cause_of(error, self.option)
+            fault = Episode(task, task.observation, (), "fault", hint=request.hint, seconds=seconds)
+            return replace(fault, feedback=cause, fault_kind=fault_kind_of(error))
         try:
             result = result_of(returned)
             cost = self._spend(result.tokens)
-            episode = episode_from(result, task, call.request.hint, self._success_score)
+            episode = episode_from(result, task, request.hint, self._success_score)
             return replace(episode, seconds=seconds, cost=cost)
         except MempiError as error:
             raise MempiError(f"{self.option}, on task {task.id}: {error}") from error
@@ -175,3 +104,36 @@ class OwnLoopRollout(Rollout):
         if tokens:
             self._meter.add(tokens, 0, cost)
         return cost
+
+
+class _Calls(Player):
+    """The calls under way, of which there are at most `concurrency`."""
+
+    def __init__(self, rollout: OwnLoopRollout) -> None:
+        self._rollout = rollout
+        self._calls: dict[Job, TimedCall] = {}
+
+    @property
+    def under_way(self) -> int:
+        return len(self._calls)
+
+    def has_room(self, job: Job) -> bool:
+        return job.only_open or self.under_way < max(self._rollout.concurrency, 1)
+
+    def start(self, job: Job) -> Context | None:
+        if job.only_open:
+            return self._rollout.start_of(job.request.task_id)
+        self._calls[job] = job.run(partial(self._rollout.begin, job.request))
+        return None
+
+    def advance(self, news: "Future[None]", has_backlog: bool) -> Ended:
+        since = time.monotonic()
+        with timed("the agent"):
+            wait_for_any(self._calls.values(), [news])
+        OCCUPANCY.add(since, self.under_way, {NO_WORK: max(self._rollout.concurrency - self.under_way, 0)})
+        for job in [job for job, call in self._calls.items() if call.is_over]:
+            yield job, self._rollout.episode_of(job.request, self._calls.pop(job))
+
+    def close(self) -> None:
+        for call in self._calls.values():
+            call.future.cancel()

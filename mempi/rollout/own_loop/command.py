@@ -16,9 +16,10 @@ from typing import IO, Any
 
 from mempi.errors import MempiError, require
 from mempi.rollout.faults import FaultError, kind_in_output
-from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
+from mempi.rollout.own_loop.base import OwnLoopRollout
 from mempi.rollout.ray.calls import RayCalls
 from mempi.rollout.ray.cluster import Cluster
+from mempi.rollout.timed_call import Raised
 from mempi.types import Task
 from mempi.utils.background import DaemonThreads
 from mempi.utils.secrets import hide_secrets, secrets_in

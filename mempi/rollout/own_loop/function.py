@@ -2,19 +2,18 @@
 
 import inspect
 import logging
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from mempi.errors import MempiError, require
-from mempi.rollout.own_loop.base import OwnLoopRollout, Raised
-from mempi.rollout.own_loop.clock import queued
+from mempi.rollout.own_loop.base import OwnLoopRollout
 from mempi.rollout.ray.calls import RayCalls
 from mempi.rollout.ray.cluster import Cluster
+from mempi.rollout.timed_call import start_call
 from mempi.types import RolloutFunction, Task
-from mempi.utils.background import DaemonThreads, run_on_event_loop
+from mempi.utils.background import DaemonThreads
 from mempi.utils.imports import locate
 
 log = logging.getLogger(__name__)
@@ -54,52 +53,9 @@ class FunctionRollout(OwnLoopRollout):
         declared = {name: offered[name] for name in self._declared}
         if self._on_ray:
             return self._on_ray.submit(task, hint, **declared)
-        episode = partial(_guarded, partial(self._run, task, hint, **declared))
-        if self._threaded:
-            return run_on_event_loop(_finish(partial(self._threads.run, episode)))
-        returned = episode()
-        if inspect.isawaitable(returned):
-            return _start_on_event_loop(returned)
-        done: Future[Any] = Future()
-        done.set_result(returned)
-        return done
+        return start_call(partial(self._run, task, hint, **declared), self._threads if self._threaded else None)
 
     def close(self) -> None:
         self._threads.close()
         if self._on_ray:
             self._on_ray.close()
-
-
-def _guarded(episode: Callable[[], Any]) -> Any:
-    try:
-        return episode()
-    except BaseException as error:
-        return Raised(error)
-
-
-async def _finish(in_thread: Callable[[], Awaitable[Any]]) -> Any:
-    returned = await in_thread()
-    return await _awaited(returned) if inspect.isawaitable(returned) else returned  # as a lambda may return
-
-
-def _start_on_event_loop(episode: Awaitable[Any]) -> "Future[Any]":
-    """Other episodes may keep the loop busy, so this one's time begins with its first step and ends with its last."""
-    begin = queued()
-    result: Future[Any] = Future()
-
-    async def play() -> None:
-        begin()
-        returned = await _awaited(episode)
-        with suppress(InvalidStateError):  # it was abandoned
-            result.set_result(returned)
-
-    playing = run_on_event_loop(play())
-    result.add_done_callback(lambda _: playing.cancel())
-    return result
-
-
-async def _awaited(episode: Awaitable[Any]) -> Any:
-    try:
-        return await episode
-    except BaseException as error:  # a cancellation too, after which nobody waits for the result
-        return Raised(error)

@@ -1,17 +1,15 @@
 """What a worker holds in place of a suite when it plays whole episodes: a user's function, or their command."""
 
-import inspect
 import os
 import pickle
 import traceback
-from collections.abc import Awaitable
+from functools import partial
 from typing import Any
 
 from mempi.errors import MempiError, describe
 from mempi.rollout.faults import fault_kind_of
-from mempi.rollout.own_loop.base import Raised
 from mempi.rollout.ray.pickling import pickled
-from mempi.utils.background import run_on_event_loop
+from mempi.rollout.timed_call import Raised, start_call
 from mempi.utils.imports import locate
 
 
@@ -26,12 +24,7 @@ class CallHost:
     def play(self, request: bytes) -> dict[str, Any]:
         """Calls the function in the main thread. Gives its pickled result, or its error with the user's line."""
         arguments, keywords = self._load(request)
-        try:
-            returned = self._function(*arguments, **keywords)
-        except BaseException as error:
-            returned = Raised(error)
-        if inspect.isawaitable(returned):
-            returned = run_on_event_loop(_awaited(returned)).result()
+        returned = start_call(partial(self._function, *arguments, **keywords), threads=None).result()
         if isinstance(returned, Raised):
             return _failure(returned.error)
         return {"returned": pickled(returned, f"the result of {self._option}", "return plain values")}
@@ -44,13 +37,6 @@ class CallHost:
                 f"{self._option} or its task cannot be loaded on a Ray node ({describe(error)}). Its modules must be "
                 "installed there, or lie in a folder that the nodes share"
             ) from error
-
-
-async def _awaited(episode: Awaitable[Any]) -> Any:
-    try:
-        return await episode
-    except BaseException as error:
-        return Raised(error)
 
 
 def _failure(error: BaseException) -> dict[str, str]:

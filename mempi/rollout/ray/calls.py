@@ -9,12 +9,11 @@ from threading import Lock
 from typing import Any
 
 from mempi.rollout.gym.remote_suite import EPISODES_PER_WORKER, OPEN_SECONDS
-from mempi.rollout.own_loop.base import Raised
-from mempi.rollout.own_loop.clock import queued
 from mempi.rollout.ray.call_host import CallHost
 from mempi.rollout.ray.cluster import Cluster
 from mempi.rollout.ray.pickling import pickled
 from mempi.rollout.ray.worker import RayWorker
+from mempi.rollout.timed_call import Raised, queued
 from mempi.types import FaultKind
 from mempi.utils.background import DaemonThreads
 

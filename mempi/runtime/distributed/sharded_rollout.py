@@ -11,7 +11,7 @@ from mempi.rollout.episode_json import episode_of, episode_record, request_of
 from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.world import World
 from mempi.types import Request
-from mempi.utils.journal import Book
+from mempi.utils.journal import REPLAYS, Book, context_with_replays
 
 
 class ShardedRollout(Rollout):
@@ -46,7 +46,7 @@ class ShardedRollout(Rollout):
                 "agent": self._agent,
                 "requests": list(map(asdict, requests[rank::stride])),
                 "journal": journal.path and f"{journal.path.absolute()}.{rank}",
-                "replays": journal.replays,
+                "replays": REPLAYS.get(),
             }
             world.send(rank, ["play", job])
         with closing(self._local.play(world.shard(requests))) as own:
@@ -78,8 +78,12 @@ def across_ranks(scheduler: Scheduler, world: World, agent: str = "agent") -> Sc
 def play_shard(world: World, scheduler: Scheduler, job: Mapping[str, Any]) -> None:
     """Another rank's side of a `play` job. Rank 0 records the episodes, and this rank the replies within them."""
     if world.meter:
-        world.meter.journal.follow(Path(job["journal"]) if job["journal"] else None, job["replays"])
-    for place, episode in scheduler.rollout.play(list(map(request_of, job["requests"]))):
-        world.send(0, [place, episode_record(episode)])
+        world.meter.journal.follow(Path(job["journal"]) if job["journal"] else None)
+
+    def play_and_send() -> None:
+        for place, episode in scheduler.rollout.play(list(map(request_of, job["requests"]))):
+            world.send(0, [place, episode_record(episode)])
+
+    context_with_replays(job["replays"]).run(play_and_send)
     world.sync_spending()
     world.send(0, None)
