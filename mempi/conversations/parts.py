@@ -110,7 +110,7 @@ def read_call(call: Any) -> ToolCall:
     kind = kind_of(call)
     if name is None and kind.endswith("_call") and kind not in ("function_call", "tool_call"):
         name = kind.removesuffix("_call")  # one of the provider's own tools
-    if not isinstance(name, str):
+    if not (isinstance(name, str) and name):
         other_fields = _other_fields_of(body)
         if set(other_fields) - set(ARGUMENT_NAMES):
             raise NotUnderstoodError(f"a tool call has no name among its fields {', '.join(other_fields):.80}")

@@ -46,7 +46,7 @@ def observation_in(text: str) -> str:
 
 
 def _labelled_actions(reply: str) -> list[str] | None:
-    if ":" not in reply:
+    if not any(map(_LABEL.match, reply.split("\n"))):  # quicker than a search, and most replies have no label
         return None
     _, *pieces = _LABEL.split(reply)
     actions: list[str] = []

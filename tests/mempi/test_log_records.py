@@ -105,6 +105,15 @@ def test_unmarked_demonstrations_stop_the_run_with_the_option_that_drops_them():
     assert [goal for goal, _ in played(read(*records, messages=expression))] == ["B", "C", "D"]
 
 
+def test_tasks_that_stand_in_the_system_prompt_stop_the_run_with_the_option_that_reads_them():
+    goals = [f"Tune the {instrument}." for instrument in ("harp", "lute", "viol")]
+    records = [{"messages": [{"role": "system", "content": goal}, user("Begin."), DONE]} for goal in goals]
+    with pytest.raises(MempiError, match=r"line 1: .* 3 system prompts") as refusal:
+        read(*records)
+    (expression,) = re.findall(r"collect\.fields\.task='(.*?)'", str(refusal.value))
+    assert [goal for goal, _ in played(read(*records, task=expression))] == goals
+
+
 @pytest.mark.parametrize(
     ("odd", "name"),
     [

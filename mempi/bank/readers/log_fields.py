@@ -68,8 +68,9 @@ class Fields:
     def pick(self, name: str, record: Any) -> Any:
         """That part of the record, or None."""
         expression = getattr(self, name)
-        if name in _USUAL_NAMES and expression is getattr(Fields, name) and not _has_any(record, _USUAL_NAMES[name]):
-            return None  # these expressions are long, and slow to evaluate
+        is_long_default = name in _USUAL_NAMES and expression is getattr(Fields, name)
+        if is_long_default and (record.get(name) is not None or not _has_any(record, _USUAL_NAMES[name])):
+            return record.get(name)  # what the expression would give, many times sooner
         try:
             return jmespath.search(expression, record) if expression else None
         except JMESPathError as error:

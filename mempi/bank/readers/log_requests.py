@@ -16,13 +16,12 @@ TRY_NAMES = ("trial", "epoch", "attempt", "seed", "rollout_id")  # records that 
 
 def without_earlier_requests(conversations: Sequence[Conversation]) -> list[Conversation]:
     """The conversations that no other continues, in their order."""
-    marks = {conversation: _marks(conversation.messages) for conversation in conversations}
+    marks = {conversation: _marks(conversation) for conversation in conversations}
     waiting = defaultdict[int, list[Conversation]](list)  # by the mark of what a continuation must start with
     continued: set[Conversation] = set()
     for later in sorted(conversations, key=lambda conversation: len(conversation.messages)):
         for mark in marks[later]:
-            if waiting.get(mark):
-                earlier = _continued_by(later, waiting[mark], marks)
+            if waiting.get(mark) and (earlier := _continued_by(later, waiting[mark], marks)):
                 waiting[mark] = [conversation for conversation in waiting[mark] if conversation not in earlier]
                 continued.update(earlier)
         if marks[later] and later.record.is_request:
@@ -32,7 +31,7 @@ def without_earlier_requests(conversations: Sequence[Conversation]) -> list[Conv
     return _one_for_each_id([conversation for conversation in conversations if conversation not in continued])
 
 
-def _marks(messages: Sequence[Message]) -> list[int]:
+def _marks(conversation: Conversation) -> list[int]:
     """A hash of the conversation up to each message. A system prompt may change from one request to the next."""
 
     def extended(mark: int, message: Message) -> int:
@@ -42,7 +41,8 @@ def _marks(messages: Sequence[Message]) -> list[int]:
         text = "" if calls else message.text
         return hash((mark, message.role, text, calls, message.results, message.images))
 
-    return list(accumulate(messages, extended, initial=0))[1:]
+    start = hash((str(conversation.record.task_id), conversation.stated_task))
+    return list(accumulate(conversation.messages, extended, initial=start))[1:]
 
 
 def _continued_by(

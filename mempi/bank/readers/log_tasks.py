@@ -86,6 +86,7 @@ def _require_no_shared_opening(conversations: Sequence["Conversation"]) -> None:
     if not request or 2 * count < len(conversations):
         return
     group = [conversation for conversation in conversations if conversation.request == request]
+    _require_no_task_in_instructions(group)
     turns = [[message for message in member.messages if message.role != "system"] for member in group]
     for messages in zip(*turns, strict=False):
         variants = {(message.role, message.text, tuple(call.name for call in message.calls)) for message in messages}
@@ -101,3 +102,16 @@ def _require_no_shared_opening(conversations: Sequence["Conversation"]) -> None:
                 "task, set collect.fields.task_id=task_id"
             )
         return
+
+
+def _require_no_task_in_instructions(group: Sequence["Conversation"]) -> None:
+    """The conversations have one request, so if their system prompts differ, those may state the tasks."""
+    count = len({conversation.dialogue.instructions for conversation in group})
+    if count >= MIN_CONTINUATIONS:
+        record = group[0].record
+        raise MisreadingError(
+            f"{record.where}: {len(group)} conversations have one request, and would be one task, but they have "
+            f"{count} system prompts. If those state the tasks, set "
+            f"\"collect.fields.task='{record.messages_path}[0].content'\". If they are tries at one task, set "
+            "collect.fields.task_id=task_id"
+        )
