@@ -1,7 +1,7 @@
 """When the dispatcher starts a retry or a probe, and what it does at the spending cap."""
 
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from threading import Barrier, Event
 
 import pytest
@@ -22,8 +22,12 @@ PATIENCE = 10
 TASKS = [Task(name, f"task {name}") for name in ("slow", "flaky", "other")]
 
 
-def function_scheduler(run, retries=2, **options):
-    return closing(Scheduler(FunctionRollout(run, tasks=TASKS, **options), retries=retries))
+@contextmanager
+def function_scheduler(run, retries=2, in_background=False, **options):
+    rollout = FunctionRollout(run, tasks=TASKS, **options)
+    scheduler = Scheduler(BackgroundRollout(rollout) if in_background else rollout, retries=retries)
+    with closing(rollout), closing(scheduler):
+        yield scheduler
 
 
 @pytest.mark.parametrize("in_background", [False, True])
@@ -39,9 +43,7 @@ def test_retries_and_a_probe_are_played_while_another_episode_is_under_way(in_ba
             last_retry_began.set()
         return 1 / (hint is None)
 
-    rollout = FunctionRollout(run, tasks=TASKS)
-    scheduler = Scheduler(BackgroundRollout(rollout) if in_background else rollout)
-    with closing(rollout), closing(scheduler):
+    with function_scheduler(run, in_background=in_background) as scheduler:
         slow, harmed = scheduler.play([Request("slow"), Request("flaky", "harmful")])
     assert slow.success and harmed.blamed_on_hint
     assert hints == ["harmful", "harmful", None, "harmful"]
@@ -111,7 +113,8 @@ def test_only_first_tries_may_get_kept_replies_even_where_an_agent_takes_batches
     assert turns_asked == [("0 locked", True), ("1 locked", True), ("2 locked", True), ("0 locked", False)]
 
 
-def test_at_the_cap_the_episodes_under_way_are_finished_and_recorded():
+@pytest.mark.parametrize("in_background", [False, True])
+def test_at_the_cap_the_episodes_under_way_are_finished_and_recorded(in_background):
     together = Barrier(2, timeout=PATIENCE)
     meter = SpendingMeter(max_tokens=1)
 
@@ -121,7 +124,7 @@ def test_at_the_cap_the_episodes_under_way_are_finished_and_recorded():
             time.sleep(0.001)
         return RolloutResult(1, tokens=5)
 
-    with function_scheduler(run, concurrency=2, meter=meter) as scheduler:
+    with function_scheduler(run, in_background=in_background, concurrency=2, meter=meter) as scheduler:
         with pytest.raises(SpendingCapError):
             scheduler.play([Request(task.id) for task in TASKS])
         assert sorted(row.task_id for row in scheduler.table.episode_rows()) == ["flaky", "slow"]
