@@ -21,6 +21,8 @@ from typing import Any
 
 import psutil
 
+from mempi.episodes.row_files import ROWS
+from mempi.runtime.run_folder import EPISODE_TABLE
 from mempi_envs.terminal.chores import Chores
 
 SERVICES = 16
@@ -93,7 +95,7 @@ def watch(run: "subprocess.Popen[bytes]", folder: Path) -> tuple[set[psutil.Proc
         time.sleep(1)
         with suppress(psutil.Error):
             seen.update(family := main.children(recursive=True))
-            if any(folder.glob("*/*.episodes")):  # the journal: episodes are being played
+            if any(folder.glob(f"{EPISODE_TABLE}/*{ROWS}")):  # episodes are being played
                 if time.monotonic() - last_kill > SECONDS_BETWEEN_KILLS and kill_one(family):
                     last_kill = time.monotonic()
                 sizes = [process.memory_info().rss / 2**20 for process in (main, *family)]
@@ -121,7 +123,7 @@ def main() -> None:
         if run.returncode:
             sys.exit("the run did not finish")
         if len(memory) < ROUNDS:
-            sys.exit("no journal of episodes was seen, so nothing was killed")
+            sys.exit("no table of episodes was seen, so nothing was killed")
         outcomes = Counter(
             json.loads(line)["outcome"] for line in Path(folder, "episodes.jsonl").read_bytes().splitlines()
         )
