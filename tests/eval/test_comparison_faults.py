@@ -5,10 +5,14 @@ from pathlib import Path
 import pytest
 
 from mempi import MempiError, Task
+from mempi.episodes.budget import EpisodeBudget
+from mempi.episodes.keys import World
+from mempi.episodes.table import EpisodeTable
 from mempi.memory.none import NoMemory
 from mempi.rollout.own_loop.function import FunctionRollout
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Guidance
+from mempi.utils.spending import SpendingMeter
 from mempi_eval.comparison import compare
 from mempi_eval.memories import MemorySet
 
@@ -22,6 +26,8 @@ class Talkative:
 
 def compared(run):
     scheduler = Scheduler(FunctionRollout(run, tasks=TASKS, concurrency=0))
+    table = EpisodeTable(Path("out/episodes"))
+    scheduler.ledger.keep_in(table, World(), EpisodeBudget(SpendingMeter(), table))
     memories = MemorySet({"none": NoMemory(), "distilled": Talkative()})
     return compare(scheduler, memories, "test", list, "tiny", Path("out"))
 

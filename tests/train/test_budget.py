@@ -93,9 +93,18 @@ def test_a_useless_budget_is_refused_unpaid_and_the_one_that_it_names_works(caps
     assert not count() and "budget" in str(refusal.value)
     trained(f"spending.max_episodes={least}", THREE, "dry_run=true")
     plan = re.search(r"budget: (.*)", capsys.readouterr().out)[1]
-    trained(f"spending.max_episodes={least}", THREE).require_complete()
+    trained(f"spending.max_episodes={least}", THREE, "seed=1").require_complete()
     assert plan in caplog.text and count() <= int(least)
     assert any(row.purpose == "training" for row in read_episodes("out"))
+
+
+def test_collection_goes_past_its_share_until_it_has_found_something():
+    def hard(task, hint, seed):
+        result = run(task, hint, seed)
+        return RolloutResult(float(count() > 110), messages=result.messages)
+
+    assert trained("spending.max_episodes=200", "memories=[]", "env.concurrency=0", agent=hard).guide
+    assert sum(row.purpose == "collection" for row in read_episodes("out")) > 110 and count() <= 200
 
 
 @given(

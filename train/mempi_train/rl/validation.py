@@ -12,11 +12,10 @@ from mempi.rollout.suite import BaseSuite
 from mempi.types import Episode, Reward
 from mempi.utils.seeding import digest
 from mempi.utils.text import clipped
-from mempi_train.rl.groups import Branch, Group
+from mempi_train.rl.groups import Group
 from mempi_train.rl.rewarding import count_tokens, rescale
+from mempi_train.rl.threshold import best_threshold, chosen_branches
 
-# Coarse, and nearest to one half first, so that a few lucky tasks cannot pull the threshold far.
-THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1, 0.0)
 FOLLOWED_TASKS = 5
 MAX_TASK_CHARS = 600
 
@@ -63,33 +62,25 @@ def with_later_hints(at_start: Validation, played: Sequence[Episode], guide: Gui
 
 
 def at_best_threshold(
-    played: Sequence[Group], reward: Reward, score_scales: ScoreScales | None, hint_price: float
+    played: Sequence[Group],
+    reward: Reward,
+    score_scales: ScoreScales | None,
+    hint_price: float,
+    training: Sequence[Group] = (),
 ) -> Validation:
-    """What groups of an abstaining and a speaking branch give at the threshold that serves them best."""
+    """What groups of an abstaining and a speaking branch give at the threshold that serves them best.
+
+    `training` has the latest steps' groups, which are evidence on silence too.
+    """
     groups = [group for group in played if len(group.branches) == 2]
     require(groups, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
     if score_scales:
         rescale(groups, reward, score_scales)
-    threshold = max(THRESHOLDS, key=lambda candidate: _merit(_chosen(candidate, groups), reward, hint_price))
-    return _at(threshold, groups)
-
-
-def _chosen(threshold: float, groups: Sequence[Group]) -> list[Branch]:
-    return [group.branches[group.speak_probability >= threshold] for group in groups]
-
-
-def _merit(chosen: Sequence[Branch], reward: Reward, hint_price: float) -> tuple[float, ...]:
-    """Success comes first, then the reward without its length term. Unless tokens have a price, they break ties."""
-    cost = hint_price * fmean(branch.length_share for branch in chosen)
-    return (
-        fmean(branch.episode.success for branch in chosen) - cost,
-        fmean(reward(branch.episode, 0.0) for branch in chosen),
-        fmean(branch.reward for branch in chosen),
-    )
+    return _at(best_threshold(groups, training, reward, hint_price), groups)
 
 
 def _at(threshold: float, groups: Sequence[Group]) -> Validation:
-    chosen = _chosen(threshold, groups)
+    chosen = chosen_branches(threshold, groups)
     return Validation(
         threshold=threshold,
         reward=fmean(branch.reward for branch in chosen),

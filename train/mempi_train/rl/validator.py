@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 
-from mempi.episodes.records import VALIDATION, Batch, Work
+from mempi.episodes.records import TRAINING, VALIDATION, Batch, TaskProposals, Work
 from mempi.objective.score_scale import ScoreScales
 from mempi.runtime.metrics import MetricsLog
 from mempi.runtime.training_record import episodes_paid
 from mempi.types import Episode, Reward
 from mempi_train.rl.allowance import Allowance, StageTwoPlan, affordable
-from mempi_train.rl.batches import proposals_of
+from mempi_train.rl.batches import plan_of, proposals_of
 from mempi_train.rl.experience import Experience
 from mempi_train.rl.fork_points import advice
+from mempi_train.rl.groups import Group
 from mempi_train.rl.ranks import Ranks
 from mempi_train.rl.state import TrainerState
 from mempi_train.rl.validation import Validation, at_best_threshold, with_later_hints
 
 log = logging.getLogger(__name__)
+
+EVIDENCE_STEPS = 10  # whose groups count beside a validation's, when its threshold is chosen
 
 
 class Validator:
@@ -98,7 +101,8 @@ class Validator:
             progress.being_validated.remove(step)
             return
         groups = self._experience.groups(batch, share_repeats=False)
-        validation = at_best_threshold(groups, self._reward, self._score_scales, self._config.hint_price)
+        training = self._latest_training(step)
+        validation = at_best_threshold(groups, self._reward, self._score_scales, self._config.hint_price, training)
         if (
             self._experience.scheduler.rollout.asks_during_episode
         ):  # those branches got later hints at the old threshold
@@ -117,6 +121,17 @@ class Validator:
         counts = {"episodes": played.episodes, "agent_tokens": played.tokens}
         counts["episodes_paid"] = episodes_paid(self._table, step, step - self._config.max_staleness)
         metrics.log("validation", step, {**asdict(validation), **counts})
+
+    def _latest_training(self, step: int) -> list[Group]:
+        """The groups of the steps that led to that guide."""
+        steps = range(max(step - EVIDENCE_STEPS, 0) + 1, step + 1)
+        batches = [self._table.guide_batch(Work(TRAINING, earlier)) for earlier in steps]
+        tasks = [task for batch in batches if batch for task in batch.tasks]
+
+        def read_shard(shard: list[TaskProposals]) -> list[Group]:
+            return self._experience.read(shard, plan_of(shard), False, temperature=None, counts_faults=False)
+
+        return self._ranks.map_shards(read_shard, tasks)
 
     def _play_advised(self, step: int, validation: Validation) -> list[Episode]:
         scheduler = self._experience.scheduler

@@ -1,10 +1,10 @@
 """Before Stage 1: the agent explores the training tasks, and a hinter turns its episodes into a bank."""
 
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from mempi.agents.checks import ReferenceAgent
@@ -86,14 +86,13 @@ class Collection:
         paid_before = scheduler.table.paid_count
         episodes: list[Episode] = []
         tries: list[list[Episode]] = [[] for _ in range(options.tries)]
+        allowance = partial(self._allowance, episodes)
         with (
             taking_turns(shared.with_name(f".{shared.name}.lock"), "collecting episodes"),
             scheduler.working_on(Work(COLLECTION), shared_table=EpisodeTable(shared)),
         ):
             for batch in self._batches(task_ids):
-                rounds = explore(
-                    scheduler, batch, options.tries, options.temperature, self.config.seed, self._allowance
-                )
+                rounds = explore(scheduler, batch, options.tries, options.temperature, self.config.seed, allowance)
                 for attempt, one_try in enumerate(rounds):
                     episodes += one_try
                     tries[attempt] += one_try
@@ -102,7 +101,7 @@ class Collection:
         reused = len(episodes) - (scheduler.table.paid_count - paid_before)
         if reused > 0:
             log.info("collection: reusing %d of %d episodes that were played before", reused, len(episodes))
-        self.was_cut_short = self._allowance() < 1
+        self.was_cut_short = allowance() < 1
         if self.was_cut_short:
             log.info("the budget ends the collection, after %d episodes", len(episodes))
         elif advice := advice_to_go_on(tries):
@@ -141,9 +140,11 @@ class Collection:
         ordered = sorted(task_ids, key=lambda task_id: (task_id not in added, digest(task_id)))
         return [ordered[first : first + size] for first in range(0, len(ordered), size)]
 
-    def _allowance(self) -> float:
-        """How many new episodes collection may still play."""
-        limit = math.inf if self.plan.collection_limit is None else self.plan.collection_limit
+    def _allowance(self, episodes: Sequence[Episode]) -> float:
+        """How many new episodes may follow these. Until one has scored, Stage 2 would have nothing to start from."""
+        limit = self.plan.collection_limit
+        if limit is None or not any(episode.success or episode.score for episode in episodes):
+            return self.scheduler.ledger.budget.spare
         collected = self.scheduler.table.played([COLLECTION]).episodes
         return min(limit - collected, self.scheduler.ledger.budget.spare)
 
