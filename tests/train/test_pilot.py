@@ -27,16 +27,18 @@ def pilot(wins, *overrides):
     [
         (lambda hint, heat, _: bool(hint or heat), "Worth trying", {"bare_success": 0, "better_with_hint": 12}),
         (lambda hint, heat, _: bool(heat), "Doubtful", {"better_with_hint": 0, "noisy_tasks": 0, "own_hints": 12}),
-        (lambda hint, heat, rng: rng.random() < 0.5, "Doubtful", {"hinted_tasks": 12}),
+        (lambda hint, heat, rng: rng.random() < 0.5, "cannot rule out", {"hinted_tasks": 12}),
+        (lambda hint, heat, rng: rng.random() < (0.8 if hint else 0.4), "Worth trying", {"hinted_tasks": 12}),
         (lambda *_: True, "Not worth it", {"bare_success": 1}),
         (lambda *_: False, "Not yet", {"hinted_tasks": 0}),
     ],
-    ids=["helped", "deaf", "noisy", "perfect", "hopeless"],
+    ids=["helped", "deaf", "noisy", "noisy and helped", "perfect", "hopeless"],
 )
 def test_a_pilot_tells_agents_apart(wins, advice, figures, capsys):
     found, calls = pilot(wins, "pilot=true")
     assert advice in capsys.readouterr().out and figures.items() <= found.items()
-    assert calls == found["episodes"] <= 60 and found["run_tokens"] == 10 * found["run_episodes"]
+    assert calls == found["episodes"] <= (150 if found["noisy_tasks"] else 60)
+    assert found["run_tokens"] == 10 * found["run_episodes"]
     assert not Path("out/bank.jsonl").exists()
 
 
