@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 from helpers import config
 
-from mempi import Entry
+from mempi import BaseSuite, Entry
+from mempi_configs.fingerprints import sources_of
 from mempi_configs.keys import bank_key, differences, guide_key, is_incidental, world_key
+from mempi_configs.run_names import folder_for
+from mempi_configs.sweep_jobs import SweepJob
 
 FUNCTION = ["env=function", "env.run=mine:run", "env.tasks=tasks.jsonl"]
 SOURCES = {"env.run": "code", "env.tasks": "tasks"}
@@ -90,3 +93,29 @@ def test_the_guide_follows_its_lessons_and_its_training_but_not_the_world():
 
     assert key() == key("agent=idle", "algo.steps=3", "distill.search=true")
     assert len({key(), key(hint="ring"), key("distill.learning_rate=0.1"), key("guide.lora.rank=1")}) == 4
+
+
+def test_a_local_agents_weights_are_in_the_world_key_and_a_copy_has_the_same():
+    def key():
+        run = config("agent.model=mine")
+        return world_key(run, sources_of(run, BaseSuite()))
+
+    weights = Path("mine/model.safetensors")
+    weights.parent.mkdir()
+    weights.write_bytes(b"before")
+    first = key()
+    weights.write_bytes(b"before")
+    assert key() == first
+    weights.write_bytes(b"after!")
+    assert key() != first
+
+
+def test_a_sweep_over_caps_gives_each_job_its_folder():
+    def folder(cap):
+        run = config(f"spending.max_cost={cap}")
+        vars(run).update(sweep_job=SweepJob("sweep", {"spending.max_cost": cap}))
+        made = folder_for(run, "errands")
+        made.mkdir(parents=True, exist_ok=True)
+        return made
+
+    assert folder(1) == folder(1) != folder(2)

@@ -14,6 +14,7 @@ from typing import Any
 import gymnasium
 
 from mempi.errors import PACKAGES, MempiError
+from mempi.models.weight_files import weight_files
 from mempi.rollout.own_loop.command import command_words
 from mempi.rollout.suite import BaseSuite
 from mempi.runtime.run_folder import read_sources
@@ -32,6 +33,7 @@ DATA_OPTION = re.compile(rf"{ENVIRONMENT}\.(options\.)?(path|file|\w*(data|task)
 GYM_ID = re.compile(rf"{ENVIRONMENT}\.id")
 OWN_LOOP = ("env.run", "env.command", "env.tasks")
 WORLD = ("env", "mix", "agent", "eval_agent")
+AGENT_MODELS = ("agent.model", "eval_agent.model")
 HELD_DATA = ".data"  # ends the key of the data that the code at a key holds
 ONE_OFF = "env.one_off"  # a random source, which no other run has
 
@@ -50,6 +52,8 @@ def sources_of(config: RunConfig, suite: BaseSuite) -> dict[str, str]:
             sources[key] = fingerprint.code
             sources[key + HELD_DATA] = fingerprint.data
             unseen += fingerprint.unseen if key.partition(".")[0] in WORLD else ()
+        elif key in AGENT_MODELS and (weights := weight_files(str(value))):
+            sources[key] = digest(weights)
         elif DATA_OPTION.fullmatch(key):
             sources[key] = _data(value, config)
     if is_own_loop(config.env):

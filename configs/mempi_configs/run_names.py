@@ -26,15 +26,17 @@ def folder_for(config: RunConfig, name: str, sources: Mapping[str, str] | None =
         return Path(config.output_dir)
     sources = dict(sources or {})
     options = {**asdict(config), "memory": {memory: config.memory[memory] for memory in config.compared}}
-    mark = digest(identity(options), sources)[:10]
+    job = config.sweep_job
+    # Raising a cap on tokens or cost goes on in the same folder, but a sweep over such caps compares them.
+    swept_caps = [value for key, value in job.options.items() if key.startswith("spending.")] if job else []
+    mark = digest(identity(options), sources, *swept_caps)[:10]
     begun = [folder for folder in sorted(OUTPUTS.glob(f"{glob.escape(name)}-*")) if folder.is_dir()]
     for folder in begun:
         if folder.name.endswith(f"-{mark}"):
             return folder
     for folder in begun:
-        if _holds_this_run(folder, options, sources):
+        if not swept_caps and _holds_this_run(folder, options, sources):
             return folder
-    job = config.sweep_job
     return OUTPUTS / (f"{name}-{job.folder_name}-{mark}" if job else f"{name}-{mark}")
 
 

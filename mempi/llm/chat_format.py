@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from mempi.errors import MempiError, first_line, require
 from mempi.llm.replies import HARMONY_TOKENS, THINKING_TAGS, read_reply
-from mempi.models.tiny import TINY
+from mempi.models import TINY
 from mempi.models.tokens import defuse, encode_text
 from mempi.types import Messages, Reply
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from mempi.errors import require_extra
+from mempi.models import TINY
 from mempi.models.loading import loading, pick_device
-from mempi.models.tiny import TINY
 from mempi.utils.seeding import derive_seed
 
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

@@ -3,9 +3,9 @@
 from transformers import AutoConfig
 
 from mempi.errors import require
+from mempi.models import TINY
 from mempi.models.language_part import writes_text
 from mempi.models.loading import load_processor, loading
-from mempi.models.tiny import TINY
 
 
 def check_language_model(name: str) -> None:

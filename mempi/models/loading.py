@@ -20,10 +20,11 @@ from transformers import (
 )
 
 from mempi.errors import MempiError, first_line, require
+from mempi.models import TINY
 from mempi.models.attention import avoid_cudnn_attention
 from mempi.models.gpus import gpu_fault
 from mempi.models.language_part import drop_vision_tower, is_vision_language
-from mempi.models.tiny import TINY, tiny_model, tiny_tokenizer
+from mempi.models.tiny import tiny_model, tiny_tokenizer
 from mempi.utils.timing import timed
 
 log = logging.getLogger(__name__)

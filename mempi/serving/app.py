@@ -74,7 +74,8 @@ def make_app(
         tools = McpEndpoint(desk, max_bytes)
 
     async def admitted(request: Request, from_own_page: bool = False) -> bytes:
-        sent = request.headers.get("authorization", "").partition(" ")[2], request.headers.get("x-api-key", "")
+        bearer = request.headers.get("authorization", "").partition(" ")[2]
+        sent = bearer, request.headers.get("x-api-key", ""), request.headers.get("api-key", "")
         if key and not any(secrets.compare_digest(each.strip().encode(), key.encode()) for each in sent):
             raise HTTPException(401, "the API key is missing or wrong")
         # Any page in the user's browser can reach loopback.

@@ -8,8 +8,9 @@ import torch
 from transformers import AutoConfig, AutoModel, Qwen2Config
 
 from mempi.errors import MempiError
+from mempi.models import TINY
 from mempi.models.loading import loading
-from mempi.models.tiny import TINY, tiny_model
+from mempi.models.tiny import tiny_model
 
 
 @dataclass(frozen=True)

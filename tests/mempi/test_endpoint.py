@@ -10,7 +10,7 @@ from helpers import config, evaluated, read_jsonl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mempi import MempiError, Observation, Step, Task, Turn
+from mempi import MempiError, Observation, Step, Task, Turn, read_episodes
 from mempi.agents.parsing import parse_reply
 from mempi.agents.react import ReactAgent
 from mempi.errors import SpendingCapError
@@ -243,7 +243,7 @@ def wander(body):
     return said(f"Action: {listed[1]}" if listed else "Try the attic.")
 
 
-def test_the_cap_stops_each_stage_and_a_higher_one_goes_on_without_paying_twice(endpoint):
+def test_a_cap_on_cost_is_planned_for_and_every_episode_has_its_cost(endpoint):
     endpoint.answer = wander
     options = ["experiment=smoke", *endpoint.options, "agent.input_price=1e4", "agent.concurrency=1"]
     options += ["memories=[none,retrieval,distilled,mempi_forced,mempi]"]
@@ -255,16 +255,13 @@ def test_the_cap_stops_each_stage_and_a_higher_one_goes_on_without_paying_twice(
         "algo.validate_every=4",
         "algo.save_every=9",
     ]
-    run_training(config(*options, "output_dir=whole", "stage_dir=a"))
-    needed = len(paid(endpoint))
-    for cap in (3, 19, 33, needed - 3):  # in collection, in Stage 2, in validation or later, and in the comparison
-        with pytest.raises(SpendingCapError, match="raise the cap"):
-            run_training(config(*options, "output_dir=cut", "stage_dir=b", f"spending.max_cost={cap}"))
-        assert json.loads(Path("cut/usage.json").read_text())["cost"] == cap == len(paid(endpoint)) - needed
-    run_training(config(*options, "output_dir=cut", "stage_dir=b", "spending.max_cost=999"))
-    assert len(paid(endpoint)) == 2 * needed
-    assert read_jsonl("cut/episodes.jsonl") == read_jsonl("whole/episodes.jsonl")
-    assert not list(Path().glob("*/.hints-*"))
+    with pytest.raises(SpendingCapError, match="too small"):
+        run_training(config(*options, "output_dir=out", "spending.max_cost=9"))
+    assert len(paid(endpoint)) == 4  # which showed what an episode costs
+    run_training(config(*options, "output_dir=out", "spending.max_cost=75"))
+    results = json.loads(Path("out/results.json").read_text())
+    assert len(results["results"]) == 5 and 40 < results["usage"]["cost"] == len(paid(endpoint)) <= 75
+    assert [row.cost for row in read_episodes("out")] == [1] * len(paid(endpoint))
 
 
 def test_a_cap_needs_prices(endpoint):
