@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import json
 import os
+import signal
 import socket
 import statistics
 import subprocess
@@ -140,8 +141,9 @@ def start_llama(servers: Servers, options: argparse.Namespace, model: Path) -> s
     shared = "--model", str(model), "--host", "127.0.0.1", "--port", "{port}"
     if options.llama_server:
         return servers.start(options.llama_server, *shared, "--threads", threads)
-    lean = "--n_threads", threads, "--n_threads_batch", threads, "--logits_all", "false", "--verbose", "false"
-    return servers.start(options.llama_python, "-m", "llama_cpp.server", *shared, *lean)
+    threading = "--n_threads", threads, "--n_threads_batch", threads
+    like_llama_server = "--logits_all", "false", "--flash_attn", "true", "--verbose", "false"
+    return servers.start(options.llama_python, "-m", "llama_cpp.server", *shared, *threading, *like_llama_server)
 
 
 async def measure(routes: dict[str, Route], guide: Guide, options: argparse.Namespace) -> dict[str, Any]:
@@ -216,6 +218,7 @@ def main() -> None:
     parser.add_argument("--clients", nargs="+", type=int, default=[1, CLIENTS])
     parser.add_argument("--rounds", type=int, default=3, help="with one client")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     load_before = os.getloadavg()[0]
     with tempfile.TemporaryDirectory() as scratch, Servers() as servers:
         figures = asyncio.run(run(options, Path(scratch), servers))

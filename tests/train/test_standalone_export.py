@@ -7,6 +7,7 @@ import socket
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -26,6 +27,8 @@ from mempi.utils.files import write_jsonl
 from mempi.utils.supervisor import SupervisedProcess
 from mempi_envs.web.hosted import outage
 from mempi_train.export import export
+from mempi_train.standalone.agreement import measure_agreement
+from mempi_train.standalone.answers import Answer
 from mempi_train.standalone.tasks import find_tasks
 
 STORED = Path(__file__).parents[1] / "stored" / "run-4"
@@ -231,6 +234,19 @@ def test_away_from_its_run_a_guide_needs_a_bank(trained):
         exported("mine", "format=transformers")
     assert not Path("out").exists()
     assert "held out" in exported("mine", "format=transformers", f"bank={trained[0]}/bank.jsonl")
+
+
+@pytest.mark.parametrize(("lead", "share"), [(0.1, 1.0), (1.0, 0.0)])
+def test_one_clearly_changed_token_counts_against_its_whole_hint(lead, share):
+    tokenizer = small_tokenizer("qwen2")
+    answer = Answer(("a", ""), margin=1.0, hint=(50,) * 30, speaks=True)
+    logits = torch.zeros(30, len(tokenizer))
+    logits[:, 50] = 5
+    logits[7, 51] = 5 + lead
+    agreement = measure_agreement(
+        SimpleNamespace(get_output_embeddings=torch.nn.Identity), tokenizer, [(answer, logits)]
+    )
+    assert (agreement.same_hints, agreement.share) == (0, share)
 
 
 def test_no_task_is_both_fitted_and_checked():

@@ -112,9 +112,10 @@ def _export_standalone(config: ExportConfig, source: Path, target: Path) -> None
         agreement = write_standalone(guide, form, tasks, draft)
         remedies = [*form.remedies, *(["more tasks in bank=<a file of hints>"] if decides else [])]
         require(
-            agreement.lowest_share >= config.min_agreement,
-            f"the export is too unlike the guide, so nothing was written: {agreement}. That is under "
-            f"min_agreement={config.min_agreement:g}; try {', or '.join([*remedies, 'a lower min_agreement'])}",
+            agreement.share >= config.min_agreement,
+            f"the export is too unlike the guide, so nothing was written: {agreement}. "
+            f"That makes {agreement.share:.3f}, which is under min_agreement={config.min_agreement:g}; "
+            f"try {', or '.join([*remedies, 'a lower min_agreement'])}",
         )
         record = {"export_format": config.format, "precision": form.precision, "threshold": guide.threshold}
         write_json(draft / STANDALONE, {"format": FORMAT, **record, "agreement": asdict(agreement)})

@@ -8,9 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-from peft import PeftModel
-
 from mempi.errors import MempiError, require, require_extra
 from mempi.feedback.store import FeedbackStore
 from mempi.feedback.versions import NAME_LENGTH, Versions, version_of
@@ -98,17 +95,9 @@ def _task_pattern(config: ServeConfig) -> str | None:
     return pattern
 
 
-def _load_guide(folder: Path, device: str, dtype: str) -> Guide:
-    """A served guide is never trained, so its adapter is merged, unless bfloat16 would round it away."""
-    guide = Guide.from_pretrained(folder, device, dtype)
-    if isinstance(guide.backbone, PeftModel) and guide.precision == torch.float32:
-        guide.backbone = guide.backbone.merge_and_unload()
-    return guide
-
-
 @contextmanager
 def _guide_desk(config: ServeConfig) -> Iterator[tuple[Desk, Background | None]]:
-    load = partial(_load_guide, device=config.device, dtype=config.dtype)
+    load = partial(Guide.from_pretrained, device=config.device, dtype=config.dtype)
 
     def first_desk(folder: Path, recorder: Recorder | None = None, version: str = "") -> Desk:
         guide = load(folder)

@@ -23,7 +23,7 @@ class ExportConfig:
     quantisation: str = "q8_0"  # of format=gguf; or f16, q5_0 or q4_0
     threshold: float | None = None  # the guide speaks from this probability on; None: the one that it has
     bank: str | None = None  # more tasks to fit and check gguf or transformers on; needed away from the run's folder
-    min_agreement: float = 0.95  # those two are refused if a lower share of decisions or hint tokens is the guide's
+    min_agreement: float = 0.95  # those two are refused if a lower share of the tasks gets the guide's answer
 
     def __post_init__(self) -> None:
         check_choice("format", self.format, ("guide", "transformers", "gguf"))

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from mempi_train.standalone.answers import Answer
-from mempi_train.standalone.folding import ABSTAIN
+from mempi_train.standalone.folding import end_tokens
+
+NEAR_TIE = 0.2  # logits. Any rounding turns such ties, and a long hint has some.
 
 
 @dataclass
@@ -17,16 +19,15 @@ class Agreement:
 
     tasks: int = 0
     guide_speaks: int = 0
-    same_decisions: int = 0  # an export that abstains in the middle of a hint has not decided as the guide did
+    same_decisions: int = 0
     hints: int = 0
     same_hints: int = 0
-    tokens: int = 0
-    same_tokens: int = 0  # the export's choice, after the guide's own tokens so far
+    changed_hints: int = 0  # at some token, the export prefers another by more than a near tie
 
     @property
-    def lowest_share(self) -> float:
-        """Of the decisions, or of the hints' tokens if that is lower."""
-        return min(self.same_decisions / self.tasks, self.same_tokens / self.tokens if self.tokens else 1.0)
+    def share(self) -> float:
+        """Of the tasks, those with the guide's decision and no changed hint. One wrong word can spoil a hint."""
+        return (self.same_decisions - self.changed_hints) / self.tasks
 
     def __str__(self) -> str:
         decisions = (
@@ -37,27 +38,26 @@ class Agreement:
             return decisions
         return (
             f"{decisions}; where both speak, {self.same_hints} of {self.hints} hints are the same, "
-            f"and {self.same_tokens / self.tokens:.1%} of their tokens"
+            f"and {self.changed_hints} differ by more than a near tie"
         )
 
 
 @torch.no_grad()
 def measure_agreement(model: Any, tokenizer: Any, seen: Iterable[tuple[Answer, Tensor]]) -> Agreement:
     """Compares the guide's answers with the model's greedy tokens, given its states along each hint."""
-    abstain = tokenizer.get_added_vocab().get(ABSTAIN)
     agreement = Agreement()
     for answer, states in seen:
-        chosen = model.get_output_embeddings()(states).argmax(-1).tolist()
-        matches = [token == wanted for token, wanted in zip(chosen, answer.hint, strict=True)]
-        says_nothing = all(matches) and not tokenizer.decode(chosen, skip_special_tokens=True).strip()
-        speaks = chosen[0] not in (abstain, tokenizer.eos_token_id) and not says_nothing
-        is_cut = speaks and abstain in chosen
+        logits = model.get_output_embeddings()(states)
+        best_logits, chosen = logits.max(-1)
+        is_same = tuple(chosen.tolist()) == answer.hint
+        is_blank = is_same and not tokenizer.decode(list(answer.hint), skip_special_tokens=True).strip()
+        speaks = chosen[0].item() not in end_tokens(tokenizer) and not is_blank
         agreement.tasks += 1
         agreement.guide_speaks += answer.speaks
-        agreement.same_decisions += speaks == answer.speaks and not is_cut
+        agreement.same_decisions += speaks == answer.speaks
         if speaks and answer.speaks:
+            leads = best_logits - logits[range(len(logits)), list(answer.hint)]
             agreement.hints += 1
-            agreement.same_hints += all(matches)
-            agreement.tokens += len(matches)
-            agreement.same_tokens += sum(matches)
+            agreement.same_hints += is_same
+            agreement.changed_hints += leads.max().item() > NEAR_TIE
     return agreement
