@@ -66,7 +66,7 @@ def compare(
         scheduler.ledger.budget.kept_back = sum(_still_to_test(evaluator, later) for later in order[place:])
         try:
             with failures.of(name):
-                result = _result(evaluator, name, memory, bank, meter, drafts[name], name in compared.passed)
+                result = _result(evaluator, name, memory, bank, meter, drafts[name], compared)
                 result.facts |= _origin(evaluator, name, memory, costs, result)
                 result.facts["servable"] = name not in compared.passed and _is_servable(memory, result)
                 played[name] = result
@@ -180,10 +180,11 @@ def _result(
     bank: Callable[[], Bank],
     meter: SpendingMeter,
     draft: Path,
-    is_passed: bool,
+    compared: MemorySet,
 ) -> MemoryResult:
     """A passed object may have changed unseen. It is asked again, and only the episodes of the same hints stand."""
     scheduler = evaluator.scheduler
+    is_passed = name in compared.passed
     played = draft.with_suffix(".played")
     fitted = draft.with_suffix(".fitted")
     saved = evaluator.folder / FITTED / name
@@ -201,13 +202,22 @@ def _result(
             if saved.exists():
                 write_json(fitted, {"costs": costs, "saved": saved.stat().st_mtime_ns})
     scheduler.ledger.budget.kept_back -= _still_to_test(evaluator, name)
-    with scheduler.working_on(Work(COMPARISON, memory=name), adviser=draft.name):
+    with scheduler.working_on(Work(COMPARISON, memory=name), adviser=_adviser(name, memory, compared) or draft.name):
         before = meter.spent
         result = evaluator.play(name, memory)
         result.facts |= costs | {"usage": {count: total - before[count] for count, total in meter.spent.items()}}
         write_json(played, {"format": FORMAT, **result.record()})
     memory.close()
     return result
+
+
+def _adviser(name: str, memory: BaseMemory, compared: MemorySet) -> str | None:
+    """A memory that learns nothing here advises by its own options and files alone, whatever else the run changes."""
+    if provides(memory, "fit") or provides(memory, "observe"):
+        return None
+    settings = compared.settings.get(name, {})
+    own = {key: value for key, value in settings.items() if key.startswith(("memory.", "sources.memory.", "llm"))}
+    return digest(own, memory.fingerprint())[:16]
 
 
 def _still_to_test(evaluator: Evaluator, name: str) -> int:

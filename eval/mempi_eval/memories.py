@@ -28,7 +28,7 @@ class MemorySet:
     """The memories to compare, by name."""
 
     memories: dict[str, Memory] = field(default_factory=dict)
-    settings: dict[str, object] = field(default_factory=dict)  # for each, the options that shape its results
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each, the options that shape its results
     notes: list[str] = field(default_factory=list)  # for the reader of the table
     passed: set[str] = field(default_factory=set)  # those given as objects, whose state no setting shows
     run: Path | None = None  # the training run that has the guides
@@ -76,7 +76,7 @@ def _training_record(config: RunConfig, run: Path | None) -> TrainingRecord | No
     return TrainingRecord(run, asdict(config)) if run and isinstance(config, TrainConfig) else TrainingRecord.read(run)
 
 
-def _settings(config: RunConfig, name: str, sources: Mapping[str, str]) -> object:
+def _settings(config: RunConfig, name: str, sources: Mapping[str, str]) -> dict[str, Any]:
     """What shapes one memory's results. Correcting another memory must not have this one played again."""
     node = config.memory[name]
     unrelated = {"memories": None, "memory_models": None, "spending": None}  # the node has the models that it uses

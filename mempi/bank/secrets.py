@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from mempi.types import Entry, Episode
+from mempi.types import Context, Entry, Episode
 from mempi.utils.secrets import hide_secrets, hide_secrets_in, secrets_in
 
 
@@ -28,6 +28,14 @@ def entry_without_secrets(entry: Entry) -> Entry:
     known = secrets_in(entry.task) | secrets_in(entry.observation)
     task, observation, hint = (hide_secrets(text, known) for text in (entry.task, entry.observation, entry.hint))
     return replace(entry, task=task, observation=observation, hint=hint)
+
+
+def start_without_secrets(start: Context) -> Context:
+    """How a task starts, with the secrets hidden in its goal and its observation."""
+    task = start.task
+    known = secrets_in([task.goal, task.observation, start.observation])
+    task = replace(task, goal=hide_secrets(task.goal, known), observation=hide_secrets(task.observation, known))
+    return replace(start, task=task, observation=hide_secrets(start.observation, known))
 
 
 def _texts(episode: Episode) -> dict[str, object]:

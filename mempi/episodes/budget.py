@@ -7,7 +7,7 @@ from typing import Any
 from mempi.episodes.table import EpisodeTable
 from mempi.utils.spending import SpendingMeter
 
-# Later episodes may use more tokens than the mean so far, as hints lengthen their prompts.
+# Later episodes may use more tokens than those so far, as the hints change.
 TOKEN_MARGIN = 1.25
 COUNTER = "episodes taken"
 
@@ -46,7 +46,9 @@ class EpisodeBudget:
         charged = self.charged
         by_episodes = math.inf if self._meter.max_episodes is None else self._meter.max_episodes - charged
         under_way = max(charged - self._table.size, 0)
-        by_spending = self._meter.episodes_left(self._table.paid_count) / TOKEN_MARGIN - under_way
+        by_spending = self._meter.episodes_left(self._table.paid_count)
+        if math.isfinite(by_spending):
+            by_spending = by_spending / (self._table.hint_surcharge * TOKEN_MARGIN) - under_way
         return max(min(by_episodes, by_spending), 0)
 
     @property

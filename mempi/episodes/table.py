@@ -27,6 +27,7 @@ from mempi.types import Episode, Request
 from mempi.utils.secrets import hide_secrets
 
 EPISODE = "episode"
+CLOSED = "closed"  # a batch that was learned from without some of its episodes
 UNRECORDED = "unrecorded"  # a count of episodes that an earlier release paid for, and did not keep
 ROW_FIELDS = [field.name for field in fields(EpisodeRow) if not field.name.startswith("_")]
 
@@ -42,10 +43,12 @@ class EpisodeTable:
         self._settled: dict[str, Place] = {}  # the episodes that are no faults, by key
         self._extra_tries = Counter[str]()  # by key: its faults, and the probes that they led to
         self._costs = defaultdict[Work, Cost](Cost)
+        self._hinted_cost = Cost()
         self._row_count = 0
         self._borrowed_count = 0
         self._works: set[Work] = set()
         self._batch_ids: set[str] = set()
+        self._closed_batch_ids: set[str] = set()
         self._unfinished_batches: dict[str, list[tuple[Place, Record]]] = {}  # by writer
         self._guide_batches: dict[Work, list[Place]] = {}  # the latest for each of Stage 2's pieces of work
         self._collected = defaultdict[str, list[Place]](list)  # by training task
@@ -107,6 +110,11 @@ class EpisodeTable:
         }
         self._append([(row, episode_record(episode_without_secrets(episode)))])
 
+    def close_batch(self, batch: Batch) -> None:
+        """Its episodes that are still missing will never be played, so a resumed run learns from the same ones."""
+        if not all(map(self.has, batch.episode_keys)) and not self.is_closed(batch):
+            self._append([({"row": CLOSED, **asdict(batch.work), "batch": batch_id(batch)}, None)])
+
     def add_unrecorded(self, work: Work, cost: Cost) -> None:
         """Counts episodes that were paid for before there was a table, and are lost."""
         self._append([({"row": UNRECORDED, **asdict(work), **asdict(cost)}, None)])
@@ -116,6 +124,10 @@ class EpisodeTable:
     def has(self, key: str) -> bool:
         """Whether that episode has been played to an outcome that is no fault."""
         return key in self._settled
+
+    def is_closed(self, batch: Batch) -> bool:
+        """Whether `close_batch` gave up any of its episodes."""
+        return batch_id(batch) in self._closed_batch_ids
 
     def episode(self, key: str) -> Episode | None:
         """The episode with that key. None if it has not been played, or only to faults."""
@@ -174,6 +186,15 @@ class EpisodeTable:
         """1, or more where faults have had to be retried."""
         return 1 + self._extra_tries.total() / max(len(self._settled), 1)
 
+    @property
+    def hint_surcharge(self) -> float:
+        """How many times the mean episode's tokens a hinted one has used, and at least 1."""
+        with self._lock:
+            overall, hinted = total(self._costs.values()), self._hinted_cost
+        if not (overall.tokens and hinted.tokens):
+            return 1.0
+        return max((hinted.tokens / hinted.episodes) / (overall.tokens / overall.episodes), 1.0)
+
     def tries(self, key: str) -> int:
         """How many rows have that key."""
         return self.has(key) + self._extra_tries[key]
@@ -203,7 +224,7 @@ class EpisodeTable:
         for _, row in self._files.all_rows():
             purposes = {row["purpose"], *users.get(row.get("key", ""), ())}
             part = next((part for part in parts if purposes.intersection(parts[part])), None)
-            if part and row["row"] != PROPOSALS:
+            if part and row["row"] in (EPISODE, UNRECORDED):
                 charged[part] = total([charged[part], _cost_of(row)])
         return charged
 
@@ -218,12 +239,17 @@ class EpisodeTable:
         if row["row"] == PROPOSALS:
             self._index_proposals(place, row)
             return
+        if row["row"] == CLOSED:
+            self._closed_batch_ids.add(row["batch"])
+            return
         cost = _cost_of(row)
         self._costs[work] = total([self._costs[work], cost])
         self._row_count += cost.episodes
         if row["row"] != EPISODE:
             return
         self._borrowed_count += row["borrowed"]
+        if row["hint"]:
+            self._hinted_cost = total([self._hinted_cost, cost])
         if row["outcome"] == "fault" or row["is_probe"]:
             self._extra_tries[row["key"]] += 1
         elif row["key"] not in self._settled:

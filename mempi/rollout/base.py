@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 
 from mempi.errors import require
 from mempi.rollout.suite import BaseSuite
-from mempi.types import Agent, Context, Episode, Guidance, LanguageModel, Request
+from mempi.types import Agent, Context, Episode, Guidance, LanguageModel, Request, Step
 from mempi.utils.hooks import HasHooks
 
 # Each yields results as they are ready, with the place of their task or request.
@@ -40,6 +40,10 @@ class Rollout(HasHooks):
         """
         require(wrap is None, "a memory that acts needs the agent's turns, and this agent runs its own loop")
         return self
+
+    def asks_after(self, steps: Sequence[Step]) -> bool:
+        """Whether a memory is asked again once an episode has taken those steps."""
+        return False
 
     def close(self) -> None:
         """Stops whatever the rollout has started."""

@@ -18,8 +18,8 @@ T = TypeVar("T")
 WATCHED = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)  # submitit requeues on the last
 
 
-class _Halt(BaseException):
-    pass
+class _Halt(KeyboardInterrupt):
+    """An interrupt, so that an episode in the main thread does not take it for the agent's fault."""
 
 
 class Interruptions:

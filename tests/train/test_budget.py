@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import counting
@@ -143,6 +144,38 @@ def test_a_higher_budget_an_added_memory_and_the_same_command_pay_only_for_what_
     assert Path("out/guide/adapter_model.safetensors").read_bytes() == guide
     with pytest.raises(MempiError, match=r"over spending\.max_episodes=300"):
         trained("spending.max_episodes=300", THREE)
+
+
+def test_a_bank_that_is_collected_after_stage_two_has_its_episodes_kept_back():
+    first = trained("algo.steps=0", "memories=[]", folder="first")
+    start = count()
+    options = [f"guide.checkpoint={first.folder}", "memories=[none,retrieval,mempi]", "spending.max_episodes=600"]
+    trained(*options).require_complete()
+    assert len(read_jsonl("out/bank.jsonl")) == len(read_jsonl("first/bank.jsonl")) and count() - start <= 600
+
+
+def test_a_cap_on_tokens_allows_for_dearer_hinted_episodes():
+    def wordy(task, hint, seed):
+        return replace(run(task, hint, seed), tokens=40 if hint else 10)
+
+    trained("spending.max_tokens=8000", THREE, agent=wordy).require_complete()
+    assert sum(row.tokens for row in read_episodes("out")) <= 8000
+
+
+def test_a_begun_run_is_held_to_its_budget_before_it_pays_more():
+    trained("spending.max_episodes=200", THREE, "stop_after=bank")
+    paid = count()
+    with pytest.raises(MempiError, match="too small"):
+        trained("spending.max_episodes=200", THREE)
+    with pytest.raises(MempiError, match=r"began with spending\.max_episodes=200"):
+        trained(THREE)
+    assert count() == paid
+
+    trained("spending.max_episodes=null", "algo.steps=1", THREE).require_complete()
+    paid = count()
+    with pytest.raises(MempiError, match="too small"):
+        trained(f"spending.max_episodes={paid + 50}", "algo.steps=1", THREE, "compare.samples=4")
+    assert count() == paid and Path("out/results.json").exists()
 
 
 def test_added_tasks_are_learned_and_no_old_training_task_is_played_again():

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -73,13 +74,8 @@ def test_a_task_sampler_cannot_draw_held_out_tasks():
 
 def test_a_resumed_run_keeps_the_hints_that_it_paid_for_where_sampling_would_give_others(monkeypatch):
     """As on a GPU, whose attention is not deterministic."""
-
-    def stop(stage, step, metrics):
-        if (stage, step) == ("reinforce", 3):
-            raise KeyboardInterrupt
-
     with pytest.raises(KeyboardInterrupt):
-        train(run, doors(20), output_dir="out", overrides=SHORT, callbacks=[stop])
+        train(run, doors(20), output_dir="out", overrides=SHORT, callbacks=[interrupt_at(3)])
     paid = [row for row in read_episodes("out") if row.purpose == "training"]
 
     def other_hints(guide, contexts, decide, temperature, seed, *rest, plan_groups=experience.plan_groups):
@@ -89,6 +85,63 @@ def test_a_resumed_run_keeps_the_hints_that_it_paid_for_where_sampling_would_giv
     train(run, doors(20), output_dir="out", overrides=SHORT)
     assert [row for row in read_episodes("out") if row.purpose == "training" and row.step <= 3] == paid
     assert {row.step for row in paid} == {1, 2, 3} and count() == len(read_episodes("out"))
+
+
+def interrupt_at(last_step):
+    def stop(stage, step, metrics):
+        if (stage, step) == ("reinforce", last_step):
+            raise KeyboardInterrupt
+
+    return stop
+
+
+@pytest.mark.parametrize("staleness", [0, 1])
+def test_faults_that_stood_and_secrets_in_tasks_leave_a_resume_exact(staleness):
+    tasks = [replace(task, goal=f"password=Xk29vQ81mmZp {task.goal}") for task in doors(6)]
+    splits = {"train": tasks, "validation": doors(3, first=6), "test": doors(1, first=9)}
+
+    def partly_broken(task, hint, seed):
+        result = run(task, hint, seed)
+        if task.id == "t1":
+            raise RuntimeError("broken")
+        return result
+
+    overrides = [*SHORT, f"algo.max_staleness={staleness}", "rollout.max_fault_share=0.9", "algo.focus=0"]
+    train(partly_broken, splits, output_dir="whole", overrides=overrides)
+    with pytest.raises(KeyboardInterrupt):
+        train(partly_broken, splits, output_dir="cut", overrides=overrides, callbacks=[interrupt_at(3)])
+    train(partly_broken, splits, output_dir="cut", overrides=overrides)
+
+    def early_faults(folder):
+        return sum(row.outcome == "fault" and row.step in (1, 2) for row in read_episodes(folder))
+
+    assert early_faults("cut") == early_faults("whole") > 0 and weights("cut") == weights("whole")
+
+
+def test_a_guide_that_is_asked_during_episodes_resumes_exactly():
+    overrides = ["experiment=smoke", "memories=[]", "rollout.ask_every=1", "algo.steps=2", "algo.save_every=9"]
+    train(output_dir="whole", overrides=overrides)
+    with pytest.raises(KeyboardInterrupt):
+        train(output_dir="cut", overrides=overrides, callbacks=[interrupt_at(1)])
+    train(output_dir="cut", overrides=overrides)
+    assert weights("cut") == weights("whole") and len(read_episodes("cut")) == len(read_episodes("whole"))
+
+
+def test_the_history_rewards_a_group_as_its_own_step_did():
+    same = []
+
+    class Reader(Grpo):
+        def advantages(self, groups):
+            again = self.history.groups((group.context.task.id for group in groups), self.history.step)
+            for group, read in zip(groups, again, strict=True):
+                same.append([branch.reward for branch in group.branches] == [branch.reward for branch in read.branches])
+            return super().advantages(groups)
+
+    def hard(task, hint, seed):
+        return replace(run(task, hint, seed), score=float(task.id.endswith("0")))
+
+    train(hard, doors(20), output_dir="out", overrides=[*SHORT, "algo.search=false"], algorithm=Reader())
+    assert len(same) > 8 and all(same)
 
 
 # Forks after the imports, so that each start is quick. The agent kills its own process group.

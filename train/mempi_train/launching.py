@@ -137,8 +137,8 @@ def _plan(config: TrainConfig, planner: Planner, stored: StoredWork, admission: 
         stored.record(admission, stored.plan, "go on")
         return
     has_more_steps = admission.has_more_steps and not config.stop_after
-    has_other_memories = "memories" in admission.changed_options
-    plan, action = planner.decide(stored.plan, admission.added_tasks, has_more_steps, has_other_memories)
+    compared = [key for key in admission.changed_options if key.split(".")[0] in COMPARISON_KEYS]
+    plan, action = planner.decide(stored.plan, admission.added_tasks, has_more_steps, compared)
     stored.record(admission, plan, action)
 
 

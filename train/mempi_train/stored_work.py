@@ -200,7 +200,8 @@ class StoredWork:
     def _has_shaped_work(self, key: str) -> bool:
         """An option may be corrected until the stage that it shapes has left something."""
         group = key.split(".")[0]
-        began_stage_two = (self._folder / "guide").exists() or any(self._folder.glob("checkpoints/step-*"))
+        has_checkpoint = (self._folder / "guide").exists() or any(self._folder.glob("checkpoints/step-*"))
+        began_stage_two = has_checkpoint or bool(self.plan and self.plan.replayed_steps)  # those will be replayed
         if group in ("hinter", "collect"):
             return (self._folder / BANK).exists()
         if group == "algo":

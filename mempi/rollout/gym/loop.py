@@ -1,6 +1,7 @@
 """The Gymnasium loop. Episodes go side by side: each at its own pace, or in batches for an agent that needs them."""
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -14,7 +15,7 @@ from mempi.rollout.gym.lone_turns import LoneTurns, acts_alone
 from mempi.rollout.player import Player
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.suite import BaseSuite
-from mempi.types import Agent, Context, Request, Suite
+from mempi.types import Agent, Context, Request, Step, Suite
 from mempi.utils.background import DaemonThreads
 from mempi.utils.hooks import with_defaults
 
@@ -74,6 +75,10 @@ class GymRollout(DispatchedRollout):
                 other._lone_agent = None
                 other.resumable = False  # the memory may have changed since
         return other
+
+    def asks_after(self, steps: Sequence[Step]) -> bool:
+        is_periodic = self.ask_every is not None and len(steps) % self.ask_every == 0
+        return is_periodic or (self.ask_after_error and steps[-1].error)
 
     def new_player(self) -> Player:
         return BatchedTurns(self) if self._lone_agent is None else LoneTurns(self, self._lone_agent)

@@ -96,12 +96,7 @@ class GymPlayer(Player):
             self._running[live.job] = self._running.pop(live.job)
 
     def _hint_is_due(self, live: LiveEpisode) -> bool:
-        steps_taken = len(live.steps)
-        if steps_taken <= len(live.request.prefix):
-            return False
-        ask_every = self._rollout.ask_every
-        is_periodic = ask_every is not None and steps_taken % ask_every == 0
-        return is_periodic or (self._rollout.ask_after_error and live.steps[-1].error)
+        return len(live.steps) > len(live.request.prefix) and self._rollout.asks_after(live.steps)
 
     def _take_action(self, live: LiveEpisode, action: str | BaseException) -> Ended:
         if isinstance(action, BaseException):

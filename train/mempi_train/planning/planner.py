@@ -6,8 +6,8 @@ guide trained anew, on the episodes in the table and on what is new. No episode 
 
 import logging
 import math
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +18,7 @@ from mempi.runtime.run_folder import BANK, existing
 from mempi.types import SPLITS, Memory, Request
 from mempi.utils.seeding import digest
 from mempi_configs.schema import TrainConfig
-from mempi_eval.episode_needs import episodes_to_test
+from mempi_eval.episode_needs import episodes_to_test, memories_changed_by
 from mempi_train.planning.shares import Needs, allowed_steps, is_of_use, least_useful, needs_of, share, too_small
 from mempi_train.rl.allowance import StageTwoPlan
 from mempi_train.rl.checkpoints import Checkpoints
@@ -37,6 +37,7 @@ class RunPlan:
     """What a folder keeps of its plan, so that a resumed run plays what an undisturbed one would."""
 
     caps: list[float | None] = field(default_factory=lambda: [None, None, None])  # `spending`, in its order
+    stop_after: str | None = None  # the stages after it were not planned for
     collection_limit: int | None = None  # of the folder's collection episodes; None: no limit
     collection_batch: int | None = None  # tasks that are explored together under that limit
     validation_tasks: int | None = None  # None: all
@@ -58,37 +59,43 @@ class Planner:
     collects: bool
 
     def decide(
-        self, earlier: RunPlan | None, added: Mapping[str, list[str]], has_more_steps: bool, has_other_memories: bool
+        self, earlier: RunPlan | None, added: Mapping[str, list[str]], has_more_steps: bool, compared: Sequence[str]
     ) -> tuple[RunPlan, Action]:
         """The plan, and what becomes of the folder's work. Refuses a budget that is too small, before it is touched.
 
-        `added` has each split's new tasks.
+        `added` has each split's new tasks, and `compared` the options of the comparison that have changed.
         """
+        is_trained = (self.folder / "guide").exists()
         self._refuse_overspent(earlier)
-        has_begun = bool(existing(self.folder, (BANK, "distilled", "checkpoints", "guide")))
-        if not has_begun:
-            is_resumed = earlier and earlier.caps == self._caps and not (any(added.values()) or has_other_memories)
-            return (earlier if earlier and is_resumed else self._new_plan(earlier or RunPlan())), "go on"
-
+        if earlier and not is_trained:
+            self._refuse_forgotten_caps(earlier)
+        has_same_terms = bool(
+            earlier
+            and (earlier.caps, earlier.stop_after) == (self._caps, self.config.stop_after)
+            and not (compared or any(added.values()))
+        )
         earlier = earlier or RunPlan()
+        if not existing(self.folder, (BANK, "distilled", "checkpoints", "guide")):
+            return (earlier if has_same_terms else self._new_plan(earlier)), "go on"
+
         if added.get("train") or added.get("validation"):
             return self._new_plan(self._retraining(earlier, added.get("train", []))), "retrain"
-        is_trained = (self.folder / "guide").exists()
-        if self._is_raised(earlier, is_trained) and not (self.config.stop_after and is_trained):
-            if earlier.is_cut_short and self._is_of_use(self._needs(self.collects)):
-                return self._new_plan(self._retraining(earlier, [])), "retrain"
-            if is_trained and self._has_steps_left(earlier) and self._is_of_use(self._needs(collects=False)):
-                self._say(self._needs(collects=False))
-                return replace(earlier, caps=self._caps), "extend"
-        if has_more_steps and is_trained:
-            self._require(self._needs(collects=False))
-            return replace(earlier, caps=self._caps), "extend"
+        is_raised = self._is_raised(earlier, is_trained) and not (self.config.stop_after and is_trained)
+        if is_raised and earlier.is_cut_short and self._is_of_use(self._needs(self.collects)):
+            return self._new_plan(self._retraining(earlier, [])), "retrain"
         if not is_trained:
-            if has_other_memories and (comparison := self._needs(collects=False).comparison) > self._left:
-                raise too_small(self.config, int(self._left), comparison, comparison, self.scheduler.table.size)
-            return replace(earlier, caps=self._caps), "go on"
-        if has_other_memories or any(added.values()):
-            self._require_for_comparison(len(added.get(self.config.split, ())))
+            return (earlier if has_same_terms else self._plan_for_the_rest(earlier)), "go on"
+
+        for_more_steps = self._needs(collects=False)
+        if has_more_steps or (is_raised and self._has_steps_left(earlier) and self._is_of_use(for_more_steps)):
+            self._require(for_more_steps)
+            return replace(earlier, caps=self._caps), "extend"
+        if earlier.caps != self._caps and math.isfinite(self._left):
+            log.info(
+                "the guide stays as it is. To train on, raise algo.steps, or the budget by a step and a comparison"
+            )
+        if compared or any(added.values()):
+            self._require_for_comparison(compared, len(added.get(self.config.split, ())))
         return earlier, "go on"
 
     def kept_from_collection(self) -> int:
@@ -104,7 +111,10 @@ class Planner:
         needs = self._needs(collects=False)
         kept_back = needs.comparison
         if self.collects and not (self.folder / BANK).exists():  # the baselines will need one
-            kept_back += max((plan.collection_limit or 0) - table.played([COLLECTION]).episodes, 0)
+            to_collect = self._needs(collects=True).collection
+            if plan.collection_limit is not None:
+                to_collect = max(plan.collection_limit - table.played([COLLECTION]).episodes, 0)
+            kept_back += to_collect
         if needs.controls and math.isfinite(budget.left):
             for_all = budget.left + table.played(STAGE_TWO).episodes - kept_back
             kept_back += math.ceil(max(for_all, 0) * needs.controls / (1 + needs.controls))
@@ -136,6 +146,7 @@ class Planner:
         unlimited = replace(
             lineage,
             caps=self._caps,
+            stop_after=self.config.stop_after,
             collection_limit=None,
             collection_batch=None,
             validation_tasks=None,
@@ -156,6 +167,26 @@ class Planner:
             tasks_at_once = max(shares.collection // 4, PROBE_TASKS)
             plan = replace(plan, collection_limit=collected + shares.collection, collection_batch=tasks_at_once)
         return plan
+
+    def _plan_for_the_rest(self, earlier: RunPlan) -> RunPlan:
+        """For an unfinished run whose budget, last stage or comparison has changed."""
+        plan = replace(earlier, caps=self._caps, stop_after=self.config.stop_after)
+        if math.isinf(self._left) or self.config.stop_after:
+            return plan
+        if (self.folder / "checkpoints").exists():  # its validation tasks are settled
+            needs = self._needs(collects=False)
+            to_finish = needs.comparison + (earlier.validation_tasks or needs.validation_tasks)
+            if to_finish > self._left:
+                raise too_small(self.config, int(self._left), to_finish, needs.comparison, self.scheduler.table.size)
+            return plan
+        if not (self.folder / BANK).exists():
+            return self._new_plan(earlier)
+        needs = self._needs(collects=False)
+        self._require(needs)
+        validated = share(self.config, needs, int(self._left)).validation_tasks
+        if validated < needs.validation_tasks:
+            return replace(plan, validation_tasks=validated, is_cut_short=True)
+        return replace(plan, validation_tasks=None)
 
     def _retraining(self, earlier: RunPlan, added_tasks: list[str]) -> RunPlan:
         """The added tasks get as many steps, for their number, as the others have had."""
@@ -199,13 +230,13 @@ class Planner:
             shares = share(self.config, needs, int(self._left))
             log.info("the budget has %s episodes: %s", f"{int(self._left):,}", shares.describe())
 
-    def _require_for_comparison(self, added_test_tasks: int) -> None:
-        """The guide stays as it is, so only added memories and added test tasks are to be played."""
+    def _require_for_comparison(self, changed_options: Sequence[str], added_test_tasks: int) -> None:
+        """The guide stays as it is, so only added or changed memories and added test tasks are to be played."""
         if math.isinf(self._left) or self.config.stop_after:
             return
         table = self.scheduler.table
         sizes = {split: len(self.scheduler.suite.task_ids(split)) for split in SPLITS}
-        compared = table.memories_compared()
+        compared = table.memories_compared() - memories_changed_by(changed_options, self.memories)
         new_memories = {name: memory for name, memory in self.memories.items() if name not in compared}
         needs = needs_of(self.config, sizes, new_memories, collects=False)
         needed = needs.comparison + needs.controls * table.played(STAGE_TWO).episodes
@@ -215,9 +246,7 @@ class Planner:
             raise too_small(self.config, int(self._left), needed, needed, table.size)
 
     def _is_raised(self, earlier: RunPlan, is_trained: bool) -> bool:
-        """Leaving a cap out does not raise a finished run's, or a command that only compares would train on."""
-        if earlier.caps[0] is None and self.config.spending.max_episodes is not None:
-            return True
+        """A finished run's budget is raised only by a higher cap, or a command that only compares would train on."""
         for before, now in zip(earlier.caps, self._caps, strict=True):
             is_lifted = now is None and not is_trained
             if before is not None and (is_lifted or (now is not None and now > before)):
@@ -237,6 +266,15 @@ class Planner:
             f"{self.folder} has paid for {spent:,} episodes, which is over spending.max_episodes={cap}. "
             "Choose another output_dir for a run with that budget",
         )
+
+    def _refuse_forgotten_caps(self, earlier: RunPlan) -> None:
+        for (name, cap), before in zip(asdict(self.config.spending).items(), earlier.caps, strict=True):
+            option = f"spending.{name}"
+            require(
+                before is None or cap is not None or self.config.gives(option),
+                f"the unfinished run in {self.folder} began with {option}={before}. "
+                f"Give that or a higher cap again, or {option}=null for none",
+            )
 
     def _probe(self) -> None:
         """Plays a few episodes that the run will need anyway, if nothing else tells what one costs."""

@@ -12,7 +12,7 @@ from mempi.utils.hooks import with_defaults
 from mempi_configs.schema import AlgoConfig, TrainConfig
 from mempi_eval.episode_needs import episodes_to_test, margin_for_retries
 from mempi_eval.evaluator import needs_bank
-from mempi_train.rl.allowance import MIN_STEP_SHARE
+from mempi_train.rl.allowance import smallest_step, validation_cost
 
 COLLECTION_SHARE = 0.5  # of the episodes for learning, at most; what collection leaves goes to Stage 2
 VALIDATION_SHARE = 0.25  # of Stage 2's episodes, at most
@@ -126,7 +126,7 @@ def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
     plays_of_a_task = recipes
     if has_stage_two:
         likely_steps = min(allowed_steps(config), math.ceil(for_the_guide / _likely_step(algo)))
-        plays_of_a_task += 2 + math.ceil(likely_steps / algo.validate_every)
+        plays_of_a_task += _validating(config, 1, likely_steps)
     for_validation = for_the_guide * VALIDATION_SHARE if has_stage_two else for_the_guide
     affordable_tasks = int(for_validation // plays_of_a_task) if plays_of_a_task else needs.validation_tasks
     validation_tasks = min(needs.validation_tasks, max(affordable_tasks, MIN_VALIDATION_TASKS))
@@ -135,8 +135,8 @@ def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
     stage_two = 0
     if has_stage_two:
         steps = allowed_steps(config)
-        unbudgeted = steps * algo.tasks_per_step * algo.group_size
-        unbudgeted += validation_tasks * (2 + math.ceil(steps / algo.validate_every))
+        episodes_of_a_task = algo.group_size + _asks_later(config)  # with its trunk
+        unbudgeted = steps * algo.tasks_per_step * episodes_of_a_task + _validating(config, validation_tasks, steps)
         stage_two = min(for_the_guide - stage_one, unbudgeted)
     return Shares(collection, stage_one, stage_two, validation_tasks, needs.controls * stage_two, needs.comparison)
 
@@ -181,7 +181,17 @@ def _least_stage_two(config: TrainConfig, validation_tasks: int) -> int:
     algo = config.algo
     if not algo.steps or config.stop_after:
         return 0
-    return math.ceil(MIN_STEP_SHARE * algo.tasks_per_step) * algo.group_size + 3 * validation_tasks
+    return smallest_step(algo, _asks_later(config)) + _validating(config, validation_tasks, steps=1)
+
+
+def _validating(config: TrainConfig, tasks: int, steps: int) -> int:
+    """The tasks' bare episodes, and the validations from step 0 to the last."""
+    validations = 1 + math.ceil(steps / config.algo.validate_every)
+    return tasks + validations * validation_cost(tasks, _asks_later(config))
+
+
+def _asks_later(config: TrainConfig) -> bool:
+    return bool(config.rollout.ask_every or config.rollout.ask_after_error)
 
 
 def _likely_step(algo: AlgoConfig) -> int:

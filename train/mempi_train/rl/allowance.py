@@ -63,6 +63,17 @@ class Allowance:
         return self._ranks.from_main(read) if budget.is_limited else 0.0
 
 
+def smallest_step(config: AlgoConfig, asks_during_episode: bool) -> int:
+    """The episodes that a step needs room for. Where there are trunks, every task has one."""
+    trunks = config.tasks_per_step if asks_during_episode else 0
+    return trunks + math.ceil(MIN_STEP_SHARE * config.tasks_per_step) * config.group_size
+
+
+def validation_cost(tasks: int, asks_during_episode: bool) -> int:
+    """The most new episodes that a validation after the first needs. The bare ones are played only once."""
+    return 3 * tasks if asks_during_episode else tasks
+
+
 def affordable(tasks: Sequence[TaskProposals], spare: float, is_owed: Callable[[str], bool]) -> list[TaskProposals]:
     """The first tasks, as far as `spare` episodes pay for all their proposals."""
     chosen = []

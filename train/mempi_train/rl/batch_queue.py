@@ -67,7 +67,8 @@ class BatchQueue:
     def start(self, batch: Batch) -> None:
         """Queues a recorded batch. Its episodes that the table has, or that another batch plays, are not played."""
         world = self._ranks.world
-        requests = {key: request for key, request in requests_of(batch.tasks).items() if key not in self._owners}
+        wanted = {} if self.scheduler.table.is_closed(batch) else requests_of(batch.tasks)
+        requests = {key: request for key, request in wanted.items() if key not in self._owners}
         self._owners |= dict.fromkeys(requests, batch.work)
         # By task, since a task's branches share the agent's and the environment's caches.
         own_tasks = set(world.shard(list(dict.fromkeys(task.task_id for task in batch.tasks))))
@@ -92,6 +93,8 @@ class BatchQueue:
 
         self._ranks.map_shards(finish_shards, ())
         self.catch_up()
+        if self._ranks.world.is_main:
+            self.scheduler.table.close_batch(batch)
         del self._queued[work]
         self._owners = {key: owner for key, owner in self._owners.items() if owner != work}
         return batch

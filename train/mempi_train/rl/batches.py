@@ -64,7 +64,8 @@ def plan_of(tasks: Sequence[TaskProposals]) -> Plan:
 
 def has_same_hints(recorded: Batch, proposed: Sequence[TaskProposals]) -> bool:
     """Whether sampling again gave the recorded batch. The budget may have cut that one short."""
-    return list(recorded.tasks) == list(proposed[: len(recorded.tasks)])
+    proposed = proposed[: len(recorded.tasks)]
+    return [task.proposals for task in recorded.tasks] == [task.proposals for task in proposed]
 
 
 def played_groups(

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from mempi.bank.secrets import start_without_secrets
 from mempi.episodes.keys import Replicates
 from mempi.episodes.records import TRUNK, Batch, Proposal, TaskProposals, Work
 from mempi.errors import require
@@ -169,14 +170,17 @@ class Experience:
         return torch.cat(features).to(guide.head.weight.device)
 
     def contexts(self, task_ids: Sequence[str]) -> list[Context]:
-        """How the tasks start, without those that are too long for the guide. One rank may call this alone."""
+        """How the tasks start, without those that are too long for the guide. One rank may call this alone.
+
+        Their secrets are hidden, as in the bank and in the table, so the guide is never taught to repeat one.
+        """
         guide = self._guide
         contexts = self.scheduler.contexts([task_id for task_id in task_ids if task_id not in self._too_long])
         for task in (context.task for context in contexts):
             if not guide.prompt.fits(guide.tokenizer, task.goal):
                 log.warning("Stage 2 leaves out task %s, which is over guide.prompt.max_prompt_tokens", task.id)
                 self._too_long.add(task.id)
-        return [context for context in contexts if context.task.id not in self._too_long]
+        return [start_without_secrets(context) for context in contexts if context.task.id not in self._too_long]
 
     def _advised(self, rollout: Rollout) -> Rollout:
         return rollout.with_memory(advice(self._guide))
@@ -189,9 +193,13 @@ class Experience:
 
 def with_searched(groups: Sequence[Group], searched: Sequence[Group]) -> list[Group]:
     """The groups, each with the branches that the proposers added to it."""
-    by_context = {group.context: group for group in searched}
+    by_place = {_place_of(group): group for group in searched}
     joined = []
     for group in groups:
-        branches = by_context[group.context].branches if group.context in by_context else []
+        branches = by_place[_place_of(group)].branches if _place_of(group) in by_place else []
         joined.append(replace(group, searched={branch.episode.hint or "": branch for branch in branches}))
     return joined
+
+
+def _place_of(group: Group) -> tuple[str, int]:
+    return group.context.task.id, len(group.context.history)

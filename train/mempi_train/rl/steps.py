@@ -14,7 +14,7 @@ from functools import partial
 from mempi.episodes.records import SEARCH, TRAINING, Batch, Work
 from mempi.errors import require
 from mempi.utils.seeding import derive_seed
-from mempi_train.rl.allowance import MIN_STEP_SHARE, Allowance, StageTwoPlan, affordable
+from mempi_train.rl.allowance import MIN_STEP_SHARE, Allowance, StageTwoPlan, affordable, smallest_step
 from mempi_train.rl.batches import has_same_hints, proposals_of
 from mempi_train.rl.experience import Experience, with_searched
 from mempi_train.rl.groups import Group, Plan
@@ -113,7 +113,7 @@ class Steps:
         """A new batch, with as many of its tasks as the budget pays for. None if those are too few."""
         now = self._state.progress.step
         asks_later = self._experience.scheduler.rollout.asks_during_episode
-        if asks_later and self._allowance.spare(now, step) < 2 * self._config.tasks_per_step:
+        if asks_later and self._allowance.spare(now, step) < smallest_step(self._config, asks_later):
             return None  # the trunks are played before their groups are known
         plan, batch = self._sample(step)
         tasks = affordable(batch.tasks, self._allowance.spare(now, step), self._queue.is_owed)

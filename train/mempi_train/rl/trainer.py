@@ -33,7 +33,7 @@ from mempi_configs.schema import AlgoConfig, SamplerConfig
 from mempi_train.algorithms.base import new_algorithm
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.rl.abstain_estimates import AbstainEstimates
-from mempi_train.rl.allowance import Allowance, StageTwoPlan
+from mempi_train.rl.allowance import Allowance, StageTwoPlan, validation_cost
 from mempi_train.rl.checkpoints import Checkpoints
 from mempi_train.rl.discoveries import Discoveries
 from mempi_train.rl.experience import Experience
@@ -47,7 +47,7 @@ from mempi_train.rl.state import TrainerState
 from mempi_train.rl.steps import Steps
 from mempi_train.rl.task_sampler import FailureFocus, TaskSampler
 from mempi_train.rl.update import Updater
-from mempi_train.rl.validation import validation_cost, validation_tasks
+from mempi_train.rl.validation import validation_tasks
 from mempi_train.rl.validator import Validator
 from mempi_train.rl.vllm_sampler import VllmSampler
 
@@ -101,7 +101,7 @@ class RlTrainer:
         vllm = VllmSampler(self.engine, config, sampler) if sampler.engine == "vllm" else None
         guide_name = f"guide {plan.retrainings}"
         self.experience = Experience(guide, scheduler, self.reward, ranks, vllm, config.max_staleness > 0, guide_name)
-        self.history = self.algorithm.history = History(self.experience, ranks, config)
+        self.history = self.algorithm.history = History(self.experience, ranks, config, self._waived)
         self.algorithm.setup(config, guide.head)
         self.state.task_sampler.setup(training_tasks, self.history)
 
@@ -138,9 +138,9 @@ class RlTrainer:
 
         with timed("Stage 2 updates"):
             trained_on = self.algorithm.advantages(list(groups))  # Δ, the gate, and the branches' advantages
-            replay = self._encoded(self._bank_sample(step))
+            from_bank = self._encoded(self._bank_sample(step))
             discovered = self._encoded(state.discoveries.draw(config.tasks_per_step))
-            losses = self.updater.update(trained_on, replay, self._rate_share(batch), discovered)  # its loss
+            losses = self.updater.update(trained_on, from_bank, self._rate_share(batch), discovered)  # its loss
             self.algorithm.after_update(trained_on, step)  # GRPO refits the decision head here, and PPO its critic
         state.task_sampler.observe(groups)
         return {

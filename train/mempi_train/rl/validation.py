@@ -41,11 +41,6 @@ def validation_tasks(suite: BaseSuite, limit: int | None) -> list[str]:
     return task_ids if limit is None else sorted(task_ids, key=digest)[:limit]
 
 
-def validation_cost(tasks: int, asks_during_episode: bool) -> int:
-    """The most new episodes that a validation after the first needs. The bare ones are played only once."""
-    return 3 * tasks if asks_during_episode else tasks
-
-
 def with_later_hints(at_start: Validation, played: Sequence[Episode], guide: Guide, reward: Reward) -> Validation:
     """For a guide that is asked during episodes: the figures of whole episodes at the chosen threshold."""
     episodes = [episode for episode in played if not episode.fault]

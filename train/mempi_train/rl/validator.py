@@ -77,7 +77,7 @@ class Validator:
         tasks = proposals_of(plan, partial(self._experience.episode_key, work), share_repeats=True, is_sampled=False)
         # Some of the tasks would not do, as the steps are compared with each other.
         if len(affordable(tasks, self._allowance.spare(), self._queue.is_owed)) < len(tasks):
-            log.warning("the budget has no room to validate step %d, so its guide cannot be exported", progress.step)
+            log.warning("the budget has no room to validate step %d, so any that was validated wins", progress.step)
             return
         batch = Batch(work, tasks, progress.step)
         self._queue.record(batch)
