@@ -5,8 +5,8 @@ from pathlib import Path
 
 from mempi.bank.bank import build_bank
 from mempi.bank.hinters.quoting import QuotingHinter
-from mempi.bank.readers.log_fields import FieldMapping
-from mempi.bank.readers.logs import read_logs
+from mempi.formats.logs.log_fields import FieldMapping
+from mempi.formats.logs.logs import read_logs
 
 
 def user(text):

@@ -9,7 +9,7 @@ from proxied import proxied, response, whole
 
 from mempi.agents.local import LocalAgent
 from mempi.agents.react import ReactAgent
-from mempi.bank.readers.logs import read_logs
+from mempi.formats.logs.logs import read_logs
 from mempi.rollout.own_loop.task_list import TaskList
 from mempi.types import Context, Observation, Step, Task, Turn
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mempi.bank.readers.tables import MAX_BYTES, keyed, read_records, suffix_of
 from mempi.errors import MempiError, first_line, require, require_extra
+from mempi.formats.tables.tables import MAX_BYTES, keyed, read_records, suffix_of
 from mempi.utils.seeding import digest
 from mempi_envs.terminal.answers import literal
 

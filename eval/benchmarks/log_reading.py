@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from mempi.bank.readers.logs import read_logs
+from mempi.formats.logs.logs import read_logs
 
 CALLS_PER_EPISODE = 8
 WORDS = [f"word{number}" for number in range(2000)]

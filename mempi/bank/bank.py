@@ -8,9 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.readers.tables import read_records, read_records_in_folder
 from mempi.bank.secrets import entry_without_secrets, episodes_without_secrets
 from mempi.errors import MempiError, require
+from mempi.formats.tables.tables import read_records, read_records_in_folder
 from mempi.types import MODEL_LABELLED, Bank, Entry, Episode, Hinter
 from mempi.utils.files import atomic, check_format, write_jsonl
 from mempi.utils.images import image_bytes

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mempi.bank.hinters.reflecting import MAX_SYSTEM_CHARS, conversation_traces
-from mempi.bank.readers.log_outcomes import PRESUMED, with_outcome
-from mempi.bank.readers.outcomes import StatedOutcome
 from mempi.bank.secrets import episode_without_secrets
 from mempi.errors import require
+from mempi.formats.logs.log_outcomes import PRESUMED, with_outcome
+from mempi.formats.logs.outcomes import StatedOutcome
 from mempi.llm.replies import read_reply
 from mempi.types import MODEL_LABELLED, Episode, LanguageModel
 from mempi.utils.progress import Progress

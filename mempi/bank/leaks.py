@@ -4,9 +4,9 @@ import logging
 from pathlib import Path
 
 from mempi.bank.bank import load_bank
-from mempi.bank.readers.logs import Experience
 from mempi.bank.task_matching import Described, tasks_in_split
 from mempi.errors import require
+from mempi.formats.logs.logs import Experience
 from mempi.rollout.scheduler import Scheduler
 from mempi.types import Bank
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from mempi.bank.readers.logs import NUMBERED, OF_FILE
+from mempi.formats.logs.logs import NUMBERED, OF_FILE
 from mempi.rollout.scheduler import Scheduler
 from mempi.rollout.subset import every_task
 from mempi.types import Context

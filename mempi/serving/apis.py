@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from mempi.conversations import Message, read_messages
 from mempi.errors import MempiError, require
+from mempi.formats.messages import Message, read_messages
 from mempi.serving.replies import ChatReply, MessagesReply, Reply, ResponsesReply
 from mempi.utils.templates import fill
 

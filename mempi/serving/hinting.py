@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from mempi.conversations import Message, find_request
 from mempi.errors import TaskTooLongError, first_line, require
 from mempi.feedback.ledger import Conversation
+from mempi.formats.messages import Message, find_request
 from mempi.serving.adviser import Shown
 from mempi.serving.apis import Api, Slot
 from mempi.serving.desk import Desk, Served

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from typing import Any
 
-from mempi.conversations import Message
 from mempi.feedback.ledger import Conversation
+from mempi.formats.messages import Message
 from mempi.serving.adviser import Shown
 from mempi.utils.seeding import digest
 

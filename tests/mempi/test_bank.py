@@ -13,7 +13,7 @@ from mempi.bank.bank import build_bank, load_bank, save_bank, trajectory_id
 from mempi.bank.exploration import explore
 from mempi.bank.hinters.quoting import QuotingHinter
 from mempi.bank.hinters.reflecting import LlmHinter
-from mempi.bank.readers import tables
+from mempi.formats.tables import tables
 from mempi.llm.local_model import LocalModel
 from mempi.rollout.gym.loop import gym_scheduler
 from mempi.types import Entry, Reply

@@ -10,8 +10,8 @@ from mempi import Hint, Reply, RolloutResult
 from mempi.bank.bank import build_bank, load_bank
 from mempi.bank.hinters.quoting import QuotingHinter
 from mempi.bank.hinters.reflecting import LlmHinter, trace
-from mempi.bank.readers.logs import read_logs
 from mempi.bank.secrets import episodes_without_secrets
+from mempi.formats.logs.logs import read_logs
 from mempi.memory.base import Tally
 from mempi.memory.llm_hints import write_hints
 from mempi_eval import evaluate

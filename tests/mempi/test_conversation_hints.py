@@ -14,7 +14,7 @@ from mempi.bank.bank import build_bank, load_bank, save_bank
 from mempi.bank.hinters.quoting import QuotingHinter
 from mempi.bank.hinters.reflecting import LlmHinter
 from mempi.bank.judging import judged
-from mempi.bank.readers.logs import read_logs
+from mempi.formats.logs.logs import read_logs
 from mempi_envs.text.errands import Errands
 from mempi_train.launching import run_training
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from mempi import MempiError, RolloutResult, Step, Task
-from mempi.conversations import find_request, read_dialogue, read_messages
-from mempi.conversations.chat import as_chat
+from mempi.formats.messages import find_request, read_dialogue, read_messages
+from mempi.formats.messages.chat import as_chat
 from mempi.rollout.own_loop.results import episode_from
 
 ASK = "Water the fern.\nIt is dry."

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from mempi.agents.parsing import parse_reply
 from mempi.bank.bank import load_bank
-from mempi.bank.readers.logs import read_logs
 from mempi.errors import MempiError
+from mempi.formats.logs.logs import read_logs
 from mempi.memory.lessons.files import TOOLS, LessonFiles, ToolError
 from mempi.utils.files import json_object
 from mempi_envs.reasoning.hotpotqa import HotpotQa

@@ -9,7 +9,7 @@ import pytest
 
 from mempi import MempiError
 from mempi.bank.leaks import load_checked_bank, without_held_out
-from mempi.bank.readers.logs import read_logs
+from mempi.formats.logs.logs import read_logs
 from mempi.rollout.own_loop.function import FunctionRollout
 from mempi.rollout.own_loop.task_list import TaskList
 from mempi.rollout.scheduler import Scheduler

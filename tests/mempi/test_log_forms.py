@@ -7,8 +7,8 @@ import pytest
 from conftest import need_module
 
 from mempi import MempiError, RolloutResult, Task
-from mempi.bank.readers.log_fields import FieldMapping
-from mempi.bank.readers.logs import read_logs
+from mempi.formats.logs.log_fields import FieldMapping
+from mempi.formats.logs.logs import read_logs
 from mempi.rollout.own_loop.results import episode_from
 
 ASK = {"role": "user", "content": "Wind the clock."}

@@ -9,7 +9,7 @@ from backports.zstd import zipfile
 from logged import HARP, assistant, call, chat, hints, played, read, result, user
 
 from mempi import MempiError
-from mempi.bank.readers.logs import read_logs
+from mempi.formats.logs.logs import read_logs
 
 ASK, CALL, RESULT, DONE = CHAT = chat()
 

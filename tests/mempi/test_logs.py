@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from mempi import MempiError, Step
 from mempi.bank.bank import build_bank, load_bank
 from mempi.bank.hinters.quoting import QuotingHinter
-from mempi.bank.readers.logs import read_logs
-from mempi.bank.readers.transcripts import read_transcripts
+from mempi.formats.logs.logs import read_logs
+from mempi.formats.logs.transcripts import read_transcripts
 from mempi_envs.text.errands import Errands
 from mempi_train.launching import run_training
 

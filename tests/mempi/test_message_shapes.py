@@ -6,8 +6,8 @@ import pytest
 from logged import HARP, assistant, call, chat, hints, played, read, result, user
 
 from mempi import MempiError, RolloutResult, Task
-from mempi.conversations import find_request
-from mempi.conversations.react import without_thinking
+from mempi.formats.messages import find_request
+from mempi.formats.messages.react import without_thinking
 from mempi.llm.replies import THINKING_TAGS
 from mempi.rollout.own_loop.results import episode_from
 from mempi.rollout.own_loop.task_list import TaskList

@@ -14,9 +14,9 @@ import xlsxwriter
 
 from mempi import MempiError
 from mempi.bank.bank import MAX_FIELD_CHARS, load_bank
-from mempi.bank.readers import workbooks
-from mempi.bank.readers.logs import read_logs
-from mempi.bank.readers.tables import read_records, read_text
+from mempi.formats.logs.logs import read_logs
+from mempi.formats.tables import workbooks
+from mempi.formats.tables.tables import read_records, read_text
 from mempi_envs.writing.rubric import Rubric
 
 HEADER = ["Task", "Hint"]
@@ -227,7 +227,7 @@ def test_an_interpreter_without_the_libraries_reads_json_and_names_what_else_it_
 import pathlib, sys
 sys.modules.update(dict.fromkeys(["chardet", "clevercsv", "python_calamine"]))
 import mempi, mempi_envs.writing.rubric
-from mempi.bank.readers.tables import read_records
+from mempi.formats.tables.tables import read_records
 for name in sys.argv[1:]:
     try:
         print(len(list(read_records(pathlib.Path(name), [["task"]]))))

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.readers.tables import read_text
+from mempi.formats.tables.tables import read_text
 from mempi_envs.task_files import Record, distinct, load_tasks, text
 from mempi_envs.terminal.answers import READERS, same_values
 from mempi_envs.terminal.database import Table

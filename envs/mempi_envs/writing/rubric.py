@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mempi.bank.readers import workbooks
-from mempi.bank.readers.tables import read_records, read_records_in_folder
 from mempi.errors import MempiError, require
+from mempi.formats.tables import workbooks
+from mempi.formats.tables.tables import read_records, read_records_in_folder
 from mempi.types import SPLITS, LanguageModel
 from mempi.utils.seeding import digest
 from mempi_envs.base import Scene, SplitSuite, TextEnv, hash_splits, split_of_number

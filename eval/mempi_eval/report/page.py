@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from mempi.conversations import Message, read_messages
-from mempi.conversations.text_calls import call_text
+from mempi.formats.messages import Message, read_messages
+from mempi.formats.messages.text_calls import call_text
 from mempi.rollout.attempts import Trial
 from mempi.utils.text import clipped, encodable
 from mempi_eval import cells, tables

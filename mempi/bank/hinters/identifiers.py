@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from mempi.conversations import read_dialogue, read_messages
+from mempi.formats.messages import read_dialogue, read_messages
 from mempi.types import Episode
 
 _TOKEN = re.compile(r"[^\W_](?:[\w.+@-]*[^\W_])?")

@@ -9,7 +9,7 @@ from typing import Any
 
 from mempi.agents.sentences import complete_sentences
 from mempi.bank.hinters.identifiers import identifiers_in, is_identifier, is_personal, masked, mentions
-from mempi.conversations import read_dialogue, read_messages
+from mempi.formats.messages import read_dialogue, read_messages
 from mempi.types import Episode, Step
 
 MAX_ACTION_CHARS = 160

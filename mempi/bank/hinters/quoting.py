@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from mempi.bank.hinters.procedures import MAX_ACTION_CHARS, is_tool_call, procedure
-from mempi.conversations import read_dialogue, read_messages
 from mempi.errors import MempiError, require
+from mempi.formats.messages import read_dialogue, read_messages
 from mempi.types import Episode, Hint, Step
 
 # An answer belongs to one task, and would mislead on the next.

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from mempi.agents.sentences import complete_sentences, sentence_ends
 from mempi.bank.hinters.identifiers import identifiers_in, masked
 from mempi.bank.secrets import episode_without_secrets
-from mempi.conversations import read_dialogue, read_messages
 from mempi.errors import require
+from mempi.formats.messages import read_dialogue, read_messages
 from mempi.llm.replies import read_reply
 from mempi.types import Episode, Hint, LanguageModel, Reply
 from mempi.utils.progress import Progress

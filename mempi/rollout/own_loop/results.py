@@ -6,9 +6,9 @@ from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
 
-from mempi.conversations import read_dialogue, read_messages
-from mempi.conversations.chat import MAX_BYTES, plain_messages
 from mempi.errors import MempiError, require
+from mempi.formats.messages import read_dialogue, read_messages
+from mempi.formats.messages.chat import MAX_BYTES, plain_messages
 from mempi.rollout.faults import as_fault, why_unusable
 from mempi.types import Episode, RolloutResult, Task
 from mempi.utils.text import encodable

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.readers.log_tasks import is_label
-from mempi.bank.readers.tables import read_records
-from mempi.conversations import find_request, read_messages
-from mempi.conversations.chat import json_bytes
-from mempi.conversations.formats import role_of
-from mempi.conversations.wrappers import listed_messages
 from mempi.errors import MempiError, require
+from mempi.formats.logs.log_tasks import is_label
+from mempi.formats.messages import find_request, read_messages
+from mempi.formats.messages.chat import json_bytes
+from mempi.formats.messages.formats import role_of
+from mempi.formats.messages.wrappers import listed_messages
+from mempi.formats.tables.tables import read_records
 from mempi.rollout.own_loop.twins import twins_of_held_out
 from mempi.rollout.suite import SplitSuite, hash_splits
 from mempi.types import SPLITS, Task

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from mempi.bank.judging import judged
 from mempi.bank.leaks import without_held_out
-from mempi.bank.readers.log_fields import FieldMapping
-from mempi.bank.readers.log_outcomes import AUTO
-from mempi.bank.readers.logs import Experience, read_logs
 from mempi.errors import MempiError, require
+from mempi.formats.logs.log_fields import FieldMapping
+from mempi.formats.logs.log_outcomes import AUTO
+from mempi.formats.logs.logs import Experience, read_logs
 from mempi.llm.connection import EndpointError
 from mempi.rollout.episode_json import episode_record
 from mempi.rollout.scheduler import Scheduler

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from mempi.bank.readers.tables import read_text
 from mempi.errors import BrokenTaskError
+from mempi.formats.tables.tables import read_text
 from mempi_envs.terminal.harbor.task import ROOT_USER, HarborTask
 from mempi_envs.terminal.sandbox import ENVIRONMENT
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.readers.tables import read_text
 from mempi.errors import MempiError, first_line, require
+from mempi.formats.tables.tables import read_text
 
 CONFIG = "task.toml"
 ROOT_USER = ("root", "0", "root:root", "0:0")

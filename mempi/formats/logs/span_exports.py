@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mempi.conversations.wrappers import first_of, unpacked
+from mempi.formats.messages.wrappers import first_of, unpacked
 
 _RESOURCE_NAMES = ("resourceSpans", "resource_spans", "batches")
 _SCOPE_NAMES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")

@@ -8,8 +8,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-from mempi.bank.readers.rows import HEADER_SEARCH_LINES, NoHeaderError, Records, Required, is_header, records_of
 from mempi.errors import MempiError, first_line, require
+from mempi.formats.tables.rows import HEADER_SEARCH_LINES, NoHeaderError, Records, Required, is_header, records_of
 from mempi.utils.libraries import require_library
 
 log = logging.getLogger(__name__)

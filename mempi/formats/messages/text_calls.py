@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from mempi.conversations.parts import as_text, has_shape_of_call, read_call
-from mempi.conversations.wrappers import first_of, unpacked_whole
+from mempi.formats.messages.parts import as_text, has_shape_of_call, read_call
+from mempi.formats.messages.wrappers import first_of, unpacked_whole
 from mempi.types import ToolCall
 
 COMMAND_NAMES = ("keystrokes", "command", "cmd", "action")

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
 
-from mempi.bank.readers.rows import (
+from mempi.errors import MempiError, require
+from mempi.formats.tables.rows import (
     HEADER_SEARCH_LINES,
     NoHeaderError,
     Records,
@@ -17,7 +18,6 @@ from mempi.bank.readers.rows import (
     is_header,
     records_of,
 )
-from mempi.errors import MempiError, require
 from mempi.utils.libraries import require_library
 
 log = logging.getLogger(__name__)

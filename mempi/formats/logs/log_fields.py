@@ -8,8 +8,8 @@ from typing import Any
 import jmespath
 from jmespath.exceptions import JMESPathError
 
-from mempi.conversations.formats import IGNORE, option_key
 from mempi.errors import MempiError, first_line, require
+from mempi.formats.messages.formats import IGNORE, option_key
 
 READ_AS = ("system", "user", "assistant", "tool", IGNORE)
 HOLDER_NAMES = ("meta", "metadata", "info", "extra", "result")  # where records tend to keep an outcome

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mempi.conversations.formats import role_of
-from mempi.conversations.parts import is_known_part
-from mempi.conversations.wrappers import first_of, listed_messages, unpacked_whole, unwrapped
+from mempi.formats.messages.formats import role_of
+from mempi.formats.messages.parts import is_known_part
+from mempi.formats.messages.wrappers import first_of, listed_messages, unpacked_whole, unwrapped
 
 PROMPT_NAMES = ("prompt", "input", "question", "query", "instruction")
 REPLY_NAMES = ("response", "completion", "output", "outputs", "reply", "response_body", "choices")

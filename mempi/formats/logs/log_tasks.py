@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mempi.bank.readers.left_out import MisreadingError
+from mempi.formats.logs.left_out import MisreadingError
 
 if TYPE_CHECKING:
-    from mempi.bank.readers.log_episodes import Conversation
+    from mempi.formats.logs.log_episodes import Conversation
 
 MAX_WORDINGS = 16  # a simulated user words each try anew, and few logs have more tries at a task
 MAX_LABEL_WORDS = 3

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mempi.bank.readers import workbooks
-from mempi.bank.readers.rows import NoHeaderError, Records, Required, column_key
-from mempi.bank.readers.separated import separated_records
 from mempi.errors import MempiError, require
+from mempi.formats.tables import workbooks
+from mempi.formats.tables.rows import NoHeaderError, Records, Required, column_key
+from mempi.formats.tables.separated import separated_records
 from mempi.utils.text import decoded
 
 log = logging.getLogger(__name__)

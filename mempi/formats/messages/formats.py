@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from mempi.conversations.injected import users_words
-from mempi.conversations.message import Message, Role, ToolResult, Unread
-from mempi.conversations.parts import (
+from mempi.errors import MempiError, first_line
+from mempi.formats.messages.injected import users_words
+from mempi.formats.messages.message import Message, Role, ToolResult, Unread
+from mempi.formats.messages.parts import (
     CALL_ID_NAMES,
     RESULT_NAMES,
     Image,
@@ -31,9 +32,8 @@ from mempi.conversations.parts import (
     read_result,
     snake_case,
 )
-from mempi.conversations.text_calls import listed_calls
-from mempi.conversations.wrappers import SPEAKER_NAMES, first_of, speaker_of, unpacked_whole, unwrapped
-from mempi.errors import MempiError, first_line
+from mempi.formats.messages.text_calls import listed_calls
+from mempi.formats.messages.wrappers import SPEAKER_NAMES, first_of, speaker_of, unpacked_whole, unwrapped
 from mempi.types import ToolCall
 
 log = logging.getLogger(__name__)

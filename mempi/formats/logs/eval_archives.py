@@ -8,9 +8,9 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from mempi.bank.readers.log_records import NotALogError
-from mempi.bank.readers.tables import MAX_BYTES
 from mempi.errors import require
+from mempi.formats.logs.log_records import NotALogError
+from mempi.formats.tables.tables import MAX_BYTES
 from mempi.utils.text import decoded
 
 SUFFIX = ".eval"

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
-from mempi.bank.readers.left_out import WAY_OUT, MisreadingError
-from mempi.bank.readers.log_records import Record
-from mempi.bank.readers.log_shapes import system_prompt_in
-from mempi.bank.readers.outcomes import StatedOutcome
-from mempi.conversations import Dialogue, Message, read_dialogue, read_messages
-from mempi.conversations.dialogue import split_at_resets
-from mempi.conversations.formats import UnknownShapeError
-from mempi.conversations.message import Unread
 from mempi.errors import MempiError
+from mempi.formats.logs.left_out import WAY_OUT, MisreadingError
+from mempi.formats.logs.log_records import Record
+from mempi.formats.logs.log_shapes import system_prompt_in
+from mempi.formats.logs.outcomes import StatedOutcome
+from mempi.formats.messages import Dialogue, Message, read_dialogue, read_messages
+from mempi.formats.messages.dialogue import split_at_resets
+from mempi.formats.messages.formats import UnknownShapeError
+from mempi.formats.messages.message import Unread
 
 
 @dataclass(eq=False)

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from mempi.conversations.failures import shows_failure
-from mempi.conversations.injected import RESET_COMMANDS, is_slash_command
-from mempi.conversations.message import Message, ToolResult
-from mempi.conversations.react import actions_in, fenced_commands, observation_in, without_thinking
-from mempi.conversations.text_calls import call_text
+from mempi.formats.messages.failures import shows_failure
+from mempi.formats.messages.injected import RESET_COMMANDS, is_slash_command
+from mempi.formats.messages.message import Message, ToolResult
+from mempi.formats.messages.react import actions_in, fenced_commands, observation_in, without_thinking
+from mempi.formats.messages.text_calls import call_text
 from mempi.types import Step
 
 _GREETING = re.compile(r"(hi|hello|hey|good (morning|afternoon|evening))( there)?\W*", re.I)

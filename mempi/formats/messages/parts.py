@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from mempi.conversations.failures import FAILED_STATES
-from mempi.conversations.message import ToolResult, Unread
-from mempi.conversations.wrappers import first_of, unpacked_whole
+from mempi.formats.messages.failures import FAILED_STATES
+from mempi.formats.messages.message import ToolResult, Unread
+from mempi.formats.messages.wrappers import first_of, unpacked_whole
 from mempi.types import ToolCall
 
 TOOL_NAMES = ("name", "tool_name", "toolName", "function_name", "function", "tool")

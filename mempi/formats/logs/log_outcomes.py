@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from mempi.bank.readers.log_records import Record
-from mempi.bank.readers.outcomes import (
+from mempi.errors import MempiError, require
+from mempi.formats.logs.log_records import Record
+from mempi.formats.logs.outcomes import (
     BROKEN_OFF,
     StatedOutcome,
     broke_off,
@@ -17,7 +18,6 @@ from mempi.bank.readers.outcomes import (
     sign_of_another_scale,
     stated_outcome,
 )
-from mempi.errors import MempiError, require
 from mempi.types import Episode
 
 log = logging.getLogger(__name__)

@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from mempi.bank.readers.log_fields import holders_in
-from mempi.bank.readers.log_shapes import quoted_name
-from mempi.bank.readers.transcripts import verdict_of
-from mempi.conversations.parts import snake_case
-from mempi.conversations.wrappers import unpacked
+from mempi.formats.logs.log_fields import holders_in
+from mempi.formats.logs.log_shapes import quoted_name
+from mempi.formats.logs.transcripts import verdict_of
+from mempi.formats.messages.parts import snake_case
+from mempi.formats.messages.wrappers import unpacked
 
 GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # Inspect's: correct, partial, incorrect, no answer
 _LIKELY = re.compile(

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mempi.conversations.wrappers import first_of, unpacked
+from mempi.formats.messages.wrappers import first_of, unpacked
 
 FAILED_STATES = ("error", "failed", "failure", "denied", "retried", "cancelled", "output-error")
 HEAD_CHARS = 500  # further down, an error is more likely something that the call found

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
-from mempi.bank.readers.left_out import WAY_OUT, MisreadingError
-from mempi.bank.readers.log_episodes import Conversation, actions_of
-from mempi.conversations import Message
+from mempi.formats.logs.left_out import WAY_OUT, MisreadingError
+from mempi.formats.logs.log_episodes import Conversation, actions_of
+from mempi.formats.messages import Message
 
 TRY_NAMES = ("trial", "epoch", "attempt", "seed", "rollout_id")  # records that differ in one are separate tries
 

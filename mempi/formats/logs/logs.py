@@ -11,21 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from mempi.bank.bank import HINT_NAMES, entries_of, fits, read_table
-from mempi.bank.readers import eval_archives, workbooks
-from mempi.bank.readers.left_out import WAY_OUT, LeftOut, MisreadingError
-from mempi.bank.readers.log_episodes import Conversation, conversations_in, require_calls_of_results
-from mempi.bank.readers.log_fields import FieldMapping
-from mempi.bank.readers.log_outcomes import AUTO, PRESUMED, OutcomeReader, with_outcome
-from mempi.bank.readers.log_records import NotALogError, Record, RecordReader
-from mempi.bank.readers.log_requests import without_earlier_requests
-from mempi.bank.readers.log_shapes import prompt_in
-from mempi.bank.readers.log_tasks import labels_among, require_distinct_tasks
-from mempi.bank.readers.outcomes import StatedOutcome, lacks_verdict, stated_outcome
-from mempi.bank.readers.rows import NoHeaderError
-from mempi.bank.readers.tables import json_values, keyed, read_text, suffix_of
-from mempi.bank.readers.transcripts import read_transcripts
-from mempi.conversations.chat import as_chat, json_bytes
 from mempi.errors import MempiError, first_line, require
+from mempi.formats.logs import eval_archives
+from mempi.formats.logs.left_out import WAY_OUT, LeftOut, MisreadingError
+from mempi.formats.logs.log_episodes import Conversation, conversations_in, require_calls_of_results
+from mempi.formats.logs.log_fields import FieldMapping
+from mempi.formats.logs.log_outcomes import AUTO, PRESUMED, OutcomeReader, with_outcome
+from mempi.formats.logs.log_records import NotALogError, Record, RecordReader
+from mempi.formats.logs.log_requests import without_earlier_requests
+from mempi.formats.logs.log_shapes import prompt_in
+from mempi.formats.logs.log_tasks import labels_among, require_distinct_tasks
+from mempi.formats.logs.outcomes import StatedOutcome, lacks_verdict, stated_outcome
+from mempi.formats.logs.transcripts import read_transcripts
+from mempi.formats.messages.chat import as_chat, json_bytes
+from mempi.formats.tables import workbooks
+from mempi.formats.tables.rows import NoHeaderError
+from mempi.formats.tables.tables import json_values, keyed, read_text, suffix_of
 from mempi.types import Entry, Episode, Messages, Step, Task
 from mempi.utils.progress import Progress
 from mempi.utils.seeding import digest

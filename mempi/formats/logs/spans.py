@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from mempi.bank.readers.span_exports import Span, spans_in
-from mempi.conversations.formats import role_of
-from mempi.conversations.wrappers import first_of, listed_messages, unpacked_whole
+from mempi.formats.logs.span_exports import Span, spans_in
+from mempi.formats.messages.formats import role_of
+from mempi.formats.messages.wrappers import first_of, listed_messages, unpacked_whole
 
 # OpenTelemetry's names, then its older ones, OpenInference's and the AI SDK's. Each may be JSON, or a numbered family.
 INPUTS = ("gen_ai.input.messages", "gen_ai.prompt", "llm.input_messages", "ai.prompt.messages")

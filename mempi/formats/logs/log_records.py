@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mempi.bank.readers.left_out import WAY_OUT, LeftOut, MisreadingError
-from mempi.bank.readers.log_fields import HOLDER_NAMES, FieldMapping, Fields
-from mempi.bank.readers.log_shapes import (
+from mempi.errors import MempiError, first_line
+from mempi.formats.logs.left_out import WAY_OUT, LeftOut, MisreadingError
+from mempi.formats.logs.log_fields import HOLDER_NAMES, FieldMapping, Fields
+from mempi.formats.logs.log_shapes import (
     REPLY_NAMES,
     Held,
     messages_within,
@@ -16,13 +17,12 @@ from mempi.bank.readers.log_shapes import (
     records_within,
     reply_in,
 )
-from mempi.bank.readers.span_exports import holds_spans
-from mempi.bank.readers.spans import span_records
-from mempi.bank.readers.tables import MAX_DEPTH, is_shallow, keyed
-from mempi.conversations.formats import role_of
-from mempi.conversations.parts import has_shape_of_call, kind_of
-from mempi.conversations.wrappers import first_of, listed_messages, speaker_of, unpacked_whole
-from mempi.errors import MempiError, first_line
+from mempi.formats.logs.span_exports import holds_spans
+from mempi.formats.logs.spans import span_records
+from mempi.formats.messages.formats import role_of
+from mempi.formats.messages.parts import has_shape_of_call, kind_of
+from mempi.formats.messages.wrappers import first_of, listed_messages, speaker_of, unpacked_whole
+from mempi.formats.tables.tables import MAX_DEPTH, is_shallow, keyed
 
 STATED_PARTS = ("task", "task_id", "success", "reward", "status")
 # Unlike a task's id or a run's, these are never shared by two tries.

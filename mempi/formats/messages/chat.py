@@ -6,9 +6,9 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 from typing import Any
 
-from mempi.conversations.formats import read_messages
-from mempi.conversations.message import Message
 from mempi.errors import require
+from mempi.formats.messages.formats import read_messages
+from mempi.formats.messages.message import Message
 from mempi.types import Messages
 
 MAX_BYTES = 16 * 2**20

@@ -2,7 +2,7 @@
 
 import re
 
-from mempi.conversations.text_calls import calls_in_json, calls_in_markup
+from mempi.formats.messages.text_calls import calls_in_json, calls_in_markup
 from mempi.llm.replies import read_reply
 from mempi.types import Reply
 
