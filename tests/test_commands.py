@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from mempi_eval import cli as eval_cli
-from mempi_train import cli as train_cli
+from mempi_train.commands import cli as train_cli
 
 SMOKE = "train experiment=smoke"
 
 
 def test_help_and_a_bad_value_need_no_torch():
     program = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))\n"
-    program += "from mempi_train.cli import main; main()"
+    program += "from mempi_train.commands.cli import main; main()"
     for argument in ("--help", "algo.steps=-1"):
         done = subprocess.run([sys.executable, "-c", program, argument], capture_output=True, text=True, check=False)
         assert done.stdout.splitlines()[-1] == "False"

@@ -21,7 +21,7 @@ from mempi import Guide
 from mempi_configs.plugins import bind
 from mempi_eval import evaluate
 from mempi_train import train
-from mempi_train.export import export
+from mempi_train.commands.export import export
 from mempi_train.launching import run_training
 
 ROOT = Path(__file__).parents[1]

@@ -17,7 +17,7 @@ from mempi import Guide
 from mempi.types import Observation, Step, Task, Turn
 from mempi_configs.plugins import build
 from mempi_train import train
-from mempi_train.export import export
+from mempi_train.commands.export import export
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 REMEDIES = ["replace", "refund", "voucher"]

@@ -18,7 +18,7 @@ from mempi import MempiError
 from mempi.finetuning.sft import fine_tune
 from mempi.serving.listener import listen
 from mempi.types import Entry
-from mempi_train.serve import serve
+from mempi_train.commands.serve import serve
 
 KEY = {"Authorization": "Bearer letmein"}
 

@@ -15,10 +15,10 @@ from test_serving import serving
 from mempi import Guide, MempiError
 from mempi.guide.storage import read_settings
 from mempi.utils.files import write_jsonl
-from mempi_train.export import export
-from mempi_train.feedback import run_feedback
+from mempi_train.commands.export import export
+from mempi_train.commands.feedback import run_feedback
+from mempi_train.commands.serve import _task_pattern, open_desk
 from mempi_train.launching import run_training
-from mempi_train.serve import _task_pattern, open_desk
 
 STORED = Path(__file__).parent / "stored"
 TASK = {"role": "user", "content": "Book a table."}

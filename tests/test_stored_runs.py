@@ -17,7 +17,7 @@ from helpers import config, read_jsonl
 from mempi import Guide
 from mempi_eval import evaluate
 from mempi_train import train
-from mempi_train.export import export
+from mempi_train.commands.export import export
 
 STORED = Path(__file__).parent / "stored"
 SMALL = ["experiment=smoke", "guide.lora.rank=1", "checkpoints.keep=1"]

@@ -15,7 +15,7 @@ from helpers import config
 from hydra.core.global_hydra import GlobalHydra
 from test_serving import serving
 
-from mempi_train import cli
+from mempi_train.commands import cli
 
 TUTORIALS = Path(__file__).parents[1] / "docs" / "tutorials"
 COMMANDS = {"mempi-train": cli.main, "mempi-export": cli.export_main, "mempi-feedback": cli.feedback_main}

@@ -3,7 +3,7 @@
 import inspect
 
 from mempi import Guide
-from mempi_train.cli import main
+from mempi_train.commands.cli import main
 
 STAGES = {"_run_resumably": "Stage 1", "greedy": "validation", "plan_groups": "sampling", "update": "update"}
 

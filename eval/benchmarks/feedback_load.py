@@ -34,7 +34,7 @@ INPUTS = [{"task": f"task {n}", "observation": "x" * round(RNG.lognormvariate(7,
 
 @contextmanager
 def serving(guide: Path, *options: str) -> Iterator[tuple[str, subprocess.Popen[str]]]:
-    program = "from mempi_train.cli import serve_main; serve_main()"
+    program = "from mempi_train.commands.cli import serve_main; serve_main()"
     command = [sys.executable, "-c", program, f"checkpoint={guide}", "port=0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -45,8 +45,8 @@ from mempi.utils.files import read_json, write_json
 from mempi_configs.schema import FeedbackConfig, ProxyConfig, RecordingConfig, ServeConfig
 from mempi_envs.text.errands import Errands
 from mempi_envs.text.errands_world import move
-from mempi_train.feedback import run_feedback
-from mempi_train.serve import open_desk
+from mempi_train.commands.feedback import run_feedback
+from mempi_train.commands.serve import open_desk
 
 CLIENTS = 48
 ROUNDS = 3

@@ -31,7 +31,7 @@ from mempi.guide.guide import Guide
 from mempi.guide.prompt import PromptFormat
 from mempi_configs.schema import ExportConfig
 from mempi_envs.web.hosted import outage
-from mempi_train.export import export
+from mempi_train.commands.export import export
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HINT_TOKENS = 32
@@ -39,7 +39,7 @@ CLIENTS = 32
 # The untrained model answers this at length.
 PROMPT = PromptFormat("{task}\n{observation}\nOnce upon a time, in a small village", max_hint_tokens=HINT_TOKENS)
 OBSERVATIONS = {"short": "You are in the hall.", "long": "You see a table, a lamp and two doors to the north. " * 13}
-SERVE = "from mempi_train.cli import serve_main; serve_main()"
+SERVE = "from mempi_train.commands.cli import serve_main; serve_main()"
 PACKAGE_FOLDERS = ("", "train", "eval", "envs", "configs")
 
 Inputs = Sequence[tuple[str, str]]

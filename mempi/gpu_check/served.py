@@ -75,7 +75,7 @@ def _serving(guide: Path, setting: Setting) -> Iterator[int]:
         "dtype": setting.dtype,
         "api_key_env": KEY_VARIABLE,
     }
-    command = [sys.executable, "-c", "from mempi_train.cli import serve_main; serve_main()"]
+    command = [sys.executable, "-c", "from mempi_train.commands.cli import serve_main; serve_main()"]
     command += [f"{name}={value}" for name, value in options.items()]
     log_file = setting.scratch / "server.log"
     with log_file.open("w") as log:

@@ -19,7 +19,7 @@ from mempi_envs.text.compose import Compose
 from mempi_envs.text.drift import Drift
 from mempi_envs.writing import judges
 from mempi_envs.writing.rubric import Rubric
-from mempi_train import cli
+from mempi_train.commands import cli
 
 TABLE = 'Task;Prompt;Rubric\r\n\r\nnote;Write a note.;"Contains: Friday\r\n- max words: 3"\r\n'
 

@@ -25,8 +25,8 @@ from mempi.serving.desk import Desk
 from mempi.serving.exploration import Arms
 from mempi.serving.recorder import Recorder
 from mempi.types import Entry
-from mempi_train.feedback import run_feedback
-from mempi_train.serve import open_desk
+from mempi_train.commands.feedback import run_feedback
+from mempi_train.commands.serve import open_desk
 
 SHOWN = ("a task", "", None)
 RECORD = Record("a", 0.0, "key", "v", "my secret task", "seen", b"png", "usual", "a hint", 0.9, 0.8, 0.9, 0.1)

@@ -18,8 +18,8 @@ from mempi.feedback.ledger import Conversation, Ledger
 from mempi.feedback.records import Record
 from mempi.feedback.store import FeedbackStore
 from mempi.feedback.versions import Versions, version_of
-from mempi_train.feedback import run_feedback
-from mempi_train.serve import open_desk
+from mempi_train.commands.feedback import run_feedback
+from mempi_train.commands.serve import open_desk
 
 STORE = Path("store")
 SAMPLES = Path(__file__).parents[1] / "stored"

@@ -23,7 +23,7 @@ from mempi.finetuning.sft import fine_tune
 from mempi.objective.off_policy import correlation_z, doubly_robust_gain, logged_hint_loss
 from mempi.serving.exploration import Advice, Arms
 from mempi.types import Entry, Guidance
-from mempi_train.feedback import run_feedback
+from mempi_train.commands.feedback import run_feedback
 
 TASKS = [f"{number} {door}" for number in range(4) for door in ("locked", "open")]
 UPDATE = ("store=store", "action=update", "update.epochs=12", "update.learning_rate=3e-3", "update.batch_size=4")

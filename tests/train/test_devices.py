@@ -15,8 +15,8 @@ from mempi.models.loading import pick_device
 from mempi.runtime.distributed.placement import find_placement
 from mempi_configs.devices import check_gpus
 from mempi_eval.pipeline import run_evaluation
+from mempi_train.commands.serve import serve
 from mempi_train.launching import run_training
-from mempi_train.serve import serve
 
 CARDS = "for n in 1 2 3 4 5 6 7 8; do echo 'NVIDIA A100, 535.104'; done"
 RANKS = "distributed=ddp"

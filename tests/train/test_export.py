@@ -15,7 +15,7 @@ from mempi import Guide, MempiError
 from mempi.guide.backbone import Lora
 from mempi.guide.prompt import PromptFormat
 from mempi.models.tiny import tiny_model
-from mempi_train import export
+from mempi_train.commands import export
 
 STORED = Path(__file__).parents[1] / "stored" / "run-1"
 

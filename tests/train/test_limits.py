@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from mempi import MempiError
 from mempi_configs.schema import ExportConfig
 from mempi_train import train
-from mempi_train.export import export
+from mempi_train.commands.export import export
 from mempi_train.stages import distill
 
 SMALL = ["experiment=smoke", "guide.lora.rank=1", "distill.epochs=1"]

@@ -15,7 +15,8 @@ from mempi import Guide, MempiError
 from mempi.runtime.run_folder import TRAINING_FILES, run_files
 from mempi_eval import evaluate
 from mempi_eval.pipeline import run_merge
-from mempi_train import export, train
+from mempi_train import train
+from mempi_train.commands import export
 
 STORED = Path(__file__).parents[1] / "stored"
 SMALL = ["experiment=smoke", *DOORS, "memories=[none,mempi]", "algo.steps=1", "guide.lora.rank=1", "distill.epochs=1"]

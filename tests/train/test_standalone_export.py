@@ -26,7 +26,7 @@ from mempi.types import Entry
 from mempi.utils.files import write_jsonl
 from mempi.utils.supervisor import SupervisedProcess
 from mempi_envs.web.hosted import outage
-from mempi_train.export import export
+from mempi_train.commands.export import export
 from mempi_train.standalone.agreement import measure_agreement
 from mempi_train.standalone.answers import Answer
 from mempi_train.standalone.tasks import find_tasks

@@ -19,21 +19,21 @@ def _train(config: TrainConfig) -> Path | None:
 
 def _export(config: ExportConfig) -> None:
     with importing_libraries():
-        from mempi_train.export import export
+        from mempi_train.commands.export import export
 
     export(config)
 
 
 def _serve(config: ServeConfig) -> None:
     with importing_libraries():
-        from mempi_train.serve import serve
+        from mempi_train.commands.serve import serve
 
     serve(config)
 
 
 def _feedback(config: FeedbackConfig) -> None:
     with importing_libraries():
-        from mempi_train.feedback import run_feedback
+        from mempi_train.commands.feedback import run_feedback
 
     run_feedback(config)
 

@@ -1,0 +1,1 @@
+"""The command line, and what `mempi-export`, `mempi-serve` and `mempi-feedback` do."""
