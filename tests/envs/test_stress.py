@@ -69,7 +69,8 @@ def test_a_sweep_ends_in_one_table(monkeypatch):
     small = "agent=tiny guide=tiny env.size=4 distill.epochs=1 algo.steps=0 memories=[retrieval] memory.retrieval.k=1"
     monkeypatch.setattr(sys, "argv", ["train", "experiment=corruption", *small.split()])
     cli.main()
-    rows = json.loads(Path("outputs/corruption/merged/results.json").read_text())["results"]
+    [table] = Path("outputs/sweeps").glob("corrupt_bank-*/results.json")
+    rows = json.loads(table.read_text())["results"]
     assert [row["varied"] for row in rows] == [{"corrupt_bank": share} for share in (0, 0.1, 0.3)]
     bank = read_jsonl("outputs/corruption/0.3-seed0/bank.jsonl")
     assert sum(entry["hinter"] == "corrupted" for entry in bank) == round(0.3 * len(bank))
