@@ -1,6 +1,7 @@
 """A simulated agent that is noisy, and writes down every call. Its luck depends on the request alone."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from mempi import RolloutResult, Task
@@ -17,9 +18,10 @@ def run(task, hint, seed):
     """It mostly uses the key that a hint names, and otherwise guesses."""
     with Path("calls").open("a") as calls:
         calls.write(f"{task.id}\t{hint!r}\t{seed}\n")
-    if (kill := Path("kill-at")).exists() and count() >= int(kill.read_text()):
-        kill.unlink()
-        os.killpg(0, 9)
+    with suppress(FileNotFoundError):  # no kill is due, or another thread has just seen to it
+        if int(Path("kill-at").read_text()) <= count():
+            Path("kill-at").unlink()
+            os.killpg(0, 9)
     luck = derive_seed(task.id, hint, seed)
     key = hint if hint and luck % 10 else "abcdxy"[luck // 10 % 6]
     messages = [{"role": "user", "content": task.goal}, {"role": "assistant", "content": key}]

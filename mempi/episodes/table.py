@@ -209,6 +209,11 @@ class EpisodeTable:
             cost for work, cost in costs if (steps is None or work.step in steps) and memory in (None, work.memory)
         )
 
+    def played_apart_from(self, purposes: Collection[str]) -> Cost:
+        """All that was played for other purposes."""
+        with self._lock:
+            return total(cost for work, cost in self._costs.items() if work.purpose not in purposes)
+
     def memories_compared(self) -> set[str]:
         """Those that have asked for episodes in a comparison."""
         return {work.memory for work in self._works if work.purpose == COMPARISON and work.memory}

@@ -3,9 +3,10 @@
 from concurrent.futures import Future
 from contextlib import closing
 from contextvars import copy_context
+from dataclasses import dataclass, field
 from itertools import count
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Lock, Semaphore, Thread
 
 from mempi.rollout.base import Rollout
 from mempi.rollout.dispatcher import DispatchedRollout, dispatcher_for
@@ -15,7 +16,13 @@ from mempi.types import Context, Episode
 CLOSE_SECONDS = 30.0  # a call that hangs must not keep the run from ending
 OPENINGS = -1  # the first priority, as the next hints cannot be written without them
 
-Inbox = SimpleQueue[tuple[Job, Context | Episode] | BaseException]
+
+@dataclass
+class Inbox:
+    """Where one batch's results arrive. `kept` is released once for each job, when its result is stored or unwanted."""
+
+    arrivals: SimpleQueue[tuple[Job, Context | Episode] | BaseException] = field(default_factory=SimpleQueue)
+    kept: Semaphore = field(default_factory=lambda: Semaphore(0))
 
 
 class PlayerThread(Thread):
@@ -59,7 +66,9 @@ class BackgroundRollout(DispatchedRollout):
         try:
             with closing(self.dispatcher.results(stays_open=True)) as results:
                 for job, result in results:
-                    self._inboxes.pop(job).put((job, result))
+                    inbox = self._inboxes.pop(job)
+                    inbox.arrivals.put((job, result))
+                    inbox.kept.acquire()  # no job starts before that, so a kill loses only those under way
                     if self.dispatcher.is_abandoned:  # it may be in the middle of a whole batch
                         break
         except BaseException as error:
@@ -67,7 +76,7 @@ class BackgroundRollout(DispatchedRollout):
         with self._lock:
             self._error = ending
             for inbox in self._inboxes.values():
-                inbox.put(ending)
+                inbox.arrivals.put(ending)
 
 
 class _Relay(Player):
@@ -77,7 +86,7 @@ class _Relay(Player):
         self._background = background
         self._batch_number = batch_number
         self._jobs: set[Job] = set()
-        self._inbox: Inbox = SimpleQueue()
+        self._inbox = Inbox()
 
     @property
     def under_way(self) -> int:
@@ -93,13 +102,16 @@ class _Relay(Player):
         self._background.submit(job, OPENINGS if job.only_open else self._batch_number, self._inbox)
 
     def advance(self, news: "Future[None]", has_backlog: bool) -> Ended:
-        arrived = self._inbox.get()
+        arrived = self._inbox.arrivals.get()
         if isinstance(arrived, BaseException):
             raise arrived
         job, result = arrived
-        self._jobs.remove(job)
         yield job, result
+        self._inbox.kept.release()
+        self._jobs.remove(job)
 
     def close(self) -> None:
         """Nobody would keep these episodes, so they must not be paid for."""
         self._background.dispatcher.withdraw(self._jobs)
+        for _ in self._jobs:
+            self._inbox.kept.release()

@@ -146,20 +146,24 @@ def test_the_history_rewards_a_group_as_its_own_step_did():
 
 # Forks after the imports, so that each start is quick. The agent kills its own process group.
 TEN_KILLS = """
-import json, os, random, sys
+import json, os, random, sys, time
 from pathlib import Path
-import counting, mempi_train.launching
+import counting, mempi_train.launching, psutil
 from helpers import tiny_guide
 from mempi_train import train
 
 tiny_guide().save_pretrained("warm-up")  # the libraries load much on first use
+ours = {psutil.Process(), *psutil.Process().parents()}
 
 def run(folder):
     if not (child := os.fork()):
         os.setsid()
         train(counting.run, counting.doors(40), output_dir=folder, overrides=sys.argv[1:])
         os._exit(0)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    while any(each.info["cwd"] == os.getcwd() and each not in ours for each in psutil.process_iter(["cwd"])):
+        time.sleep(0.1)  # for the rank that was not killed
+    return status
 
 assert run("whole") == 0
 needed = counting.count()
@@ -193,7 +197,8 @@ def test_ten_sigkills_repeat_only_what_was_in_flight_and_give_the_same_weights(o
         [sys.executable, "-c", TEN_KILLS, *overrides, *options], text=True, env=environment
     )
     statuses, needed = json.loads(output.splitlines()[-1])
-    assert statuses == [-9] * 10 + [0]
+    ways_to_die = {-9} if ranks == 1 else {-9, 1}  # rank 0 reports the death of another
+    assert set(statuses[:10]) <= ways_to_die and statuses[10] == 0
     assert len(read_episodes("cut")) == needed < count() <= needed + 10 * at_once * ranks
     assert weights("cut") == weights("whole")
     assert read_jsonl("cut/episodes.jsonl") == read_jsonl("whole/episodes.jsonl")

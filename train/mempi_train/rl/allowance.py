@@ -56,8 +56,7 @@ class Allowance:
         table = self._ledger.table
 
         def read() -> float:
-            outside_stage_two = table.size - table.played(STAGE_TWO).episodes
-            spent = budget.charged - outside_stage_two
+            spent = budget.charged - table.played_apart_from(STAGE_TWO).episodes
             return spent / max(spent + budget.spare, 1)
 
         return self._ranks.from_main(read) if budget.is_limited else 0.0
