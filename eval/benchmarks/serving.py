@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -39,7 +40,6 @@ CLIENTS = 32
 # The untrained model answers this at length.
 PROMPT = PromptFormat("{task}\n{observation}\nOnce upon a time, in a small village", max_hint_tokens=HINT_TOKENS)
 OBSERVATIONS = {"short": "You are in the hall.", "long": "You see a table, a lamp and two doors to the north. " * 13}
-SERVE = "from mempi_train.commands.cli import serve_main; serve_main()"
 PACKAGE_FOLDERS = ("", "train", "eval", "envs", "configs")
 
 Inputs = Sequence[tuple[str, str]]
@@ -98,6 +98,14 @@ def over_http(client: httpx.AsyncClient, url: str, request: Callable[..., Any], 
         return await asyncio.gather(*(ask(*shown) for shown in inputs))
 
     return route
+
+
+def serve_command(checkout: Path, guide: Path) -> list[str]:
+    """`mempi-serve`, as that checkout defines it."""
+    scripts = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]["scripts"]
+    module, function = scripts["mempi-serve"].split(":")
+    program = f"from {module} import {function}; {function}()"
+    return [sys.executable, "-P", "-c", program, f"checkpoint={guide}", "device=cpu", "port={port}"]
 
 
 def guidance_route(client: httpx.AsyncClient, url: str) -> Route:
@@ -175,7 +183,7 @@ async def run(options: argparse.Namespace, scratch: Path, servers: Servers) -> d
     upstream = servers.enter_context(EchoServer(("127.0.0.1", 0), Echo))
     Thread(target=upstream.serve_forever, daemon=True).start()
     servers.callback(upstream.shutdown)
-    serve = sys.executable, "-P", "-c", SERVE, f"checkpoint={folder}", "device=cpu", "port={port}"
+    serve = serve_command(Path(__file__).parents[2], folder)
     proxying = f"proxy.upstream=http://127.0.0.1:{upstream.server_port}/v1", "proxy.guide_timeout=600"
     url = servers.start(*serve, *proxying, "mcp=true")
     guide = Guide.from_pretrained(folder, "cpu")
@@ -196,8 +204,9 @@ async def run(options: argparse.Namespace, scratch: Path, servers: Servers) -> d
         routes = {name: routes[name] for name in options.routes}
         figures = {}
         if options.earlier:
+            earlier = serve_command(options.earlier, folder)
             path = os.pathsep.join(str(options.earlier.resolve() / name) for name in PACKAGE_FOLDERS)
-            routes["earlier http"] = guidance_route(client, servers.start(*serve, PYTHONPATH=path))
+            routes["earlier http"] = guidance_route(client, servers.start(*earlier, PYTHONPATH=path))
         if options.llama_server or options.llama_python:
             to_gguf = {"format": "gguf", "quantisation": options.quantisation, "min_agreement": 0.0}
             export(ExportConfig(str(folder), str(scratch / "gguf"), **to_gguf))
