@@ -41,7 +41,7 @@ def sweep(monkeypatch):
 
     def run(command, *options):
         monkeypatch.setattr(sys, "argv", [command, "--multirun", *options])
-        import_module(f"mempi_{command}.cli").main()
+        import_module({"train": "mempi_train.commands.cli", "eval": "mempi_eval.cli"}[command]).main()
 
     return run
 

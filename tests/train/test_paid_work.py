@@ -102,7 +102,7 @@ def test_a_cap_that_is_raised_step_by_step_is_kept_and_costs_what_the_job_costs(
         train(output_dir="cut", overrides=[*job, f"spending.max_tokens={110 * requests}"])
         assert json.loads(Path("cut/usage.json").read_text())["requests"] <= requests
         sizes.append(len(read_jsonl("cut/bank.jsonl")))
-    train(output_dir="cut", overrides=job)
+    train(output_dir="cut", overrides=[*job, "spending.max_tokens=null"])
     assert 0 < sizes[0] <= sizes[1] < len(read_jsonl("whole/bank.jsonl"))
     assert len(read_episodes("cut")) == len(read_episodes("whole"))
     assert read_jsonl("cut/bank.jsonl") == read_jsonl("whole/bank.jsonl")
