@@ -47,7 +47,7 @@ from mempi_train.stages.collect import explored_tasks
 from mempi_train.stages.distill import distill_on_rank
 from mempi_train.stages.distill_search import Recipe
 from mempi_train.stages.reinforce import reinforce
-from mempi_train.stored_work import COMPARISON_KEYS, Admission, StoredWork
+from mempi_train.stored_work import Admission, StoredWork, is_of_comparison
 
 log = logging.getLogger(__name__)
 
@@ -137,8 +137,8 @@ def _plan(config: TrainConfig, planner: Planner, stored: StoredWork, admission: 
         stored.record(admission, stored.plan, "go on")
         return
     has_more_steps = admission.has_more_steps and not config.stop_after
-    compared = [key for key in admission.changed_options if key.split(".")[0] in COMPARISON_KEYS]
-    plan, action = planner.decide(stored.plan, admission.added_tasks, has_more_steps, compared)
+    comparison_changes = [key for key in admission.changed_options if is_of_comparison(key)]
+    plan, action = planner.decide(stored.plan, admission.added_tasks, has_more_steps, comparison_changes)
     stored.record(admission, plan, action)
 
 
@@ -181,7 +181,7 @@ def _afresh(
 
 def _in_folder_name(config: TrainConfig, sources: dict[str, str]) -> dict[str, str]:
     unnamed = unnamed_sources(config, sources)
-    return {key: each for key, each in unnamed.items() if key.split(".")[0] not in COMPARISON_KEYS}
+    return {key: each for key, each in unnamed.items() if not is_of_comparison(key)}
 
 
 def _splits(config: TrainConfig) -> list[str]:

@@ -179,7 +179,7 @@ class StoredWork:
         """Keeps it in `earlier/` if the options or code have changed, or the guide that it measured is gone."""
         folder = self._folder
         # An object from Python may have any state.
-        passed = [key for key in passed_keys(self._config) if key.split(".")[0] in COMPARISON_KEYS]
+        passed = [key for key in passed_keys(self._config) if is_of_comparison(key)]
         causes = [*changed, *self._changed("compared"), *passed]
         if not (folder / "guide").exists():
             causes.append("a new guide")
@@ -251,6 +251,11 @@ class StoredWork:
     def _update(self, **fields: Any) -> None:
         self._record |= fields
         write_json(self._folder / SOURCES, {"format": FORMAT, **self._record})
+
+
+def is_of_comparison(key: str) -> bool:
+    """Whether that dotted key shapes the comparison alone, and not the guide."""
+    return key.split(".")[0] in COMPARISON_KEYS
 
 
 def _chooses_tasks(key: str) -> bool:

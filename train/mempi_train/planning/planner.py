@@ -59,11 +59,15 @@ class Planner:
     collects: bool
 
     def decide(
-        self, earlier: RunPlan | None, added: Mapping[str, list[str]], has_more_steps: bool, compared: Sequence[str]
+        self,
+        earlier: RunPlan | None,
+        added: Mapping[str, list[str]],
+        has_more_steps: bool,
+        comparison_changes: Sequence[str],
     ) -> tuple[RunPlan, Action]:
         """The plan, and what becomes of the folder's work. Refuses a budget that is too small, before it is touched.
 
-        `added` has each split's new tasks, and `compared` the options of the comparison that have changed.
+        `added` has each split's new tasks, and `comparison_changes` the options of the comparison that have changed.
         """
         is_trained = (self.folder / "guide").exists()
         self._refuse_overspent(earlier)
@@ -72,7 +76,7 @@ class Planner:
         has_same_terms = bool(
             earlier
             and (earlier.caps, earlier.stop_after) == (self._caps, self.config.stop_after)
-            and not (compared or any(added.values()))
+            and not (comparison_changes or any(added.values()))
         )
         earlier = earlier or RunPlan()
         if not existing(self.folder, (BANK, "distilled", "checkpoints", "guide")):
@@ -94,8 +98,8 @@ class Planner:
             log.info(
                 "the guide stays as it is. To train on, raise algo.steps, or the budget by a step and a comparison"
             )
-        if compared or any(added.values()):
-            self._require_for_comparison(compared, len(added.get(self.config.split, ())))
+        if comparison_changes or any(added.values()):
+            self._require_for_comparison(comparison_changes, len(added.get(self.config.split, ())))
         return earlier, "go on"
 
     def kept_from_collection(self) -> int:
@@ -113,7 +117,7 @@ class Planner:
         if self.collects and not (self.folder / BANK).exists():  # the baselines will need one
             to_collect = self._needs(collects=True).collection
             if plan.collection_limit is not None:
-                to_collect = max(plan.collection_limit - table.played([COLLECTION]).episodes, 0)
+                to_collect = max(plan.collection_limit - self._collected, 0)
             kept_back += to_collect
         if needs.controls and math.isfinite(budget.left):
             for_all = budget.left + table.played(STAGE_TWO).episodes - kept_back
@@ -142,6 +146,10 @@ class Planner:
     def _left(self) -> float:
         return self.scheduler.ledger.budget.left
 
+    @property
+    def _collected(self) -> int:
+        return self.scheduler.table.played([COLLECTION]).episodes
+
     def _new_plan(self, lineage: RunPlan) -> RunPlan:
         unlimited = replace(
             lineage,
@@ -162,10 +170,9 @@ class Planner:
         if shares.validation_tasks < needs.validation_tasks:
             plan = replace(plan, validation_tasks=shares.validation_tasks, is_cut_short=True)
         if shares.collection < needs.collection:
-            collected = self.scheduler.table.played([COLLECTION]).episodes
             # So that a task's later tries, which find what is worth a hint, are not crowded out by first ones.
             tasks_at_once = max(shares.collection // 4, PROBE_TASKS)
-            plan = replace(plan, collection_limit=collected + shares.collection, collection_batch=tasks_at_once)
+            plan = replace(plan, collection_limit=self._collected + shares.collection, collection_batch=tasks_at_once)
         return plan
 
     def _plan_for_the_rest(self, earlier: RunPlan) -> RunPlan:
@@ -206,8 +213,7 @@ class Planner:
         sizes = {split: len(suite.task_ids(split)) for split in SPLITS}
         paid = sum(min(self._compared(name), self._to_test(name)) for name in WITHOUT_LEARNING if name in self.memories)
         needs = needs_of(self.config, sizes, self.memories, collects, paid)
-        collected = self.scheduler.table.played([COLLECTION]).episodes
-        return replace(needs, collection=max(needs.collection - collected, 0))
+        return replace(needs, collection=max(needs.collection - self._collected, 0))
 
     def _compared(self, memory: str) -> int:
         return self.scheduler.table.played([COMPARISON], memory=memory).episodes
