@@ -16,7 +16,7 @@ from mempi.runtime.run_folder import STAGES
 from mempi_configs.builders.rollouts import check_own_loop
 from mempi_configs.builders.suites import HOSTING
 from mempi_configs.plugins import Passed, is_instance, is_own_loop, takes, target_of
-from mempi_configs.schema import AlgoConfig, RunConfig
+from mempi_configs.schema import AlgoConfig, RunConfig, TrainConfig
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,8 @@ def checked(raw: DictConfig, given: Collection[str] = (), passed: Mapping[str, P
     for key in given:
         if key.endswith("._target_"):
             _drop_built_in_options(config, key, given)
+    if isinstance(config, TrainConfig):
+        config.algo.settle({key.removeprefix("algo.") for key in given if key.startswith("algo.")})
     config.check()
     if config.rollout.executor == "ray":  # so that the workers and the rate limits are the run's, and not each rank's
         config.distributed.players = config.distributed.players or 1

@@ -85,7 +85,7 @@ class Trial:
             "agent": self.name,
             "seed": self.seed,
             "method": method,
-            "episodes": len(read_episodes(run)),
+            "episodes": len(read_episodes(run, borrowed=True)),
             "alone": round(self.alone, 3),
             "best": round(self.best, 3),
             **self.values(guide_folder),

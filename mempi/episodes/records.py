@@ -25,6 +25,7 @@ PURPOSES = (PILOT, COLLECTION, STAGE_ONE_SEARCH, *STAGE_TWO, FITTING, COMPARISON
 # Who proposed a hint. A memory and a proposer go by their own names.
 NOBODY = "nobody"
 GUIDE = "guide"
+CRITIC = "critic"  # the default learner's choice among a task's candidates
 
 
 @dataclass(frozen=True)

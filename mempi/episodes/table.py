@@ -147,11 +147,10 @@ class EpisodeTable:
         """The last step of Stage 2 for which hints were proposed."""
         return max((work.step or 0 for work in self._guide_batches if work.purpose == TRAINING), default=0)
 
-    def collected(self, task_id: str, world: str) -> list[Episode]:
+    def collected(self, task_id: str, world: str) -> list[EpisodeRow]:
         """The collection's episodes of a training task, in the order of their keys."""
-        rows = [(place, self._files.row(place)) for place in self._collected.get(task_id, ())]
-        episodes = [self._episode_at(place, row) for place, row in rows if row["world"] == world]
-        return sorted(episodes, key=lambda episode: episode.key)
+        rows = [self._episode_row(place, self._files.row(place)) for place in self._collected.get(task_id, ())]
+        return sorted((row for row in rows if row.world == world), key=lambda row: row.key)
 
     def trained_on(self, task_id: str, first_step: int, last_steps: Mapping[str, int]) -> list[TaskProposals]:
         """What Stage 2 proposed for a training task, by step. `last_steps` has the last one to give, by purpose."""
@@ -166,8 +165,7 @@ class EpisodeTable:
         """Every try, in the order of the files."""
         for place, row in self._files.all_rows():
             if row["row"] == EPISODE:
-                load = partial(self._episode_at, place, {"trace": row["trace"], "key": row["key"]})
-                yield EpisodeRow(**{name: row[name] for name in ROW_FIELDS}, _load=load)
+                yield self._episode_row(place, row)
 
     # Counting
 
@@ -278,6 +276,10 @@ class EpisodeTable:
         for task_place, task_row in rows:
             if work.purpose in (TRAINING, SEARCH) and task_row["split"] == "train":
                 self._trained_on[task_row["task_id"]].append((work, task_place))
+
+    def _episode_row(self, place: Place, row: Record) -> EpisodeRow:
+        load = partial(self._episode_at, place, {"trace": row["trace"], "key": row["key"]})
+        return EpisodeRow(**{name: row[name] for name in ROW_FIELDS}, _load=load)
 
     def _episode_at(self, place: Place, row: Record) -> Episode:
         return replace(episode_of(self._files.trace(place, row)), key=row["key"])

@@ -71,8 +71,15 @@ ADDED_TO_CLASSES: dict[str, dict[str, Any]] = {  # by today's name
     "mempi_envs.text.alfworld.Alfworld": {"agent_games": 0},
 }
 
-RENAMED_TENSORS = {"failure_rates": "task_sampler/failure_rates"}
-ADDED_TO_PROGRESS: dict[str, Any] = {"best_outcome": [], "being_validated": [], "budget_ended_at": None, "caps": []}
+REMOVED_TENSORS = ("failure_rates", "task_sampler/failure_rates", "abstain_sums")
+ADDED_TO_PROGRESS: dict[str, Any] = {
+    "best_outcome": [],
+    "being_validated": [],
+    "budget_ended_at": None,
+    "caps": [],
+    "trials": {},
+    "leader": {},
+}
 
 ADDED_TO_RESULTS: dict[str, Any] = {"seed": 0, "usage": {}, "notes": []}
 ADDED_TO_MEMORY_STATES: dict[str, dict[str, Any]] = {  # by the name of the class
@@ -105,7 +112,7 @@ def migrated_results(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def migrated_trainer_tensors(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A checkpoint's `trainer.safetensors`."""
-    return {RENAMED_TENSORS.get(name, name): tensor for name, tensor in stored.items()}
+    return {name: tensor for name, tensor in stored.items() if name not in REMOVED_TENSORS}
 
 
 def migrated_memory(stored: Mapping[str, Any], reader: type) -> dict[str, Any]:

@@ -27,6 +27,7 @@ FORMAT = 1
 CONFIG = "config.yaml"
 VERSIONS = "versions.json"
 BANK = "bank.jsonl"
+HINDSIGHT = "hindsight.jsonl"  # the hints that Stage 2 added to it
 RESULTS = "results.json"
 USAGE = "usage.json"
 SWEEP = "sweep.json"

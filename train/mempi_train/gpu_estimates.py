@@ -107,7 +107,7 @@ class GpuEstimate:
             stages["Stage 1"] = guide.training_bytes(prompts, BANK_HINTS, budget, above, self._sharding)
         if not algo.steps or config.stop_after:
             return stages
-        reference = bool(algo.kl_weight)
+        reference = bool(algo.kl_weight) and not algo.learns_from_table
         players = min(options.players or ranks, ranks)
         held = between_steps_bytes(guide.model, self._sharding, reference)
         prompts = -(-algo.tasks_per_step // ranks)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from mempi.rollout.scheduler import Scheduler
 from mempi.runtime.distributed.sharded_rollout import across_ranks
 from mempi.runtime.metrics import METRICS, MetricsLog, Tracker
 from mempi.runtime.run_folder import BANK, FORMAT, RESULTS
-from mempi.runtime.training_record import TRAJECTORIES
+from mempi.runtime.training_record import TRAJECTORIES, chosen_lessons
 from mempi.types import Bank, Hinter, StepCallback
 from mempi.utils.files import copy, read_json, write_text
 from mempi.utils.spending import SpendingMeter
@@ -26,6 +27,7 @@ from mempi_configs.schema import TrainConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.planning.planner import Planner, RunPlan
 from mempi_train.rl.checkpoints import Checkpoints
+from mempi_train.rl.hindsight import HintSource
 from mempi_train.stages.bank_limits import fitted_prompt, teachable
 from mempi_train.stages.collect import Collection
 from mempi_train.stages.distill import distill, prompt_and_tokenizer
@@ -149,8 +151,9 @@ class RunArtifacts:
             plan=asdict(plan),
         )
         metrics = MetricsLog(folder / METRICS, self.tracker, self.callbacks)
+        hint_source = HintSource(self.hinter, self.collection().hints, partial(chosen_lessons, folder))
         with self._keeping_back(plan.kept_back):
-            best = reinforce(config, self.scheduler, folder, plan, metrics, self.process_group)
+            best = reinforce(config, self.scheduler, folder, plan, metrics, self.process_group, hint_source)
         log.info("exporting %s, the best on validation", best.name)
         Checkpoints.export(best, folder / "guide")
 

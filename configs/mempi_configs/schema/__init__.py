@@ -3,7 +3,7 @@
 The YAML files beside this package choose the plug-ins, and bundle values into experiments.
 """
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from functools import cache
 from typing import Any
 
@@ -75,6 +75,7 @@ def _store_schemas(store: ConfigStore) -> None:
 
 
 def _papers_choices() -> dict[str, Any]:
-    """The options of every algorithm in which `algo=paper` differs from `algo=grpo`."""
-    paper, grpo = asdict(PaperConfig()), asdict(GrpoConfig())
-    return {option.name: paper[option.name] for option in fields(AlgoConfig) if paper[option.name] != grpo[option.name]}
+    """The options of every algorithm in which `algo=paper` differs from the usual."""
+    paper = asdict(PaperConfig())
+    usual = asdict(AlgoConfig(advantage=paper["advantage"]))
+    return {name: paper[name] for name in usual if paper[name] != usual[name]}

@@ -1,11 +1,19 @@
 """`algo.*`: Stage 2. `algo=grpo`, `paper`, `grpo_coupled` and `ppo` each choose one of these classes."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from mempi.utils.checks import check_choice, check_range
 from mempi_configs.schema.rollout import Plugin
+
+log = logging.getLogger(__name__)
+
+ON_POLICY_OPTIONS = (
+    *("share_repeats", "decision_learning_rate", "detach_decision", "kl_weight", "entropy_weight"),
+    *("clip", "passes", "fit_window"),
+)
 
 
 def _plugin(target: str, **options: Any) -> Callable[[], Plugin]:
@@ -23,13 +31,10 @@ class AlgoConfig:
 
     steps: int = 30  # unless you set it, spending.max_episodes decides; raise either to go on from a finished run
     tasks_per_step: int = 8  # each gives one group
-    group_size: int = 8  # branches for each task
-    focus: float = 0.95  # how far to favour tasks that still fail; 0 draws them evenly
+    group_size: int = 8  # the most episodes that a task gets in one step
     temperature: float = 1.0  # of sampled hints
     max_staleness: int = 0  # a hint may be this many updates old, so that later steps' episodes are played meanwhile
-    share_repeats: bool = True  # a hint that a group has several times is played once
-    search: bool = True  # where a group fails, spend what its repeats saved on the likeliest hints not yet tried
-    task_sampler: Plugin = field(default_factory=dict)  # yours, in place of focus: +algo.task_sampler._target_=…
+    task_sampler: Plugin = field(default_factory=dict)  # yours: +algo.task_sampler._target_=…
     proposers: dict[str, Any] = field(default_factory=dict)  # more hints to try: +algo.proposers.name._target_=…
 
     # length_weight is λ, and 0 removes the length term. A failed episode earns partial_credit of its score.
@@ -37,20 +42,20 @@ class AlgoConfig:
         default_factory=_plugin("mempi.objective.rewards.outcome_minus_length", length_weight=0.25, partial_credit=1.0)
     )
     advantage: Plugin = field(default_factory=dict)
-    waive_length_on_failure: bool = True  # no length term in a group where every branch failed
 
     learning_rate: float = 3e-4  # of the adapter, or of the whole model; with 0, only the decision head learns
-    decision_learning_rate: float = 2e-3  # of the decision head, where it learns by policy gradient
-    final_rate_share: float = 0.3  # both rates fall linearly to this share
-    detach_decision: bool = True  # False lets the decision's gradient into the backbone
-    kl_weight: float = 0.002  # towards the guide that Stage 2 started from
-    entropy_weight: float = 0.15  # spreads the likeliest tokens of hints that failed, so that others get tried
-    imitation_weight: float = 0.1  # of SFT replay: Stage 1's loss, on as many bank hints as a step has tasks
-    self_imitation_weight: float = 0.3  # of that loss on the guide's own rare successes; 0 also turns off the search
-    clip: float = 0.2  # ε of the clipped surrogate
-    passes: int = 1  # optimiser steps on each batch, which PPO calls epochs
+    final_rate_share: float = 0.3  # the rates fall linearly to this share
     max_grad_norm: float = 1.0  # a longer gradient is scaled down to this
     micro_batch_tokens: int = 1024  # in one forward and backward pass; it changes memory, and not the result
+
+    share_repeats: bool = True  # on-policy: a hint that a group has several times is played once
+    decision_learning_rate: float = 2e-3  # on-policy: of the decision head, where it learns by policy gradient
+    detach_decision: bool = True  # on-policy: False lets the decision's gradient into the backbone
+    kl_weight: float = 0.002  # on-policy: towards the guide that Stage 2 started from
+    entropy_weight: float = 0.15  # on-policy: spreads the likeliest tokens of hints that failed
+    imitation_weight: float = 0.1  # on-policy: of Stage 1's loss on a few bank hints; with 0, Stage 2 needs no bank
+    clip: float = 0.2  # on-policy: ε of the clipped surrogate
+    passes: int = 1  # on-policy: optimiser steps on each batch, which PPO calls epochs
 
     hint_price: float = 0.0  # the validation success that the threshold may give up to save a longest hint on each task
     validate_every: int = 10  # steps between two validations, which choose the guide to export
@@ -58,11 +63,10 @@ class AlgoConfig:
 
     def __post_init__(self) -> None:
         check_range(self, "algo.", "steps kl_weight entropy_weight imitation_weight decision_learning_rate", 0)
-        check_range(self, "algo.", "hint_price max_staleness self_imitation_weight learning_rate", 0)
+        check_range(self, "algo.", "hint_price max_staleness learning_rate", 0)
         check_range(self, "algo.", "tasks_per_step group_size passes micro_batch_tokens validate_every save_every", 1)
         check_range(self, "algo.", "temperature clip max_grad_norm", 0, above=True)
         check_range(self, "algo.", "final_rate_share", 0, 1)
-        check_range(self, "algo.", "focus", 0, 0.99)
 
     def rate_share(self, step: int, budget_share: float = 0.0) -> float:
         """The share of the learning rates that a step has, counting from 1, with that share of the budget spent."""
@@ -70,9 +74,12 @@ class AlgoConfig:
         return 1 - (1 - self.final_rate_share) * progress
 
     @property
-    def abstain_period(self) -> int:
-        """A task's abstain branch is played once in this many visits."""
-        return 1
+    def learns_from_table(self) -> bool:
+        """Whether this is the default learner, and not an on-policy algorithm."""
+        return False
+
+    def settle(self, given: Collection[str]) -> None:
+        """Sets the defaults that depend on other options. `given` has the names of those that the user set."""
 
 
 @dataclass
@@ -87,45 +94,67 @@ class CoupledConfig(AlgoConfig):
 
 @dataclass
 class GrpoConfig(AlgoConfig):
-    """Mem-π's GRPO, with separate advantages for the decision and the hint."""
+    """Mem-π's GRPO, with the decision and the hint apart. By default, a task's group is all that is known of it."""
 
     built_in = "mempi_train.algorithms.grpo.Grpo"
 
-    # The Δ gate trains content only where speaking paid. scale divides by the group's standard deviation.
+    on_policy: bool = False  # train on each step's fresh groups alone, as an algorithm or advantage of your own does
+    tasks_per_step: int = 16  # each gives one group; on-policy, 8
+    group_size: int = 4  # the most episodes that a task gets in one step; on-policy, 8
+    learning_rate: float = 1e-3  # of the adapter or the whole model, and 0 leaves it as it is; on-policy, 3e-4
+    replay_updates: int = 8  # optimiser steps in each step, on tasks drawn from all that have been played
+    replay_batch_size: int = 8  # tasks in each of those
+    hindsight: bool = True  # the hinter reads Stage 2's episodes, and its hints join the candidates
+    search: bool = True  # where the guide only repeats hints that have failed, a beam search adds candidates
+    imitate_only: bool = False  # a control: teach the hints of successes, and let no reward into the loss
+    fit_penalty: float = 10.0  # on the squares of the decision head's weights
+
+    # On-policy. The Δ gate trains content only where speaking paid. scale divides by the group's standard deviation.
     advantage: Plugin = field(default_factory=_plugin("mempi.objective.advantages.decoupled", gate=True, scale=False))
-    fit_window: int = 10  # steps whose groups the decision head is fitted to
-    fit_penalty: float = 10.0  # on the squares of its weights
-    decision: str = "fit"  # or policy: the paper's policy gradient
-    abstain_every: int = 1  # above 1: play a task's abstain branch once in this many visits, and use its running mean
+    fit_window: int = 10  # on-policy: steps whose groups the decision head is fitted to
+    decision: str = "fit"  # or policy: the paper's policy gradient, which is on-policy
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, "algo.", "fit_window fit_penalty", 0, above=True)
         check_range(self, "algo.", "group_size", 2)
-        check_range(self, "algo.", "abstain_every", 1)
+        check_range(self, "algo.", "replay_updates replay_batch_size", 1)
         check_choice("algo.decision", self.decision, ("fit", "policy"))
 
     @property
-    def abstain_period(self) -> int:
-        return self.abstain_every
+    def learns_from_table(self) -> bool:
+        needs_fresh_groups = self._target_ or self.decision == "policy" or self.advantage != GrpoConfig().advantage
+        return not (self.on_policy or needs_fresh_groups)
+
+    def settle(self, given: Collection[str]) -> None:
+        if self.learns_from_table:
+            for name in ON_POLICY_OPTIONS:
+                if getattr(self, name) != getattr(GrpoConfig, name):
+                    log.warning("algo.%s has no effect on the default learner; algo.on_policy=true would use it", name)
+            return
+        for name in ("tasks_per_step", "group_size", "learning_rate"):
+            if name not in given and getattr(self, name) == getattr(GrpoConfig, name):
+                setattr(self, name, getattr(AlgoConfig, name))
 
 
 @dataclass
 class PaperConfig(GrpoConfig):
     """The paper's objective, with none of mempi's additions."""
 
+    on_policy: bool = True
+    tasks_per_step: int = 8
     group_size: int = 4
+    learning_rate: float = 3e-4
     decision: str = "policy"
-    focus: float = 0.0
     entropy_weight: float = 0.0
     imitation_weight: float = 0.0
-    self_imitation_weight: float = 0.0
     share_repeats: bool = False
-    search: bool = False
-    waive_length_on_failure: bool = False
     reward: Plugin = field(
         default_factory=_plugin("mempi.objective.rewards.outcome_minus_length", length_weight=0.25, partial_credit=0.0)
     )
+
+    def settle(self, given: Collection[str]) -> None:
+        """Its defaults are on-policy already."""
 
 
 @dataclass
@@ -137,7 +166,6 @@ class PpoConfig(AlgoConfig):
     tasks_per_step: int = 20
     group_size: int = 1
     entropy_weight: float = 0.1
-    waive_length_on_failure: bool = False  # the critic must see the same reward for the same outcome
     advantage: Plugin = field(default_factory=_plugin("mempi.objective.advantages.gae", trace_decay=0.95))
     fit_window: int = 10  # steps whose episodes the critic is fitted to
     fit_penalty: float = 1000.0  # on the squares of its weights

@@ -137,10 +137,5 @@ class TrainConfig(RunConfig):
         require(
             not (self.bank and self.logs), "give bank= or logs=, not both; a folder of logs may hold tables of hints"
         )
-        asks_later = self.rollout.ask_every or self.rollout.ask_after_error
-        require(
-            not asks_later or self.algo.abstain_period == 1,
-            "algo.abstain_every estimates a reward from a task's start, so the guide cannot be asked later",
-        )
         check_choice("stop_after", self.stop_after or "bank", ("bank", "distill"))
         require(self.stop_after != "distill" or self.distill.enabled, "stop_after=distill needs distill.enabled=true")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from copy import copy
 
 from mempi.bank.hinters.procedures import MAX_ACTION_CHARS, is_tool_call, procedure
 from mempi.errors import MempiError, require
@@ -21,7 +22,9 @@ def decisive_steps(episode: Episode, limit: int, skip: re.Pattern[str] | None = 
     if episode.is_conversation:
         steps = _without_talk(episode, steps) or steps
     rewarded = [step for step in steps if step.reward > 0]
-    sparse = episode.success and len(rewarded) <= 1
+    # An agent's own loop has one score, which stands at its last step.
+    is_scored_as_a_whole = episode.is_conversation and episode.score != 0
+    sparse = (episode.success or is_scored_as_a_whole) and len(rewarded) <= 1
     return (steps if sparse else rewarded)[-limit:]
 
 
@@ -49,6 +52,12 @@ class QuotingHinter:
             self.skip = re.compile(skip) if skip else None
         except (re.error, TypeError) as error:
             raise MempiError(f"hinter.skip={skip!r} is not a regular expression: {error}") from error
+
+    def of_any_outcome(self) -> "QuotingHinter":
+        """This hinter, with `partial` set."""
+        hinter = copy(self)
+        hinter.partial = True
+        return hinter
 
     def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
         if self.verbatim:

@@ -14,7 +14,9 @@ from mempi_eval.episode_needs import episodes_to_test, margin_for_retries
 from mempi_eval.evaluator import needs_bank
 from mempi_train.rl.allowance import smallest_step, validation_cost
 
-COLLECTION_SHARE = 0.5  # of the episodes for learning, at most; what collection leaves goes to Stage 2
+# Of the episodes for learning, at most; what collection leaves goes to Stage 2. The default learner goes on collecting.
+COLLECTION_SHARE = 0.5
+COLLECTION_SHARE_WITH_HINDSIGHT = 0.25
 VALIDATION_SHARE = 0.25  # of Stage 2's episodes, at most
 MIN_COLLECTION = 16
 MIN_VALIDATION_TASKS = 4
@@ -117,7 +119,8 @@ def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
     recipes = STAGE_ONE_RECIPES if config.distill.search and config.stop_after != "bank" else 0
     has_later_costs = has_stage_two or recipes or config.spending.max_cost or config.spending.max_tokens
     least_for_the_guide = _least_stage_two(config, min(needs.validation_tasks, MIN_VALIDATION_TASKS))
-    most_for_collection = learning * COLLECTION_SHARE if has_later_costs else learning
+    collection_share = COLLECTION_SHARE_WITH_HINDSIGHT if has_stage_two and algo.learns_from_table else COLLECTION_SHARE
+    most_for_collection = learning * collection_share if has_later_costs else learning
     left_by_the_rest = max(learning - (1 + needs.controls) * least_for_the_guide, 0)
     collection = int(min(needs.collection, most_for_collection, left_by_the_rest))
     for_the_guide = (learning - collection) // (1 + needs.controls)

@@ -22,7 +22,9 @@ def request_for(context: Context, hint: str | None) -> Request:
     return Request(context.task.id, hint or None, context.history)
 
 
-def proposals_of(plan: Plan, key_of: KeyOf, share_repeats: bool, is_sampled: bool) -> tuple[TaskProposals, ...]:
+def proposals_of(
+    plan: Plan, key_of: KeyOf, share_repeats: bool, is_sampled: bool, proposer: str = GUIDE
+) -> tuple[TaskProposals, ...]:
     """The plan as the table keeps it. With `share_repeats`, a group's equal hints have one episode."""
     askings = Counter[Request]()
 
@@ -34,7 +36,7 @@ def proposals_of(plan: Plan, key_of: KeyOf, share_repeats: bool, is_sampled: boo
         if sample is None:
             return Proposal(None, key)
         log_probs = sample.sampler_log_probs or sample.log_probs
-        return Proposal(request.hint, key, GUIDE, sample.ids, log_probs, sample.cut_off, is_sampled)
+        return Proposal(request.hint, key, proposer, sample.ids, log_probs, sample.cut_off, is_sampled)
 
     tasks = []
     for group, samples in plan:

@@ -16,11 +16,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
+from mempi.bank.bank import read_table, save_bank
 from mempi.errors import MempiError, require
 from mempi.guide.guide import Guide
 from mempi.guide.storage import SETTINGS, check_finite, read_settings
 from mempi.runtime.migrate import migrated_progress, migrated_trainer_tensors
 from mempi.runtime.migrate_episodes import IN_FLIGHT
+from mempi.runtime.run_folder import HINDSIGHT
+from mempi.types import Bank, Entry
 from mempi.utils.files import NewerFormatError, atomic, checksum, clear_drafts, read_json, write_json, write_tensors
 
 log = logging.getLogger(__name__)
@@ -28,7 +31,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 STATE = "trainer.json"
 TENSORS = "trainer.safetensors"
-DISCOVERIES = "discoveries.json"
+DISCOVERIES = "discoveries.json"  # only an earlier release's checkpoints have it
 
 
 @dataclass
@@ -43,6 +46,10 @@ class TrainerProgress:
     being_validated: list[int] = field(default_factory=list)  # the steps whose validation is still in the pipeline
     budget_ended_at: int | None = None  # the last step that the budget could pay for, once that is known
     caps: list[float | None] = field(default_factory=list)  # that budget
+    # The default learner's. By step, the decision head's trials, while that step is being validated.
+    trials: dict[str, list[Any]] = field(default_factory=dict)
+    # By task, the episode's key and the hint's length share in the validation with the highest reward so far.
+    leader: dict[str, Any] = field(default_factory=dict)
 
 
 class Checkpoints:
@@ -61,7 +68,7 @@ class Checkpoints:
         """Copies the guide without the trainer's state."""
         check_finite(checkpoint)
         with atomic(target) as draft:
-            ignore = shutil.ignore_patterns(STATE, TENSORS, IN_FLIGHT, DISCOVERIES, "README.md")
+            ignore = shutil.ignore_patterns(STATE, TENSORS, HINDSIGHT, IN_FLIGHT, DISCOVERIES, "README.md")
             shutil.copytree(checkpoint, draft, ignore=ignore, copy_function=shutil.copyfile)
 
     def latest(self) -> TrainerProgress | None:
@@ -86,14 +93,14 @@ class Checkpoints:
         guide: Guide,
         tensors: Mapping[str, Tensor],
         values: Mapping[str, Mapping[str, Any]],
-        discoveries: Mapping[str, Any] | None = None,
+        hindsight: Bank | None = None,
     ) -> None:
         """`values` has, for each plug-in, the part of its state that is not tensors. Older checkpoints are dropped."""
         with atomic(self.path(progress.step)) as draft:
             guide.save_pretrained(draft)
             write_tensors(draft / TENSORS, tensors)
-            if discoveries:
-                write_json(draft / DISCOVERIES, {"format": FORMAT, **discoveries})
+            if hindsight is not None:
+                save_bank(draft / HINDSIGHT, hindsight)
             sums = {path.name: checksum(path, sync=True) for path in sorted(draft.iterdir()) if path.is_file()}
             write_json(draft / STATE, {"format": FORMAT, **asdict(progress), **values, "sha256": sums})
         newest = self.saved()[: self._keep]
@@ -125,10 +132,12 @@ class Checkpoints:
         record = read_json(folder / STATE, FORMAT)
         return migrated_trainer_tensors(load_file(folder / TENSORS)), record, read_settings(folder).threshold
 
-    def load_discoveries(self, step: int) -> dict[str, Any]:
-        """The state of self-imitation. Empty in a checkpoint of a release that had none."""
-        path = self.path(step) / DISCOVERIES
-        return read_json(path, FORMAT) if path.exists() else {}
+    def load_hindsight(self, step: int) -> list[Entry] | None:
+        """The hints from hindsight up to that step. None if its run wrote none."""
+        path = self.path(step) / HINDSIGHT
+        if not path.exists():
+            return None
+        return read_table(path) if path.stat().st_size else []
 
     def _being_validated(self, folders: Sequence[Path]) -> Iterator[Path]:
         for folder in folders:

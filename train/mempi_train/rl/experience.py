@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from mempi.bank.secrets import start_without_secrets
 from mempi.episodes.keys import Replicates
 from mempi.episodes.records import TRUNK, Batch, Proposal, TaskProposals, Work
 from mempi.errors import require
-from mempi.guide.guide import Guide
+from mempi.guide.guide import Guide, Shown
 from mempi.guide.sampling import Sample
 from mempi.rollout.base import Rollout
 from mempi.rollout.scheduler import Scheduler
@@ -27,11 +27,13 @@ from mempi_train.rl.fork_points import advice, fork_points
 from mempi_train.rl.groups import Group, Plan
 from mempi_train.rl.proposers import Proposer
 from mempi_train.rl.ranks import Ranks
-from mempi_train.rl.sampling import plan_groups
+from mempi_train.rl.sampling import plan_groups, prompt_batches
 from mempi_train.rl.staleness import rescore
 from mempi_train.rl.vllm_sampler import VllmSampler
 
 log = logging.getLogger(__name__)
+
+BEAM_WIDTH = 12
 
 
 class Experience:
@@ -63,7 +65,7 @@ class Experience:
         """The one that plays just now."""
         return self.queue.scheduler
 
-    def sample(self, task_ids: Sequence[str], algorithm: Algorithm, skip_abstain: Container[str], step: int) -> Plan:
+    def sample(self, task_ids: Sequence[str], algorithm: Algorithm, step: int) -> Plan:
         """A group for each task, with the branches that the algorithm asks for."""
         config = algorithm.config
         scheduler = self.scheduler
@@ -77,9 +79,7 @@ class Experience:
                     contexts = fork_points(self._guide, scheduler, contexts, rng.getrandbits(32))
             decide = partial(algorithm.decide, rng=rng)
             seed = rng.getrandbits(32)
-            return plan_groups(
-                self._guide, contexts, decide, config.temperature, seed, write, skip_abstain, config.group_size
-            )
+            return plan_groups(self._guide, contexts, decide, config.temperature, seed, write, config.group_size)
 
         if self._vllm:
             self._vllm.sync()
@@ -92,6 +92,19 @@ class Experience:
             return plan_groups(self._guide, self.contexts(shard), lambda _: [False, True], temperature=0.0, seed=0)
 
         return self._ranks.map_shards(plan_shard, task_ids)
+
+    def likeliest(self, contexts: Sequence[Context]) -> list[list[str]]:
+        """For each context, the hints of a beam search."""
+        guide = self._guide
+
+        def search_shard(shard: list[Context]) -> list[list[str]]:
+            encoded = list(enumerate(guide.encode_all([context.shown for context in shard])))
+            hints = []
+            for batch in prompt_batches(guide, encoded, BEAM_WIDTH):
+                hints += guide.likeliest(guide.prefill([prompt for _, prompt in batch]), [BEAM_WIDTH] * len(batch))
+            return [list(filter(None, beams)) for beams in hints]
+
+        return self._ranks.map_shards(search_shard, contexts)
 
     def further_hints(self, proposers: dict[str, Proposer], groups: Sequence[Group], work: Work) -> list[TaskProposals]:
         """What the proposers would try next on these played groups."""
@@ -157,17 +170,21 @@ class Experience:
         return groups
 
     def features(self, task_ids: Sequence[str]) -> Tensor:
-        """[tasks, width]: the hidden states that the decision head reads."""
+        """[tasks, width]: the hidden states that the decision head reads at the tasks' starts."""
+        shown = self._ranks.map_shards(lambda shard: [context.shown for context in self.contexts(shard)], task_ids)
+        require(shown, "no training task could be opened and fitted into guide.prompt.max_prompt_tokens")
+        return self.features_of(shown)
+
+    def features_of(self, shown: Sequence[Shown]) -> Tensor:
+        """[inputs, width]: those for any inputs."""
         guide = self._guide
 
         @torch.no_grad()
-        def score_shard(shard: list[str]) -> list[Tensor]:
-            prompts = guide.encode_all([context.shown for context in self.contexts(shard)])
+        def score_shard(shard: list[Shown]) -> list[Tensor]:
+            prompts = guide.encode_all(shard)
             return [guide.score([(prompt, ()) for prompt in prompts]).features.cpu()] if prompts else []
 
-        features = self._ranks.map_shards(score_shard, task_ids)
-        require(features, "no training task could be opened and fitted into guide.prompt.max_prompt_tokens")
-        return torch.cat(features).to(guide.head.weight.device)
+        return torch.cat(self._ranks.map_shards(score_shard, shown)).to(guide.head.weight.device)
 
     def contexts(self, task_ids: Sequence[str]) -> list[Context]:
         """How the tasks start, without those that are too long for the guide. One rank may call this alone.

@@ -20,7 +20,6 @@ class Branch:
     reward: float
     decision_advantage: float = 0.0
     content_advantages: Sequence[float] = ()  # one a token
-    played: bool = True  # False: an abstain branch whose reward is an estimate alone
     length_share: float = 0.0  # the tokens of all its hints, over the most that one may have
     is_repeat: bool = False  # it shares the episode of an earlier branch with the same hint
     proposer: str = GUIDE  # or the name of the `Proposer` whose hint it is

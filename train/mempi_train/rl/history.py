@@ -1,6 +1,6 @@
 """A learner's view of the episode table. It has training episodes only, and none from validation or test."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from mempi.episodes.records import SEARCH, TRAINING, TaskProposals
@@ -18,22 +18,18 @@ class History:
     """All that the training tasks have been played with, up to and including the step at hand.
 
     It is read from the disk when asked for, in order of step, so a resumed run sees the same.
-    `waived` lifts the length penalty from a step's groups where the run does so.
     """
 
-    def __init__(
-        self, experience: "Experience", ranks: Ranks, config: AlgoConfig, waived: Callable[[list[Group]], list[Group]]
-    ) -> None:
+    def __init__(self, experience: "Experience", ranks: Ranks, config: AlgoConfig) -> None:
         self.step = 0  # the last one whose episodes are in
         self._experience = experience
         self._ranks = ranks
         self._config = config
-        self._waived = waived
 
     def episodes(self, task_id: str) -> list[Episode]:
         """The task's episodes, each once: the collection's, and then Stage 2's. Faults are left out."""
         ledger = self._experience.scheduler.ledger
-        episodes = {episode.key: episode for episode in ledger.table.collected(task_id, ledger.world.key)}
+        episodes = {row.key: row.episode for row in ledger.table.collected(task_id, ledger.world.key)}
         for task in self._proposed([task_id], since_step=1):
             for proposal in task.proposals:
                 if proposal.episode_key not in episodes and (episode := ledger.table.episode(proposal.episode_key)):
@@ -54,7 +50,7 @@ class History:
                 tasks, plan_of(tasks), config.share_repeats, config.temperature, counts_faults=False
             )
 
-        return self._waived(self._ranks.map_shards_within_update(read_shard, self._proposed(task_ids, since_step)))
+        return self._ranks.map_shards_within_update(read_shard, self._proposed(task_ids, since_step))
 
     def _proposed(self, task_ids: Iterable[str], since_step: int) -> list[TaskProposals]:
         table = self._experience.scheduler.table

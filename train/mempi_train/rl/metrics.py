@@ -13,7 +13,7 @@ MIN_PROMPTS = 3
 
 def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
     """A step's rewards, successes and hints, for metrics.jsonl."""
-    branches = [branch for group in groups for branch in group.branches if branch.played]
+    branches = [branch for group in groups for branch in group.branches]
     samples = [branch.sample for branch in branches if branch.sample]
     return {
         "reward": mean(branch.reward for branch in branches),
@@ -46,7 +46,7 @@ def search_metrics(groups: Sequence[Group]) -> dict[str, int]:
 
 
 def _scores(group: Group) -> list[float]:
-    return [branch.episode.score for branch in group.branches if branch.played]
+    return [branch.episode.score for branch in group.branches]
 
 
 def _same_hint_share(groups: Sequence[Group]) -> float | None:

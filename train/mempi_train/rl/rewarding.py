@@ -9,14 +9,14 @@ from mempi.guide.guide import Guide
 from mempi.guide.sampling import Sample
 from mempi.models.tokens import encode_text
 from mempi.objective.score_scale import ScoreScales
-from mempi.types import Episode, Reward
+from mempi.types import Context, Episode, Reward
 from mempi_train.rl.groups import Branch, Group
 
 
 def rewarded_branch(guide: Guide, group: Group, sample: Sample | None, episode: Episode, reward: Reward) -> Branch:
     """The branch of that hint and its episode. Its reward is whatever `reward` gave, so check it with `is_finite`."""
     # A hint that comes later costs as much as one now, or waiting would always pay.
-    tokens = count_tokens(guide, _later_hints(episode, group)) + (sample.length if sample else 0)
+    tokens = count_tokens(guide, later_hints(episode, group.context)) + (sample.length if sample else 0)
     length_share = tokens / guide.prompt.max_hint_tokens
     earned = reward(episode, length_share)
     return Branch(sample, episode, float(earned) if is_finite(earned) else earned, length_share=length_share)
@@ -43,20 +43,9 @@ def rescale(groups: Sequence[Group], reward: Reward, score_scales: ScoreScales) 
             branch.reward = float(reward(branch.episode, branch.length_share))
 
 
-def waive_length_penalty(group: Group, reward: Reward) -> Group:
-    """Where every branch failed, the length term alone would teach silence and brevity on the hardest tasks."""
-    if not group.all_failed:
-        return group
-    waived = [
-        replace(branch, reward=reward(branch.episode, 0.0)) if branch.sample or branch.episode.hints else branch
-        for branch in group.branches
-    ]
-    return replace(group, branches=waived) if all(is_finite(branch.reward) for branch in waived) else group
-
-
-def _later_hints(episode: Episode, group: Group) -> list[str]:
-    """Those that the agent was given after the group's own decision."""
-    steps = episode.steps[len(group.context.history) :]
+def later_hints(episode: Episode, context: Context) -> list[str]:
+    """Those that the agent was given after the decision at that point."""
+    steps = episode.steps[len(context.history) :]
     if not steps:
         return []
     hints = replace(episode, steps=steps).hints

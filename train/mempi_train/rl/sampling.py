@@ -1,6 +1,6 @@
 """The guide's own proposals: for each task, which branches speak, and the hint of each that does."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from mempi.guide.guide import Guide
@@ -23,13 +23,11 @@ def plan_groups(
     temperature: float,
     seed: int,
     write: Write | None = None,
-    skip_abstain: Container[str] = (),
     group_size: int = 1,
 ) -> Plan:
     """A group for each context, with its branches' hints.
 
-    `write` samples in the guide's place. The tasks in `skip_abstain` get no abstain branch. `group_size` says how many
-    hints a prompt may get, for a GPU's batches.
+    `write` samples in the guide's place. `group_size` says how many hints a prompt may get, for a GPU's batches.
     """
     plan: Plan = []
     unwritten: list[tuple[Group, list[bool]]] = []
@@ -39,8 +37,7 @@ def plan_groups(
         features = prefill.features.cpu()
         for row, probability in enumerate(guide.speak_probabilities(prefill.features)):
             group = Group(*batch[row], features[row].clone(), probability, [])
-            may_abstain = group.context.task.id not in skip_abstain
-            unwritten.append((group, [speaks for speaks in decide(probability) if speaks or may_abstain]))
+            unwritten.append((group, decide(probability)))
         if not write:
             owners = [row for row, (_, decisions) in enumerate(unwritten) for speaks in decisions if speaks]
             plan += _with_hints(unwritten, guide.write(prefill, owners, temperature, derive_seed(seed, len(plan))))

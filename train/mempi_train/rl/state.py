@@ -17,9 +17,8 @@ from mempi.objective.score_scale import ScoreScales
 from mempi.utils.timing import timed
 from mempi_train.algorithms.base import Algorithm
 from mempi_train.engines.ddp import DdpEngine
-from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.checkpoints import Checkpoints, TrainerProgress
-from mempi_train.rl.discoveries import Discoveries
+from mempi_train.rl.hindsight import Hindsight
 from mempi_train.rl.task_sampler import TaskSampler
 
 log = logging.getLogger(__name__)
@@ -33,16 +32,15 @@ class TrainerState:
     engine: DdpEngine  # has the guide and its optimiser
     algorithm: Algorithm
     task_sampler: TaskSampler
-    abstain_estimates: AbstainEstimates
     score_scales: ScoreScales
-    discoveries: Discoveries
+    hindsight: Hindsight | None  # rank 0 alone has it
     progress: TrainerProgress = field(default_factory=TrainerProgress)
 
     @timed("checkpoints")
     def save(self) -> None:
         """Writes a checkpoint of the current step."""
         world = self.engine.world
-        tensors = {**self.engine.state(), "abstain_sums": self.abstain_estimates.sums}
+        tensors = self.engine.state()
         for name, fit in self.algorithm.fits.items():
             tensors[f"fit/{name}"] = fit.rows
         for suite, scale in self.score_scales.state().items():
@@ -53,7 +51,8 @@ class TrainerState:
             tensors |= plugin_tensors
         with self.engine.gathered_weights():
             if world.is_main:
-                self.checkpoints.save(self.progress, self.engine.guide, tensors, values, self.discoveries.state())
+                hints = self.hindsight.entries if self.hindsight else None
+                self.checkpoints.save(self.progress, self.engine.guide, tensors, values, hints)
             world.barrier()
 
     def restore(self) -> None:
@@ -66,8 +65,9 @@ class TrainerState:
         self.progress = TrainerProgress(**saved)
         log.info("resuming after step %d", self.progress.step)
         tensors, values, self.engine.guide.threshold = self.checkpoints.load(self.progress.step)
-        if discoveries := self.checkpoints.load_discoveries(self.progress.step):
-            self.discoveries.load(discoveries)
+        if self.hindsight and (hints := self.checkpoints.load_hindsight(self.progress.step)) is not None:
+            self.hindsight.entries = hints
+            self.hindsight.step = self.progress.step
         if "decision" in self.algorithm.fits and "fit/decision" not in tensors:
             del self.algorithm.fits["decision"]  # a PPO run of an earlier release goes on by policy gradient
             self.algorithm.decision_is_fitted = False
@@ -80,7 +80,6 @@ class TrainerState:
         scales = {suite: scale.tolist() for suite, scale in _under("score_scale", tensors).items()}
         if scales or self.progress.validated_step >= 0:
             self.score_scales.load(scales)
-        self.abstain_estimates.sums.copy_(tensors.get("abstain_sums", self.abstain_estimates.sums))
 
     @property
     def _plugins(self) -> dict[str, Algorithm | TaskSampler]:

@@ -8,10 +8,10 @@ and a resumed run equals an undisturbed one. Without staleness, the queue holds 
 import logging
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from mempi.episodes.records import SEARCH, TRAINING, Batch, Work
+from mempi.episodes.records import CRITIC, SEARCH, TRAINING, Batch, Work
 from mempi.errors import require
 from mempi.utils.seeding import derive_seed
 from mempi_train.rl.allowance import MIN_STEP_SHARE, Allowance, StageTwoPlan, affordable, smallest_step
@@ -25,7 +25,11 @@ log = logging.getLogger(__name__)
 
 
 class Steps:
-    """All ranks call each method together. A batch that the table already has is never proposed anew."""
+    """All ranks call each method together. A batch that the table already has is never proposed anew.
+
+    `choose` is the default learner's choice of what to play, given the guide's own hints and the step. Without it, they
+    are all played.
+    """
 
     def __init__(
         self,
@@ -34,6 +38,7 @@ class Steps:
         proposers: dict[str, Proposer],
         plan: StageTwoPlan,
         allowance: Allowance,
+        choose: Callable[[Plan, int], Plan] | None,
     ) -> None:
         self._experience = experience
         self._queue = experience.queue
@@ -44,6 +49,7 @@ class Steps:
         self._proposers = proposers
         self._plan = plan
         self._allowance = allowance
+        self._choose = choose
         self._training_tasks = set(experience.scheduler.suite.task_ids("train"))
         self._fresh_plans: dict[int, Plan] = {}  # by step: what the guide sampled just now, with its hidden states
 
@@ -102,7 +108,7 @@ class Steps:
     def _recorded(self, step: int) -> Batch | None:
         """The step's hints from before a restart. They may have been paid for, so they stand."""
         batch = self._table.guide_batch(Work(TRAINING, step))
-        if batch and not self._lag and step > self._plan.replayed_steps:
+        if batch and not (self._lag or self._choose) and step > self._plan.replayed_steps:
             # On a CPU the guide samples them again to the bit, and the update is then that of an undisturbed run.
             plan, proposed = self._sample(step)
             if has_same_hints(batch, proposed.tasks):
@@ -126,11 +132,12 @@ class Steps:
         return batch
 
     def _sample(self, step: int) -> tuple[Plan, Batch]:
-        state = self._state
-        task_ids = self._tasks_of(step)
-        plan = self._experience.sample(task_ids, state.algorithm, state.abstain_estimates.skippable(task_ids), step)
+        plan = self._experience.sample(self._tasks_of(step), self._state.algorithm, step)
         work = Work(TRAINING, step)
         key_of = partial(self._experience.episode_key, work)
+        if self._choose:
+            plan = self._choose(plan, step)
+            return plan, Batch(work, proposals_of(plan, key_of, share_repeats=True, is_sampled=False, proposer=CRITIC))
         return plan, Batch(work, proposals_of(plan, key_of, self._config.share_repeats, is_sampled=True))
 
     def _tasks_of(self, step: int) -> Sequence[str]:

@@ -1,22 +1,22 @@
 """Which tasks a step trains on."""
 
 import random
-from collections.abc import Mapping, Sequence
-from statistics import fmean
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from mempi.errors import require
-from mempi.types import Bank
 from mempi.utils.hooks import HasHooks
+from mempi.utils.seeding import derive_seed
 from mempi_train.rl.groups import Group
 
 if TYPE_CHECKING:
     from mempi_train.rl.history import History
 
-# The failure rate assumed, until it is played, for a task that the bank has a hint for.
-TAUGHT_FAILURE_RATE = 0.1
+POOL_FACTOR = 4  # the critic is asked about this many tasks for each that is drawn
+LEAST_DOUBT = 0.01  # in reward, so that no task is given up for good
+OUTSIDE_POOL = 1e-12  # the weight of a task that it was not asked about
 
 
 class TaskSampler(HasHooks):
@@ -46,35 +46,39 @@ class TaskSampler(HasHooks):
         require(not state, f"{type(self).__name__} saves a state, so it needs a load_state_dict")
 
 
-class FailureFocus(TaskSampler):
-    """The default. Tasks that the guide already gets solved teach little, so they come up less often.
+class BySuite(TaskSampler):
+    """The on-policy algorithms' default. A suite is drawn from by its weight, and its tasks evenly."""
 
-    A suite is drawn from by its weight, and in it a task by 1 - focus + focus × its last failure rate.
-    """
-
-    def __init__(self, shares: Sequence[tuple[float, Sequence[str]]], bank: Bank, focus: float) -> None:
-        taught = {entry.task_id for entry in bank}
-        self._ids = [task_id for _, task_ids in shares for task_id in task_ids]
-        self._focus = focus
-        self._shares = [share for share, _ in shares]
-        self._sizes = [len(task_ids) for _, task_ids in shares]
-        self._index = {task_id: index for index, task_id in enumerate(self._ids)}
-        self.failure_rates = torch.tensor([TAUGHT_FAILURE_RATE if task_id in taught else 1.0 for task_id in self._ids])
+    def __init__(self, shares: Sequence[tuple[float, Sequence[str]]]) -> None:
+        self._shares = shares
 
     def draw(self, count: int, seed: int) -> list[str]:
-        parts = (1 - self._focus + self._focus * self.failure_rates).split(self._sizes)
-        weights = torch.cat([share * part / part.sum() for share, part in zip(self._shares, parts, strict=True)])
+        return self._draw(count, seed, lambda task_id: 1.0)
+
+    def _draw(self, count: int, seed: int, weight_of: Callable[[str], float]) -> list[str]:
+        """Within its suite, a task is drawn by its weight."""
+        task_ids = [task_id for _, suite_ids in self._shares for task_id in suite_ids]
+        parts = [(share, torch.tensor(list(map(weight_of, suite_ids)))) for share, suite_ids in self._shares]
+        weights = torch.cat([share * part / part.sum() for share, part in parts])
         drawn = torch.multinomial(weights, min(count, len(weights)), generator=torch.Generator().manual_seed(seed))
-        return [self._ids[index] for index in drawn.tolist()]
+        return [task_ids[index] for index in drawn.tolist()]
 
-    def observe(self, groups: Sequence[Group]) -> None:
-        for group in groups:
-            branches = [branch for branch in group.branches if branch.sample] or group.branches
-            failure_rate = fmean(not branch.episode.success for branch in branches)
-            self.failure_rates[self._index[group.context.task.id]] = failure_rate
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"failure_rates": self.failure_rates}
+class InDoubt(BySuite):
+    """The default learner's. Of a pool of tasks, it favours those whose best hint the critic is least sure of.
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.failure_rates.copy_(state["failure_rates"])
+    `doubts` gives that for the tasks that have been played. Any other is as doubtful as the worst of those.
+    """
+
+    def __init__(
+        self, shares: Sequence[tuple[float, Sequence[str]]], doubts: Callable[[Sequence[str], int], dict[str, float]]
+    ) -> None:
+        super().__init__(shares)
+        self._doubts = doubts
+
+    def draw(self, count: int, seed: int) -> list[str]:
+        pool = super().draw(POOL_FACTOR * count, derive_seed(seed, "pool"))
+        doubts = self._doubts(pool, seed)
+        weights = {task_id: (doubt + LEAST_DOUBT) ** 2 for task_id, doubt in doubts.items()}
+        weights = {task_id: weights.get(task_id, max(weights.values(), default=1.0)) for task_id in pool}
+        return self._draw(count, seed, lambda task_id: weights.get(task_id, OUTSIDE_POOL))

@@ -43,9 +43,9 @@ def silence_is_safe(threshold: float, trials: Sequence[Trial]) -> bool:
     return sum(forgone_gains) + STANDARD_ERRORS * standard_error <= TOLERATED_LOSS * len(trials)
 
 
-def best_threshold(validation: Sequence[Group], training: Sequence[Group], reward: Reward, hint_price: float) -> float:
+def best_threshold(validation: Sequence[Group], training: Sequence[Trial], reward: Reward, hint_price: float) -> float:
     """The one that does best on validation, among those whose silence is safe by validation and training together."""
-    trials = trials_of([*validation, *training], reward, hint_price)
+    trials = [*trials_of(validation, reward, hint_price), *training]
     safe = [threshold for threshold in THRESHOLDS if silence_is_safe(threshold, trials)]
     return max(safe, key=lambda threshold: _merit(chosen_branches(threshold, validation), reward, hint_price))
 

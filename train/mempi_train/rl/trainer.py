@@ -1,9 +1,9 @@
 """The RL trainer: Stage 2's loop. Every rank runs it.
 
-    draw tasks -> propose hints -> the table -> play -> the table -> groups -> advantages -> update
+    draw tasks -> propose hints -> the table -> play -> the table -> update
 
-Each task gives a group of branches, which are episodes with a sampled hint or with none. Δ is what abstaining earned
-minus what speaking did, so the Δ gate trains a group's hints only where Δ < 0.
+The default learner chooses what to play with its critic, and trains on the whole table (`table_learner.py`). An
+on-policy algorithm plays the hints that the guide sampled, and trains on those groups (`update.py`).
 """
 
 import logging
@@ -29,23 +29,25 @@ from mempi.utils.progress import Progress
 from mempi.utils.seeding import derive_seed
 from mempi.utils.timing import timed
 from mempi_configs.plugins import build, build_callable, takes_by_name, target_of
-from mempi_configs.schema import AlgoConfig, SamplerConfig
+from mempi_configs.schema import AlgoConfig, GrpoConfig, SamplerConfig
 from mempi_train.algorithms.base import new_algorithm
 from mempi_train.engines.process_group import ProcessGroup
-from mempi_train.rl.abstain_estimates import AbstainEstimates
 from mempi_train.rl.allowance import Allowance, StageTwoPlan, validation_cost
 from mempi_train.rl.checkpoints import Checkpoints
-from mempi_train.rl.discoveries import Discoveries
 from mempi_train.rl.experience import Experience
 from mempi_train.rl.groups import Group
+from mempi_train.rl.hindsight import Hindsight, HintSource
 from mempi_train.rl.history import History
 from mempi_train.rl.metrics import group_metrics, search_metrics
-from mempi_train.rl.proposers import BeamSearch, Proposer
+from mempi_train.rl.proposers import Proposer
 from mempi_train.rl.ranks import Ranks
-from mempi_train.rl.rewarding import rescale, waive_length_penalty
+from mempi_train.rl.recollection import Recollection
+from mempi_train.rl.rewarding import rescale
 from mempi_train.rl.state import TrainerState
 from mempi_train.rl.steps import Steps
-from mempi_train.rl.task_sampler import FailureFocus, TaskSampler
+from mempi_train.rl.table_learner import TableLearner
+from mempi_train.rl.task_sampler import BySuite, InDoubt, TaskSampler
+from mempi_train.rl.training_log import TrainingLog
 from mempi_train.rl.update import Updater
 from mempi_train.rl.validation import validation_tasks
 from mempi_train.rl.validator import Validator
@@ -57,7 +59,7 @@ CALIBRATION_TASKS = 32
 
 
 class RlTrainer:
-    """Trains the guide in place. `bank` is for SFT replay and for the default task sampler, and may be empty."""
+    """Trains the guide in place. `bank` may be empty. `hint_source` adds to it, and only rank 0 has one."""
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class RlTrainer:
         checkpoints: Checkpoints,
         process_group: ProcessGroup,
         sampler: SamplerConfig,
+        hint_source: HintSource | None = None,
     ) -> None:
         self.guide = guide
         self.scheduler = scheduler
@@ -84,31 +87,36 @@ class RlTrainer:
         self._scales_to_widen = score_scales if reads_scales else None
 
         self.algorithm = new_algorithm(config)
-        self.updater = Updater(guide, config, process_group, self.algorithm)
-        self.engine = self.updater.engine
-        self.state = TrainerState(
-            checkpoints,
-            self.engine,
-            self.algorithm,
-            new_task_sampler(config) or FailureFocus(training_shares(scheduler.suite), bank, config.focus),
-            AbstainEstimates(training_tasks, config.abstain_period),
-            score_scales,
-            Discoveries(),
-        )
-
-        self.interruptions = Interruptions(process_group.world, self.state.save)
-        ranks = Ranks(self.engine, process_group, self.interruptions)
+        self.updater = None if config.learns_from_table else Updater(guide, config, process_group, self.algorithm)
+        if self.updater:
+            self.engine = self.updater.engine
+        else:
+            self.engine = process_group.make_engine(guide, config.max_grad_norm, config.micro_batch_tokens)
+        self.interruptions = Interruptions(process_group.world, lambda: self.state.save())
+        self._ranks = ranks = Ranks(self.engine, process_group, self.interruptions)
         vllm = VllmSampler(self.engine, config, sampler) if sampler.engine == "vllm" else None
         guide_name = f"guide {plan.retrainings}"
         self.experience = Experience(guide, scheduler, self.reward, ranks, vllm, config.max_staleness > 0, guide_name)
-        self.history = self.algorithm.history = History(self.experience, ranks, config, self._waived)
+        self.history = self.algorithm.history = History(self.experience, ranks, config)
         self.algorithm.setup(config, guide.head)
-        self.state.task_sampler.setup(training_tasks, self.history)
+
+        self.recollection = self.learner = None
+        task_sampler: TaskSampler = BySuite(training_shares(scheduler.suite))
+        if isinstance(config, GrpoConfig) and config.learns_from_table:
+            self.recollection = self._new_recollection(hint_source) if ranks.world.is_main else None
+            self.learner = TableLearner(config, self.engine, self.experience, ranks, self.recollection)
+            task_sampler = InDoubt(training_shares(scheduler.suite), self.learner.doubts)
+            self.algorithm.fits.clear()
+        task_sampler = new_task_sampler(config) or task_sampler
+        task_sampler.setup(training_tasks, self.history)
+        hindsight = self.recollection and self.recollection.hindsight
+        self.state = TrainerState(checkpoints, self.engine, self.algorithm, task_sampler, score_scales, hindsight)
 
         validated_tasks = validation_tasks(scheduler.suite, plan.validation_tasks)
         cost = validation_cost(len(validated_tasks), scheduler.rollout.asks_during_episode)
-        allowance = Allowance(scheduler.ledger, ranks, config, cost)
-        self.steps = Steps(self.experience, self.state, self._proposers(), plan, allowance)
+        self._allowance = allowance = Allowance(scheduler.ledger, ranks, config, cost)
+        choose = self.learner.choose if self.learner else None
+        self.steps = Steps(self.experience, self.state, new_proposers(config), plan, allowance, choose)
         self.validator = Validator(
             self.experience, ranks, self.state, self.reward, self._scales_to_widen, validated_tasks, plan, allowance
         )
@@ -125,24 +133,17 @@ class RlTrainer:
 
     def step(self, step: int) -> dict[str, Any]:
         """Takes the step's episodes, updates the guide, and returns the step's metrics."""
-        config = self.config
-        state = self.state
         batch, groups, searched_earlier = self.steps.take(step)
         self.history.step = step
-
         if self._scales_to_widen:
             rescale(groups, self.reward, self._scales_to_widen)
-        groups = self._waived(state.abstain_estimates.apply(groups))
-        if config.self_imitation_weight:
-            state.discoveries.observe([*self._waived(searched_earlier), *groups])
 
-        with timed("Stage 2 updates"):
-            trained_on = self.algorithm.advantages(list(groups))  # Δ, the gate, and the branches' advantages
-            from_bank = self._encoded(self._bank_sample(step))
-            discovered = self._encoded(state.discoveries.draw(config.tasks_per_step))
-            losses = self.updater.update(trained_on, from_bank, self._rate_share(batch), discovered)  # its loss
-            self.algorithm.after_update(trained_on, step)  # GRPO refits the decision head here, and PPO its critic
-        state.task_sampler.observe(groups)
+        if self.learner:
+            self._recollect(step)
+            losses = self.learner.update(step, self._rate_share(batch))
+        else:
+            losses = self._update_on_policy(groups, step, self._rate_share(batch))
+        self.state.task_sampler.observe(groups)
         return {
             **group_metrics(groups),
             **search_metrics([*searched_earlier, *groups]),
@@ -156,6 +157,7 @@ class RlTrainer:
         self._validate_and_save(metrics, save_is_due=False)
         while progress.step < self.steps.last_step:
             started = time.monotonic()
+            self._recollect(progress.step)  # a validation may have widened the scales
             self.steps.propose_ahead()
             if progress.step < self.steps.last_step:  # or the budget has just ended it
                 record = self.step(progress.step + 1)
@@ -168,7 +170,9 @@ class RlTrainer:
         is_last_step = self.state.progress.step >= self.steps.last_step
         validates = self.validator.is_due(is_last_step)
         if validates:
-            self.validator.start()
+            step = self.state.progress.step
+            self._recollect(step)
+            self.validator.start(self.learner.fit_decision(step) if self.learner and step else ())
         has_result = self.validator.finish_due(metrics, is_last_step)
         # A pipeline's late result can wait for the next checkpoint, unless it is of this very step.
         has_own_result = has_result and self.state.progress.validated_step == self.state.progress.step
@@ -182,6 +186,7 @@ class RlTrainer:
             progress.caps = self.plan.caps
             progress.budget_ended_at = None
         self.history.step = progress.step
+        self._recollect(progress.step)
         if progress.step == 0 and not self.guide.head.weight.any():
             self._calibrate_decision_head()
         metrics.rewind(("reinforce",), progress.step)
@@ -189,17 +194,35 @@ class RlTrainer:
         self.validator.resume()
         self.steps.resume()
 
-    def _proposers(self) -> dict[str, Proposer]:
-        config = self.config
-        proposers = new_proposers(config)
-        if config.search and config.self_imitation_weight:
-            return {"search": BeamSearch(self.state.discoveries.failed), **proposers}
-        return proposers
+    @timed("Stage 2 updates")
+    def _update_on_policy(self, groups: list[Group], step: int, rate_share: float) -> dict[str, float]:
+        assert self.updater
+        trained_on = self.algorithm.advantages(list(groups))  # Δ, the gate, and the branches' advantages
+        losses = self.updater.update(trained_on, self._encoded(self._bank_sample(step)), rate_share)
+        self.algorithm.after_update(trained_on, step)  # GRPO refits the decision head here, and PPO its critic
+        return losses
 
-    def _waived(self, groups: list[Group]) -> list[Group]:
-        if not self.config.waive_length_on_failure:
-            return groups
-        return [waive_length_penalty(group, self.reward) for group in groups]
+    def _new_recollection(self, hint_source: HintSource | None) -> Recollection:
+        config = self.config
+        training_log = TrainingLog(self.guide, self.scheduler, self.reward, self._scales_to_widen, config.max_staleness)
+        hindsight = Hindsight(training_log, hint_source) if hint_source and config.hindsight else None
+        return Recollection(training_log, self.bank, hindsight)
+
+    def _recollect(self, step: int) -> None:
+        """Brings the default learner's evidence up to that step. Its scores widen every rank's scales."""
+        if not self.learner:
+            return
+        may_spend = self._allowance.spare(step, step + 1) > 0
+        score_scales = self.state.score_scales
+
+        def catch_up() -> dict[str, Any]:
+            assert self.recollection
+            self.recollection.catch_up(step, may_spend)
+            return score_scales.state()
+
+        with timed("the critic"):
+            if scales := self._ranks.from_main(catch_up):
+                score_scales.load(scales)
 
     def _rate_share(self, batch: Batch) -> float:
         """A replayed step was proposed under another budget, so its share of that one says nothing."""
@@ -218,12 +241,11 @@ class RlTrainer:
         return {**counts, **self.engine.sum_over_ranks(self.scheduler.metrics)}
 
     def _bank_sample(self, step: int) -> Bank:
-        """Stage 1's loss on it is added to the RL loss. A task that has needed a discovery keeps no hint in it."""
+        """Stage 1's loss on it is added to the RL loss."""
         if not self.config.imitation_weight:
             return []
-        bank = [entry for entry in self.bank if entry.task_id not in self.state.discoveries.entries]
         rng = random.Random(derive_seed(self.scheduler.seed, "replay", step))
-        return rng.sample(bank, min(self.config.tasks_per_step, len(bank)))
+        return rng.sample(self.bank, min(self.config.tasks_per_step, len(self.bank)))
 
     def _encoded(self, entries: Bank) -> PromptHintPairs:
         guide = self.guide

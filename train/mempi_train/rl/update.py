@@ -1,4 +1,4 @@
-"""One update of the guide from a step's groups. Every rank has all the groups, and runs its shard of micro-batches."""
+"""An on-policy update from a step's groups. Every rank has all the groups, and runs its shard of micro-batches."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -40,19 +40,13 @@ class Updater:
         self.reference = Reference(guide, process_group.world) if config.kl_weight else None  # before ZeRO shards it
         self.engine = process_group.make_engine(guide, config.max_grad_norm, config.micro_batch_tokens)
 
-    def update(
-        self,
-        groups: Sequence[Group],
-        replay: PromptHintPairs = (),
-        lr_scale: float = 1.0,
-        discovered: PromptHintPairs = (),
-    ) -> dict[str, float]:
-        """`replay` has bank hints to imitate, and `discovered` the guide's own. Metrics are means over the epochs."""
+    def update(self, groups: Sequence[Group], replay: PromptHintPairs = (), lr_scale: float = 1.0) -> dict[str, float]:
+        """`replay` has bank hints to imitate. Metrics are means over the epochs."""
         config = self.config
         means = defaultdict[str, float](float)
         references = dict[int, Tensor]()
         for _ in range(config.passes if groups or replay else 0):
-            metrics = self.backward(groups, replay, references, discovered)
+            metrics = self.backward(groups, replay, references)
             norm = self.engine.step(config.learning_rate * lr_scale, config.decision_learning_rate * lr_scale)
             for name, value in {**metrics, "grad_norm": norm}.items():
                 means[name] += value / config.passes
@@ -63,7 +57,6 @@ class Updater:
         groups: Sequence[Group],
         replay: PromptHintPairs = (),
         references: dict[int, Tensor] | None = None,
-        discovered: PromptHintPairs = (),
     ) -> dict[str, float]:
         """Adds the step's gradient. `references` keeps the reference's log-probabilities from one epoch to the next."""
         config = self.config
@@ -99,20 +92,12 @@ class Updater:
                 sums[name] += float(value)
             return loss + 0 * batch.log_probs.sum()  # every rank's backward pass must reach the backbone
 
-        def replay_term(name: str, weight: float, term: LossTerm) -> Tensor:
+        def replay_term(term: LossTerm) -> Tensor:
             loss = term()
-            sums[name] += loss.item()
-            return weight * loss
+            sums["imitation_loss"] += loss.item()
+            return config.imitation_weight * loss
 
-        imitated = (
-            ("imitation_loss", config.imitation_weight, replay),
-            ("self_imitation_loss", config.self_imitation_weight, discovered),
-        )
-        replay_terms = [
-            partial(replay_term, name, weight, term)
-            for name, weight, hints in imitated
-            for term in cross_entropy_terms(self.engine, hints)
-        ]
+        replay_terms = [partial(replay_term, term) for term in cross_entropy_terms(self.engine, replay)]
         self.engine.backward([*(partial(policy_term, cut) for cut in cuts), *replay_terms])
         return self.engine.sum_over_ranks(sums)
 

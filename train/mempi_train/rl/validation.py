@@ -14,7 +14,7 @@ from mempi.utils.seeding import digest
 from mempi.utils.text import clipped
 from mempi_train.rl.groups import Group
 from mempi_train.rl.rewarding import count_tokens, rescale
-from mempi_train.rl.threshold import best_threshold, chosen_branches
+from mempi_train.rl.threshold import Trial, best_threshold, chosen_branches
 
 FOLLOWED_TASKS = 5
 MAX_TASK_CHARS = 600
@@ -33,6 +33,7 @@ class Validation:
     score: float = 0.0
     length_share: float = 0.0  # of the hints that were given, over the most that each task's may have
     samples: list[dict[str, Any]] = field(default_factory=list)  # the hints for a few tasks, the same at every step
+    played: dict[str, tuple[str, float]] = field(default_factory=dict)  # by task: the episode's key, and length_share
 
 
 def validation_tasks(suite: BaseSuite, limit: int | None) -> list[str]:
@@ -53,6 +54,7 @@ def with_later_hints(at_start: Validation, played: Sequence[Episode], guide: Gui
         reward=fmean(map(reward, episodes, length_shares)),
         success=fmean(episode.success for episode in episodes),
         speak_rate=fmean(bool(episode.hints) for episode in episodes),
+        played={episode.task.id: (episode.key, share) for episode, share in zip(episodes, length_shares, strict=True)},
     )
 
 
@@ -61,11 +63,11 @@ def at_best_threshold(
     reward: Reward,
     score_scales: ScoreScales | None,
     hint_price: float,
-    training: Sequence[Group] = (),
+    training: Sequence[Trial] = (),
 ) -> Validation:
     """What groups of an abstaining and a speaking branch give at the threshold that serves them best.
 
-    `training` has the latest steps' groups, which are evidence on silence too.
+    `training` has what the training episodes show of silence.
     """
     groups = [group for group in played if len(group.branches) == 2]
     require(groups, "every validation task ended in a fault, or is over guide.prompt.max_prompt_tokens")
@@ -86,6 +88,7 @@ def _at(threshold: float, groups: Sequence[Group]) -> Validation:
         score=fmean(branch.episode.score for branch in chosen),
         length_share=fmean(branch.length_share for branch in chosen),
         samples=[_sample(group, threshold) for group in sorted(groups, key=_arbitrary_order)[:FOLLOWED_TASKS]],
+        played={branch.episode.task.id: (branch.episode.key, branch.length_share) for branch in chosen},
     )
 
 

@@ -1,9 +1,11 @@
 """Stage 2's validations: when each is played, the threshold that it gives its guide, and which guide is the best."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 from mempi.episodes.records import TRAINING, VALIDATION, Batch, TaskProposals, Work
 from mempi.objective.score_scale import ScoreScales
@@ -17,11 +19,14 @@ from mempi_train.rl.fork_points import advice
 from mempi_train.rl.groups import Group
 from mempi_train.rl.ranks import Ranks
 from mempi_train.rl.state import TrainerState
+from mempi_train.rl.threshold import Trial, trials_of
 from mempi_train.rl.validation import Validation, at_best_threshold, with_later_hints
 
 log = logging.getLogger(__name__)
 
 EVIDENCE_STEPS = 10  # whose groups count beside a validation's, when its threshold is chosen
+# By which the default learner's later guide must trail an earlier one. So a lead of four tasks to none is not enough.
+STANDARD_ERRORS = 2.0
 
 
 class Validator:
@@ -69,8 +74,11 @@ class Validator:
         is_scheduled = progress.step % self._config.validate_every == 0 and progress.step > replayed_steps
         return is_last_step or is_scheduled or progress.step in (0, replayed_steps)
 
-    def start(self) -> None:
-        """Queues each task without a hint and with the greedy one, which gives the outcome at every threshold."""
+    def start(self, trials: Sequence[Trial] = ()) -> None:
+        """Queues each task without a hint and with the greedy one, which gives the outcome at every threshold.
+
+        `trials` are the default learner's evidence on silence.
+        """
         progress = self._state.progress
         work = Work(VALIDATION, progress.step)
         plan = self._experience.greedy(self._task_ids)
@@ -83,6 +91,8 @@ class Validator:
         self._queue.record(batch)
         self._queue.start(batch)
         progress.being_validated.append(progress.step)
+        if trials:
+            progress.trials[str(progress.step)] = [list(trial) for trial in trials]
 
     def finish_due(self, metrics: MetricsLog, is_last_step: bool) -> bool:
         """Takes in the validations that have had their time, and says whether there were any."""
@@ -101,17 +111,18 @@ class Validator:
             progress.being_validated.remove(step)
             return
         groups = self._experience.groups(batch, share_repeats=False)
-        training = self._latest_training(step)
+        training = self._training_trials(step)
         validation = at_best_threshold(groups, self._reward, self._score_scales, self._config.hint_price, training)
-        if (
-            self._experience.scheduler.rollout.asks_during_episode
-        ):  # those branches got later hints at the old threshold
+        if self._experience.scheduler.rollout.asks_during_episode:
+            # Those branches got their later hints at the old threshold.
             validation = with_later_hints(validation, self._play_advised(step, validation), self._guide, self._reward)
 
         self._guide.threshold = validation.threshold
         progress.validated_step = step
         progress.being_validated.remove(step)
         if self._is_best(step, validation) and self._give_threshold(step, validation.threshold):
+            if self._config.learns_from_table and sum(self._leads(validation.played, progress.leader)) >= 0:
+                progress.leader = dict(validation.played)
             progress.best_step = step
             progress.best_outcome = self._outcome(step, validation)
             progress.best_reward = validation.reward
@@ -120,10 +131,13 @@ class Validator:
         played = self._table.played([VALIDATION], [step])
         counts = {"episodes": played.episodes, "agent_tokens": played.tokens}
         counts["episodes_paid"] = episodes_paid(self._table, step, step - self._config.max_staleness)
-        metrics.log("validation", step, {**asdict(validation), **counts})
+        figures = {name: value for name, value in asdict(validation).items() if name != "played"}
+        metrics.log("validation", step, {**figures, **counts})
 
-    def _latest_training(self, step: int) -> list[Group]:
-        """The groups of the steps that led to that guide."""
+    def _training_trials(self, step: int) -> list[Trial]:
+        """The default learner's, or else those of the groups of the steps that led to that guide."""
+        if self._config.learns_from_table:
+            return [Trial(*trial) for trial in self._state.progress.trials.pop(str(step), ())]
         steps = range(max(step - EVIDENCE_STEPS, 0) + 1, step + 1)
         batches = [self._table.guide_batch(Work(TRAINING, earlier)) for earlier in steps]
         tasks = [task for batch in batches if batch for task in batch.tasks]
@@ -131,7 +145,7 @@ class Validator:
         def read_shard(shard: list[TaskProposals]) -> list[Group]:
             return self._experience.read(shard, plan_of(shard), False, temperature=None, counts_faults=False)
 
-        return self._ranks.map_shards(read_shard, tasks)
+        return trials_of(self._ranks.map_shards(read_shard, tasks), self._reward, self._config.hint_price)
 
     def _play_advised(self, step: int, validation: Validation) -> list[Episode]:
         scheduler = self._experience.scheduler
@@ -146,10 +160,28 @@ class Validator:
         return episodes
 
     def _is_best(self, step: int, validation: Validation) -> bool:
-        """The later of two equal steps wins."""
+        """The default learner's later guide has learned from all that an earlier one has, and more.
+
+        So it wins unless it is clearly worse than the leader. Under other algorithms, it wins a tie.
+        """
         progress = self._state.progress
+        if progress.leader:
+            leads = self._leads(validation.played, progress.leader)
+            return sum(leads) >= -STANDARD_ERRORS * math.hypot(*leads)
         selection_key = [*self._outcome(step, validation), validation.reward]
         return step == 0 or selection_key >= [*progress.best_outcome, progress.best_reward]
+
+    def _leads(self, played: Mapping[str, Any], leader: Mapping[str, Any]) -> list[float]:
+        """For each task of both validations, by how much the first's reward is higher, on today's scale."""
+
+        def reward_of(key: str, length_share: float) -> float:
+            episode = self._table.episode(key)
+            assert episode
+            if not self._score_scales:  # a reward of the user's ranks by itself
+                return self._reward(episode, length_share)
+            return self._reward(episode, 0.0) - self._config.hint_price * length_share
+
+        return [reward_of(*played[task_id]) - reward_of(*leader[task_id]) for task_id in played if task_id in leader]
 
     def _outcome(self, step: int, validation: Validation) -> list[float]:
         """What ranks the steps before the reward does.

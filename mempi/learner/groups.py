@@ -1,0 +1,117 @@
+"""A situation's group: silence and every hint that is a candidate there, with the critic's belief about their values.
+
+The group says what is worth playing next, what the content head is to learn, and what speaking gains.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mempi.learner.critic import Belief, Critic
+from mempi.learner.evidence import Evidence, Situation
+
+SILENCE = 0  # its place in a group
+MAX_OWN_HINTS = 64  # the latest, of a situation that has had more
+DOUBT_DRAWS = 32
+# Of the softmax over advantages, as a share of the rewards' range. A hint that is this much worse gets 1/e the weight.
+TEMPERATURE = 0.05
+MAX_TARGETS = 3
+LEAST_TARGET_SHARE = 0.2  # of the best hint's weight; a lighter one is not worth its forward pass
+
+
+@dataclass(frozen=True)
+class ValuedGroup:
+    """Tensors are [hints], with silence first."""
+
+    situation: Situation
+    hints: Sequence[str | None]
+    belief: Belief  # about the reward, before a hint pays for its length
+    length_costs: Tensor
+    is_borrowed: Tensor  # the hint comes from other situations, and nothing speaks for it in this one
+    lowest: float  # of the rewards so far
+    highest: float
+
+    def worth_playing(self, count: int, generator: torch.Generator) -> list[str | None]:
+        """Thompson sampling: the winners of some draws from the belief. The surer the critic, the fewer they are."""
+        winners = self._possible_values(2 * count, generator).argmax(1).tolist()
+        return [self.hints[place] for place in dict.fromkeys(winners)][:count]
+
+    def doubt(self, generator: torch.Generator) -> float:
+        """The reward that is expected to be lost by taking today's best choice for the best."""
+        values = self._possible_values(DOUBT_DRAWS, generator)
+        return float(values.max(1).values.mean() - values.mean(0).max())
+
+    def targets(self) -> dict[str, float]:
+        """The hints to teach, weighted by a softmax of their advantages. A group with no good hint weighs little."""
+        if len(self.hints) == 1:
+            return {}
+        values = self._cautious_values()[1:]
+        advantages = values - values.mean()
+        weights = (advantages / (TEMPERATURE * self._range)).softmax(0)
+        heaviest = weights.round(decimals=6).argsort(descending=True, stable=True)[:MAX_TARGETS]
+        kept = heaviest[weights[heaviest] >= LEAST_TARGET_SHARE * weights.max()]
+        worth = ((self.belief.mean[1:][kept].max() - self.lowest) / self._range).clamp(0.05, 1)
+        weights = worth * weights[kept] / weights[kept].sum()
+        return {
+            self.hints[1 + place] or "": float(weight) for place, weight in zip(kept.tolist(), weights, strict=True)
+        }
+
+    def gain_of_speaking(self) -> tuple[float, str] | None:
+        """What the best hint earns over silence, before it pays for its length, and that hint, if any."""
+        if len(self.hints) == 1:
+            return None
+        best = 1 + int(self._cautious_values()[1:].argmax())
+        values = self.belief.mean.clamp(self.lowest, self.highest)
+        return float(values[best] - values[SILENCE]), self.hints[best] or ""
+
+    @property
+    def _range(self) -> float:
+        return (self.highest - self.lowest) or 1.0
+
+    def _cautious_values(self) -> Tensor:
+        """A borrowed hint must be a standard deviation ahead before it displaces the situation's own."""
+        caution = self.is_borrowed * self.belief.covariance.diagonal().sqrt()
+        return self.belief.mean - caution - self.length_costs
+
+    def _possible_values(self, count: int, generator: torch.Generator) -> Tensor:
+        """[count, hints]. No hint is expected to beat the best reward so far, so a solved task is left alone."""
+        values = self.belief.draw(count, generator)
+        capped = values.clamp(max=self.highest) if self.highest > self.lowest else values
+        return capped + 1e-3 * values - self.length_costs  # the small term orders those at the cap
+
+
+class Valuer:
+    """Makes groups from the evidence. `length_cost` is what a hint pays for its length, in units of reward."""
+
+    def __init__(self, evidence: Evidence, length_cost: Callable[[str], float] = lambda hint: 0.0) -> None:
+        self.evidence = evidence
+        self.critic = Critic(evidence)
+        self.length_cost = length_cost
+        self._recurring_hints = evidence.recurring_hints()
+
+    def groups(
+        self, situations: Sequence[Situation], new_hints: Mapping[Situation, Sequence[str]] | None = None
+    ) -> list[ValuedGroup]:
+        """One for each situation. `new_hints` are further candidates, such as those that the guide has just written."""
+        own_hints = [
+            [None, *self._hints_of(situation), *(new_hints or {}).get(situation, ())] for situation in situations
+        ]
+        candidates = [list(dict.fromkeys([*hints, *self._recurring_hints])) for hints in own_hints]
+        beliefs = self.critic.beliefs(list(zip(situations, candidates, strict=True)))
+        return [
+            ValuedGroup(
+                situation,
+                hints,
+                belief,
+                torch.tensor([self.length_cost(hint) if hint else 0.0 for hint in hints]),
+                torch.tensor([hint not in own for hint in hints]),
+                self.critic.lowest,
+                self.critic.highest,
+            )
+            for situation, own, hints, belief in zip(situations, own_hints, candidates, beliefs, strict=True)
+        ]
+
+    def _hints_of(self, situation: Situation) -> list[str]:
+        return [*self.evidence.hints.get(situation, [])[-MAX_OWN_HINTS:], *self.evidence.ideas]

@@ -1,0 +1,90 @@
+"""Gathers the default learner's evidence: the training episodes, Stage 1's bank, and the hints from hindsight."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from mempi.bank.ideas import IDEA
+from mempi.learner.evidence import Evidence, Situation
+from mempi.learner.groups import Valuer
+from mempi.types import Bank, Entry
+from mempi_train.rl.hindsight import Hindsight
+from mempi_train.rl.training_log import Played, TrainingLog
+
+
+class Recollection:
+    """It lives on rank 0 alone, so that the ranks cannot come to differ by a rounding."""
+
+    def __init__(self, log: TrainingLog, bank: Bank, hindsight: Hindsight | None) -> None:
+        self.log = log
+        self.hindsight = hindsight
+        self.hint_share = cache(log.hint_share)
+        self._bank = bank
+        self._valuer: Valuer | None = None
+
+    def catch_up(self, step: int, may_spend: bool) -> None:
+        """Takes in the episodes up to that step. `may_spend` says whether a hinter may be paid to read them."""
+        if self.log.read_through(step):
+            self._valuer = None
+        if self.hindsight:
+            self.hindsight.look_back(may_spend)
+
+    @property
+    def valuer(self) -> Valuer:
+        """With a critic that is fitted to all of it."""
+        if self._valuer is None:
+            price = self._price_of_length()
+            self._valuer = Valuer(self._evidence(price), lambda hint: price * self.hint_share(hint))
+        return self._valuer
+
+    def winning_hints(self) -> Iterator[tuple[Situation, str]]:
+        """Those of the bank, and those that hindsight has drawn from successes."""
+        for entry in self._bank:
+            yield _situation_of(entry), entry.hint
+        for entry, source in self._in_hindsight():
+            if source.success:
+                yield source.situation, entry.hint
+
+    def _price_of_length(self) -> float:
+        """What the reward takes for a hint of the greatest length. The critic need not learn that from noise."""
+        played = self.log.played.values()
+        total_share = sum(episode.length_share for episode in played)
+        return sum(episode.length_cost for episode in played) / total_share if total_share else 0.0
+
+    def _evidence(self, price: float) -> Evidence:
+        evidence = Evidence()
+        rewards = {key: played.reward + price * played.hint_share for key, played in self.log.played.items()}
+        for key, played in self.log.played.items():
+            if not played.explored:
+                evidence.add_played(played.situation, played.hint, rewards[key])
+
+        def add_written(situation: Situation, hint: str, source: Played) -> None:
+            if source.success or (self.hindsight and self.hindsight.quotes):
+                evidence.add_hindsight(situation, hint, rewards[source.key])
+            else:  # a lesson from a failure, or a repair, may earn anything
+                evidence.add_candidate(situation, hint)
+
+        lowest, highest = min(rewards.values(), default=0.0), max(rewards.values(), default=1.0)
+        reward_of_a_success = highest if highest > lowest else lowest + 1
+        by_merit = sorted(self.log.played.values(), key=lambda played: (played.success, played.score))
+        collected = {played.trajectory: played for played in by_merit if played.step == 0}
+        for entry in self._bank:
+            sources = [collected[trajectory] for trajectory in entry.trajectories if trajectory in collected]
+            if entry.hint_kind == IDEA:
+                evidence.add_idea(_situation_of(entry), entry.hint)
+            elif sources:
+                add_written(_situation_of(entry), entry.hint, max(sources, key=lambda source: source.reward))
+            else:  # the user's own, or from logs or a task's solution
+                evidence.add_hindsight(_situation_of(entry), entry.hint, reward_of_a_success)
+        for entry, source in self._in_hindsight():
+            if entry.hint != source.hint:  # or its episode would count twice
+                add_written(source.situation, entry.hint, source)
+        return evidence
+
+    def _in_hindsight(self) -> Iterator[tuple[Entry, Played]]:
+        for entry in self.hindsight.entries if self.hindsight else ():
+            if source := self.log.played.get(entry.trajectories[0]):
+                yield entry, source
+
+
+def _situation_of(entry: Entry) -> Situation:
+    return Situation(entry.task_id, entry.task, entry.observation, entry.screenshot)

@@ -1,0 +1,204 @@
+"""The default learner of `algo=grpo` in Stage 2: what it plays, and how it trains on all that has been played."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import chain, count, islice
+from statistics import fmean
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from mempi.finetuning.engine import LossTerm
+from mempi.guide.sampling import Sample
+from mempi.learner.content import Lesson, content_loss_terms
+from mempi.learner.decision import fit_decision, held_out_probabilities
+from mempi.learner.evidence import Situation
+from mempi.utils.seeding import derive_seed
+from mempi.utils.timing import timed
+from mempi_configs.schema import GrpoConfig
+from mempi_train.engines.ddp import DdpEngine
+from mempi_train.rl.experience import Experience
+from mempi_train.rl.groups import Plan
+from mempi_train.rl.ranks import Ranks
+from mempi_train.rl.recollection import Recollection
+from mempi_train.rl.threshold import Trial
+from mempi_train.rl.training_log import situation_of
+
+T = TypeVar("T")
+
+DECISION_SITUATIONS = 256  # that the decision head is fitted to, at most; each costs a forward pass
+
+
+class TableLearner:
+    """All ranks call each method together. `recollection` is None but on rank 0, which tells the others."""
+
+    def __init__(
+        self,
+        config: GrpoConfig,
+        engine: DdpEngine,
+        experience: Experience,
+        ranks: Ranks,
+        recollection: Recollection | None,
+    ) -> None:
+        self._config = config
+        self._engine = engine
+        self._guide = engine.guide
+        self._experience = experience
+        self._ranks = ranks
+        self._recollection_on_main = recollection
+        self._seed = experience.scheduler.seed
+        self._fitting_goals: dict[str, bool] = {}
+
+    def doubts(self, task_ids: Sequence[str], seed: int) -> dict[str, float]:
+        """What more episodes might gain on each of those tasks that has been played."""
+
+        def read() -> dict[str, float]:
+            valuer = self._recollection.valuer
+            wanted = set(task_ids)
+            latest = {situation.task_id: situation for situation, _ in valuer.evidence.played}
+            groups = valuer.groups([situation for task_id, situation in latest.items() if task_id in wanted])
+            generator = torch.Generator().manual_seed(seed)
+            return {group.situation.task_id: group.doubt(generator) for group in groups}
+
+        return self._from_main(read)
+
+    def choose(self, written: Plan, step: int) -> Plan:
+        """What to play on these tasks, from the hints that the guide has just written and their other candidates."""
+        situations = [situation_of(group.context) for group, _ in written]
+        samples = [{sample.text: sample for sample in own if sample and sample.text} for _, own in written]
+        searched = self._searched(written, situations)
+
+        def read() -> list[list[str | None]]:
+            new_hints = {
+                situation: [*own, *searched.get(situation, ())]
+                for situation, own in zip(situations, samples, strict=True)
+            }
+            generator = torch.Generator().manual_seed(derive_seed(self._seed, "choices", step))
+            groups = self._recollection.valuer.groups(situations, new_hints)
+            return [group.worth_playing(self._config.group_size, generator) for group in groups]
+
+        return [
+            (group, [own.get(hint) or self._as_sample(hint) if hint else None for hint in hints])
+            for (group, _), own, hints in zip(written, samples, self._from_main(read), strict=True)
+        ]
+
+    def update(self, step: int, rate_share: float) -> dict[str, float]:
+        """Takes `replay_updates` optimiser steps, each on the groups of `replay_batch_size` situations."""
+        config = self._config
+        lessons = self._from_main(lambda: self._lessons(step)) if config.learning_rate else []
+        losses: list[float] = []
+        norms = []
+
+        def recorded(term: LossTerm) -> LossTerm:
+            def run() -> Tensor:
+                loss = term()
+                losses.append(loss.item())
+                return loss
+
+            return run
+
+        with timed("Stage 2 updates"):
+            for first in range(0, len(lessons), config.replay_batch_size):
+                batch = lessons[first : first + config.replay_batch_size]
+                self._engine.backward(list(map(recorded, content_loss_terms(self._engine, batch))))
+                norms.append(self._engine.step(config.learning_rate * rate_share))
+        if not norms:
+            return {}
+        return {**self._engine.sum_over_ranks({"content_loss": sum(losses) / len(norms)}), "grad_norm": fmean(norms)}
+
+    def fit_decision(self, step: int) -> list[Trial]:
+        """Fits the decision head to the critic's gains. Returns how such a head does on unseen situations."""
+        config = self._config
+        gains = self._from_main(lambda: self._gains(step))
+        if not gains:
+            return []
+        situations, before_length, length_costs, hint_shares = zip(*gains, strict=True)
+        features = self._experience.features_of([situation.shown for situation in situations]).cpu()
+        net_gains = torch.tensor(before_length) - torch.tensor(length_costs)
+        fit_decision(self._guide.head, features, net_gains, config.fit_penalty)
+        probabilities = self._from_main(lambda: held_out_probabilities(features, net_gains, config.fit_penalty))
+        return [
+            Trial(probability, gain - config.hint_price * share)
+            for probability, gain, share in zip(probabilities.tolist(), before_length, hint_shares, strict=True)
+        ]
+
+    @property
+    def _recollection(self) -> Recollection:
+        assert self._recollection_on_main
+        return self._recollection_on_main
+
+    def _from_main(self, read: Callable[[], T]) -> T:
+        with timed("the critic"):
+            return self._ranks.from_main(read)
+
+    def _searched(self, written: Plan, situations: Sequence[Situation]) -> dict[Situation, list[str]]:
+        """A guide is sure of its mistakes too. Where it repeats a hint that has failed, a beam search finds others."""
+
+        def read_stuck() -> list[int]:
+            tried = defaultdict[Situation, set[str | None]](set)
+            solved = set()
+            for played in self._recollection.log.played.values():
+                tried[played.situation].add(played.hint)
+                if played.success:
+                    solved.add(played.situation)
+            texts = [{sample.text for sample in samples if sample} for _, samples in written]
+            return [
+                place
+                for place, situation in enumerate(situations)
+                if situation not in solved and texts[place] <= tried[situation]
+            ]
+
+        stuck = self._from_main(read_stuck) if self._config.search else []
+        likeliest = self._experience.likeliest([written[place][0].context for place in stuck]) if stuck else []
+        return {situations[place]: hints for place, hints in zip(stuck, likeliest, strict=True)}
+
+    def _as_sample(self, hint: str) -> Sample:
+        token_ids = self._guide.prompt.encode_hint(self._guide.tokenizer, hint)
+        is_cut_off = token_ids[-1] != self._guide.tokenizer.eos_token_id
+        return Sample(tuple(token_ids), (), hint, is_cut_off, torch.empty(0))
+
+    def _lessons(self, step: int) -> list[Lesson]:
+        """The step's share of an endless shuffle of the situations. One with no hint to teach is passed over."""
+        config = self._config
+        valuer = self._recollection.valuer
+        situations = self._teachable_situations()
+        rng = random.Random(derive_seed(self._seed, "replay", step))
+        epochs = (rng.sample(situations, len(situations)) for _ in (count() if situations else ()))
+        drawn = list(islice(chain.from_iterable(epochs), config.replay_updates * config.replay_batch_size))
+        if config.imitate_only:
+            targets = self._winning_targets()
+        else:
+            targets = {group.situation: group.targets() for group in valuer.groups(list(dict.fromkeys(drawn)))}
+        return [Lesson(situation, targets[situation]) for situation in drawn if targets.get(situation)]
+
+    def _winning_targets(self) -> dict[Situation, dict[str, float]]:
+        hints = defaultdict[Situation, list[str]](list)
+        for situation, hint in dict.fromkeys(self._recollection.winning_hints()):
+            hints[situation].append(hint)
+        return {situation: dict.fromkeys(own, 1 / len(own)) for situation, own in hints.items()}
+
+    def _gains(self, step: int) -> list[tuple[Situation, float, float, float]]:
+        """For some played situations: what the best hint gains, what its length costs, and its share of the limit."""
+        valuer = self._recollection.valuer
+        played = {situation for situation, _ in valuer.evidence.played}
+        situations = [situation for situation in self._teachable_situations() if situation in played]
+        rng = random.Random(derive_seed(self._seed, "decisions", step))
+        gains = []
+        for group in valuer.groups(rng.sample(situations, min(DECISION_SITUATIONS, len(situations)))):
+            if best := group.gain_of_speaking():
+                gain, hint = best
+                gains.append((group.situation, gain, valuer.length_cost(hint), self._recollection.hint_share(hint)))
+        return gains
+
+    def _teachable_situations(self) -> list[Situation]:
+        """Those that the guide can be shown again. The collection keeps no screenshots."""
+        guide = self._guide
+        evidence = self._recollection.valuer.evidence
+        situations = list(evidence.situations.values())
+        if guide.vision and any(situation.screenshot for situation in situations):
+            situations = [situation for situation in situations if situation.screenshot]
+        for goal in {situation.goal for situation in situations} - self._fitting_goals.keys():
+            self._fitting_goals[goal] = guide.prompt.fits(guide.tokenizer, goal)
+        return [situation for situation in situations if self._fitting_goals[situation.goal]]
