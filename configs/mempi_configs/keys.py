@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mempi.errors import PACKAGES, MempiError
+from mempi.runtime.migrate import superseded_options
 from mempi.runtime.run_folder import CONFIG, read_config
 from mempi.types import Bank
 from mempi.utils.imports import locate
@@ -21,7 +22,7 @@ from mempi.utils.secret_options import without_secrets
 from mempi.utils.secrets import HIDDEN
 from mempi.utils.seeding import digest
 from mempi_configs.plugins import Passed, is_own_loop
-from mempi_configs.schema import EvalConfig, RunConfig, TrainConfig
+from mempi_configs.schema import EvalConfig, GrpoConfig, RunConfig, TrainConfig
 from mempi_configs.schema.rollout import Hosting
 
 ENVIRONMENT = r"(env|mix\.[^.]+)"
@@ -88,7 +89,9 @@ def differences(stored: Options, options: Options) -> list[str]:
     before.pop("format", None)
     # An earlier release may have hidden what is now known to be no secret.
     changed = [key for key in before.keys() | now.keys() if before.get(key) not in (now.get(key), HIDDEN)]
-    return sorted(key for key in changed if not is_incidental(options, key))
+    algo = options.get("algo", {})
+    superseded = superseded_options(stored, [name for name in algo if algo[name] == getattr(GrpoConfig, name, None)])
+    return sorted(key for key in changed if key not in superseded and not is_incidental(options, key))
 
 
 def changed_options(folder: Path, options: Options) -> list[str]:

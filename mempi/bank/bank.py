@@ -91,7 +91,7 @@ def read_table(path: Path, in_folder: bool = False) -> list[Entry]:
     return [entry for place, record in records for entry in entries_of(f"{path}, {place}", record, path.parent)]
 
 
-def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
+def entries_of(where: str, record: dict[str, Any], folder: Path, needs_task: bool = True) -> list[Entry]:
     """An entry for each hint in a record. `where` locates it in errors, and its screenshot must be in `folder`."""
     version = record.get("format") or FORMAT
     check_format(where, int(version) if str(version).isdecimal() and len(str(version)) < 10 else version, FORMAT)
@@ -100,7 +100,8 @@ def entries_of(where: str, record: dict[str, Any], folder: Path) -> list[Entry]:
     def text(name: str, value: object) -> str:
         require(isinstance(value, str | int | float | None), f"{where}: {name} must be text")
         found = "" if value is None else encodable(str(value).replace("\r\n", "\n")).strip()
-        require(found or name not in ("task", "hint"), f"{where}: there is no {name}")
+        is_required = name == "hint" or (name == "task" and needs_task)
+        require(found or not is_required, f"{where}: there is no {name}")
         return found
 
     task, hints = (next((record[name] for name in names if name in record), None) for names in (TASK_NAMES, HINT_NAMES))

@@ -3,12 +3,14 @@
 import logging
 from pathlib import Path
 
-from mempi.bank.bank import load_bank
+from mempi.bank.ideas import load_given_bank, with_ideas_dealt
+from mempi.bank.secrets import start_without_secrets
 from mempi.bank.task_matching import Described, tasks_in_split
 from mempi.errors import require
 from mempi.formats.logs.logs import Experience
 from mempi.rollout.scheduler import Scheduler
-from mempi.types import Bank
+from mempi.types import Bank, Context
+from mempi.utils.seeding import digest
 
 log = logging.getLogger(__name__)
 
@@ -17,15 +19,20 @@ HELD_OUT = ("validation", "test")
 
 def load_checked_bank(path: Path, scheduler: Scheduler, logs: str | None = None) -> Bank:
     """Loads a bank, and refuses one that holds a validation or test task. `logs` is where it was made from."""
-    bank = load_bank(path)
-    tasks = {Described(entry.task_id, entry.task, entry.observation) for entry in bank}
+    bank = load_given_bank(path)
+    tasks = {Described(entry.task_id, entry.task, entry.observation) for entry in bank if entry.task}
     advice = "use training tasks only" + (", or leave the others out with collect.held_out=drop" if logs else "")
     for split in HELD_OUT:
         leaked = tasks_in_split(tasks, split, scheduler).values()
         require(
             not leaked, f"{logs or path} holds hints for {split} tasks, such as {min(leaked, default=None)}; {advice}"
         )
-    return bank
+
+    def training_tasks(count: int) -> list[Context]:
+        task_ids = sorted(scheduler.suite.task_ids("train"), key=digest)[:count]
+        return list(map(start_without_secrets, scheduler.contexts(task_ids)))
+
+    return with_ideas_dealt(bank, training_tasks)
 
 
 def without_held_out(found: Experience, scheduler: Scheduler) -> Experience:

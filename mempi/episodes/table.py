@@ -161,6 +161,11 @@ class EpisodeTable:
         wanted.sort(key=lambda entry: (entry[0].step, entry[0].purpose == SEARCH))
         return [self._task_proposals_at(place) for _, place in wanted]
 
+    def tasks_trained_on(self, last_step: int) -> list[str]:
+        """Those that Stage 2 has drawn up to that step, in order of id."""
+        first_steps = {task_id: min(work.step or 0 for work, _ in works) for task_id, works in self._trained_on.items()}
+        return sorted(task_id for task_id, step in first_steps.items() if step <= last_step)
+
     def episode_rows(self) -> Iterator[EpisodeRow]:
         """Every try, in the order of the files."""
         for place, row in self._files.all_rows():

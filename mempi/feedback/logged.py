@@ -23,13 +23,7 @@ class Logged:
         self.spoke = torch.tensor([bool(each.hint) for each in records])
         self.scores = _floats([each.score for each in records])
         self.probability = _floats([each.probability for each in records])
-        self.hint_probability = _floats([each.hint_probability for each in records])
         self.recency = _floats(recency)
-
-    @torch.no_grad()
-    def features(self, guide: Guide) -> Tensor:
-        """[records, width]: what the decision head reads."""
-        return guide.score([(prompt, ()) for prompt in self.prompts]).features.cpu()[self.contexts]
 
     @torch.no_grad()
     def log_probs(self, guide: Guide) -> Tensor:

@@ -24,7 +24,7 @@ def content_loss_terms(engine: Engine, lessons: Sequence[Lesson]) -> list[LossTe
     with engine.gathered_weights() if guide.vision else nullcontext():
         prompts = [guide.encode(*lesson.situation.shown) for lesson in lessons]
     pairs = []
-    weights = []
+    weights: list[float] = []
     for prompt, lesson in zip(prompts, lessons, strict=True):
         pairs += [(prompt, guide.prompt.encode_hint(guide.tokenizer, hint)) for hint in lesson.targets]
         weights += lesson.targets.values()

@@ -6,6 +6,7 @@ from torch import Tensor
 from mempi.guide.head import LinearHead
 from mempi.objective.linear_fit import fit_logistic
 
+PENALTY = 10.0  # on the squares of the weights, for gains on a scale of about 1
 FOLDS = 4
 
 

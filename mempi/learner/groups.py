@@ -1,6 +1,6 @@
 """A situation's group: silence and every hint that is a candidate there, with the critic's belief about their values.
 
-The group says what is worth playing next, what the content head is to learn, and what speaking gains.
+The group says what is worth playing next, and what the content head is to learn.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,6 @@ from torch import Tensor
 from mempi.learner.critic import Belief, Critic
 from mempi.learner.evidence import Evidence, Situation
 
-SILENCE = 0  # its place in a group
 MAX_OWN_HINTS = 64  # the latest, of a situation that has had more
 DOUBT_DRAWS = 32
 # Of the softmax over advantages, as a share of the rewards' range. A hint that is this much worse gets 1/e the weight.
@@ -49,25 +48,18 @@ class ValuedGroup:
             return {}
         values = self._cautious_values()[1:]
         advantages = values - values.mean()
-        weights = (advantages / (TEMPERATURE * self._range)).softmax(0)
+        weights = (advantages / (TEMPERATURE * self.reward_range)).softmax(0)
         heaviest = weights.round(decimals=6).argsort(descending=True, stable=True)[:MAX_TARGETS]
         kept = heaviest[weights[heaviest] >= LEAST_TARGET_SHARE * weights.max()]
-        worth = ((self.belief.mean[1:][kept].max() - self.lowest) / self._range).clamp(0.05, 1)
+        worth = ((self.belief.mean[1:][kept].max() - self.lowest) / self.reward_range).clamp(0.05, 1)
         weights = worth * weights[kept] / weights[kept].sum()
         return {
             self.hints[1 + place] or "": float(weight) for place, weight in zip(kept.tolist(), weights, strict=True)
         }
 
-    def gain_of_speaking(self) -> tuple[float, str] | None:
-        """What the best hint earns over silence, before it pays for its length, and that hint, if any."""
-        if len(self.hints) == 1:
-            return None
-        best = 1 + int(self._cautious_values()[1:].argmax())
-        values = self.belief.mean.clamp(self.lowest, self.highest)
-        return float(values[best] - values[SILENCE]), self.hints[best] or ""
-
     @property
-    def _range(self) -> float:
+    def reward_range(self) -> float:
+        """From the lowest reward to the highest; 1 where they are the same."""
         return (self.highest - self.lowest) or 1.0
 
     def _cautious_values(self) -> Tensor:
@@ -112,6 +104,16 @@ class Valuer:
             )
             for situation, own, hints, belief in zip(situations, own_hints, candidates, beliefs, strict=True)
         ]
+
+    def gains(self, situations: Sequence[Situation], hints: Sequence[str | None]) -> Tensor:
+        """[situations]: what each hint earns there over silence, before it pays for its length."""
+        candidates = [
+            (situation, list(dict.fromkeys([None, hint]))) for situation, hint in zip(situations, hints, strict=True)
+        ]
+        values = [
+            belief.mean.clamp(self.critic.lowest, self.critic.highest) for belief in self.critic.beliefs(candidates)
+        ]
+        return torch.tensor([float(value[-1] - value[0]) for value in values])
 
     def _hints_of(self, situation: Situation) -> list[str]:
         return [*self.evidence.hints.get(situation, [])[-MAX_OWN_HINTS:], *self.evidence.ideas]

@@ -4,7 +4,7 @@ When you add an option, list here the value that gives what runs did before it. 
 `_target_` names, list its old name.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -42,17 +42,24 @@ ADDED_TO_GROUPS: dict[str, dict[str, Any]] = {
         "_target_": None,
         "hint_price": 0.0,
         "max_staleness": 0,
-        # A run from before these three goes on with them.
-        "share_repeats": True,
-        "search": True,
-        "self_imitation_weight": 0.3,
+        "share_repeats": True,  # a run from before it goes on with it
     },
 }
 # A stored `algo` does not name its algorithm, so each is known by an option that it alone has always had.
 ADDED_TO_ALGORITHMS: dict[str, dict[str, Any]] = {
-    "decision": {"abstain_every": 1},  # GRPO
     "decision_floor": {"fit_decision": True},  # PPO
 }
+# What `algo` had before the default learner read the whole table. An unfinished run goes on under today's learner.
+REMOVED_FROM_ALGO = ("focus", "search", "self_imitation_weight", "waive_length_on_failure", "abstain_every")
+ADDED_WITH_TABLE_LEARNER = (
+    "hindsight",
+    "on_policy",
+    "replay_updates",
+    "replay_batch_size",
+    "imitate_only",
+    "replayed_tasks",
+)
+DEFAULTS_BEFORE_TABLE_LEARNER = {"tasks_per_step": 8, "group_size": 8, "learning_rate": 3e-4}
 THINKING = {"thinking_tokens": 8192}
 ADDED_TO_CLASSES: dict[str, dict[str, Any]] = {  # by today's name
     "mempi.llm.endpoint.Endpoint": THINKING,
@@ -98,6 +105,23 @@ def migrated_config(stored: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(config.get("algo"), dict) and mark in config["algo"]:
             config["algo"] = _with_defaults(config["algo"], added)
     return config
+
+
+def predates_table_learner(stored: Mapping[str, Any]) -> bool:
+    """Whether a run's `config.yaml` is from a release whose every algorithm was on-policy."""
+    return isinstance(stored.get("algo"), dict) and "hindsight" not in stored["algo"]
+
+
+def superseded_options(stored: Mapping[str, Any], defaults_in_use: Collection[str]) -> set[str]:
+    """The dotted keys at which the same command gives other options today than it gave that run.
+
+    `defaults_in_use` names the options of `algo` that today's command has left at their defaults.
+    """
+    if not predates_table_learner(stored):
+        return set()
+    were_defaults = [name for name, old in DEFAULTS_BEFORE_TABLE_LEARNER.items() if stored["algo"].get(name) == old]
+    changed_defaults = [name for name in were_defaults if name in defaults_in_use]
+    return {f"algo.{name}" for name in (*REMOVED_FROM_ALGO, *ADDED_WITH_TABLE_LEARNER, *changed_defaults)}
 
 
 def migrated_progress(stored: Mapping[str, Any]) -> dict[str, Any]:

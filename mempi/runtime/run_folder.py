@@ -46,7 +46,16 @@ LOCK = ".lock"
 # Every name that a command writes in its folder. Stages, `wandb/` and `earlier/` are only added to, and need no entry.
 TABLE_FILES = (RESULTS, "episodes.jsonl", "report.html", "table.md", "table.csv", "table.tex")
 COMPARISON_WORK = (*TABLE_FILES, "memories", "learned", UNFINISHED, TIMING)
-TRAINING_WORK = (BANK, "trajectories.jsonl", "screenshots", "distilled", "checkpoints", "guide", "metrics.jsonl")
+TRAINING_WORK = (
+    BANK,
+    HINDSIGHT,
+    "trajectories.jsonl",
+    "screenshots",
+    "distilled",
+    "checkpoints",
+    "guide",
+    "metrics.jsonl",
+)
 # The records come last, so that they are moved after what they vouch for.
 TRAINING_FILES = (
     *TRAINING_WORK,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mempi.agents.checks import IdleAgent
-from mempi.bank.bank import load_bank
+from mempi.bank.ideas import load_given_bank
 from mempi.errors import MempiError, require, require_extra
 from mempi.llm.connection import EndpointError
 from mempi.models.gpus import usable_gpus
@@ -83,7 +83,7 @@ def _checks(config: TrainConfig, found: dict[str, Any]) -> Iterator[tuple[str, C
     if config.distributed.strategy != "ddp":
         yield "DeepSpeed", lambda: require_extra("deepspeed", "deepspeed")
     if config.bank:
-        yield "bank", lambda: f"{len(load_bank(Path(config.bank or '')))} hints"
+        yield "bank", lambda: f"{len(load_given_bank(Path(config.bank or '')))} hints"
     for label in ("agent", "eval_agent", "hinter", "llm", "logger"):
         if node := getattr(config, label):
             yield label, lambda label=label, node=node: built(label, node)  # type: ignore[misc]

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mempi.bank.bank import load_bank, read_table, save_bank
 from mempi.bank.corrupting import corrupt
+from mempi.bank.hinters.reflecting import REPAIR
 from mempi.bank.leaks import load_checked_bank
 from mempi.episodes.records import STAGE_ONE_SEARCH, Work
 from mempi.errors import require
@@ -151,7 +151,7 @@ class RunArtifacts:
             plan=asdict(plan),
         )
         metrics = MetricsLog(folder / METRICS, self.tracker, self.callbacks)
-        hint_source = HintSource(self.hinter, self.collection().hints, partial(chosen_lessons, folder))
+        hint_source = HintSource(self.hinter, self.collection().hints, self._of_the_chosen_kind)
         with self._keeping_back(plan.kept_back):
             best = reinforce(config, self.scheduler, folder, plan, metrics, self.process_group, hint_source)
         log.info("exporting %s, the best on validation", best.name)
@@ -161,6 +161,11 @@ class RunArtifacts:
         """Has every rank leave the process group, and free its guide."""
         self.process_group.world.dispatch("end_training")
         self.process_group.close()
+
+    def _of_the_chosen_kind(self, hints: Bank) -> Bank:
+        """Those of the kind that Stage 1 was taught, and the repairs, which are of no kind."""
+        chosen = set(chosen_lessons(self.folder, hints))
+        return [entry for entry in hints if entry in chosen or entry.hint_kind == REPAIR]
 
     @contextmanager
     def _keeping_back(self, episodes: int) -> Iterator[None]:

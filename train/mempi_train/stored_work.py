@@ -8,6 +8,7 @@ from typing import Any
 
 from mempi.errors import require
 from mempi.rollout.suite import BaseSuite
+from mempi.runtime.migrate import predates_table_learner
 from mempi.runtime.run_folder import (
     BANK,
     CONFIG,
@@ -122,6 +123,11 @@ class StoredWork:
         elif action == "extend" or (admission.has_more_steps and self._reaches_stage_two):
             extend(config, folder)
         recorded = asdict(config)
+        if (folder / CONFIG).exists() and predates_table_learner(stored := read_config(folder / CONFIG)):
+            if (folder / "guide").exists():  # those options made it
+                recorded["algo"] = stored["algo"]
+            elif (folder / "checkpoints").exists():
+                log.warning("this run began under an earlier release, and its Stage 2 goes on under today's learner")
         if admission.has_more_steps and not self._reaches_stage_two:
             recorded["algo"]["steps"] = steps_of(folder)
         if self._leaves_table():

@@ -1,4 +1,3 @@
 # @package _global_
-# The search and self-imitation alone: no hint has an advantage.
-algo:
-  advantage: {_target_: mempi.objective.advantages.decision_only}
+# Hindsight alone: the hints of successes are imitated, and no reward is in the loss.
+algo: {imitate_only: true}

@@ -1,3 +1,3 @@
 # @package _global_
-# The policy gradient alone: no search where a group fails, and no self-imitation.
-algo: {search: false, self_imitation_weight: 0.0}
+# No beam search adds candidates where the guide repeats hints that have failed.
+algo: {search: false}

@@ -1,3 +1,3 @@
 # @package _global_
 distill: {enabled: false}
-algo: {imitation_weight: 0.0}
+algo: {imitation_weight: 0.0, hindsight: false}

@@ -8,11 +8,11 @@ collect: {tries: 3}
 guide:
   prompt: {max_hint_tokens: 18}
 distill: {epochs: 8}
-algo: {steps: 12, group_size: 6, validate_every: 6, kl_weight: 0.0} # without KL, a step takes a third less
+algo: {steps: 12, validate_every: 6}
 memories: [none, distilled, mempi]
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      ablation: full,no_stage1,single_stage,coupled,no_gate,no_length,ppo
+      ablation: full,no_hindsight,no_gradient,on_policy,no_stage1,single_stage,coupled,no_gate,no_length,ppo
       seed: 0,1,2

@@ -34,6 +34,7 @@ class AlgoConfig:
     group_size: int = 8  # the most episodes that a task gets in one step
     temperature: float = 1.0  # of sampled hints
     max_staleness: int = 0  # a hint may be this many updates old, so that later steps' episodes are played meanwhile
+    hindsight: bool = False  # the hinter reads Stage 2's episodes too, so the bank grows
     task_sampler: Plugin = field(default_factory=dict)  # yours: +algo.task_sampler._target_=…
     proposers: dict[str, Any] = field(default_factory=dict)  # more hints to try: +algo.proposers.name._target_=…
 
@@ -101,10 +102,12 @@ class GrpoConfig(AlgoConfig):
     on_policy: bool = False  # train on each step's fresh groups alone, as an algorithm or advantage of your own does
     tasks_per_step: int = 16  # each gives one group; on-policy, 8
     group_size: int = 4  # the most episodes that a task gets in one step; on-policy, 8
-    learning_rate: float = 1e-3  # of the adapter or the whole model, and 0 leaves it as it is; on-policy, 3e-4
+    learning_rate: float = (
+        1e-3  # of the adapter or the whole model; with 0, only the decision head learns; on-policy, 3e-4
+    )
     replay_updates: int = 8  # optimiser steps in each step, on tasks drawn from all that have been played
     replay_batch_size: int = 8  # tasks in each of those
-    hindsight: bool = True  # the hinter reads Stage 2's episodes, and its hints join the candidates
+    hindsight: bool = True  # the hinter reads Stage 2's episodes too, so the bank grows; on-policy, False
     search: bool = True  # where the guide only repeats hints that have failed, a beam search adds candidates
     imitate_only: bool = False  # a control: teach the hints of successes, and let no reward into the loss
     fit_penalty: float = 10.0  # on the squares of the decision head's weights
@@ -123,8 +126,9 @@ class GrpoConfig(AlgoConfig):
 
     @property
     def learns_from_table(self) -> bool:
-        needs_fresh_groups = self._target_ or self.decision == "policy" or self.advantage != GrpoConfig().advantage
-        return not (self.on_policy or needs_fresh_groups)
+        has_own_objective = self._target_ or self.advantage != GrpoConfig().advantage
+        # A guide whose hints are frozen must play those, and not the critic's.
+        return not (self.on_policy or has_own_objective or self.decision == "policy" or not self.learning_rate)
 
     def settle(self, given: Collection[str]) -> None:
         if self.learns_from_table:
@@ -132,7 +136,7 @@ class GrpoConfig(AlgoConfig):
                 if getattr(self, name) != getattr(GrpoConfig, name):
                     log.warning("algo.%s has no effect on the default learner; algo.on_policy=true would use it", name)
             return
-        for name in ("tasks_per_step", "group_size", "learning_rate"):
+        for name in ("tasks_per_step", "group_size", "learning_rate", "hindsight"):
             if name not in given and getattr(self, name) == getattr(GrpoConfig, name):
                 setattr(self, name, getattr(AlgoConfig, name))
 
@@ -145,6 +149,7 @@ class PaperConfig(GrpoConfig):
     tasks_per_step: int = 8
     group_size: int = 4
     learning_rate: float = 3e-4
+    hindsight: bool = False
     decision: str = "policy"
     entropy_weight: float = 0.0
     imitation_weight: float = 0.0
@@ -165,6 +170,10 @@ class PpoConfig(AlgoConfig):
 
     tasks_per_step: int = 20
     group_size: int = 1
+    hindsight: bool = True
+    replayed_tasks: int = (
+        20  # each step also trains on all the episodes of this many earlier tasks; 0: on fresh ones alone
+    )
     entropy_weight: float = 0.1
     advantage: Plugin = field(default_factory=_plugin("mempi.objective.advantages.gae", trace_decay=0.95))
     fit_window: int = 10  # steps whose episodes the critic is fitted to
@@ -177,3 +186,9 @@ class PpoConfig(AlgoConfig):
         super().__post_init__()
         check_range(self, "algo.", "fit_window fit_penalty", 0, above=True)
         check_range(self, "algo.", "decision_floor", 0, 0.5)
+        check_range(self, "algo.", "replayed_tasks", 0)
+
+    def settle(self, given: Collection[str]) -> None:
+        if self._target_:  # an algorithm of your own gets fresh groups
+            self.replayed_tasks = self.replayed_tasks if "replayed_tasks" in given else 0
+            self.hindsight = self.hindsight and "hindsight" in given

@@ -36,6 +36,11 @@ FOCUS = {
     "pair": "Think about what the successful attempt did that the failed one did not.",
     "multi": "Think about what these attempts show, taken together.",
 }
+# In place of those, for an episode that had a hint and failed.
+REPAIR = "repair"
+REPAIR_FOCUS = (
+    "The agent was given the hint {hint!r}, and still failed. Think about what that hint got wrong or left out."
+)
 # Added to the focus for a conversation, whose details are one customer's.
 GENERALISE = (
     " The next task will come from someone else: give the procedure and the rule behind it, and none of this case's "
@@ -52,6 +57,7 @@ class LlmHinter:
 
     `single` reflects on the best episode, `pair` contrasts it, if it succeeded, with the best failure, and `multi`
     reads the best `max_traces` together. The model sees the results of up to `max_steps` steps of each, which it picks.
+    Where even the best episode failed with a hint, as in Stage 2, the model is asked to repair that hint instead.
     A hint is never the model's thinking, nor a sentence that the token limit cut off.
 
     Of a conversation the model also sees the system prompt, up to `max_system_chars`, and all that the user said.
@@ -105,7 +111,7 @@ class LlmHinter:
                 self.hint_template,
                 task=sources[0].task.goal,
                 traces=self._traces(sources, decisive),
-                focus=FOCUS[mode] + (GENERALISE if self._generalises(sources) else ""),
+                focus=_focus(mode, sources[0]) + (GENERALISE if self._generalises(sources) else ""),
             )
             for mode, sources in reflections
         ]
@@ -148,6 +154,9 @@ class LlmHinter:
         ranked = sorted(readable, key=lambda episode: episode.merit, reverse=True)
         if not ranked:
             return
+        if ranked[0].hint and not ranked[0].success:
+            yield REPAIR, (ranked[0],)
+            return
         failures = [episode for episode in ranked if not episode.success]
         if "single" in self.modes:
             yield "single", (ranked[0],)
@@ -174,6 +183,10 @@ class LlmHinter:
     def _ask(self, prompts: Sequence[str], max_tokens: int) -> list[Reply]:
         conversations = [[{"role": "user", "content": prompt}] for prompt in prompts]
         return list(map(read_reply, self.model.complete(conversations, max_tokens=max_tokens))) if prompts else []
+
+
+def _focus(mode: str, episode: Episode) -> str:
+    return REPAIR_FOCUS.format(hint=episode.hint) if mode == REPAIR else FOCUS[mode]
 
 
 def _clip(text: str) -> str:

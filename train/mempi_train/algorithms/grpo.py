@@ -1,4 +1,4 @@
-"""`algo=grpo`: Mem-π's GRPO. Its advantages, with the Δ gate, are `mempi.objective.advantages.decoupled`."""
+"""Mem-π's GRPO, on-policy. Its advantages, with the Δ gate, are `mempi.objective.advantages.decoupled`."""
 
 import random
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from mempi_train.rl.groups import Group
 class Grpo(CoupledGrpo):
     """Each group has one branch that abstains, so that it measures Δ: what abstaining earns over speaking."""
 
+    config: GrpoConfig
     samples_decisions = False
 
     def setup(self, config: AlgoConfig, decision_head: LinearHead) -> None:
@@ -29,7 +30,11 @@ class Grpo(CoupledGrpo):
 
     def advantages(self, groups: Sequence[Group]) -> list[Group]:
         # Faults can leave a group with nothing to compare.
-        return super().advantages([group for group in groups if group.delta is not None])
+        groups = super().advantages([group for group in groups if group.delta is not None])
+        for group in groups if self.config.imitate_only else ():
+            for branch in group.branches:
+                branch.content_advantages = [0.0] * len(branch.ids)
+        return groups
 
     def after_update(self, groups: Sequence[Group], step: int) -> None:
         if fit := self.fits.get("decision"):

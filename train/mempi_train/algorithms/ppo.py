@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from mempi.episodes.records import GUIDE
 from mempi.errors import MempiError
 from mempi.guide.head import LinearHead
 from mempi_configs.schema import AlgoConfig, GrpoConfig, PpoConfig
@@ -35,6 +36,8 @@ class Ppo(Algorithm):
 
     @torch.no_grad()
     def advantages(self, groups: Sequence[Group]) -> list[Group]:
+        if self.config.replayed_tasks:
+            groups = [*groups, *self._replayed(groups)]
         for group in groups:
             abstain_value = self.fits["abstain"].head(group.features).item()
             speak_value = self.fits["speak"].head(group.features).item()
@@ -61,6 +64,14 @@ class Ppo(Algorithm):
         for name, pairs in examples.items():
             self.fits[name].add(step, [features for features, _ in pairs], [reward for _, reward in pairs])
             self.fits[name].refit()
+
+    def _replayed(self, fresh: Sequence[Group]) -> list[Group]:
+        """The earlier groups of this step's tasks and of some others. The loss weights them by their drift."""
+        history = self.history
+        earlier_tasks = history.task_ids()
+        drawn = random.Random(history.step).sample(earlier_tasks, min(self.config.replayed_tasks, len(earlier_tasks)))
+        groups = history.groups([*(group.context.task.id for group in fresh), *drawn], until_step=history.step - 1)
+        return [group for group in groups if all(branch.proposer == GUIDE for branch in group.branches)]
 
     def _sampled_with(self, speak_probability: float) -> float:
         floor = self.config.decision_floor

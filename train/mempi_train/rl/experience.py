@@ -170,21 +170,33 @@ class Experience:
         return groups
 
     def features(self, task_ids: Sequence[str]) -> Tensor:
-        """[tasks, width]: the hidden states that the decision head reads at the tasks' starts."""
-        shown = self._ranks.map_shards(lambda shard: [context.shown for context in self.contexts(shard)], task_ids)
-        require(shown, "no training task could be opened and fitted into guide.prompt.max_prompt_tokens")
-        return self.features_of(shown)
-
-    def features_of(self, shown: Sequence[Shown]) -> Tensor:
-        """[inputs, width]: those for any inputs."""
+        """[tasks, width]: the hidden states that the decision head reads."""
         guide = self._guide
 
         @torch.no_grad()
-        def score_shard(shard: list[Shown]) -> list[Tensor]:
-            prompts = guide.encode_all(shard)
+        def score_shard(shard: list[str]) -> list[Tensor]:
+            prompts = guide.encode_all([context.shown for context in self.contexts(shard)])
             return [guide.score([(prompt, ()) for prompt in prompts]).features.cpu()] if prompts else []
 
-        return torch.cat(self._ranks.map_shards(score_shard, shown)).to(guide.head.weight.device)
+        features = self._ranks.map_shards(score_shard, task_ids)
+        require(features, "no training task could be opened and fitted into guide.prompt.max_prompt_tokens")
+        return torch.cat(features).to(guide.head.weight.device)
+
+    def greedy_hints(self, shown: Sequence[Shown]) -> tuple[Tensor, list[str]]:
+        """For any inputs: the hidden states that the decision head reads, [inputs, width], and the greedy hints."""
+        guide = self._guide
+
+        def write_shard(shard: list[Shown]) -> list[tuple[Tensor, str]]:
+            written: list[tuple[Tensor, str]] = []
+            for batch in prompt_batches(guide, list(enumerate(guide.encode_all(shard))), 1):
+                prefill = guide.prefill([prompt for _, prompt in batch])
+                features = [row.clone() for row in prefill.features.cpu()]
+                written += zip(features, (hint.text for hint in guide.write(prefill, range(len(batch)))), strict=True)
+                del prefill  # its cache must be gone before the next is made
+            return written
+
+        written = self._ranks.map_shards(write_shard, shown)
+        return torch.stack([features for features, _ in written]), [hint for _, hint in written]
 
     def contexts(self, task_ids: Sequence[str]) -> list[Context]:
         """How the tasks start, without those that are too long for the guide. One rank may call this alone.

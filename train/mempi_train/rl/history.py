@@ -26,6 +26,10 @@ class History:
         self._ranks = ranks
         self._config = config
 
+    def task_ids(self) -> list[str]:
+        """The tasks that Stage 2 has played, in order of id."""
+        return self._experience.scheduler.table.tasks_trained_on(self.step)
+
     def episodes(self, task_id: str) -> list[Episode]:
         """The task's episodes, each once: the collection's, and then Stage 2's. Faults are left out."""
         ledger = self._experience.scheduler.ledger
@@ -36,7 +40,7 @@ class History:
                     episodes[proposal.episode_key] = episode
         return list(episodes.values())
 
-    def groups(self, task_ids: Iterable[str], since_step: int = 1) -> list[Group]:
+    def groups(self, task_ids: Iterable[str], since_step: int = 1, until_step: int | None = None) -> list[Group]:
         """Stage 2's groups of those tasks, ready to be trained on again. This costs a forward pass, and no episode.
 
         Their rewards are on today's scale, and their probabilities those of today's guide. A sample's
@@ -50,12 +54,13 @@ class History:
                 tasks, plan_of(tasks), config.share_repeats, config.temperature, counts_faults=False
             )
 
-        return self._ranks.map_shards_within_update(read_shard, self._proposed(task_ids, since_step))
+        return self._ranks.map_shards_within_update(read_shard, self._proposed(task_ids, since_step, until_step))
 
-    def _proposed(self, task_ids: Iterable[str], since_step: int) -> list[TaskProposals]:
+    def _proposed(self, task_ids: Iterable[str], since_step: int, until_step: int | None = None) -> list[TaskProposals]:
         table = self._experience.scheduler.table
         # In a pipeline, a step's search ends as many steps later as its hints began earlier.
-        last_steps = {TRAINING: self.step, SEARCH: self.step - self._config.max_staleness}
+        last_step = self.step if until_step is None else min(until_step, self.step)
+        last_steps = {TRAINING: last_step, SEARCH: min(last_step, self.step - self._config.max_staleness)}
         return [
             task for task_id in dict.fromkeys(task_ids) for task in table.trained_on(task_id, since_step, last_steps)
         ]

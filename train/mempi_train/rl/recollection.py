@@ -1,6 +1,7 @@
 """Gathers the default learner's evidence: the training episodes, Stage 1's bank, and the hints from hindsight."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 from mempi.bank.ideas import IDEA
@@ -36,13 +37,14 @@ class Recollection:
             self._valuer = Valuer(self._evidence(price), lambda hint: price * self.hint_share(hint))
         return self._valuer
 
-    def winning_hints(self) -> Iterator[tuple[Situation, str]]:
-        """Those of the bank, and those that hindsight has drawn from successes."""
-        for entry in self._bank:
-            yield _situation_of(entry), entry.hint
-        for entry, source in self._in_hindsight():
-            if source.success:
-                yield source.situation, entry.hint
+    def winning_hints(self) -> Bank:
+        """The bank, with the hints that hindsight has drawn from successes."""
+        drawn_from_successes = [
+            replace(entry, screenshot=source.situation.screenshot)
+            for entry, source in self._in_hindsight()
+            if source.success
+        ]
+        return [*self._bank, *drawn_from_successes]
 
     def _price_of_length(self) -> float:
         """What the reward takes for a hint of the greatest length. The critic need not learn that from noise."""
@@ -70,11 +72,11 @@ class Recollection:
         for entry in self._bank:
             sources = [collected[trajectory] for trajectory in entry.trajectories if trajectory in collected]
             if entry.hint_kind == IDEA:
-                evidence.add_idea(_situation_of(entry), entry.hint)
+                evidence.add_idea(situation_of_entry(entry), entry.hint)
             elif sources:
-                add_written(_situation_of(entry), entry.hint, max(sources, key=lambda source: source.reward))
+                add_written(situation_of_entry(entry), entry.hint, max(sources, key=lambda source: source.reward))
             else:  # the user's own, or from logs or a task's solution
-                evidence.add_hindsight(_situation_of(entry), entry.hint, reward_of_a_success)
+                evidence.add_hindsight(situation_of_entry(entry), entry.hint, reward_of_a_success)
         for entry, source in self._in_hindsight():
             if entry.hint != source.hint:  # or its episode would count twice
                 add_written(source.situation, entry.hint, source)
@@ -86,5 +88,6 @@ class Recollection:
                 yield entry, source
 
 
-def _situation_of(entry: Entry) -> Situation:
+def situation_of_entry(entry: Entry) -> Situation:
+    """The one that its hint is for."""
     return Situation(entry.task_id, entry.task, entry.observation, entry.screenshot)

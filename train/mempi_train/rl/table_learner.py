@@ -22,13 +22,13 @@ from mempi_train.engines.ddp import DdpEngine
 from mempi_train.rl.experience import Experience
 from mempi_train.rl.groups import Plan
 from mempi_train.rl.ranks import Ranks
-from mempi_train.rl.recollection import Recollection
+from mempi_train.rl.recollection import Recollection, situation_of_entry
 from mempi_train.rl.threshold import Trial
 from mempi_train.rl.training_log import situation_of
 
 T = TypeVar("T")
 
-DECISION_SITUATIONS = 256  # that the decision head is fitted to, at most; each costs a forward pass
+DECISION_SITUATIONS = 192  # that the decision head is fitted to, at most; the guide writes a hint for each
 
 
 class TableLearner:
@@ -87,7 +87,7 @@ class TableLearner:
     def update(self, step: int, rate_share: float) -> dict[str, float]:
         """Takes `replay_updates` optimiser steps, each on the groups of `replay_batch_size` situations."""
         config = self._config
-        lessons = self._from_main(lambda: self._lessons(step)) if config.learning_rate else []
+        lessons = self._from_main(lambda: self._lessons(step))
         losses: list[float] = []
         norms = []
 
@@ -109,20 +109,24 @@ class TableLearner:
         return {**self._engine.sum_over_ranks({"content_loss": sum(losses) / len(norms)}), "grad_norm": fmean(norms)}
 
     def fit_decision(self, step: int) -> list[Trial]:
-        """Fits the decision head to the critic's gains. Returns how such a head does on unseen situations."""
+        """Fits the decision head to what the guide's own hints gain. Returns how such a head does on unseen tasks."""
         config = self._config
-        gains = self._from_main(lambda: self._gains(step))
-        if not gains:
+        situations = self._from_main(lambda: self._played_situations(step))
+        if not situations:
             return []
-        situations, before_length, length_costs, hint_shares = zip(*gains, strict=True)
-        features = self._experience.features_of([situation.shown for situation in situations]).cpu()
-        net_gains = torch.tensor(before_length) - torch.tensor(length_costs)
+        features, hints = self._experience.greedy_hints([situation.shown for situation in situations])
+
+        def read() -> tuple[Tensor, list[Trial]]:
+            valuer = self._recollection.valuer
+            gains = valuer.gains(situations, hints)
+            net_gains = gains - torch.tensor([valuer.length_cost(hint) for hint in hints])
+            prices = config.hint_price * torch.tensor([self._recollection.hint_share(hint) for hint in hints])
+            probabilities = held_out_probabilities(features, net_gains, config.fit_penalty)
+            return net_gains, list(map(Trial, probabilities.tolist(), (gains - prices).tolist()))
+
+        net_gains, trials = self._from_main(read)
         fit_decision(self._guide.head, features, net_gains, config.fit_penalty)
-        probabilities = self._from_main(lambda: held_out_probabilities(features, net_gains, config.fit_penalty))
-        return [
-            Trial(probability, gain - config.hint_price * share)
-            for probability, gain, share in zip(probabilities.tolist(), before_length, hint_shares, strict=True)
-        ]
+        return trials
 
     @property
     def _recollection(self) -> Recollection:
@@ -175,22 +179,16 @@ class TableLearner:
 
     def _winning_targets(self) -> dict[Situation, dict[str, float]]:
         hints = defaultdict[Situation, list[str]](list)
-        for situation, hint in dict.fromkeys(self._recollection.winning_hints()):
-            hints[situation].append(hint)
-        return {situation: dict.fromkeys(own, 1 / len(own)) for situation, own in hints.items()}
+        for entry in self._recollection.winning_hints():
+            hints[situation_of_entry(entry)].append(entry.hint)
+        return {situation: dict.fromkeys(own, 1 / len(set(own))) for situation, own in hints.items()}
 
-    def _gains(self, step: int) -> list[tuple[Situation, float, float, float]]:
-        """For some played situations: what the best hint gains, what its length costs, and its share of the limit."""
-        valuer = self._recollection.valuer
-        played = {situation for situation, _ in valuer.evidence.played}
+    def _played_situations(self, step: int) -> list[Situation]:
+        """Some of those that have had episodes, for the decision head."""
+        played = {situation for situation, _ in self._recollection.valuer.evidence.played}
         situations = [situation for situation in self._teachable_situations() if situation in played]
         rng = random.Random(derive_seed(self._seed, "decisions", step))
-        gains = []
-        for group in valuer.groups(rng.sample(situations, min(DECISION_SITUATIONS, len(situations)))):
-            if best := group.gain_of_speaking():
-                gain, hint = best
-                gains.append((group.situation, gain, valuer.length_cost(hint), self._recollection.hint_share(hint)))
-        return gains
+        return rng.sample(situations, min(DECISION_SITUATIONS, len(situations)))
 
     def _teachable_situations(self) -> list[Situation]:
         """Those that the guide can be shown again. The collection keeps no screenshots."""

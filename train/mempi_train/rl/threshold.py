@@ -12,6 +12,7 @@ from mempi_train.rl.groups import Branch, Group
 THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1, 0.0)
 TOLERATED_LOSS = 0.01  # of the mean reward over all tasks
 STANDARD_ERRORS = 1.0  # by which the loss is taken to be worse than it was measured
+CLEAR_STANDARD_ERRORS = 2.0  # of a difference on validation alone, so that four tasks to none are not enough
 
 
 class Trial(NamedTuple):
@@ -43,10 +44,20 @@ def silence_is_safe(threshold: float, trials: Sequence[Trial]) -> bool:
     return sum(forgone_gains) + STANDARD_ERRORS * standard_error <= TOLERATED_LOSS * len(trials)
 
 
+def hints_clearly_harm(threshold: float, trials: Sequence[Trial]) -> bool:
+    """Whether those below the threshold do. Hints that help on the training tasks may still harm on new ones."""
+    forgone_gains = [trial.gain for trial in trials if trial.speak_probability < threshold]
+    return sum(forgone_gains) < -CLEAR_STANDARD_ERRORS * math.hypot(*forgone_gains)
+
+
 def best_threshold(validation: Sequence[Group], training: Sequence[Trial], reward: Reward, hint_price: float) -> float:
-    """The one that does best on validation, among those whose silence is safe by validation and training together."""
-    trials = [*trials_of(validation, reward, hint_price), *training]
-    safe = [threshold for threshold in THRESHOLDS if silence_is_safe(threshold, trials)]
+    """The one that does best on validation, among those whose silence has evidence behind it."""
+    trials = trials_of(validation, reward, hint_price)
+    safe = [
+        threshold
+        for threshold in THRESHOLDS
+        if silence_is_safe(threshold, [*trials, *training]) or hints_clearly_harm(threshold, trials)
+    ]
     return max(safe, key=lambda threshold: _merit(chosen_branches(threshold, validation), reward, hint_price))
 
 

@@ -100,16 +100,17 @@ class RlTrainer:
         self.history = self.algorithm.history = History(self.experience, ranks, config)
         self.algorithm.setup(config, guide.head)
 
-        self.recollection = self.learner = None
+        self._recollects = config.learns_from_table or config.hindsight
+        self.recollection = self._new_recollection(hint_source) if self._recollects and ranks.world.is_main else None
+        self.learner = None
         task_sampler: TaskSampler = BySuite(training_shares(scheduler.suite))
         if isinstance(config, GrpoConfig) and config.learns_from_table:
-            self.recollection = self._new_recollection(hint_source) if ranks.world.is_main else None
             self.learner = TableLearner(config, self.engine, self.experience, ranks, self.recollection)
             task_sampler = InDoubt(training_shares(scheduler.suite), self.learner.doubts)
             self.algorithm.fits.clear()
         task_sampler = new_task_sampler(config) or task_sampler
         task_sampler.setup(training_tasks, self.history)
-        hindsight = self.recollection and self.recollection.hindsight
+        hindsight = self.recollection.hindsight if self.recollection else None
         self.state = TrainerState(checkpoints, self.engine, self.algorithm, task_sampler, score_scales, hindsight)
 
         validated_tasks = validation_tasks(scheduler.suite, plan.validation_tasks)
@@ -138,8 +139,8 @@ class RlTrainer:
         if self._scales_to_widen:
             rescale(groups, self.reward, self._scales_to_widen)
 
+        self._recollect(step)
         if self.learner:
-            self._recollect(step)
             losses = self.learner.update(step, self._rate_share(batch))
         else:
             losses = self._update_on_policy(groups, step, self._rate_share(batch))
@@ -209,8 +210,8 @@ class RlTrainer:
         return Recollection(training_log, self.bank, hindsight)
 
     def _recollect(self, step: int) -> None:
-        """Brings the default learner's evidence up to that step. Its scores widen every rank's scales."""
-        if not self.learner:
+        """Brings the evidence and the hindsight up to that step. Its scores widen every rank's scales."""
+        if not self._recollects:
             return
         may_spend = self._allowance.spare(step, step + 1) > 0
         score_scales = self.state.score_scales
@@ -244,8 +245,13 @@ class RlTrainer:
         """Stage 1's loss on it is added to the RL loss."""
         if not self.config.imitation_weight:
             return []
-        rng = random.Random(derive_seed(self.scheduler.seed, "replay", step))
-        return rng.sample(self.bank, min(self.config.tasks_per_step, len(self.bank)))
+
+        def draw() -> Bank:
+            bank = self.recollection.winning_hints() if self.recollection else self.bank
+            rng = random.Random(derive_seed(self.scheduler.seed, "replay", step))
+            return rng.sample(bank, min(self.config.tasks_per_step, len(bank)))
+
+        return self._ranks.from_main(draw) if self._recollects else draw()
 
     def _encoded(self, entries: Bank) -> PromptHintPairs:
         guide = self.guide

@@ -19,14 +19,12 @@ from mempi_train.rl.fork_points import advice
 from mempi_train.rl.groups import Group
 from mempi_train.rl.ranks import Ranks
 from mempi_train.rl.state import TrainerState
-from mempi_train.rl.threshold import Trial, trials_of
+from mempi_train.rl.threshold import CLEAR_STANDARD_ERRORS, Trial, trials_of
 from mempi_train.rl.validation import Validation, at_best_threshold, with_later_hints
 
 log = logging.getLogger(__name__)
 
 EVIDENCE_STEPS = 10  # whose groups count beside a validation's, when its threshold is chosen
-# By which the default learner's later guide must trail an earlier one. So a lead of four tasks to none is not enough.
-STANDARD_ERRORS = 2.0
 
 
 class Validator:
@@ -167,7 +165,7 @@ class Validator:
         progress = self._state.progress
         if progress.leader:
             leads = self._leads(validation.played, progress.leader)
-            return sum(leads) >= -STANDARD_ERRORS * math.hypot(*leads)
+            return sum(leads) >= -CLEAR_STANDARD_ERRORS * math.hypot(*leads)
         selection_key = [*self._outcome(step, validation), validation.reward]
         return step == 0 or selection_key >= [*progress.best_outcome, progress.best_reward]
 

@@ -6,10 +6,12 @@ from contextlib import closing
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from mempi.agents.checks import ReferenceAgent
-from mempi.bank.bank import trajectory_id
+from mempi.bank.bank import build_bank, trajectory_id
 from mempi.bank.exploration import explore
+from mempi.bank.hinters.quoting import QuotingHinter
 from mempi.episodes.records import COLLECTION, Work
 from mempi.episodes.table import EpisodeTable
 from mempi.errors import MempiError
@@ -65,7 +67,7 @@ class Collection:
 
         def make(folder: Path) -> None:
             episodes = [*explored, *self.solutions(task_ids)]
-            bank = self.hints(episodes)
+            bank = self.hints(episodes) or self._hints_of_best_scores(episodes)
             if not bank and not (config.logs or config.bank):
                 self._replies_file.unlink(missing_ok=True)
                 raise MempiError(explain_empty_bank(episodes, self.hinter))
@@ -125,6 +127,16 @@ class Collection:
         """An endpoint's replies are kept, so a hinter is paid only for the tasks whose episodes are new."""
         with self.scheduler.replies.kept_in(self._replies_file, keep=True):
             return write_hints(episodes, self.hinter, self.scheduler.ledger.budget)
+
+    def _hints_of_best_scores(self, episodes: Sequence[Episode]) -> Bank:
+        """Where tasks have only a score and none is ever solved, the quoting hinter quotes the better episodes."""
+        sound = [episode for episode in episodes if not episode.fault]
+        if type(self.hinter) is not QuotingHinter or not sound:
+            return []
+        mean_score = fmean(episode.score for episode in sound)
+        lowest_score = min(episode.score for episode in sound)
+        better = [episode for episode in sound if episode.score > max(mean_score, lowest_score)]
+        return build_bank(better, self.hinter.of_any_outcome())
 
     @property
     def _replies_file(self) -> Path:

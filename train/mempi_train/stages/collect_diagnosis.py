@@ -65,8 +65,8 @@ def explain_empty_bank(episodes: Sequence[Episode], hinter: Hinter) -> str:
         options = [
             "hinter=openai or hinter=llm has a model write hints from failures and from your scorer's feedback.",
             "collect.tries or collect.temperature, raised, explores more; your own function must take temperature.",
-            "hinter.partial=true quotes episodes that earned part of the score, and env.success_score lowers the bar "
-            "for a function or a command.",
+            "Partial credit in the score is enough to start from, and env.success_score lowers the bar for a function "
+            "or a command.",
         ]
     else:
         cause = f"{type(hinter).__name__} wrote nothing, although some succeeded"

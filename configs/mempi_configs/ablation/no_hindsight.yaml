@@ -1,0 +1,3 @@
+# @package _global_
+# The bank stays as it was collected.
+algo: {hindsight: false}
