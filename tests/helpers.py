@@ -14,6 +14,7 @@ from mempi_envs.base import Scene, SplitSuite, TextEnv
 from mempi_eval import evaluate
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ON_POLICY = "algo.on_policy=true"
 DOORS = ("env=custom", "env._target_=helpers.Doors", "env.workers=0", "agent=custom", "agent._target_=helpers.Parrot")
 
 

@@ -41,7 +41,7 @@ def test_an_option_may_come_from_a_variable_that_holds_any_text(monkeypatch):
         ("train env.size=big", "env.size must be int"),
         ("train env.size=2", "env.size must be from 4"),
         ("train memories=[retreival]", "not 'retreival'"),
-        ("train algo.abstain_every=2 rollout.ask_every=1", "cannot be asked later"),
+        ("train algo.on_policy=true algo.group_size=1", "algo.group_size"),
         ("train split=dev", "split must be one of"),
         ("train env=alfworld", "give a value for env.data_dir"),
         ("train env=alfworld env.data_dir=nowhere", "nowhere is not a folder"),

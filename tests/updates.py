@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from unittest.mock import patch
 
-from helpers import Doors, Parrot, config
+from helpers import ON_POLICY, Doors, Parrot, config
 
 from mempi.episodes.keys import Replicates
 from mempi.episodes.records import TRAINING, Work
@@ -28,16 +28,17 @@ def without_short_cuts():
 
 
 def settings(*overrides):
-    return config("algo.temperature=1", "algo.imitation_weight=0", "algo.entropy_weight=0", *overrides).algo
+    on_policy = [] if any(option.startswith("algo=") and option != "algo=grpo" for option in overrides) else [ON_POLICY]
+    return config("algo.temperature=1", "algo.imitation_weight=0", "algo.entropy_weight=0", *on_policy, *overrides).algo
 
 
 def arbitrary_reward(episode, length_share):
     return random.Random(episode.hint).random() if episode.hint else 0.1
 
 
-def play_groups(guide, scheduler, contexts, decide, reward, temperature, seed, skip_abstain=()):
+def play_groups(guide, scheduler, contexts, decide, reward, temperature, seed):
     """One step's groups as the trainer makes them, without its queue and its ranks."""
-    plan = plan_groups(guide, contexts, decide, temperature, seed, skip_abstain=skip_abstain)
+    plan = plan_groups(guide, contexts, decide, temperature, seed)
     work = Work(TRAINING, scheduler.table.size)
     replicates = Replicates(scheduler.ledger.world, work)
     tasks = proposals_of(plan, lambda asked, n: replicates.key(asked, scheduler.rollout, asking=n), False, True)

@@ -93,4 +93,6 @@ class Evidence:
                 rewards[hint].append(tally.mean)
         lowest = min(map(min, rewards.values()), default=0.0)
         earned = {hint: sum(means) - lowest * len(means) for hint, means in rewards.items() if len(means) > 1}
-        return sorted(earned, key=lambda hint: -earned[hint])[:MAX_RECURRING_HINTS]
+        return sorted(filter(lambda hint: earned[hint] > 1e-9, earned), key=lambda hint: -earned[hint])[
+            :MAX_RECURRING_HINTS
+        ]

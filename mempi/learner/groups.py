@@ -16,8 +16,10 @@ MAX_OWN_HINTS = 64  # the latest, of a situation that has had more
 DOUBT_DRAWS = 32
 # Of the softmax over advantages, as a share of the rewards' range. A hint that is this much worse gets 1/e the weight.
 TEMPERATURE = 0.05
-MAX_TARGETS = 3
-LEAST_TARGET_SHARE = 0.2  # of the best hint's weight; a lighter one is not worth its forward pass
+MAX_TARGETS = 2
+LEAST_TARGET_SHARE = 0.5  # of the best hint's weight; a lighter one is not worth its forward pass
+LEAST_WORTH = 0.1  # of the range; a hint that is no further above the lowest reward is not taught
+LEAST_GATE = 0.2
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,9 @@ class ValuedGroup:
     highest: float
 
     def worth_playing(self, count: int, generator: torch.Generator) -> list[str | None]:
-        """Thompson sampling: the winners of some draws from the belief. The surer the critic, the fewer they are."""
-        winners = self._possible_values(2 * count, generator).argmax(1).tolist()
-        return [self.hints[place] for place in dict.fromkeys(winners)][:count]
+        """Thompson sampling: the different winners of `count` draws from the belief."""
+        winners = self._possible_values(count, generator).argmax(1).tolist()
+        return [self.hints[place] for place in dict.fromkeys(winners)]
 
     def doubt(self, generator: torch.Generator) -> float:
         """The reward that is expected to be lost by taking today's best choice for the best."""
@@ -43,7 +45,7 @@ class ValuedGroup:
         return float(values.max(1).values.mean() - values.mean(0).max())
 
     def targets(self) -> dict[str, float]:
-        """The hints to teach, weighted by a softmax of their advantages. A group with no good hint weighs little."""
+        """The hints to teach, weighted by a softmax of their advantages. There are none if no hint is any good."""
         if len(self.hints) == 1:
             return {}
         values = self._cautious_values()[1:]
@@ -51,11 +53,20 @@ class ValuedGroup:
         weights = (advantages / (TEMPERATURE * self.reward_range)).softmax(0)
         heaviest = weights.round(decimals=6).argsort(descending=True, stable=True)[:MAX_TARGETS]
         kept = heaviest[weights[heaviest] >= LEAST_TARGET_SHARE * weights.max()]
-        worth = ((self.belief.mean[1:][kept].max() - self.lowest) / self.reward_range).clamp(0.05, 1)
-        weights = worth * weights[kept] / weights[kept].sum()
-        return {
-            self.hints[1 + place] or "": float(weight) for place, weight in zip(kept.tolist(), weights, strict=True)
-        }
+        worth = ((self.belief.mean[1:][kept].max() - self.lowest) / self.reward_range).clamp(max=1)
+        if worth < LEAST_WORTH:
+            return {}
+        hints = [self.hints[1 + place] or "" for place in kept.tolist()]
+        return dict(zip(hints, (worth * weights[kept] / weights[kept].sum()).tolist(), strict=True))
+
+    def gate(self) -> float:
+        """The Δ gate, made soft: from 1 where the best hint gains much over silence, down to a little where none does.
+
+        It never shuts, since the decision head may speak there too.
+        """
+        values = self._cautious_values()
+        gain = float(values.max() - values[0]) / self.reward_range
+        return min(LEAST_GATE + 2 * gain, 1.0)
 
     @property
     def reward_range(self) -> float:

@@ -54,6 +54,7 @@ REMOVED_FROM_ALGO = ("focus", "search", "self_imitation_weight", "waive_length_o
 ADDED_WITH_TABLE_LEARNER = (
     "hindsight",
     "on_policy",
+    "samples",
     "replay_updates",
     "replay_batch_size",
     "imitate_only",

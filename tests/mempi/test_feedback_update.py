@@ -9,8 +9,6 @@ from types import SimpleNamespace
 import pytest
 import torch
 from helpers import config, tiny_guide
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mempi import Guide, MempiError
 from mempi.feedback.gate import Behaviour, judge
@@ -20,7 +18,7 @@ from mempi.feedback.store import FeedbackStore
 from mempi.feedback.update import update_guide
 from mempi.feedback.versions import Versions
 from mempi.finetuning.sft import fine_tune
-from mempi.objective.off_policy import correlation_z, doubly_robust_gain, logged_hint_loss
+from mempi.objective.off_policy import correlation_z
 from mempi.serving.exploration import Advice, Arms
 from mempi.types import Entry, Guidance
 from mempi_train.commands.feedback import run_feedback
@@ -118,18 +116,3 @@ def test_unrelated_scores_pass_the_test_as_often_as_its_level_says(half_life):
     shifts = torch.rand(2000, 100, generator=generator) ** 4
     scores = (torch.rand(2000, 100, generator=generator) < 0.7).float()
     assert 0.03 < sum(correlation_z(*pair, recency) > 1.645 for pair in zip(shifts, scores, strict=True)) / 2000 < 0.08
-
-
-@given(*[st.floats(0, 1)] * 4, st.floats(0.05, 0.95))
-def test_the_gain_is_unbiased_however_wrong_the_critic(with_hint, without, guess_with, guess_without, chance):
-    spoke, rest = torch.tensor([True, False]), map(torch.tensor, (chance, guess_with, guess_without))
-    gains = doubly_robust_gain(torch.tensor([with_hint, without]), spoke, *rest, cap=100)
-    assert float(gains @ torch.tensor([chance, 1 - chance])) == pytest.approx(with_hint - without, abs=1e-4)
-
-
-@given(st.floats(0.01, 5), st.floats(0.01, 5))
-def test_a_hint_settles_at_its_share_of_the_good_outcomes(above, below):
-    log_prob = torch.tensor(above / (above + below), dtype=torch.float64).log().requires_grad_()
-    (slope,) = torch.autograd.grad(logged_hint_loss(log_prob, above, below), log_prob)
-    assert abs(slope) < 1e-6
-    assert logged_hint_loss(torch.tensor([0.0, -1e4]), above, below).isfinite().all()

@@ -59,7 +59,6 @@ def test_a_task_sampler_and_a_proposer_plug_in(staleness):
     rows = read_episodes("out")
     assert len({row.task_id for row in rows if row.purpose == "training"}) == 2
     assert sum(row.purpose == "search" for row in rows) == 2 * (4 - staleness)
-    assert any("self_imitation_loss" in line for line in read_jsonl("out/metrics.jsonl"))
 
 
 def test_a_task_sampler_cannot_draw_held_out_tasks():
@@ -106,7 +105,7 @@ def test_faults_that_stood_and_secrets_in_tasks_leave_a_resume_exact(staleness):
             raise RuntimeError("broken")
         return result
 
-    overrides = [*SHORT, f"algo.max_staleness={staleness}", "rollout.max_fault_share=0.9", "algo.focus=0"]
+    overrides = [*SHORT, f"algo.max_staleness={staleness}", "rollout.max_fault_share=0.9"]
     train(partly_broken, splits, output_dir="whole", overrides=overrides)
     with pytest.raises(KeyboardInterrupt):
         train(partly_broken, splits, output_dir="cut", overrides=overrides, callbacks=[interrupt_at(3)])

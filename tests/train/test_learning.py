@@ -89,7 +89,7 @@ run_training(config(*sys.argv[1:]))
 """
 
 
-@pytest.mark.parametrize("algo", ["algo.abstain_every=2", variant("algo=ppo")])
+@pytest.mark.parametrize("algo", ["algo=grpo", variant("algo=ppo")])
 def test_killed_and_resumed_equals_uninterrupted(algo, monkeypatch):
     options = [*DOORS, algo, "algo.steps=7", "algo.save_every=3", "algo.validate_every=2", "memories=[]"]
     options += ["algo.kl_weight=0.05", "algo.tasks_per_step=6"]

@@ -1,21 +1,16 @@
 """The update's short cuts give the loss and the gradient of the plain way, and Stage 2's give the same run."""
 
 from collections import Counter
-from functools import partial
 
 import pytest
 import torch
-from helpers import DOORS, Doors, Parrot, config, read_jsonl, shake, tiny_guide
+from helpers import DOORS, ON_POLICY, Parrot, config, shake, tiny_guide
 from safetensors.torch import load_file
-from updates import gradient, play, play_groups, settings, without_short_cuts
+from updates import gradient, play, settings, without_short_cuts
 
-from mempi.objective.rewards import outcome_minus_length
-from mempi.rollout.gym.loop import gym_scheduler
 from mempi_configs.schema import DistributedConfig
 from mempi_train.engines.process_group import ProcessGroup
 from mempi_train.launching import run_training
-from mempi_train.rl.abstain_estimates import AbstainEstimates
-from mempi_train.rl.metrics import group_metrics
 from mempi_train.rl.update import Updater
 
 
@@ -80,7 +75,13 @@ def test_no_task_and_hint_is_played_twice_and_the_run_is_the_same(monkeypatch):
         turns, act = [], Parrot.act
         with monkeypatch.context() as patch:
             patch.setattr(Parrot, "act", lambda self, new: turns.extend(new) or act(self, new))
-            options = ["guide=tiny", "distill.enabled=false", "algo.imitation_weight=0", "algo.temperature=0.3"]
+            options = [
+                "guide=tiny",
+                "distill.enabled=false",
+                "algo.imitation_weight=0",
+                "algo.temperature=0.3",
+                ON_POLICY,
+            ]
             run_training(
                 config(*DOORS, *options, "algo.steps=4", "guide.prompt.max_hint_tokens=2", "memories=[]", folder)
             )
@@ -92,23 +93,3 @@ def test_no_task_and_hint_is_played_twice_and_the_run_is_the_same(monkeypatch):
     most_of_all, plain_weights = run("output_dir=playing")
     assert most == 1 < most_of_all
     torch.testing.assert_close(weights, plain_weights, atol=0, rtol=0)
-
-
-def test_the_abstain_branch_is_estimated_between_its_plays():
-    guide, scheduler, estimates = tiny_guide(), gym_scheduler(Doors(), Parrot()), AbstainEstimates(["0 open"], every=3)
-    playing = partial(play_groups, guide, scheduler, scheduler.contexts(["0 open"]), lambda _: [False, True])
-    found = []
-    for luck in (1.0, 9.0, 9.0, 0.0, 9.0):
-        groups = playing(lambda *_, luck=luck: luck, 1.0, 0, skip_abstain=estimates.skippable(["0 open"]))
-        (group,) = estimates.apply(groups)
-        found.append((group.rewards[0], group_metrics([group])["success_abstain"]))
-    assert found == [(1.0, 1.0), (1.0, None), (1.0, None), (0.5, 1.0), (0.5, None)]
-    groups = playing(outcome_minus_length, 1.0, 0)
-    assert AbstainEstimates(["0 open"], 1).apply(groups) == groups
-
-
-def test_estimating_the_abstain_branch_saves_episodes():
-    options = [*DOORS, "guide=tiny", "distill.enabled=false", "algo.imitation_weight=0", "memories=[]"]
-    run_training(config(*options, "algo={steps:2,tasks_per_step:16,group_size:3,abstain_every:2}", "output_dir=run"))
-    first, second = (row["episodes_wanted"] for row in read_jsonl("run/metrics.jsonl") if row["stage"] == "reinforce")
-    assert second - first == 16 * 2

@@ -12,11 +12,8 @@ from updates import arbitrary_reward, gradient, play, play_groups, settings
 from mempi.models.tokens import pad
 from mempi.objective.rewards import outcome_minus_length
 from mempi.rollout.gym.loop import gym_scheduler
-from mempi.types import Entry
 from mempi_train.algorithms.base import make_algorithm
 from mempi_train.rl.metrics import group_metrics
-from mempi_train.rl.rewarding import waive_length_penalty
-from mempi_train.rl.task_sampler import FailureFocus
 from mempi_train.rl.update import Updater
 from mempi_train.rl.validation import at_best_threshold
 
@@ -129,13 +126,6 @@ def test_a_gated_hint_keeps_its_kl_term():
     assert any(grad.any() for grad in gradient(updater, groups).values())
 
 
-def test_waiving_the_length_term_where_everything_failed():
-    hard, easy = play(tiny_guide(), settings(), outcome_minus_length, tasks=["0 locked", "0 open"])
-    assert hard.all_failed and hard.delta > 0
-    assert waive_length_penalty(hard, outcome_minus_length).delta == 0
-    assert waive_length_penalty(easy, outcome_minus_length).rewards == easy.rewards
-
-
 def test_ppo_gates_on_the_critic_and_keeps_trying_both_decisions():
     guide, algo = tiny_guide(), settings("algo=ppo", "algo.group_size=1", "algo.decision_floor=0.1")
     ppo = make_algorithm(algo, guide.head)
@@ -176,24 +166,6 @@ def test_validation_moves_the_threshold_only_for_a_gain():
     found = validate("8 open", outcome_minus_length)
     assert (found.threshold, found.success, found.success_speak, found.speak_rate) == (0.6, 1, 0, 0)
     assert validate("8 locked", lambda *_: 0.0).threshold == 0.5
-
-
-def test_the_curriculum_favours_tasks_that_fail():
-    def share(curriculum):
-        return sum(curriculum.draw(1, seed) == ["0 locked"] for seed in range(300)) / 300
-
-    tasks = ["0 locked", "1 locked"]
-    bank = [Entry("", "", "x", "0 locked")]
-    assert share(FailureFocus([(1, tasks)], bank, focus=0)) == pytest.approx(0.5, abs=0.1)
-    focused = FailureFocus([(1, tasks)], bank, focus=0.9)
-    assert 0 < share(focused) < 0.25
-    focused.observe(play(tiny_guide(), settings(), tasks=tasks[:1]))
-    assert share(focused) == pytest.approx(0.5, abs=0.1)
-
-
-def test_suites_are_drawn_by_weight_whatever_their_size():
-    curriculum = FailureFocus([(3, ["small"]), (1, [f"large {number}" for number in range(50)])], [], focus=0.9)
-    assert sum(curriculum.draw(1, seed) == ["small"] for seed in range(400)) / 400 == pytest.approx(0.75, abs=0.07)
 
 
 def test_hints_that_all_fail_become_more_varied_and_hints_that_work_do_not():

@@ -109,7 +109,6 @@ def test_stale_weights_would_show(steps, monkeypatch):
 def test_a_gap_is_logged_and_corrected(steps):
     plain = (
         "algo=grpo_coupled",
-        "algo.waive_length_on_failure=false",
         "algo.group_size=8",
         "algo.entropy_weight=0",
         "algo.kl_weight=0",

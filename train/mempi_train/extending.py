@@ -40,7 +40,7 @@ def extend(config: TrainConfig, folder: Path) -> None:
             "Stage 2 goes on from step %d to step %d. The learning rate now follows the longer run's schedule, "
             "so it is %.2g at the next step and %.2g at the last",
             *(latest.step, algo.steps),
-            *(algo.learning_rate * algo.rate_share(step) for step in (latest.step + 1, algo.steps)),
+            *(algo.learning_rate * algo.rate_share(algo.progress(step)) for step in (latest.step + 1, algo.steps)),
         )
 
 

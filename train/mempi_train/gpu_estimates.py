@@ -14,6 +14,7 @@ from mempi.finetuning.engine import MICRO_BATCH_TOKENS
 from mempi.guide.backbone import Lora
 from mempi.guide.batching import GPU_SCORING_TOKENS
 from mempi.guide.storage import read_settings
+from mempi.learner.groups import MAX_TARGETS
 from mempi.llm.local_model import WRITING_BATCHES, default_batch_tokens
 from mempi.memory.expert_iteration.memory import TASKS_AT_ONCE
 from mempi.memory.memory_r1.forms import CHOOSING_PROMPT_TOKENS, LEAST_WEIGHTS_TO_WRITE, WRITING_PROMPT_TOKENS
@@ -24,7 +25,7 @@ from mempi.sizing.shapes import Shape, shape_of
 from mempi.sizing.workloads import ANY_NUMBER, Workload
 from mempi.utils.files import read_json
 from mempi_configs.plugins import target_of
-from mempi_configs.schema import TrainConfig
+from mempi_configs.schema import GrpoConfig, TrainConfig
 from mempi_train.rl.vllm_memory import vllm_needs
 
 CARDS_GB = (16, 24, 40, 48, 80, 141)
@@ -110,9 +111,12 @@ class GpuEstimate:
         reference = bool(algo.kl_weight) and not algo.learns_from_table
         players = min(options.players or ranks, ranks)
         held = between_steps_bytes(guide.model, self._sharding, reference)
-        prompts = -(-algo.tasks_per_step // ranks)
-        update = guide.training_bytes(prompts, algo.group_size, budget, above, self._sharding, reference)
-        sampling = guide.sampling_bytes(-(-algo.tasks_per_step // players), algo.group_size)
+        tasks, hints = algo.tasks_per_step, algo.group_size
+        if isinstance(algo, GrpoConfig) and algo.learns_from_table:
+            tasks, hints = algo.replay_batch_size, MAX_TARGETS
+        prompts = -(-tasks // ranks)
+        update = guide.training_bytes(prompts, hints, budget, above, self._sharding, reference)
+        sampling = guide.sampling_bytes(-(-algo.tasks_per_step // players), algo.hints_for_a_task)
         vllm = self._vllm_bytes(guide, players) if config.sampler.engine == "vllm" else 0
         return stages | {
             "Stage 2 sampling": vllm + held + sampling,

@@ -69,10 +69,18 @@ class AlgoConfig:
         check_range(self, "algo.", "temperature clip max_grad_norm", 0, above=True)
         check_range(self, "algo.", "final_rate_share", 0, 1)
 
-    def rate_share(self, step: int, budget_share: float = 0.0) -> float:
-        """The share of the learning rates that a step has, counting from 1, with that share of the budget spent."""
-        progress = max((step - 1) / max(self.steps - 1, 1), budget_share)
+    def progress(self, step: int, budget_share: float = 0.0) -> float:
+        """How far Stage 2 is, from 0 to 1, at a step that counts from 1 and with that share of its budget spent."""
+        return max((step - 1) / max(self.steps - 1, 1), budget_share)
+
+    def rate_share(self, progress: float) -> float:
+        """The share of the learning rates that is left by then."""
         return 1 - (1 - self.final_rate_share) * progress
+
+    @property
+    def hints_for_a_task(self) -> int:
+        """The most that the guide writes in one step."""
+        return self.group_size
 
     @property
     def learns_from_table(self) -> bool:
@@ -100,12 +108,13 @@ class GrpoConfig(AlgoConfig):
     built_in = "mempi_train.algorithms.grpo.Grpo"
 
     on_policy: bool = False  # train on each step's fresh groups alone, as an algorithm or advantage of your own does
-    tasks_per_step: int = 16  # each gives one group; on-policy, 8
-    group_size: int = 4  # the most episodes that a task gets in one step; on-policy, 8
+    tasks_per_step: int = 48  # each gives one group; on-policy, 8
+    group_size: int = 1  # the most episodes for a task in one step, unless the tasks are few; on-policy, 8
+    samples: int = 2  # hints that the guide writes for each of a step's tasks, as candidates
     learning_rate: float = (
         1e-3  # of the adapter or the whole model; with 0, only the decision head learns; on-policy, 3e-4
     )
-    replay_updates: int = 8  # optimiser steps in each step, on tasks drawn from all that have been played
+    replay_updates: int = 8  # optimiser steps in an average step, on tasks drawn from all that have been played
     replay_batch_size: int = 8  # tasks in each of those
     hindsight: bool = True  # the hinter reads Stage 2's episodes too, so the bank grows; on-policy, False
     search: bool = True  # where the guide only repeats hints that have failed, a beam search adds candidates
@@ -120,8 +129,7 @@ class GrpoConfig(AlgoConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, "algo.", "fit_window fit_penalty", 0, above=True)
-        check_range(self, "algo.", "group_size", 2)
-        check_range(self, "algo.", "replay_updates replay_batch_size", 1)
+        check_range(self, "algo.", "samples replay_updates replay_batch_size", 1)
         check_choice("algo.decision", self.decision, ("fit", "policy"))
 
     @property
@@ -129,6 +137,10 @@ class GrpoConfig(AlgoConfig):
         has_own_objective = self._target_ or self.advantage != GrpoConfig().advantage
         # A guide whose hints are frozen must play those, and not the critic's.
         return not (self.on_policy or has_own_objective or self.decision == "policy" or not self.learning_rate)
+
+    @property
+    def hints_for_a_task(self) -> int:
+        return self.samples if self.learns_from_table else self.group_size
 
     def settle(self, given: Collection[str]) -> None:
         if self.learns_from_table:
@@ -139,6 +151,7 @@ class GrpoConfig(AlgoConfig):
         for name in ("tasks_per_step", "group_size", "learning_rate", "hindsight"):
             if name not in given and getattr(self, name) == getattr(GrpoConfig, name):
                 setattr(self, name, getattr(AlgoConfig, name))
+        check_range(self, "algo.", "group_size", 2)  # one branch abstains
 
 
 @dataclass
@@ -160,6 +173,7 @@ class PaperConfig(GrpoConfig):
 
     def settle(self, given: Collection[str]) -> None:
         """Its defaults are on-policy already."""
+        check_range(self, "algo.", "group_size", 2)
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from copy import copy
+from dataclasses import replace
 
 from mempi.bank.hinters.procedures import MAX_ACTION_CHARS, is_tool_call, procedure
 from mempi.errors import MempiError, require
@@ -53,7 +54,7 @@ class QuotingHinter:
         except (re.error, TypeError) as error:
             raise MempiError(f"hinter.skip={skip!r} is not a regular expression: {error}") from error
 
-    def of_any_outcome(self) -> "QuotingHinter":
+    def with_partial(self) -> "QuotingHinter":
         """This hinter, with `partial` set."""
         hinter = copy(self)
         hinter.partial = True
@@ -64,6 +65,17 @@ class QuotingHinter:
             return [self._quote(max(each, key=lambda episode: episode.merit)) for each in tries]
         with_tools = {_instructions(episode) for each in tries for episode in each if _calls_tools(episode)} - {""}
         return [self._hints(each, with_tools) for each in tries]
+
+    def retell(self, episode: Episode) -> list[Hint]:
+        """Hints that would have the agent do again what it did. Those of a failure show the critic what to avoid."""
+        if episode.success:
+            return self.write([[episode]])[0]
+        # An excerpt of a long reply is not what earned the score.
+        if any(len(step.action) > MAX_ACTION_CHARS and not is_tool_call(step) for step in episode.steps):
+            return []
+        if len(episode.steps) <= self.max_steps:
+            episode = replace(episode, outcome="success", steps=tuple(replace(s, reward=0.0) for s in episode.steps))
+        return [hint for hint in self.with_partial().write([[episode]])[0] if hint.kind == "plan"]
 
     def _hints(self, episodes: Sequence[Episode], with_tools: Collection[str]) -> list[Hint]:
         """`with_tools` has the system prompts of agents that act through tools, whose replies are only talk."""
@@ -90,6 +102,16 @@ class QuotingHinter:
         seen = " ".join(_first_sentence(step.result) for step in steps[-2:])
         plan = Hint(f"{actions[0].upper()}{actions[1:]}.", (best,), "plan")
         return [plan, Hint(seen.strip(), (best,), "observation")] if self.observations else [plan]
+
+
+class RetellingHinter:
+    """Gives `QuotingHinter.retell` the form of a hinter."""
+
+    def __init__(self, quoting: QuotingHinter) -> None:
+        self._quoting = quoting
+
+    def write(self, tries: Sequence[Sequence[Episode]]) -> list[list[Hint]]:
+        return [[hint for episode in episodes for hint in self._quoting.retell(episode)] for episodes in tries]
 
 
 def _without_talk(episode: Episode, steps: Sequence[Step]) -> list[Step]:

@@ -107,7 +107,8 @@ def allowed_steps(config: TrainConfig) -> int:
     is_left_to_budget = algo.steps == AlgoConfig.steps and not config.gives("algo.steps")
     if config.spending.max_episodes is None or not is_left_to_budget:
         return algo.steps
-    cheapest_step = algo.tasks_per_step * min(algo.group_size, 2)  # one bare episode and one hint for each task
+    # One bare episode and one hint for each task. The default learner plays only one, or takes a known one for free.
+    cheapest_step = algo.tasks_per_step * (1 if algo.learns_from_table else min(algo.group_size, 2))
     return max(config.spending.max_episodes // cheapest_step, 1)
 
 

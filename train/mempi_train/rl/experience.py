@@ -79,7 +79,7 @@ class Experience:
                     contexts = fork_points(self._guide, scheduler, contexts, rng.getrandbits(32))
             decide = partial(algorithm.decide, rng=rng)
             seed = rng.getrandbits(32)
-            return plan_groups(self._guide, contexts, decide, config.temperature, seed, write, config.group_size)
+            return plan_groups(self._guide, contexts, decide, config.temperature, seed, write, config.hints_for_a_task)
 
         if self._vllm:
             self._vllm.sync()

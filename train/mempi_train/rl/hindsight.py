@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mempi.bank.bank import build_bank
-from mempi.bank.hinters.quoting import QuotingHinter
+from mempi.bank.hinters.quoting import QuotingHinter, RetellingHinter
 from mempi.learner.evidence import Situation
 from mempi.types import Bank, Entry, Episode, Hinter
 from mempi_train.rl.training_log import Played, TrainingLog
@@ -23,7 +23,7 @@ class HintSource:
 class Hindsight:
     """The hints that were written after Stage 1. An entry's `trajectories` has the key of its episode in the table.
 
-    The quoting hinter is free, so it quotes every new way of scoring. Any other may cost money, and is asked only about
+    The quoting hinter is free, so it retells every new trajectory. Any other may cost money, and is asked only about
     news from a task that was unsolved: its best episode yet, or a hint that failed in a new way.
     """
 
@@ -57,14 +57,12 @@ class Hindsight:
 
     def _quoted(self, earlier: Sequence[Played], new: Sequence[Played]) -> Bank:
         assert isinstance(self._hinter, QuotingHinter)
-        lowest_score = min((played.score for played in (*earlier, *new)), default=0.0)
         seen = {(played.trajectory, played.success) for played in earlier}
         entries: list[Entry] = []
         for played in new:
-            has_scored = played.success or played.score > lowest_score
-            if has_scored and (played.trajectory, played.success) not in seen:
+            if (played.trajectory, played.success) not in seen:
                 seen.add((played.trajectory, played.success))
-                quoted = build_bank([self._log.episode(played)], self._hinter.of_any_outcome())
+                quoted = build_bank([self._log.episode(played)], RetellingHinter(self._hinter))
                 entries += [replace(entry, trajectories=(played.key,)) for entry in quoted]
         return entries
 

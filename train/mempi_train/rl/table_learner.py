@@ -1,9 +1,10 @@
 """The default learner of `algo=grpo` in Stage 2: what it plays, and how it trains on all that has been played."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain, count, islice
+from itertools import chain, islice
 from statistics import fmean
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ from mempi.learner.evidence import Situation
 from mempi.utils.seeding import derive_seed
 from mempi.utils.timing import timed
 from mempi_configs.schema import GrpoConfig
+from mempi_train.algorithms.base import Algorithm
 from mempi_train.engines.ddp import DdpEngine
 from mempi_train.rl.experience import Experience
 from mempi_train.rl.groups import Plan
@@ -28,7 +30,18 @@ from mempi_train.rl.training_log import situation_of
 
 T = TypeVar("T")
 
+POOL_FACTOR = 2  # situations that are valued for each that is trained on
+MAX_WIDENING = 4  # of a task's group, where there are too few tasks to fill a step
 DECISION_SITUATIONS = 192  # that the decision head is fitted to, at most; the guide writes a hint for each
+
+
+class Candidates(Algorithm):
+    """What the default learner needs of an algorithm: the guide writes `algo.samples` hints for each task."""
+
+    config: GrpoConfig
+
+    def decide(self, speak_probability: float, rng: random.Random) -> list[bool]:
+        return [True] * self.config.samples
 
 
 class TableLearner:
@@ -49,6 +62,9 @@ class TableLearner:
         self._ranks = ranks
         self._recollection_on_main = recollection
         self._seed = experience.scheduler.seed
+        training_tasks = len(experience.scheduler.suite.task_ids("train"))
+        widening = min(max(config.tasks_per_step // training_tasks, 1), MAX_WIDENING)
+        self._group_size = config.group_size * widening
         self._fitting_goals: dict[str, bool] = {}
 
     def doubts(self, task_ids: Sequence[str], seed: int) -> dict[str, float]:
@@ -77,17 +93,21 @@ class TableLearner:
             }
             generator = torch.Generator().manual_seed(derive_seed(self._seed, "choices", step))
             groups = self._recollection.valuer.groups(situations, new_hints)
-            return [group.worth_playing(self._config.group_size, generator) for group in groups]
+            return [group.worth_playing(self._group_size, generator) for group in groups]
 
         return [
             (group, [own.get(hint) or self._as_sample(hint) if hint else None for hint in hints])
             for (group, _), own, hints in zip(written, samples, self._from_main(read), strict=True)
         ]
 
-    def update(self, step: int, rate_share: float) -> dict[str, float]:
-        """Takes `replay_updates` optimiser steps, each on the groups of `replay_batch_size` situations."""
+    def update(self, step: int, progress: float) -> dict[str, float]:
+        """Takes optimiser steps on the groups of some situations. `progress` runs from 0 to 1 over Stage 2.
+
+        Later targets are better, so the steps rise from half of `replay_updates` to twice as many.
+        """
         config = self._config
-        lessons = self._from_main(lambda: self._lessons(step))
+        updates = math.ceil(config.replay_updates * (0.5 + 1.5 * progress**2))
+        lessons = self._from_main(lambda: self._lessons(step, updates * config.replay_batch_size))
         losses: list[float] = []
         norms = []
 
@@ -103,7 +123,7 @@ class TableLearner:
             for first in range(0, len(lessons), config.replay_batch_size):
                 batch = lessons[first : first + config.replay_batch_size]
                 self._engine.backward(list(map(recorded, content_loss_terms(self._engine, batch))))
-                norms.append(self._engine.step(config.learning_rate * rate_share))
+                norms.append(self._engine.step(config.learning_rate * config.rate_share(progress)))
         if not norms:
             return {}
         return {**self._engine.sum_over_ranks({"content_loss": sum(losses) / len(norms)}), "grad_norm": fmean(norms)}
@@ -163,19 +183,26 @@ class TableLearner:
         is_cut_off = token_ids[-1] != self._guide.tokenizer.eos_token_id
         return Sample(tuple(token_ids), (), hint, is_cut_off, torch.empty(0))
 
-    def _lessons(self, step: int) -> list[Lesson]:
-        """The step's share of an endless shuffle of the situations. One with no hint to teach is passed over."""
-        config = self._config
-        valuer = self._recollection.valuer
+    def _lessons(self, step: int, count: int) -> list[Lesson]:
+        """Up to `count` of them, from a shuffled pool of situations. Each is kept as readily as its gate is open."""
         situations = self._teachable_situations()
-        rng = random.Random(derive_seed(self._seed, "replay", step))
-        epochs = (rng.sample(situations, len(situations)) for _ in (count() if situations else ()))
-        drawn = list(islice(chain.from_iterable(epochs), config.replay_updates * config.replay_batch_size))
-        if config.imitate_only:
+        seed = derive_seed(self._seed, "replay", step)
+        rng = random.Random(seed)
+        epochs = (rng.sample(situations, len(situations)) for _ in range(POOL_FACTOR * count))
+        pool = list(islice(chain.from_iterable(epochs), POOL_FACTOR * count))
+        if self._config.imitate_only:
             targets = self._winning_targets()
+            gates = dict.fromkeys(targets, 1.0)
         else:
-            targets = {group.situation: group.targets() for group in valuer.groups(list(dict.fromkeys(drawn)))}
-        return [Lesson(situation, targets[situation]) for situation in drawn if targets.get(situation)]
+            groups = self._recollection.valuer.groups(list(dict.fromkeys(pool)))
+            targets = {group.situation: group.targets() for group in groups}
+            gates = {group.situation: group.gate() for group in groups}
+        pool = [situation for situation in pool if targets.get(situation)]
+        if not pool:
+            return []
+        weights = torch.tensor([gates[situation] for situation in pool])
+        kept = torch.multinomial(weights, min(count, len(pool)), generator=torch.Generator().manual_seed(seed))
+        return [Lesson(pool[place], targets[pool[place]]) for place in sorted(kept.tolist())]
 
     def _winning_targets(self) -> dict[Situation, dict[str, float]]:
         hints = defaultdict[Situation, list[str]](list)

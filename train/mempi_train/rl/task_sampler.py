@@ -14,7 +14,7 @@ from mempi_train.rl.groups import Group
 if TYPE_CHECKING:
     from mempi_train.rl.history import History
 
-POOL_FACTOR = 4  # the critic is asked about this many tasks for each that is drawn
+POOL_FACTOR = 3  # the critic is asked about this many tasks for each that is drawn
 LEAST_DOUBT = 0.01  # in reward, so that no task is given up for good
 OUTSIDE_POOL = 1e-12  # the weight of a task that it was not asked about
 

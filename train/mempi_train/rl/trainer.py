@@ -45,7 +45,7 @@ from mempi_train.rl.recollection import Recollection
 from mempi_train.rl.rewarding import rescale
 from mempi_train.rl.state import TrainerState
 from mempi_train.rl.steps import Steps
-from mempi_train.rl.table_learner import TableLearner
+from mempi_train.rl.table_learner import Candidates, TableLearner
 from mempi_train.rl.task_sampler import BySuite, InDoubt, TaskSampler
 from mempi_train.rl.training_log import TrainingLog
 from mempi_train.rl.update import Updater
@@ -86,7 +86,7 @@ class RlTrainer:
         reads_scales = takes_by_name(target_of("algo.reward", config.reward), "score_scales")
         self._scales_to_widen = score_scales if reads_scales else None
 
-        self.algorithm = new_algorithm(config)
+        self.algorithm = Candidates() if config.learns_from_table else new_algorithm(config)
         self.updater = None if config.learns_from_table else Updater(guide, config, process_group, self.algorithm)
         if self.updater:
             self.engine = self.updater.engine
@@ -107,7 +107,6 @@ class RlTrainer:
         if isinstance(config, GrpoConfig) and config.learns_from_table:
             self.learner = TableLearner(config, self.engine, self.experience, ranks, self.recollection)
             task_sampler = InDoubt(training_shares(scheduler.suite), self.learner.doubts)
-            self.algorithm.fits.clear()
         task_sampler = new_task_sampler(config) or task_sampler
         task_sampler.setup(training_tasks, self.history)
         hindsight = self.recollection.hindsight if self.recollection else None
@@ -141,9 +140,9 @@ class RlTrainer:
 
         self._recollect(step)
         if self.learner:
-            losses = self.learner.update(step, self._rate_share(batch))
+            losses = self.learner.update(step, self._progress_at(batch))
         else:
-            losses = self._update_on_policy(groups, step, self._rate_share(batch))
+            losses = self._update_on_policy(groups, step, self.config.rate_share(self._progress_at(batch)))
         self.state.task_sampler.observe(groups)
         return {
             **group_metrics(groups),
@@ -225,10 +224,10 @@ class RlTrainer:
             if scales := self._ranks.from_main(catch_up):
                 score_scales.load(scales)
 
-    def _rate_share(self, batch: Batch) -> float:
-        """A replayed step was proposed under another budget, so its share of that one says nothing."""
+    def _progress_at(self, batch: Batch) -> float:
+        """From 0 to 1. A replayed step was proposed under another budget, so its share of that one says nothing."""
         step = batch.work.step or 0
-        return self.config.rate_share(step, batch.budget_share if step > self.plan.replayed_steps else 0.0)
+        return self.config.progress(step, batch.budget_share if step > self.plan.replayed_steps else 0.0)
 
     def _counts(self, batch: Batch) -> dict[str, Any]:
         """What the step played, by the table."""

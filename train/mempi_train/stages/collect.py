@@ -136,7 +136,7 @@ class Collection:
         mean_score = fmean(episode.score for episode in sound)
         lowest_score = min(episode.score for episode in sound)
         better = [episode for episode in sound if episode.score > max(mean_score, lowest_score)]
-        return build_bank(better, self.hinter.of_any_outcome())
+        return build_bank(better, self.hinter.with_partial())
 
     @property
     def _replies_file(self) -> Path:
