@@ -29,6 +29,7 @@ def without_short_cuts():
 
 def settings(*overrides):
     on_policy = [] if any(option.startswith("algo=") and option != "algo=grpo" for option in overrides) else [ON_POLICY]
+    on_policy += ["algo.replayed_tasks=0"] if "algo=ppo" in overrides else []
     return config("algo.temperature=1", "algo.imitation_weight=0", "algo.entropy_weight=0", *on_policy, *overrides).algo
 
 

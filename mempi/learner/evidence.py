@@ -88,10 +88,11 @@ class Evidence:
     def recurring_hints(self) -> list[str]:
         """The best of those that have come up in several situations, and so may serve in others too."""
         rewards = defaultdict[str, list[float]](list)
-        for (_, hint), tally in (self.in_hindsight | self.played).items():
+        tallies = self.in_hindsight | self.played
+        for (_, hint), tally in tallies.items():
             if hint:
                 rewards[hint].append(tally.mean)
-        lowest = min(map(min, rewards.values()), default=0.0)
+        lowest = min((tally.mean for tally in tallies.values()), default=0.0)
         earned = {hint: sum(means) - lowest * len(means) for hint, means in rewards.items() if len(means) > 1}
         return sorted(filter(lambda hint: earned[hint] > 1e-9, earned), key=lambda hint: -earned[hint])[
             :MAX_RECURRING_HINTS

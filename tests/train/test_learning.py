@@ -35,7 +35,8 @@ def _mostly_wrong_bank():
     "algo",
     [
         ["algo=grpo"],
-        ["algo=grpo", "algo.decision=policy"],
+        ["algo=grpo", "algo.decision=policy", "algo.reward.length_weight=0.1"],
+        ["algo=grpo", "algo.on_policy=true"],
         ["algo=ppo", "algo.group_size=4", "algo.fit_penalty=1"],
         ["algo=grpo_coupled"],
     ],

@@ -1,25 +1,23 @@
-"""A group's repeats are played once, what that saves goes to a beam search, and its finds are imitated."""
+"""Where the guide only repeats hints that have failed, a beam search gives the critic other candidates."""
 
 import itertools
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import DOORS, Doors, Parrot, config, read_jsonl, shake, tiny_guide
-from safetensors.torch import load_file
+from helpers import DOORS, ON_POLICY, Doors, Parrot, config, read_jsonl, shake, tiny_guide
 
-from mempi import Guide
+from mempi import Guide, read_episodes
 from mempi.guide.beam_search import beam_search
 from mempi_train import train
 from mempi_train.launching import run_training
-from mempi_train.rl.trainer import RlTrainer
 
 # The bank is wrong but for one of its 33 hints, and sampling at this temperature never gives that one.
 SURE_AND_WRONG = [
     *DOORS,
     *("guide=tiny", 'guide.prompt.template="{task}"', "guide.prompt.max_hint_tokens=3", "memories=[]"),
     *("bank=hints.csv", "distill.epochs=20", "distill.learning_rate=5e-3", "algo.temperature=0.1"),
-    *("algo.tasks_per_step=16", "algo.learning_rate=2e-3", "algo.entropy_weight=0", "algo.imitation_weight=0"),
+    *("algo.tasks_per_step=16", "algo.learning_rate=2e-3", "algo.imitation_weight=0"),
 ]
 
 
@@ -71,21 +69,23 @@ def test_a_prompts_beams_do_not_depend_on_its_batch():
 
 @pytest.mark.parametrize(("option", "hints"), [("algo.search=true", "x"), ("algo.search=false", "yz")])
 def test_the_search_finds_a_hint_that_is_never_sampled(option, hints):
-    run_training(config(*SURE_AND_WRONG, option, "algo.steps=20", "output_dir=run"))
-    assert Guide.from_pretrained("run/checkpoints/step-000020").advise_batch([("9 locked", "")], 0.0)[0].text in hints
+    run_training(config(*SURE_AND_WRONG, "stop_after=distill", "output_dir=sure"))
+    Path("hints.csv").write_text(Path("hints.csv").read_text().removesuffix("0 open,x"))
+    start = ["guide.checkpoint=sure/distilled", "distill.enabled=false"]
+    run_training(config(*SURE_AND_WRONG, *start, option, "algo.steps=12", "output_dir=run"))
+    assert Guide.from_pretrained("run/guide").advise_batch([("9 locked", "")], 0.0)[0].text in hints
 
 
-def test_a_hint_that_the_reward_forbids_is_not_imitated():
+def test_a_hint_that_the_reward_forbids_is_not_taught():
     def reward(episode, length_share):
         return episode.success - 2.0 * (episode.hint == "x")
 
-    train(config=config(*SURE_AND_WRONG, "algo.steps=3", "output_dir=run"), reward=reward)
-    steps = steps_of("run")
-    assert sum(line["search_successes"] for line in steps)
-    assert not any("self_imitation_loss" in line for line in steps)
+    train(config=config(*SURE_AND_WRONG, "algo.steps=8", "output_dir=run"), reward=reward)
+    assert any(row.success and row.hint == "x" for row in read_episodes("run"))
+    assert Guide.from_pretrained("run/checkpoints/step-000008").advise_batch([("9 locked", "")], 0.0)[0].text != "x"
 
 
-@pytest.mark.parametrize("options", [[], ["algo.share_repeats=false", "algo.search=false"], ["algo.max_staleness=1"]])
+@pytest.mark.parametrize("options", [[], [ON_POLICY, "algo.share_repeats=false"], ["algo.max_staleness=1"]])
 def test_the_episodes_counted_are_those_that_a_noisy_agent_plays(monkeypatch, options):
     turns = []
     monkeypatch.setattr(Parrot, "deterministic", False)
@@ -93,23 +93,4 @@ def test_the_episodes_counted_are_those_that_a_noisy_agent_plays(monkeypatch, op
     run_training(config(*SURE_AND_WRONG, *options, "algo.steps=2", "output_dir=run"))
     counts = [line["episodes"] for line in steps_of("run")]
     assert sum(counts) == sum(not turn.task.id.startswith("8") for turn in turns)
-    assert counts == [128, 128] if "algo.share_repeats=false" in options else max(counts) < 100
-
-
-def test_a_resumed_run_keeps_its_discoveries(monkeypatch):
-    options = [*SURE_AND_WRONG, "algo.steps=6", "algo.save_every=2", "algo.tasks_per_step=4"]
-    run_training(config(*options, "output_dir=whole"))
-    assert sum(line["search_successes"] for line in steps_of("whole")[:4])
-
-    def stop_at_five(trainer, step, working=RlTrainer.step):
-        if step == 5:
-            raise InterruptedError
-        return working(trainer, step)
-
-    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(RlTrainer, "step", stop_at_five)
-        run_training(config(*options, "output_dir=cut"))
-    run_training(config(*options, "output_dir=cut"))
-    whole, cut = (load_file(f"{run}/checkpoints/step-000006/adapter_model.safetensors") for run in ("whole", "cut"))
-    assert all(torch.equal(whole[name], cut[name]) for name in whole)
-    assert not Path("cut/guide/discoveries.json").exists()
+    assert counts == ([128, 128] if ON_POLICY in options else [16, 16])

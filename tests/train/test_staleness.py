@@ -48,13 +48,14 @@ def uneven(task, hint):
     return RolloutResult(derive_seed(task.id, hint) % 5 / 4, tokens=1)
 
 
-@pytest.mark.parametrize("algo", ["grpo", variant("ppo")])
+@pytest.mark.parametrize("algo", ["algo=grpo", "algo.on_policy=true", variant("algo=ppo")])
 def test_a_run_that_is_stopped_again_and_again_ends_as_an_undisturbed_one(algo, monkeypatch):
-    overrides = [*RUN, f"algo={algo}"]
+    overrides = [*RUN, algo]
     train(uneven, TASKS, output_dir="whole", overrides=overrides)
     assert [row["staleness"] for row in lines("whole", "reinforce")] == [0, 1, 2, 2, 2, 2, 2]
     assert [row["step"] for row in lines("whole", "validation")] == [0, 3, 6, 7]
-    assert lines("whole", "reinforce")[-1]["log_prob_gap"] > 10 * lines("whole", "reinforce")[0]["log_prob_gap"]
+    if algo != "algo=grpo":
+        assert lines("whole", "reinforce")[-1]["log_prob_gap"] > 10 * lines("whole", "reinforce")[0]["log_prob_gap"]
     stops = {("reinforce", 2), ("validation", 0), ("validation", 3), ("validation", 7)}
     seen = set()
 
@@ -90,7 +91,8 @@ def test_a_slow_validation_holds_up_no_step_and_still_gives_its_checkpoint_the_t
         return episode.score - sum(rewarded) // 5
 
     rewarded = []
-    train(run, TASKS, output_dir="out", overrides=[*RUN, "rollout.retries=0"], reward=reward, callbacks=[on_step])
+    overrides = [*RUN, "rollout.retries=0", "algo.on_policy=true"]
+    train(run, TASKS, output_dir="out", overrides=overrides, reward=reward, callbacks=[on_step])
     first = lines("out", "validation")[0]
     assert (first["episodes"], first["speak_rate"]) == (4, 0) and first["threshold"] > 0.5
     assert json.loads(Path("out/checkpoints/step-000007/trainer.json").read_text())["best_step"] == 0

@@ -6,7 +6,7 @@ import torch
 from mempi import Context, Episode, Task
 from mempi.guide.sampling import Sample
 from mempi_train import Branch, Group
-from mempi_train.rl.threshold import best_threshold
+from mempi_train.rl.threshold import best_threshold, trials_of
 
 HINT = Sample((1,), (0.0,), "x", False, torch.empty(0))
 
@@ -34,13 +34,15 @@ def doubted(helped, harmed, alike):
         (doubted(6, 6, 20), [], False),
         (doubted(0, 3, 29), doubted(30, 10, 40), False),
         (doubted(2, 12, 18), [], True),
+        (doubted(0, 4, 28), doubted(90, 0, 10), False),
+        (doubted(0, 8, 24), doubted(90, 0, 10), True),  # hints that help in training harm on new tasks
         (doubted(5, 7, 20), doubted(10, 30, 40), True),
         (doubted(0, 0, 32), [], True),  # hints change nothing, so silence saves their tokens
         (doubted(7, 5, 20), doubted(10, 30, 40), False),  # validation has the last word
     ],
 )
 def test_silence_needs_evidence(validation, training, is_silent):
-    assert (best_threshold(validation, training, success, hint_price=0.0) > 0.35) == is_silent
+    assert (best_threshold(validation, trials_of(training, success, 0.0), success, hint_price=0.0) > 0.35) == is_silent
 
 
 def test_a_price_on_hints_buys_silence():

@@ -19,7 +19,7 @@ _CALL = re.compile(r"[\w.-]+\(")
 def decisive_steps(episode: Episode, limit: int, skip: re.Pattern[str] | None = None) -> list[Step]:
     """The last steps that earned reward. Where only the final one did, the steps that led up to it count too."""
     steps = [step for step in episode.steps if step.admissible and not step.error and not _ENDING.match(step.action)]
-    steps = [step for step in steps if not (skip and skip.match(step.action))]
+    steps = [step for step in steps if step.action.strip() and not (skip and skip.match(step.action))]
     if episode.is_conversation:
         steps = _without_talk(episode, steps) or steps
     rewarded = [step for step in steps if step.reward > 0]

@@ -27,8 +27,8 @@ class History:
         self._config = config
 
     def task_ids(self) -> list[str]:
-        """The tasks that Stage 2 has played, in order of id."""
-        return self._experience.scheduler.table.tasks_trained_on(self.step)
+        """The tasks that Stage 2 has played before the step at hand, in order of id."""
+        return self._experience.scheduler.table.tasks_trained_on(self.step - 1)
 
     def episodes(self, task_id: str) -> list[Episode]:
         """The task's episodes, each once: the collection's, and then Stage 2's. Faults are left out."""

@@ -52,7 +52,7 @@ def _scores(group: Group) -> list[float]:
 def _same_hint_share(groups: Sequence[Group]) -> float | None:
     """The commonest hint's share of them all. None unless hints were written for several different prompts."""
     hinted = [(group, branch.sample.text) for group in groups for branch in group.branches if branch.sample]
-    if len({tuple(group.prompt) for group, _ in hinted}) < MIN_PROMPTS:
+    if len({group.context.shown for group, _ in hinted}) < MIN_PROMPTS:
         return None
     return max(Counter(text for _, text in hinted).values()) / len(hinted)
 

@@ -84,7 +84,10 @@ class Steps:
         config = self._config
         batch = self._queue.wait(Work(TRAINING, step))
         fresh_plan = self._fresh_plans.pop(step, None)
-        groups = self._experience.groups(batch, config.share_repeats, fresh_plan, config.temperature)
+        if self._choose and not self._proposers:  # the default learner reads no probabilities or hidden states
+            groups = self._experience.groups(batch, config.share_repeats)
+        else:
+            groups = self._experience.groups(batch, config.share_repeats, fresh_plan, config.temperature)
         self._start_search(step, groups)
 
         search = Work(SEARCH, step - self._lag)

@@ -1,0 +1,92 @@
+"""What a situation's group says to play and to teach, and the loss that teaches it."""
+
+from collections import Counter
+
+import pytest
+import torch
+from helpers import shake, tiny_guide
+
+from mempi.finetuning.engine import Engine
+from mempi.learner.content import Lesson, content_loss_terms
+from mempi.learner.decision import held_out_probabilities
+from mempi.learner.evidence import Evidence, Situation
+from mempi.learner.groups import Valuer
+
+HERE, THERE = Situation("here", "red door", ""), Situation("there", "blue gate", "")
+
+
+def played(rewards, times=8):
+    evidence = Evidence()
+    for (situation, hint), reward in rewards.items():
+        for _ in range(times):
+            evidence.add_played(situation, hint, reward)
+    return evidence
+
+
+def group_of(evidence, situation=HERE, **options):
+    return Valuer(evidence, **options).groups([situation])[0]
+
+
+def test_the_best_hint_is_taught_and_equal_ones_share_the_weight():
+    assert list(group_of(played({(HERE, None): 0, (HERE, "push"): 1, (HERE, "pull"): 0.5})).targets()) == ["push"]
+    tied = group_of(played({(HERE, None): 0, (HERE, "push"): 1, (HERE, "pull"): 1})).targets()
+    assert tied == pytest.approx({"push": 0.5, "pull": 0.5}, abs=0.05)
+
+
+def test_of_two_hints_that_work_the_shorter_is_taught():
+    evidence = played({(HERE, None): 0, (HERE, "push"): 1, (HERE, "shove very hard"): 1})
+    assert list(group_of(evidence, length_cost=lambda hint: len(hint) / 60).targets()) == ["push"]
+
+
+def test_nothing_is_taught_where_every_hint_failed():
+    assert not group_of(played({(HERE, None): 1, (HERE, "push"): 0, (HERE, "pull"): 0})).targets()
+
+
+def test_a_popular_hint_does_not_displace_a_situations_own_without_being_played():
+    evidence = Evidence()
+    for number in range(30):
+        evidence.add_hindsight(Situation(str(number), f"task {number}", ""), "try harder", 1.0)
+    evidence.add_hindsight(HERE, "push", 1.0)
+    evidence.add_played(THERE, None, 0.0)
+    group = group_of(evidence)
+    assert "try harder" in group.hints and max(targets := group.targets(), key=targets.get) == "push"
+
+
+def test_episodes_go_to_what_is_in_doubt():
+    evidence = played({(HERE, None): 0, (HERE, "push"): 1, (HERE, "pull"): 0, (THERE, None): 0})
+    evidence.add_candidate(THERE, "knock")
+    evidence.add_candidate(THERE, "ring")
+    settled, open_ = Valuer(evidence).groups([HERE, THERE])
+    generator = torch.Generator().manual_seed(0)
+    assert settled.doubt(generator) < 0.01 < open_.doubt(generator)
+    assert settled.worth_playing(20, generator) == ["push"]
+    assert min(Counter(open_.worth_playing(1, generator)[0] for _ in range(100))[h] for h in ("knock", "ring")) > 20
+
+
+def test_the_gate_is_nearly_shut_where_silence_does_as_well():
+    evidence = played({(HERE, None): 0, (HERE, "push"): 1, (THERE, None): 1, (THERE, "push"): 1})
+    valuer = Valuer(evidence)
+    assert [group.gate() for group in valuer.groups([HERE, THERE])] == pytest.approx([1, 0.2], abs=0.1)
+    assert valuer.gains([HERE, THERE, HERE], ["push", "push", None]).tolist() == pytest.approx([1, 0, 0], abs=0.1)
+
+
+@pytest.mark.parametrize("micro_batch_tokens", [1, 1000])
+def test_the_loss_is_the_weighted_cross_entropy_however_it_is_cut(micro_batch_tokens):
+    guide = shake(tiny_guide())
+    lessons = [Lesson(HERE, {"push": 0.6, "go": 0.3}), Lesson(THERE, {"ring": 0.2})]
+    terms = content_loss_terms(Engine(guide, micro_batch_tokens=micro_batch_tokens), lessons)
+    weighted = tokens = 0.0
+    for situation, targets in lessons:
+        for hint, weight in targets.items():
+            ids = guide.prompt.encode_hint(guide.tokenizer, hint)
+            weighted -= weight * guide.score([(guide.encode(*situation.shown), ids)]).log_probs.sum().item()
+            tokens += weight * len(ids)
+    assert sum(term().item() for term in terms) == pytest.approx(weighted / tokens, rel=1e-4)
+
+
+def test_held_out_probabilities_are_not_fooled_by_a_head_that_memorises():
+    generator = torch.Generator().manual_seed(0)
+    features, luck = torch.randn(120, 300, generator=generator), torch.randn(120, generator=generator).sign()
+    assert ((held_out_probabilities(features, luck, 1.0) > 0.5) == (luck > 0)).float().mean() < 0.65
+    features[:, :30] += luck[:, None]
+    assert ((held_out_probabilities(features, luck, 1.0) > 0.5) == (luck > 0)).float().mean() > 0.95
