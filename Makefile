@@ -37,7 +37,7 @@ bench: .venv/.dev webarena
 	$(BIN)/python eval/benchmarks/train_step.py
 	$(BIN)/python eval/benchmarks/train_step.py --trl-rows 1
 	$(BIN)/python eval/benchmarks/train_step.py --prompt-tokens 32 --hints 3
-	set -e; for name in episode_table log_reading pilots long_prompts feedback_load miniwob_speed concurrency latency scaling retrieval soak webarena_replicas ray_nodes serving; do $(BIN)/python eval/benchmarks/$$name.py; done
+	set -e; for name in episode_table learner_time log_reading pilots long_prompts feedback_load miniwob_speed concurrency latency scaling retrieval soak webarena_replicas ray_nodes serving; do $(BIN)/python eval/benchmarks/$$name.py; done
 
 # Resolves all the extras together, and so each alone, for Linux. It reads the packages' metadata, and installs none.
 check-extras: .venv-uv/.done

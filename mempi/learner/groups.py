@@ -5,6 +5,7 @@ The group says what is worth playing next, and what the content head is to learn
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -85,6 +86,13 @@ class ValuedGroup:
         return capped + 1e-3 * values - self.length_costs  # the small term orders those at the cap
 
 
+class Gains(NamedTuple):
+    """The critic's belief about what speaking gains. Both are [situations]."""
+
+    mean: Tensor
+    variance: Tensor
+
+
 class Valuer:
     """Makes groups from the evidence. `length_cost` is what a hint pays for its length, in units of reward."""
 
@@ -116,15 +124,18 @@ class Valuer:
             for situation, own, hints, belief in zip(situations, own_hints, candidates, beliefs, strict=True)
         ]
 
-    def gains(self, situations: Sequence[Situation], hints: Sequence[str | None]) -> Tensor:
-        """[situations]: what each hint earns there over silence, before it pays for its length."""
-        candidates = [
-            (situation, list(dict.fromkeys([None, hint]))) for situation, hint in zip(situations, hints, strict=True)
-        ]
-        values = [
-            belief.mean.clamp(self.critic.lowest, self.critic.highest) for belief in self.critic.beliefs(candidates)
-        ]
-        return torch.tensor([float(value[-1] - value[0]) for value in values])
+    def gains(self, situations: Sequence[Situation], hints: Sequence[str | None]) -> Gains:
+        """What each hint earns in its situation over silence, before it pays for its length."""
+        critic = self.critic
+        pairs = [[None, hint] if hint else [None] for hint in hints]
+        means = []
+        variances = []
+        for belief in critic.beliefs(list(zip(situations, pairs, strict=True))):
+            values = belief.mean.clamp(critic.lowest, critic.highest)
+            covariance = belief.covariance
+            means.append(float(values[-1] - values[0]))
+            variances.append(float(covariance[0, 0] + covariance[-1, -1] - 2 * covariance[0, -1]))
+        return Gains(torch.tensor(means), torch.tensor(variances))
 
     def _hints_of(self, situation: Situation) -> list[str]:
         return [*self.evidence.hints.get(situation, [])[-MAX_OWN_HINTS:], *self.evidence.ideas]

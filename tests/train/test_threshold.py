@@ -34,6 +34,7 @@ def doubted(helped, harmed, alike):
         (doubted(6, 6, 20), [], False),
         (doubted(0, 3, 29), doubted(30, 10, 40), False),
         (doubted(2, 12, 18), [], True),
+        (doubted(0, 1, 31), doubted(4, 0, 76), True),  # training leans to the hints, and not clearly
         (doubted(0, 4, 28), doubted(90, 0, 10), False),
         (doubted(0, 8, 24), doubted(90, 0, 10), True),  # hints that help in training harm on new tasks
         (doubted(5, 7, 20), doubted(10, 30, 40), True),

@@ -67,7 +67,7 @@ def test_the_gate_is_nearly_shut_where_silence_does_as_well():
     evidence = played({(HERE, None): 0, (HERE, "push"): 1, (THERE, None): 1, (THERE, "push"): 1})
     valuer = Valuer(evidence)
     assert [group.gate() for group in valuer.groups([HERE, THERE])] == pytest.approx([1, 0.2], abs=0.1)
-    assert valuer.gains([HERE, THERE, HERE], ["push", "push", None]).tolist() == pytest.approx([1, 0, 0], abs=0.1)
+    assert valuer.gains([HERE, THERE, HERE], ["push", "push", None]).mean.tolist() == pytest.approx([1, 0, 0], abs=0.1)
 
 
 @pytest.mark.parametrize("micro_batch_tokens", [1, 1000])

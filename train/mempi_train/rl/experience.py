@@ -33,7 +33,7 @@ from mempi_train.rl.vllm_sampler import VllmSampler
 
 log = logging.getLogger(__name__)
 
-BEAM_WIDTH = 12
+BEAM_WIDTH = 8
 
 
 class Experience:

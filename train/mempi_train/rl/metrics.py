@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from mempi_eval.results import mean
@@ -27,7 +28,7 @@ def group_metrics(groups: Sequence[Group]) -> dict[str, Any]:
         "cut_off_share": mean(sample.cut_off for sample in samples),
         "all_failed_share": mean(group.all_failed for group in groups),
         "equal_reward_share": mean(len(set(group.rewards)) == 1 for group in groups),
-        "equal_score_share": mean(len(set(scores)) == 1 for scores in map(_scores, groups) if len(scores) > 1),
+        "equal_score_share": _equal_score_share(groups),
         "same_hint_share": _same_hint_share(groups),
         "inadmissible_share": mean(not step.admissible for branch in branches for step in branch.episode.steps),
         "repeat_share": mean(branch.is_repeat for branch in branches),
@@ -45,8 +46,11 @@ def search_metrics(groups: Sequence[Group]) -> dict[str, int]:
     return {"search_episodes": len(episodes), "search_successes": sum(episode.success for episode in episodes)}
 
 
-def _scores(group: Group) -> list[float]:
-    return [branch.episode.score for branch in group.branches]
+def _equal_score_share(groups: Sequence[Group]) -> float | None:
+    """Of the groups, those whose episodes all scored the same. Where each has one episode, the step is the group."""
+    scores = [[branch.episode.score for branch in group.branches] for group in groups]
+    compared = [own for own in scores if len(own) > 1] or [list(chain(*scores))]
+    return mean(len(set(own)) == 1 for own in compared if len(own) > 1)
 
 
 def _same_hint_share(groups: Sequence[Group]) -> float | None:

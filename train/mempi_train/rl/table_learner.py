@@ -138,11 +138,11 @@ class TableLearner:
 
         def read() -> tuple[Tensor, list[Trial]]:
             valuer = self._recollection.valuer
-            gains = valuer.gains(situations, hints)
+            gains, variances = valuer.gains(situations, hints)
             net_gains = gains - torch.tensor([valuer.length_cost(hint) for hint in hints])
             prices = config.hint_price * torch.tensor([self._recollection.hint_share(hint) for hint in hints])
             probabilities = held_out_probabilities(features, net_gains, config.fit_penalty)
-            return net_gains, list(map(Trial, probabilities.tolist(), (gains - prices).tolist()))
+            return net_gains, list(map(Trial, probabilities.tolist(), (gains - prices).tolist(), variances.tolist()))
 
         net_gains, trials = self._from_main(read)
         fit_decision(self._guide.head, features, net_gains, config.fit_penalty)

@@ -12,7 +12,7 @@ from mempi_train.rl.groups import Branch, Group
 THRESHOLDS = (0.5, 0.6, 0.4, 0.7, 0.3, 0.8, 0.2, 0.9, 0.1, 0.0)
 TOLERATED_LOSS = 0.01  # of the mean reward over all tasks
 STANDARD_ERRORS = 1.0  # by which the loss is taken to be worse than it was measured
-CLEAR_STANDARD_ERRORS = 2.0  # of a difference on validation alone, so that four tasks to none are not enough
+CLEAR_STANDARD_ERRORS = 2.0  # of a difference that is beyond doubt; four tasks to none are not enough
 
 
 class Trial(NamedTuple):
@@ -20,6 +20,7 @@ class Trial(NamedTuple):
 
     speak_probability: float
     gain: float
+    variance: float = 0.0  # of that gain, where it is the critic's estimate
 
 
 def trials_of(groups: Sequence[Group], reward: Reward, hint_price: float) -> list[Trial]:
@@ -37,27 +38,31 @@ def trials_of(groups: Sequence[Group], reward: Reward, hint_price: float) -> lis
     return trials
 
 
-def silence_is_safe(threshold: float, trials: Sequence[Trial]) -> bool:
+def forgone_gain(threshold: float, trials: Sequence[Trial]) -> tuple[float, float]:
+    """The mean reward that is lost by staying silent below that threshold, and its standard error."""
+    silenced = [trial for trial in trials if trial.speak_probability < threshold]
+    count = max(len(trials), 1)
+    variance = sum(trial.gain**2 + trial.variance for trial in silenced)
+    return sum(trial.gain for trial in silenced) / count, math.sqrt(variance) / count
+
+
+def silence_has_evidence(threshold: float, validation: Sequence[Trial], training: Sequence[Trial]) -> bool:
     """Whether the trials show that staying silent below that threshold loses next to nothing."""
-    forgone_gains = [trial.gain for trial in trials if trial.speak_probability < threshold]
-    standard_error = math.sqrt(sum(gain**2 for gain in forgone_gains))
-    return sum(forgone_gains) + STANDARD_ERRORS * standard_error <= TOLERATED_LOSS * len(trials)
-
-
-def hints_clearly_harm(threshold: float, trials: Sequence[Trial]) -> bool:
-    """Whether those below the threshold do. Hints that help on the training tasks may still harm on new ones."""
-    forgone_gains = [trial.gain for trial in trials if trial.speak_probability < threshold]
-    return sum(forgone_gains) < -CLEAR_STANDARD_ERRORS * math.hypot(*forgone_gains)
+    pooled_loss, pooled_error = forgone_gain(threshold, [*validation, *training])
+    if pooled_loss + STANDARD_ERRORS * pooled_error <= TOLERATED_LOSS:
+        return True
+    loss, error = forgone_gain(threshold, validation)
+    if loss + CLEAR_STANDARD_ERRORS * error < 0:  # hints that help on the training tasks may harm on new ones
+        return True
+    training_loss, training_error = forgone_gain(threshold, training)
+    training_objects = training_loss - CLEAR_STANDARD_ERRORS * training_error > TOLERATED_LOSS
+    return loss + STANDARD_ERRORS * error <= TOLERATED_LOSS and not training_objects
 
 
 def best_threshold(validation: Sequence[Group], training: Sequence[Trial], reward: Reward, hint_price: float) -> float:
     """The one that does best on validation, among those whose silence has evidence behind it."""
     trials = trials_of(validation, reward, hint_price)
-    safe = [
-        threshold
-        for threshold in THRESHOLDS
-        if silence_is_safe(threshold, [*trials, *training]) or hints_clearly_harm(threshold, trials)
-    ]
+    safe = [threshold for threshold in THRESHOLDS if silence_has_evidence(threshold, trials, training)]
     return max(safe, key=lambda threshold: _merit(chosen_branches(threshold, validation), reward, hint_price))
 
 

@@ -106,7 +106,7 @@ class Collection:
         self.was_cut_short = allowance() < 1
         if self.was_cut_short:
             log.info("the budget ends the collection, after %d episodes", len(episodes))
-        elif advice := advice_to_go_on(tries):
+        elif not self._is_followed_by_hindsight and (advice := advice_to_go_on(tries)):
             log.info("%s", advice)
         return episodes
 
@@ -137,6 +137,11 @@ class Collection:
         lowest_score = min(episode.score for episode in sound)
         better = [episode for episode in sound if episode.score > max(mean_score, lowest_score)]
         return build_bank(better, self.hinter.with_partial())
+
+    @property
+    def _is_followed_by_hindsight(self) -> bool:
+        algo = self.config.algo
+        return algo.learns_from_table and algo.hindsight and bool(algo.steps) and not self.config.stop_after
 
     @property
     def _replies_file(self) -> Path:
