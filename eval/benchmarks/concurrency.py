@@ -23,7 +23,7 @@ from uneven import serve
 HERE = Path(__file__).resolve().parent
 WORLD = ["env=custom", "env._target_=uneven.Uneven", "env.workers=0", "agent=openai", "agent.model=m", "tokenizer=tiny"]
 STAGE_TWO = ["guide=tiny", "memories=[]", "distill.enabled=false", "algo.imitation_weight=0"]
-STAGE_TWO += ["algo.steps=30", "algo.tasks_per_step=8", "algo.group_size=4"]
+STAGE_TWO += ["algo.on_policy=true", "algo.steps=30", "algo.tasks_per_step=8", "algo.group_size=4"]
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from mempi.episodes.table import EpisodeTable
 TASKS = [Task(f"t{number}", f"Open door {number}") for number in range(200)]
 GROUP = 8
 OPTIONS = ["guide=tiny", "guide.prompt.max_hint_tokens=8", "distill.enabled=false", "algo.imitation_weight=0"]
+OPTIONS += ["algo.on_policy=true"]  # so that a step reads none of the table; learner_time.py has the default learner
 
 
 def agent(task: Task, hint: str | None) -> RolloutResult:

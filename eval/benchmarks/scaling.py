@@ -35,8 +35,8 @@ def bank(count: int) -> list[str]:
 
 
 def episodes(count: int) -> list[str]:
-    """Stage 2, at 64 episodes a step."""
-    return ["+env.count=40", "distill.enabled=false", f"algo.steps={count // 64}", "memories=[]"]
+    """An on-policy Stage 2, at 64 episodes a step."""
+    return ["+env.count=40", "distill.enabled=false", "algo.on_policy=true", f"algo.steps={count // 64}", "memories=[]"]
 
 
 def measure(options: Callable[[int], list[str]], count: int) -> tuple[float, float]:

@@ -20,7 +20,7 @@ HINTS = ["hinter={skip:take,max_steps:2}", "+hinter.observations=false"]
 TRAINING = [
     "collect.temperature=2",  # at 1, it solves 141 of the training games, and at 2, 163
     "distill={epochs:3,search:true}",
-    "algo={steps:20,validate_every:10,learning_rate:5e-5}",  # at the default rate, validation success falls
+    "algo.steps=15",
 ]
 COMPARISON = ["memory.retrieval={method:[bm25,embedding],k:[1,2]}", "compare.baselines=[mempi]"]
 

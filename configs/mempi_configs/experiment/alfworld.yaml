@@ -18,7 +18,7 @@ agent: # as it was fine-tuned
 collect: {source: explore, tries: 3, temperature: 0.7}
 hinter: {skip: "go to|open|close|look|examine|inventory", observations: false} # the agent has seen plans alone
 distill: {epochs: 2, search: true}
-algo: {steps: 8, group_size: 5, validate_every: 8, learning_rate: 5e-5} # 16 steps did no better on validation
+algo: {steps: 8}
 memory:
   retrieval: {method: embedding, k: 1} # better than bm25 on validation
 compare: {baselines: [mempi]}

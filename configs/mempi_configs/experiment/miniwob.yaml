@@ -15,4 +15,4 @@ agent: {ranking_heat: 1.0}
 guide:
   prompt: {template: "Task: {task}\nHint:\n"}
 distill: {epochs: 6}
-algo: {steps: 10, group_size: 5, validate_every: 5}
+algo: {steps: 8}
