@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 import torch
-from helpers import Doors, Parrot, config, shake, tiny_guide
+from helpers import ON_POLICY, Doors, Parrot, config, shake, tiny_guide
 from safetensors.torch import save_file
 from updates import play_groups
 
@@ -22,7 +22,7 @@ POLICY = ("algo.decision=policy", "algo.detach_decision=false")
 UNCLIPPED = ("algo.clip=100", "algo.max_grad_norm=100")
 CASES = {
     "ddp": ({"strategy": "ddp"}, POLICY, {}),
-    "ddp recomputed": ({"strategy": "ddp", "gradient_checkpointing": True}, ("algo=ppo", "algo.gate=false"), {}),
+    "ddp recomputed": ({"strategy": "ddp", "gradient_checkpointing": True}, ("algo=ppo", "algo.gate=false", "algo.replayed_tasks=0"), {}),
     "ddp skipping": (
         {"strategy": "ddp", "gradient_checkpointing": True},
         ("algo.kl_weight=0", "algo.entropy_weight=0"),
@@ -43,7 +43,8 @@ STEPS = [("0 locked", "1 open", "2 locked"), ("3 locked",), ("4 open", "5 locked
 
 def trained(case, world=None, **update_shape):
     options, overrides, shape = CASES[case]
-    algo = config(*SETTINGS, *overrides).algo
+    on_policy = [] if any(option.startswith("algo=") for option in overrides) else [ON_POLICY]
+    algo = config(*SETTINGS, *on_policy, *overrides).algo
     process_group = ProcessGroup(world, DistributedConfig(**options)) if world else None
     sampler, scheduler = shake(tiny_guide(**shape)), gym_scheduler(Doors(), Parrot())
     algorithm = make_algorithm(algo, sampler.head)

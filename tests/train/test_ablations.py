@@ -12,10 +12,12 @@ from mempi_configs.schema import ALGORITHMS, AlgoConfig
 
 ROOT = Path(__file__).parents[2]
 CONFIGS = ROOT / "configs/mempi_configs"
-ADDITIONS = {"focus", "entropy_weight", "imitation_weight", "self_imitation_weight", "share_repeats", "search"}
-ADDITIONS |= {"waive_length_on_failure", "reward.partial_credit"}
 # Of the options that every algorithm has, those that the docs let another algorithm change.
-WITH_ALGORITHM = {"paper": {*ADDITIONS, "group_size"}, "ppo": {"entropy_weight", "waive_length_on_failure"}}
+WITH_ALGORITHM = {
+    "paper": {"entropy_weight", "imitation_weight", "share_repeats", "reward.partial_credit"},
+    "ppo": {"entropy_weight"},
+}
+ON_POLICY_DEFAULTS = {"algo.tasks_per_step", "algo.group_size", "algo.learning_rate", "algo.hindsight"}
 
 
 def documented_ablations():
@@ -56,6 +58,8 @@ def check_ablations(*base_options):
             changed = {key for key in changed if not is_specific_to_algorithm(key)}
         if type(base.algo) is ALGORITHMS["grpo"]:
             changed -= {f"algo.{option}" for option in WITH_ALGORITHM.get(algorithm, ())}
+        if base.algo.learns_from_table and not ablated.algo.learns_from_table:
+            changed -= ON_POLICY_DEFAULTS
         assert not changed, name
 
 
@@ -76,5 +80,6 @@ def test_so_it_is_on_top_of_every_experiment(experiment):
 
 def test_ppo_keeps_the_papers_policy_gradient_for_the_decision():
     assert config("ablation=ppo").algo.fit_decision
-    assert not config("experiment=paper_alfworld", "ablation=ppo").algo.fit_decision
+    on_the_papers = config("experiment=paper_alfworld", "ablation=ppo").algo
+    assert not (on_the_papers.fit_decision or on_the_papers.hindsight or on_the_papers.replayed_tasks)
     assert not config("ablation=ppo", "algo.gate=false").algo.gate

@@ -19,7 +19,7 @@ def _no_weights(monkeypatch):
 def test_a_sound_set_up_is_ready_and_nothing_is_written(capsys):
     dry_run(config("dry_run=true"))
     said = capsys.readouterr().out
-    assert "180 to train on" in said and "Stage 2 1,920, collection 1,440, validation 300, comparison 800" in said
+    assert "180 to train on" in said and "Stage 2 1,440, collection 1,440, validation 300, comparison 800" in said
     assert "missing" not in said and not list(Path().iterdir())
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import DOORS, read_jsonl
+from helpers import DOORS, ON_POLICY, read_jsonl
 from safetensors.torch import load_file
 
 from mempi import MempiError
@@ -32,11 +32,11 @@ def steps_taken(folder="out"):
 
 
 def test_at_a_constant_rate_an_extended_run_equals_a_long_one():
-    constant = "algo.final_rate_share=1"
-    run(4, constant, folder="long")
-    run(2, constant)
+    constant = ON_POLICY, "algo.final_rate_share=1"
+    run(4, *constant, folder="long")
+    run(2, *constant)
     assert not same("out/checkpoints/step-000002", "long/checkpoints/step-000004")
-    run(4, constant)
+    run(4, *constant)
     assert same("out/checkpoints/step-000004", "long/checkpoints/step-000004")
     assert same("out/guide", "long/guide") and steps_taken() == [1, 2, 3, 4]
 

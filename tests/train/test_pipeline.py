@@ -38,6 +38,7 @@ def test_a_run_leaves_everything_in_its_folder():
             "sources.json",
             "trajectories.jsonl",
             "bank.jsonl",
+            "hindsight.jsonl",
             "distilled",
             "checkpoints",
         ),
@@ -50,7 +51,7 @@ def test_a_run_leaves_everything_in_its_folder():
         r["id"] for r in read_jsonl(run / "trajectories.jsonl")
     }
     step = next(row for row in read_jsonl(run / "metrics.jsonl") if row["stage"] == "reinforce")
-    logged = {"success_abstain", "success_speak", "delta", "speak_rate", "hint_tokens", "kl", "entropy", "clip_share"}
+    logged = {"success_abstain", "success_speak", "delta", "speak_rate", "hint_tokens", "content_loss", "grad_norm"}
     assert all(step[name] is not None for name in logged) and step["samples"]
     assert not list(run.glob("guide/trainer.*"))
 
@@ -95,14 +96,14 @@ def test_a_run_that_made_nothing_can_be_corrected():
 def test_starting_from_a_checkpoint(monkeypatch):
     mine = shake(tiny_guide())
     mine.save_pretrained("mine")
-    forbid(monkeypatch, (run_artifacts, "Collection"), (run_artifacts, "distill"))
+    forbid(monkeypatch, (run_artifacts.Collection, "make_stage"), (run_artifacts, "distill"))
     smoke("guide.checkpoint=mine", "memories=[distilled,mempi]")
     assert Guide.from_pretrained("run/distilled").advise("a") == mine.advise("a")
     assert Guide.from_pretrained("run/guide").prompt == mine.prompt
 
 
 def test_starting_from_a_bank(monkeypatch):
-    forbid(monkeypatch, (run_artifacts, "Collection"))
+    forbid(monkeypatch, (run_artifacts.Collection, "make_stage"))
     Path("mine.csv").write_text("Task;Hint\nFetch it.;Look up.\n")
     smoke("bank=mine.csv")
     assert {row["hint"] for row in read_jsonl("run/episodes.jsonl") if row["memory"] == "retrieval"} == {"Look up."}
@@ -115,9 +116,10 @@ def test_starting_from_a_bank(monkeypatch):
     ("overrides", "has_stage_one", "imitates"),
     [
         ("distill.enabled=false algo.imitation_weight=0", False, False),
-        ("distill.enabled=false algo.imitation_weight=1", False, True),
+        ("distill.enabled=false algo.imitation_weight=1", False, False),
+        ("distill.enabled=false algo.imitation_weight=1 algo.on_policy=true", False, True),
         ("algo.advantage.gate=false algo.reward.length_weight=0 algo.imitation_weight=0", True, False),
-        ("guide.lora.enabled=false algo.passes=2 algo.imitation_weight=0", True, False),
+        ("guide.lora.enabled=false algo.on_policy=true algo.passes=2 algo.imitation_weight=0", True, False),
         ("hinter=llm hinter.model.name=tiny agent.mode=write algo.imitation_weight=0", True, False),
     ],
 )

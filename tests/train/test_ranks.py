@@ -15,7 +15,7 @@ import ranked
 import torch
 import watched_training
 from conftest import need_module, variant
-from helpers import DOORS, read_jsonl, shake, tiny_guide
+from helpers import DOORS, ON_POLICY, Doors, DOORS, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
 from updates import without_short_cuts
 
@@ -127,7 +127,7 @@ def test_two_launchers_act_as_two_nodes_and_every_rank_has_work_in_each_stage(en
         monkeypatch.setenv("OPENAI_API_KEY", f"node-{node}")
         options = [*endpoint.options, f"distributed.node_rank={node}", "hinter=llm", "hinter.model.name=tiny"]
         # A whole batch would fit in one pass, and without replay only the policy's loss can occupy a rank.
-        options += ["collect.source=explore", "algo.micro_batch_tokens=100000", "algo.imitation_weight=0"]
+        options += ["collect.source=explore", "algo.micro_batch_tokens=100000", "algo.imitation_weight=0", ON_POLICY]
         nodes.append(start("python", TESTS / "watched_training.py", *SMOKE, FEW, *where, *options))
     for node in nodes:
         said = finish(node)
@@ -135,6 +135,21 @@ def test_two_launchers_act_as_two_nodes_and_every_rank_has_work_in_each_stage(en
     # Every stage has as many tasks for one rank as for the other. Rank 0 also checks the endpoint, unmetered.
     assert endpoint.keys.count("Bearer node-0") - 1 == endpoint.keys.count("Bearer node-1") > 0
     assert json.loads(Path("run/results.json").read_text())["usage"]["requests"] == len(endpoint.requests) - 1
+
+
+def test_on_two_ranks_the_default_learner_shares_its_work_and_learns():
+    rows = [f"{task},{hint}" for task in Doors().task_ids("train") for hint in "xyy"]
+    Path("hints.csv").write_text("\n".join(["task,hint", *rows]))
+    options = [*DOORS, "guide=tiny", 'guide.prompt.template="{task}"', "guide.prompt.max_hint_tokens=3", "memories=[]"]
+    options += ["bank=hints.csv", "distill.epochs=20", "distill.learning_rate=5e-3", "algo.steps=10", "output_dir=run"]
+    options += ["distributed.num_nodes=2", "distributed.main_address=127.0.0.1", f"distributed.main_port={free_port()}"]
+    nodes = [start("python", TESTS / "watched_training.py", *options, f"distributed.node_rank={n}") for n in (1, 0)]
+    for node in nodes:
+        said = finish(node)
+        assert all(f"worked in {stage}" in said for stage in watched_training.STAGES.values())
+    guide = Guide.from_pretrained("run/guide")
+    assert Guide.from_pretrained("run/distilled").advise("9 locked").text == "y"
+    assert (guide.advise("9 locked").text, guide.advise("9 open").text) == ("x", None)
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", variant("accelerate")])

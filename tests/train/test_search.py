@@ -80,7 +80,10 @@ def test_a_hint_that_the_reward_forbids_is_not_taught():
     def reward(episode, length_share):
         return episode.success - 2.0 * (episode.hint == "x")
 
+    rows = [f"{task},{hint}" for task in Doors().task_ids("train") for hint in "xxy"]
+    Path("hints.csv").write_text("\n".join(["task,hint", *rows]))
     train(config=config(*SURE_AND_WRONG, "algo.steps=8", "output_dir=run"), reward=reward)
+    assert Guide.from_pretrained("run/distilled").advise("9 locked").text == "x"
     assert any(row.success and row.hint == "x" for row in read_episodes("run"))
     assert Guide.from_pretrained("run/checkpoints/step-000008").advise_batch([("9 locked", "")], 0.0)[0].text != "x"
 

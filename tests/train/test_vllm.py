@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from conftest import variant
-from helpers import config, read_jsonl
+from helpers import ON_POLICY, config, read_jsonl
 from safetensors.torch import load_file
 from transformers import Qwen2Config
 
@@ -84,9 +84,16 @@ def steps(monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("algo", ["grpo", "ppo"])
+@pytest.mark.parametrize("algo", [[ON_POLICY], ["algo=ppo", "algo.replayed_tasks=0"]], ids=" ".join)
 def test_the_sampler_has_the_trainers_weights_after_each_update(algo, steps):
-    assert all(row["log_prob_gap"] < 1e-4 for row in steps("run", f"algo={algo}"))
+    assert all(row["log_prob_gap"] < 1e-4 for row in steps("run", *algo))
+
+
+def test_the_default_learner_takes_its_candidates_from_the_sampler(steps, monkeypatch):
+    asked = []
+    write = VllmSampler.write
+    monkeypatch.setattr(VllmSampler, "write", lambda *given: asked.append(len(given[1])) or write(*given))
+    assert len(steps("run")) == 2 and asked == [4, 4]
 
 
 @pytest.mark.parametrize("started", [True, False])
@@ -103,7 +110,7 @@ def test_a_started_vllm_is_cleaned_up_before_the_baselines_train(started, monkey
 
 def test_stale_weights_would_show(steps, monkeypatch):
     monkeypatch.setattr(VllmSampler, "sync", lambda _: None)
-    assert steps("run")[-1]["log_prob_gap"] > 1e-2
+    assert steps("run", ON_POLICY)[-1]["log_prob_gap"] > 1e-2
 
 
 def test_a_gap_is_logged_and_corrected(steps):
@@ -121,7 +128,7 @@ def test_a_gap_is_logged_and_corrected(steps):
 
 def test_a_whole_guide_is_loaded_without_its_decision_head(steps):
     stage_one = "distill.enabled=true", "distill.epochs=1", "guide.prompt.max_hint_tokens=64"
-    few = "algo.steps=1", "algo.tasks_per_step=1", "algo.group_size=2"
+    few = ON_POLICY, "algo.steps=1", "algo.tasks_per_step=1", "algo.group_size=2"
     (row,) = steps("run", "guide.lora.enabled=false", *stage_one, *few)
     assert row["log_prob_gap"] < 1e-4 and Path("run/distilled/model.safetensors").exists()
 

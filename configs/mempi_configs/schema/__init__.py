@@ -71,7 +71,8 @@ def _store_schemas(store: ConfigStore) -> None:
     for name, node in {**ALGORITHMS, "guide": GuideConfig, "distributed": DistributedConfig}.items():
         store.store(name, node, group="schema")
     store.store("papers_choices", _papers_choices(), group="schema")
-    store.store("paper_ppo", {"fit_decision": False}, group="schema/ablated")  # PPO's name for decision=policy
+    # PPO's names for decision=policy and on_policy=true.
+    store.store("paper_ppo", {"fit_decision": False, "hindsight": False, "replayed_tasks": 0}, group="schema/ablated")
 
 
 def _papers_choices() -> dict[str, Any]:

@@ -120,7 +120,8 @@ def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
     recipes = STAGE_ONE_RECIPES if config.distill.search and config.stop_after != "bank" else 0
     has_later_costs = has_stage_two or recipes or config.spending.max_cost or config.spending.max_tokens
     least_for_the_guide = _least_stage_two(config, min(needs.validation_tasks, MIN_VALIDATION_TASKS))
-    collection_share = COLLECTION_SHARE_WITH_HINDSIGHT if has_stage_two and algo.learns_from_table else COLLECTION_SHARE
+    bank_grows = has_stage_two and algo.learns_from_table and config.trains_on_bank  # one for baselines alone does not
+    collection_share = COLLECTION_SHARE_WITH_HINDSIGHT if bank_grows else COLLECTION_SHARE
     most_for_collection = learning * collection_share if has_later_costs else learning
     left_by_the_rest = max(learning - (1 + needs.controls) * least_for_the_guide, 0)
     collection = int(min(needs.collection, most_for_collection, left_by_the_rest))

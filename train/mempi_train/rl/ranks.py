@@ -32,9 +32,11 @@ class Ranks:
         return self._gathered(results)
 
     def from_main(self, read: Callable[[], T]) -> T:
-        """What rank 0 reads once all have come this far, on every rank."""
+        """What rank 0 reads once all have come this far, on every rank. Its tensors must be on the CPU."""
         self.world.barrier()
-        return self.world.all_gather(read() if self.world.is_main else None)[0]  # type: ignore[return-value]
+        found = [read()] if self.world.is_main else []
+        self.world.barrier()  # a hinter may take longer than a collective would wait
+        return self._process_group.all_gather(found)[0]
 
     def _gathered(self, results: Sequence[Any]) -> list[Any]:
         guide = self._engine.guide
