@@ -35,7 +35,7 @@ def _mostly_wrong_bank():
     "algo",
     [
         ["algo=grpo"],
-        ["algo=grpo", "algo.decision=policy", "algo.decision_learning_rate=5e-3"],
+        ["algo=grpo", "algo.decision=policy", "algo.steps=60"],
         ["algo=grpo", "algo.on_policy=true"],
         ["algo=ppo", "algo.group_size=4", "algo.fit_penalty=1"],
         ["algo=grpo_coupled"],
@@ -43,7 +43,7 @@ def _mostly_wrong_bank():
     ids=" ".join,
 )
 def test_both_heads_learn(algo):
-    run_training(config(*DOORS, "algo.decision_learning_rate=2e-2", *algo, "algo.steps=30", "output_dir=run"))
+    run_training(config(*DOORS, "algo.decision_learning_rate=2e-2", "algo.steps=30", *algo, "output_dir=run"))
     before, after = (Guide.from_pretrained(f"run/{name}") for name in ("distilled", "guide"))
     assert (before.advise("9 locked").text, before.advise("9 open").speak_probability) == ("y", 0.5)
     locked, unlocked = after.advise("9 locked"), after.advise("9 open")

@@ -104,7 +104,7 @@ class Experience:
                 hints += guide.likeliest(guide.prefill([prompt for _, prompt in batch]), [BEAM_WIDTH] * len(batch))
             return [list(filter(None, beams)) for beams in hints]
 
-        return self._ranks.map_shards(search_shard, contexts)
+        return self._ranks.map_in_order(search_shard, contexts)
 
     def further_hints(self, proposers: dict[str, Proposer], groups: Sequence[Group], work: Work) -> list[TaskProposals]:
         """What the proposers would try next on these played groups."""
@@ -195,7 +195,7 @@ class Experience:
                 del prefill  # its cache must be gone before the next is made
             return written
 
-        written = self._ranks.map_shards(write_shard, shown)
+        written = self._ranks.map_in_order(write_shard, shown)
         return torch.stack([features for features, _ in written]), [hint for _, hint in written]
 
     def contexts(self, task_ids: Sequence[str]) -> list[Context]:

@@ -25,8 +25,17 @@ class Ranks:
         shard = self.world.shard(items)
         return self._gathered(self.interruptions.run_interruptible(lambda: work(shard), self._engine.gathered_weights))
 
+    def map_in_order(self, work: Callable[[list[T]], Sequence[Any]], items: Sequence[T]) -> list[Any]:
+        """The same for work that gives one result for each item. The results come in the items' order."""
+
+        def with_places(places: list[int]) -> list[tuple[int, Any]]:
+            return list(zip(places, work([items[place] for place in places]), strict=True))
+
+        by_place = dict(self.map_shards(with_places, range(len(items))))
+        return [by_place[place] for place in range(len(items))]
+
     def map_shards_within_update(self, work: Callable[[list[T]], Sequence[Any]], items: Sequence[T]) -> list[Any]:
-        """The same, while the trainer's state is half changed and must not be saved. A signal waits."""
+        """As `map_shards`, while the trainer's state is half changed and must not be saved. A signal waits."""
         with self._engine.gathered_weights():
             results = work(self.world.shard(items))
         return self._gathered(results)
