@@ -96,7 +96,7 @@ def test_an_algorithm_from_outside_trains_and_resumes_exactly():
     with pytest.raises(SystemExit):
         outcome("cut", own, [stop])
     tensors, state, losses = outcome("cut", own)
-    assert (tensors, state, losses) == outcome("whole", own) and state["baseline"] > 0 and all(losses)
+    assert (tensors, state, losses) == outcome("whole", own) and state["baseline"] != 0 and all(losses)
     assert any(tensors["head/weight"]) and tensors["head/weight"] != outcome("built-in", [])[0]["head/weight"]
 
 

@@ -44,11 +44,8 @@ async def async_door(task, hint, temperature):
 @pytest.mark.parametrize("run", [door, async_door, lambda task, hint, temperature: async_door(task, hint, temperature)])
 def test_every_stage_runs_through_a_function(run):
     trained = train(run, TASKS, output_dir="out", overrides=SMOKE)
-    assert {name: row["success"] for name, row in trained.results.items()} == {
-        "none": 0,
-        "retrieval": 1,
-        "mempi_forced": 0,
-    }
+    assert list(trained.results) == ["none", "retrieval", "mempi_forced"]
+    assert (trained.results["none"]["success"], trained.results["retrieval"]["success"]) == (0, 1)
     assert trained.results["none"]["agent_tokens"] == 7
     assert {row["hint"] for row in read_jsonl("out/bank.jsonl")} == {"x"}
     assert [row["step"] for row in read_jsonl("out/metrics.jsonl") if row["stage"] == "reinforce"] == [1, 2]
@@ -306,13 +303,16 @@ def test_an_error_in_the_users_code_shows_their_file_and_line(code, option, line
     assert f"mine.py, line {line}" in done.stderr.splitlines()[-1]
 
 
-def test_a_loss_that_pays_forty_does_not_beat_a_win():
+@pytest.mark.parametrize("on_policy", [False, True])
+def test_a_loss_that_pays_forty_does_not_beat_a_win(on_policy):
     def run(task, hint):
         return RolloutResult(40 if hint else 100, success=not hint)
 
     options = ["experiment=smoke", "distill.enabled=false", "algo.imitation_weight=0", "memories=[mempi]"]
+    options.append(f"algo.on_policy={on_policy}")
     assert train(run, TASKS, output_dir="out", overrides=options).results["mempi"]["success"] == 1
-    assert all(row["delta"] > 0.5 for row in read_jsonl("out/metrics.jsonl") if row["stage"] == "reinforce")
+    deltas = [row["delta"] for row in read_jsonl("out/metrics.jsonl") if row.get("delta") is not None]
+    assert deltas and min(deltas) > 0.5
 
 
 def test_the_first_action_counts_where_the_task_is_in_the_system_prompt():

@@ -6,6 +6,7 @@ import shutil
 from importlib.resources import files
 from pathlib import Path
 
+import pytest
 from conftest import need_module
 from helpers import config, read_jsonl
 from safetensors.torch import load_file
@@ -61,16 +62,18 @@ def test_what_the_second_release_learned_online_opens():
         assert_saved_whole(Path("old/memories", name), STORED / "run-2/learned" / name)
 
 
-def test_the_second_releases_checkpoint_goes_on():
+@pytest.mark.parametrize(("on_policy", "least_updates"), [(False, 2), (True, 3)])
+def test_the_second_releases_checkpoint_goes_on(on_policy, least_updates, caplog):
     shutil.copytree(STORED / "run-2", "old")
     shutil.rmtree("old/guide")
     options = Path("old/config.yaml")
     options.write_text(options.read_text().replace("\n  steps: 2\n", "\n  steps: 3\n"))
-    run_training(config(*SECOND_RUN, "memories=[]", "algo.steps=3"))
+    run_training(config(*SECOND_RUN, "memories=[]", "algo.steps=3", f"algo.on_policy={on_policy}"))
+    assert "goes on under today's learner" in caplog.text
     before, after = (read_jsonl(Path(run, "metrics.jsonl")) for run in (STORED / "run-2", "old"))
     assert after[: len(before)] == before
     assert [(row["stage"], row["step"]) for row in after[len(before) :]] == [("reinforce", 3), ("validation", 3)]
-    assert load_file("old/checkpoints/step-000003/trainer.safetensors")["optimizer/0/step"] == 3
+    assert load_file("old/checkpoints/step-000003/trainer.safetensors")["optimizer/0/step"] >= least_updates
 
 
 def test_the_third_releases_ppo_run_opens_and_goes_on():

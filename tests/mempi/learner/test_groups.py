@@ -49,7 +49,8 @@ def test_a_popular_hint_does_not_displace_a_situations_own_without_being_played(
     evidence.add_hindsight(HERE, "push", 1.0)
     evidence.add_played(THERE, None, 0.0)
     group = group_of(evidence)
-    assert "try harder" in group.hints and max(targets := group.targets(), key=targets.get) == "push"
+    targets = group.targets()
+    assert "try harder" in group.hints and max(targets, key=targets.get) == "push"
 
 
 def test_episodes_go_to_what_is_in_doubt():
