@@ -13,7 +13,7 @@ install: .venv/.core
 	$(if $(EXTRAS),$(INSTALL) -e '.[$(EXTRAS)]')
 
 quickstart: .venv/.core
-	$(BIN)/mempi-train spending.max_episodes=1720
+	$(BIN)/mempi-train spending.max_episodes=1900
 
 # Needs no compiler, browser or sandbox.
 check: .venv/.check

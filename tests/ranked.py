@@ -22,7 +22,11 @@ POLICY = ("algo.decision=policy", "algo.detach_decision=false")
 UNCLIPPED = ("algo.clip=100", "algo.max_grad_norm=100")
 CASES = {
     "ddp": ({"strategy": "ddp"}, POLICY, {}),
-    "ddp recomputed": ({"strategy": "ddp", "gradient_checkpointing": True}, ("algo=ppo", "algo.gate=false", "algo.replayed_tasks=0"), {}),
+    "ddp recomputed": (
+        {"strategy": "ddp", "gradient_checkpointing": True},
+        ("algo=ppo", "algo.gate=false", "algo.replayed_tasks=0"),
+        {},
+    ),
     "ddp skipping": (
         {"strategy": "ddp", "gradient_checkpointing": True},
         ("algo.kl_weight=0", "algo.entropy_weight=0"),

@@ -85,6 +85,7 @@ class Trial:
             "agent": self.name,
             "seed": self.seed,
             "method": method,
+            "options": list(self.options),
             "episodes": len(read_episodes(run, borrowed=True)),
             "alone": round(self.alone, 3),
             "best": round(self.best, 3),

@@ -15,7 +15,7 @@ import ranked
 import torch
 import watched_training
 from conftest import need_module, variant
-from helpers import DOORS, ON_POLICY, Doors, DOORS, read_jsonl, shake, tiny_guide
+from helpers import DOORS, ON_POLICY, Doors, read_jsonl, shake, tiny_guide
 from safetensors.torch import load_file
 from updates import without_short_cuts
 

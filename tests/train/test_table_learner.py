@@ -10,6 +10,7 @@ from helpers import config, read_jsonl
 
 from mempi import Guide, Hint, MempiError, Reply, RolloutResult, read_episodes
 from mempi.bank.hinters.reflecting import LlmHinter
+from mempi.bank.ideas import load_given_bank
 from mempi_train import Grpo, Ppo, train
 from mempi_train.rl import validator
 from mempi_train.rl.task_sampler import BySuite, InDoubt
@@ -48,6 +49,14 @@ def test_hints_without_a_task_are_dealt_out_for_stage_one(name, text):
     bank = read_jsonl("out/bank.jsonl")
     assert {entry["hint"] for entry in bank} == set("abcdefghij")
     assert {entry["task_id"] for entry in bank} == {task.id for task in TASKS["train"]}
+
+
+def test_a_typed_list_of_ideas_keeps_its_commas():
+    Path("ideas.txt").write_text(
+        'Hint\nBe brief, if you can.\n\n"Quoted, as a spreadsheet saves it."\nSay "no", twice\n'
+    )
+    hints = [entry.hint for entry in load_given_bank(Path("ideas.txt"))]
+    assert hints == ["Be brief, if you can.", "Quoted, as a spreadsheet saves it.", 'Say "no", twice']
 
 
 def test_the_guide_finds_where_each_of_ten_ideas_works():

@@ -67,6 +67,10 @@ def _rows(path: Path, lines: Sequence[str], first: int, separator: str, width: i
     warned = False
     for start, end, row in _parsed(path, lines, first, separator):
         place = f"line {first + start}"
+        is_one_typed_line = width == 1 and end - start == 1 and not lines[start].lstrip().startswith('"')
+        if is_one_typed_line:  # a list under a heading, whose commas are prose
+            yield place, [lines[start].strip()]
+            continue
         require(
             not "".join(row[width:]).strip(),
             f"{path}, {place}: more cells than columns; put quotes around text that holds {separator!r}",

@@ -163,8 +163,15 @@ class RlTrainer:
                 record = self.step(progress.step + 1)
                 metrics.log("reinforce", progress.step + 1, {**record, "seconds": time.monotonic() - started})
                 progress.step += 1
+                progress_bar.total = progress_bar.done + 1 + self._likely_steps_left(record["episodes"])
                 progress_bar.advance(note=f"reward {record['reward'] or 0:.2f}")
             self._validate_and_save(metrics, save_is_due=progress.step % self.config.save_every == 0)
+
+    def _likely_steps_left(self, episodes_in_a_step: int) -> int:
+        """A budget usually ends Stage 2 long before its last allowed step."""
+        step = self.state.progress.step
+        affordable_steps = self._allowance.spare(step, step + 1) / max(episodes_in_a_step, 1)
+        return round(min(self.steps.last_step - step, max(affordable_steps, 0) + self.config.max_staleness))
 
     def _validate_and_save(self, metrics: MetricsLog, save_is_due: bool) -> None:
         is_last_step = self.state.progress.step >= self.steps.last_step
