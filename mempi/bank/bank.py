@@ -99,7 +99,7 @@ def entries_of(where: str, record: dict[str, Any], folder: Path, needs_task: boo
 
     def text(name: str, value: object) -> str:
         require(isinstance(value, str | int | float | None), f"{where}: {name} must be text")
-        found = "" if value is None else encodable(str(value).replace("\r\n", "\n")).strip()
+        found = "" if value is None else trimmed(str(value))
         is_required = name == "hint" or (name == "task" and needs_task)
         require(found or not is_required, f"{where}: there is no {name}")
         return found
@@ -119,6 +119,11 @@ def entries_of(where: str, record: dict[str, Any], folder: Path, needs_task: boo
         for entry in entries
         if fits(where, task=entry.task, observation=entry.observation, hint=entry.hint)
     ]
+
+
+def trimmed(text: str) -> str:
+    """The text as a bank's file gives it back."""
+    return encodable(text.replace("\r\n", "\n")).strip()
 
 
 def fits(where: str, **fields: str) -> bool:

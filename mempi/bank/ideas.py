@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from mempi.bank.bank import HINT_NAMES, TASK_NAMES, entries_of
 from mempi.errors import require
@@ -18,6 +19,19 @@ IDEA = "idea"  # the kind of such a hint, once it has been dealt to a task
 MAX_IDEAS = 200  # the critic weighs every one on every task
 TASKS_FOR_AN_IDEA = 8  # in Stage 1
 BOOKKEEPING = {"", "id", "format", "hinter", "hint_kind"}  # columns that cannot be a task under another name
+
+
+class GivenHints(NamedTuple):
+    """A bank apart from how its ideas were dealt, which changes with the training tasks."""
+
+    with_tasks: Bank
+    ideas: set[str]
+
+
+def as_given(bank: Bank) -> GivenHints:
+    """Takes the ideas back from the tasks that they were dealt to."""
+    with_tasks = [entry for entry in bank if entry.hint_kind != IDEA]
+    return GivenHints(with_tasks, {entry.hint for entry in bank if entry.hint_kind == IDEA})
 
 
 def load_given_bank(path: Path) -> Bank:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from threading import RLock
 
-from mempi.bank.secrets import episode_without_secrets
+from mempi.bank.secrets import episode_without_secrets, shared_secrets
 from mempi.episodes.batch_json import PROPOSALS, batch_id, batch_rows, task_proposals_of
 from mempi.episodes.cost import Cost, total
 from mempi.episodes.records import (
@@ -53,6 +53,7 @@ class EpisodeTable:
         self._guide_batches: dict[Work, list[Place]] = {}  # the latest for each of Stage 2's pieces of work
         self._collected = defaultdict[str, list[Place]](list)  # by training task
         self._trained_on = defaultdict[str, list[tuple[Work, Place]]](list)  # likewise
+        self.secrets: set[str] = set()  # that this process's episodes have named; they are never written
         self.catch_up(self._files.writers())
 
     @property
@@ -108,6 +109,7 @@ class EpisodeTable:
             "borrowed": borrowed,
             "is_probe": is_probe,
         }
+        self.secrets.update(shared_secrets([episode]))
         self._append([(row, episode_record(episode_without_secrets(episode)))])
 
     def close_batch(self, batch: Batch) -> None:

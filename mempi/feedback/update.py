@@ -88,7 +88,7 @@ def _fit_decision(guide: Guide, valuer: Valuer) -> None:
     shown = [situation.shown for situation in situations]
     gains = valuer.gains(situations, [guidance.text for guidance in guide.advise_batch(shown, threshold=0.0)])
     features = guide.score([(prompt, ()) for prompt in guide.encode_all(shown)]).features
-    score_range = (valuer.critic.highest - valuer.critic.lowest) or 1.0
+    score_range = valuer.critic.reward_range
     fit_decision(guide.head, features, gains.mean / score_range, PENALTY)
     guide.threshold = 0.5
 

@@ -65,6 +65,11 @@ class Critic:
             self._fit_prior(blocks[0])
         self._blocks = [self._fitted(block, self._covariance(block), self.hindsight_weight) for block in blocks]
 
+    @property
+    def reward_range(self) -> float:
+        """From the lowest reward to the highest; 1 where they are the same."""
+        return (self.highest - self.lowest) or 1.0
+
     def beliefs(self, candidates: Sequence[tuple[Situation, Sequence[str | None]]]) -> list[Belief]:
         """For each situation, about its hints."""
         beliefs: list[Belief] = []

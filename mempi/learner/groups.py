@@ -13,7 +13,7 @@ from torch import Tensor
 from mempi.learner.critic import Belief, Critic
 from mempi.learner.evidence import Evidence, Situation
 
-MAX_OWN_HINTS = 64  # the latest, of a situation that has had more
+MAX_OWN_HINTS = 64  # of a situation that has had more: half that did best when played, and half the latest
 DOUBT_DRAWS = 32
 # Of the softmax over advantages, as a share of the rewards' range. A hint that is this much worse gets 1/e the weight.
 TEMPERATURE = 0.05
@@ -34,6 +34,7 @@ class ValuedGroup:
     is_borrowed: Tensor  # the hint comes from other situations, and nothing speaks for it in this one
     lowest: float  # of the rewards so far
     highest: float
+    reward_range: float
 
     def worth_playing(self, count: int, generator: torch.Generator) -> list[str | None]:
         """Thompson sampling: the different winners of `count` draws from the belief."""
@@ -68,11 +69,6 @@ class ValuedGroup:
         values = self._cautious_values()
         gain = float(values.max() - values[0]) / self.reward_range
         return min(LEAST_GATE + 2 * gain, 1.0)
-
-    @property
-    def reward_range(self) -> float:
-        """From the lowest reward to the highest; 1 where they are the same."""
-        return (self.highest - self.lowest) or 1.0
 
     def _cautious_values(self) -> Tensor:
         """A borrowed hint must be a standard deviation ahead before it displaces the situation's own."""
@@ -120,6 +116,7 @@ class Valuer:
                 torch.tensor([hint not in own for hint in hints]),
                 self.critic.lowest,
                 self.critic.highest,
+                self.critic.reward_range,
             )
             for situation, own, hints, belief in zip(situations, own_hints, candidates, beliefs, strict=True)
         ]
@@ -138,4 +135,10 @@ class Valuer:
         return Gains(torch.tensor(means), torch.tensor(variances))
 
     def _hints_of(self, situation: Situation) -> list[str]:
-        return [*self.evidence.hints.get(situation, [])[-MAX_OWN_HINTS:], *self.evidence.ideas]
+        hints = self.evidence.hints.get(situation, [])
+        if len(hints) > MAX_OWN_HINTS:
+            played = self.evidence.played
+            means = {hint: played[situation, hint].mean for hint in hints if (situation, hint) in played}
+            proven = sorted(means, key=means.__getitem__)[-MAX_OWN_HINTS // 2 :]
+            hints = [*proven, *hints[len(proven) - MAX_OWN_HINTS :]]
+        return [*hints, *self.evidence.ideas]

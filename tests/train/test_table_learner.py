@@ -175,3 +175,83 @@ def test_tasks_in_doubt_are_drawn_more_often():
 def test_suites_are_drawn_by_weight_whatever_their_size(sampler):
     sampler = sampler([(3, ["small"]), (1, [f"large {number}" for number in range(50)])])
     assert sum(sampler.draw(1, seed) == ["small"] for seed in range(400)) / 400 == pytest.approx(0.75, abs=0.07)
+
+
+QUICK = [*SMALL, "memories=[]", "env.concurrency=0", "distill.epochs=1", "algo.replay_updates=1", "algo.search=false"]
+FEW_TASKS = {"train": doors(6), "validation": doors(4, first=48), "test": doors(2, first=56)}
+
+
+def with_line_ends(tasks):
+    return {split: [replace(task, goal=f"{task.goal}\n") for task in own] for split, own in tasks.items()}
+
+
+def test_a_secret_that_only_another_task_names_stays_out_of_hindsight():
+    def logs_in(task, hint):
+        messages = [{"role": "user", "content": task.goal}, {"role": "assistant", "content": "login Zq7xK2mPw9"}]
+        named = [{"role": "system", "content": "password: Zq7xK2mPw9"}] if task.id == "t5" else []
+        return RolloutResult(1.0, messages=[*named, *messages])
+
+    options = [*QUICK, "algo.steps=1", "hinter.verbatim=true", "guide.prompt.max_hint_tokens=30"]
+    train(logs_in, FEW_TASKS, output_dir="out", overrides=options)
+    assert {entry["hint"] for entry in read_jsonl("out/hindsight.jsonl")} == {"login [hidden]"}
+
+
+def test_tasks_that_always_fault_are_not_drawn_more_than_the_others():
+    def is_broken(task_id):
+        return int(task_id[1:]) % 8 == 3
+
+    def breaks(task, hint, seed):
+        if is_broken(task.id):
+            raise RuntimeError("this task is broken")
+        return run(task, hint, seed)
+
+    tasks = {"train": doors(144), "validation": doors(3, first=200), "test": doors(2, first=256)}
+    train(breaks, tasks, output_dir="out", overrides=[*QUICK, "algo.steps=8", "collect.tries=1"])
+    late = {(row.step, row.task_id) for row in read_episodes("out") if row.purpose == "training" and row.step > 4}
+    assert sum(is_broken(task_id) for _, task_id in late) <= len(late) / 8
+
+
+def test_a_users_hint_is_in_its_own_tasks_group_without_an_id_or_the_goals_line_end():
+    Path("hints.csv").write_text("task,hint\n" + "\n".join(f"{task.goal},q{task.id[1]}" for task in doors(6)))
+
+    def obeys(task, hint):
+        return float(hint == f"q{task.id[1:]}")
+
+    train(obeys, with_line_ends(FEW_TASKS), output_dir="out", overrides=[*QUICK, "bank=hints.csv", "algo.steps=4"])
+    assert {row.task_id for row in read_episodes("out") if row.success} == {task.id for task in doors(6)}
+
+
+def test_a_run_from_ideas_goes_on_though_they_are_dealt_anew():
+    Path("ideas.csv").write_text("hint\na\nb")
+    options = [*QUICK, "bank=ideas.csv", "algo.steps=1"]
+    train(run, with_line_ends(FEW_TASKS), output_dir="out", overrides=options)
+    train(run, with_line_ends(FEW_TASKS), output_dir="out", overrides=options)
+    Path("ideas.csv").write_text("hint\na\nc")
+    with pytest.raises(MempiError, match="has changed"):
+        train(run, with_line_ends(FEW_TASKS), output_dir="out", overrides=options)
+
+
+def test_a_budget_is_used_where_the_tasks_do_not_fill_a_step():
+    tasks = {**FEW_TASKS, "train": doors(24)}
+    train(run, tasks, output_dir="out", overrides=[*QUICK, "spending.max_episodes=400"])
+    assert 370 <= len(read_episodes("out")) <= 400
+
+
+def test_hindsight_does_not_give_back_the_hints_that_were_corrupted():
+    train(run, FEW_TASKS, output_dir="out", overrides=[*QUICK, "corrupt_bank=1", "algo.steps=1"])
+    collected = {row.key for row in read_episodes("out") if row.purpose == "collection"}
+    assert collected and not collected & {entry["trajectories"][0] for entry in read_jsonl("out/hindsight.jsonl")}
+
+
+def test_ppo_shows_a_hinter_no_failures_since_it_could_not_learn_from_them():
+    shown = []
+
+    class Notes:
+        def write(self, tries):
+            shown.append([episode for episodes in tries for episode in episodes])
+            return [[Hint(episodes[-1].task.goal[-1], (episodes[-1],))] for episodes in tries]
+
+    options = [*SMALL, "memories=[]", "env.concurrency=0", "algo=ppo", "algo.steps=3", "collect.tries=1"]
+    train(run, TASKS, output_dir="out", overrides=options, hinter=Notes())
+    in_stage_two = [episode for episodes in shown[1:] for episode in episodes]
+    assert in_stage_two and all(episode.success for episode in in_stage_two)

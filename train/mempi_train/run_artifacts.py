@@ -10,6 +10,7 @@ from typing import Any
 from mempi.bank.bank import load_bank, read_table, save_bank
 from mempi.bank.corrupting import corrupt
 from mempi.bank.hinters.reflecting import REPAIR
+from mempi.bank.ideas import as_given
 from mempi.bank.leaks import load_checked_bank
 from mempi.episodes.records import STAGE_ONE_SEARCH, Work
 from mempi.errors import require
@@ -76,9 +77,10 @@ class RunArtifacts:
         path = self.folder / BANK
         self._given_hints = corrupt(hints, config.corrupt_bank, config.seed)
         if path.exists():
-            bank = load_bank(path)
+            stored, given = as_given(load_bank(path)), as_given(self._given_hints)
+            stored_hints = stored.with_tasks[: len(given.with_tasks)] if config.explores else stored.with_tasks
             require(
-                (bank[: len(hints)] if config.explores else bank) == self._given_hints,
+                stored_hints == given.with_tasks and stored.ideas == given.ideas,
                 f"{config.bank or config.logs} has changed since the run in {self.folder} began. {START_AFRESH}",
             )
         elif not config.explores:
@@ -151,7 +153,9 @@ class RunArtifacts:
             plan=asdict(plan),
         )
         metrics = MetricsLog(folder / METRICS, self.tracker, self.callbacks)
-        hint_source = HintSource(self.hinter, self.collection().hints, self._of_the_chosen_kind)
+        hint_source = HintSource(
+            self.hinter, self.collection().hints, self._of_the_chosen_kind, not config.corrupt_bank
+        )
         with self._keeping_back(plan.kept_back):
             best = reinforce(config, self.scheduler, folder, plan, metrics, self.process_group, hint_source)
         log.info("exporting %s, the best on validation", best.name)

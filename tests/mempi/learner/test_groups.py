@@ -42,6 +42,18 @@ def test_nothing_is_taught_where_every_hint_failed():
     assert not group_of(played({(HERE, None): 1, (HERE, "push"): 0, (HERE, "pull"): 0})).targets()
 
 
+def test_a_proven_hint_stays_in_a_group_that_has_had_too_many():
+    evidence = Evidence()
+    situation = Situation("t", "Open the door.", "")
+    evidence.add_played(situation, None, 0.0)
+    for _ in range(10):
+        evidence.add_played(situation, "push", 1.0)
+    for number in range(100):
+        evidence.add_hindsight(situation, f"knock {number}", 0.0)
+    (group,) = Valuer(evidence).groups([situation])
+    assert list(group.targets()) == ["push"] and "knock 99" in group.hints and len(group.hints) <= 65
+
+
 def test_a_popular_hint_does_not_displace_a_situations_own_without_being_played():
     evidence = Evidence()
     for number in range(30):

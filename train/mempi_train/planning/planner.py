@@ -136,7 +136,8 @@ class Planner:
     def last_step(self, plan: RunPlan) -> int:
         """Stage 2 takes every step that has been paid for, and those that the added tasks are owed."""
         paid_steps = self.scheduler.table.last_step()
-        return max(allowed_steps(self.config), plan.replayed_steps + plan.catch_up_steps, paid_steps)
+        allowed = allowed_steps(self.config, len(self.scheduler.suite.task_ids("train")))
+        return max(allowed, plan.replayed_steps + plan.catch_up_steps, paid_steps)
 
     @property
     def _caps(self) -> list[float | None]:

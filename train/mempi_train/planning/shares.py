@@ -28,6 +28,7 @@ class Needs:
     """What a run would play at most if it had no budget."""
 
     collection: int
+    training_tasks: int
     validation_tasks: int
     comparison: int  # with what the baselines play while they are fitted
     controls: int  # how many baselines play as many episodes as Stage 2 does
@@ -92,7 +93,7 @@ def needs_of(
             comparison += to_fit
     comparison = max(comparison - paid, 0)
     collection = sizes["train"] * config.collect.tries if collects else 0
-    return Needs(collection, sizes["validation"], comparison + margin_for_retries(comparison), controls)
+    return Needs(collection, sizes["train"], sizes["validation"], comparison + margin_for_retries(comparison), controls)
 
 
 def _compared(config: TrainConfig, memories: Mapping[str, Memory]) -> list[tuple[str, BaseMemory]]:
@@ -101,14 +102,14 @@ def _compared(config: TrainConfig, memories: Mapping[str, Memory]) -> list[tuple
     return [(name, with_defaults(memory, BaseMemory)) for name, memory in memories.items()]
 
 
-def allowed_steps(config: TrainConfig) -> int:
+def allowed_steps(config: TrainConfig, training_tasks: int) -> int:
     """`algo.steps`. If the user has left that to `spending.max_episodes`, as many as the cheapest steps would fill."""
     algo = config.algo
     is_left_to_budget = algo.steps == AlgoConfig.steps and not config.gives("algo.steps")
     if config.spending.max_episodes is None or not is_left_to_budget:
         return algo.steps
     # One bare episode and one hint for each task. The default learner plays only one, or takes a known one for free.
-    cheapest_step = algo.tasks_per_step * (1 if algo.learns_from_table else min(algo.group_size, 2))
+    cheapest_step = _tasks_in_a_step(algo, training_tasks) * (1 if algo.learns_from_table else min(algo.group_size, 2))
     return max(config.spending.max_episodes // cheapest_step, 1)
 
 
@@ -129,8 +130,9 @@ def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
 
     # Each validation task is played bare once, and then with the hints of each guide that is validated.
     plays_of_a_task = recipes
+    steps = allowed_steps(config, needs.training_tasks)
     if has_stage_two:
-        likely_steps = min(allowed_steps(config), math.ceil(for_the_guide / _likely_step(algo)))
+        likely_steps = min(steps, math.ceil(for_the_guide / _likely_step(algo, needs.training_tasks)))
         plays_of_a_task += _validating(config, 1, likely_steps)
     for_validation = for_the_guide * VALIDATION_SHARE if has_stage_two else for_the_guide
     affordable_tasks = int(for_validation // plays_of_a_task) if plays_of_a_task else needs.validation_tasks
@@ -139,7 +141,6 @@ def share(config: TrainConfig, needs: Needs, episodes: int) -> Shares:
     stage_one = recipes * validation_tasks
     stage_two = 0
     if has_stage_two:
-        steps = allowed_steps(config)
         episodes_of_a_task = algo.group_size + _asks_later(config)  # with its trunk
         unbudgeted = steps * algo.tasks_per_step * episodes_of_a_task + _validating(config, validation_tasks, steps)
         stage_two = min(for_the_guide - stage_one, unbudgeted)
@@ -199,7 +200,15 @@ def _asks_later(config: TrainConfig) -> bool:
     return bool(config.rollout.ask_every or config.rollout.ask_after_error)
 
 
-def _likely_step(algo: AlgoConfig) -> int:
+def _tasks_in_a_step(algo: AlgoConfig, training_tasks: int) -> int:
+    """The default learner's step is smaller where tasks are few. The floor bounds the steps that a budget buys."""
+    if not algo.learns_from_table:
+        return algo.tasks_per_step
+    return max(min(algo.tasks_per_step, training_tasks), algo.tasks_per_step // 4)
+
+
+def _likely_step(algo: AlgoConfig, training_tasks: int) -> int:
     """A step's episodes, if about half of the hints repeat another."""
-    branches = algo.tasks_per_step * algo.group_size
-    return max(branches // 2, algo.tasks_per_step) if algo.share_repeats else branches
+    tasks = _tasks_in_a_step(algo, training_tasks)
+    branches = tasks * algo.group_size
+    return max(branches // 2, tasks) if algo.share_repeats else branches

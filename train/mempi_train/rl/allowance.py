@@ -1,7 +1,8 @@
 """How much of the run's budget Stage 2 may still spend on its steps."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from mempi.episodes.ledger import Ledger
@@ -49,6 +50,15 @@ class Allowance:
             return spare
         scheduled = sum(step % self._config.validate_every == 0 for step in range(now + 1, through_step))
         return spare - (scheduled + 1) * self._validation_cost  # the last step is always validated
+
+    @contextmanager
+    def keeping_back_a_validation(self) -> Iterator[None]:
+        """For work that spends whatever is spare, as a hinter does. One rank may call this alone."""
+        self._ledger.budget.kept_back += self._validation_cost
+        try:
+            yield
+        finally:
+            self._ledger.budget.kept_back -= self._validation_cost
 
     def share_spent(self) -> float:
         """Of all that Stage 2 has, from 0 to 1."""

@@ -18,6 +18,7 @@ class HintSource:
     hinter: Hinter
     ask: Callable[[Sequence[Episode]], Bank]  # has it write hints, within the budget
     usable: Callable[[Bank], Bank]  # leaves out those that the guide is not to learn
+    retells_collection: bool = True  # False under `corrupt_bank`, which that would undo
 
 
 class Hindsight:
@@ -27,13 +28,15 @@ class Hindsight:
     news from a task that was unsolved: its best episode yet, or a hint that failed in a new way.
     """
 
-    def __init__(self, log: TrainingLog, source: HintSource) -> None:
+    def __init__(self, log: TrainingLog, source: HintSource, reads_failures: bool) -> None:
         self.entries: list[Entry] = []
         self.step = -1  # the last one that it has looked back on
         self._log = log
         self._hinter = source.hinter
         self._ask_hinter = source.ask
         self._usable = source.usable
+        self._retells_collection = source.retells_collection
+        self._reads_failures = reads_failures  # only the critic has a use for their hints
 
     @property
     def quotes(self) -> bool:
@@ -46,13 +49,14 @@ class Hindsight:
             return
         from_start = [played for played in self._log.played.values() if played.is_from_start]
         earlier = [played for played in from_start if played.step <= self.step]
-        new = [played for played in from_start if played.step > self.step]
+        new = [played for played in from_start if played.step > self.step and (played.success or self._reads_failures)]
+        if not (self.quotes and self._retells_collection):  # Stage 1's bank has the hints of the collection
+            earlier += [played for played in new if played.step == 0]
+            new = [played for played in new if played.step > 0]
         if self.quotes:
             self.entries += self._usable(self._quoted(earlier, new))
         elif may_spend:
-            # Stage 1's bank has what this hinter wrote for the collection.
-            collected = [played for played in new if played.step == 0]
-            self.entries += self._usable(self._reflected([*earlier, *collected], new[len(collected) :]))
+            self.entries += self._usable(self._reflected(earlier, new))
         self.step = self._log.step
 
     def _quoted(self, earlier: Sequence[Played], new: Sequence[Played]) -> Bank:
@@ -62,7 +66,7 @@ class Hindsight:
         for played in new:
             if (played.trajectory, played.success) not in seen:
                 seen.add((played.trajectory, played.success))
-                quoted = build_bank([self._log.episode(played)], RetellingHinter(self._hinter))
+                quoted = build_bank([self._log.for_a_hinter(played)], RetellingHinter(self._hinter))
                 entries += [replace(entry, trajectories=(played.key,)) for entry in quoted]
         return entries
 
@@ -77,7 +81,7 @@ class Hindsight:
         if not best_new:
             return []
         key_of_task = {played.situation.task_id: played.key for played in best_new.values()}
-        written = self._ask_hinter([self._log.episode(played) for played in best_new.values()])
+        written = self._ask_hinter([self._log.for_a_hinter(played) for played in best_new.values()])
         return [replace(entry, trajectories=(key_of_task[entry.task_id],)) for entry in written]
 
 

@@ -1,15 +1,19 @@
 """Gathers the default learner's evidence: the training episodes, Stage 1's bank, and the hints from hindsight."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
+from mempi.bank.bank import trimmed
 from mempi.bank.ideas import IDEA
 from mempi.learner.evidence import Evidence, Situation
 from mempi.learner.groups import Valuer
 from mempi.types import Bank, Entry
 from mempi_train.rl.hindsight import Hindsight
 from mempi_train.rl.training_log import Played, TrainingLog
+
+REWARD_DECIMALS = 9  # or the rounding of a length's price would make equal outcomes differ
 
 
 class Recollection:
@@ -46,6 +50,26 @@ class Recollection:
         ]
         return [*self._bank, *drawn_from_successes]
 
+    def situations_of(self, entries: Bank) -> list[list[Situation]]:
+        """For each entry, the played starts that its hint is for, or else a situation of its own.
+
+        A user's file seldom has a task's id or its observation, and a bank's text is trimmed.
+        """
+        starts_by_goal = defaultdict[str, dict[Situation, None]](dict)
+        for played in self.log.played.values():
+            if played.is_from_start:
+                starts_by_goal[trimmed(played.situation.goal)][played.situation] = None
+
+        def situations(entry: Entry) -> list[Situation]:
+            starts = starts_by_goal[trimmed(entry.task)]
+            own_starts = [start for start in starts if start.task_id == entry.task_id]
+            observation = trimmed(entry.observation)
+            alike = [start for start in own_starts or starts if observation in ("", trimmed(start.observation))]
+            shown = [replace(start, screenshot=start.screenshot or entry.screenshot) for start in alike[:1]]
+            return [*shown, *alike[1:]] or [Situation(entry.task_id, entry.task, entry.observation, entry.screenshot)]
+
+        return list(map(situations, entries))
+
     def _price_of_length(self) -> float:
         """What the reward takes for a hint of the greatest length. The critic need not learn that from noise."""
         played = self.log.played.values()
@@ -54,7 +78,10 @@ class Recollection:
 
     def _evidence(self, price: float) -> Evidence:
         evidence = Evidence()
-        rewards = {key: played.reward + price * played.hint_share for key, played in self.log.played.items()}
+        rewards = {
+            key: round(played.reward + price * played.hint_share, REWARD_DECIMALS)
+            for key, played in self.log.played.items()
+        }
         for key, played in self.log.played.items():
             if not played.explored:
                 evidence.add_played(played.situation, played.hint, rewards[key])
@@ -69,14 +96,16 @@ class Recollection:
         reward_of_a_success = highest if highest > lowest else lowest + 1
         by_merit = sorted(self.log.played.values(), key=lambda played: (played.success, played.score))
         collected = {played.trajectory: played for played in by_merit if played.step == 0}
-        for entry in self._bank:
+        for entry, (situation, *alike) in zip(self._bank, self.situations_of(self._bank), strict=True):
             sources = [collected[trajectory] for trajectory in entry.trajectories if trajectory in collected]
             if entry.hint_kind == IDEA:
-                evidence.add_idea(situation_of_entry(entry), entry.hint)
+                evidence.add_idea(situation, entry.hint)
             elif sources:
-                add_written(situation_of_entry(entry), entry.hint, max(sources, key=lambda source: source.reward))
+                add_written(situation, entry.hint, max(sources, key=lambda source: source.reward))
             else:  # the user's own, or from logs or a task's solution
-                evidence.add_hindsight(situation_of_entry(entry), entry.hint, reward_of_a_success)
+                evidence.add_hindsight(situation, entry.hint, reward_of_a_success)
+            for other in alike:
+                evidence.add_candidate(other, entry.hint)
         for entry, source in self._in_hindsight():
             if entry.hint != source.hint:  # or its episode would count twice
                 add_written(source.situation, entry.hint, source)
@@ -86,8 +115,3 @@ class Recollection:
         for entry in self.hindsight.entries if self.hindsight else ():
             if source := self.log.played.get(entry.trajectories[0]):
                 yield entry, source
-
-
-def situation_of_entry(entry: Entry) -> Situation:
-    """The one that its hint is for."""
-    return Situation(entry.task_id, entry.task, entry.observation, entry.screenshot)

@@ -24,7 +24,7 @@ from mempi_train.engines.ddp import DdpEngine
 from mempi_train.rl.experience import Experience
 from mempi_train.rl.groups import Plan
 from mempi_train.rl.ranks import Ranks
-from mempi_train.rl.recollection import Recollection, situation_of_entry
+from mempi_train.rl.recollection import Recollection
 from mempi_train.rl.threshold import Trial
 from mempi_train.rl.training_log import situation_of
 
@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 POOL_FACTOR = 2  # situations that are valued for each that is trained on
 MAX_WIDENING = 4  # of a task's group, where there are too few tasks to fill a step
+DRAWS_OF_A_TASK = 3  # on average, after which one that has no episode is taken to be unplayable
 DECISION_SITUATIONS = 192  # that the decision head is fitted to, at most; the guide writes a hint for each
 
 
@@ -65,10 +66,11 @@ class TableLearner:
         training_tasks = len(experience.scheduler.suite.task_ids("train"))
         widening = min(max(config.tasks_per_step // training_tasks, 1), MAX_WIDENING)
         self._group_size = config.group_size * widening
+        self._steps_to_draw_all = DRAWS_OF_A_TASK * math.ceil(training_tasks / config.tasks_per_step)
         self._fitting_goals: dict[str, bool] = {}
 
     def doubts(self, task_ids: Sequence[str], seed: int) -> dict[str, float]:
-        """What more episodes might gain on each of those tasks that has been played."""
+        """What more episodes might gain on each of those tasks that has been played, or that cannot be."""
 
         def read() -> dict[str, float]:
             valuer = self._recollection.valuer
@@ -76,7 +78,10 @@ class TableLearner:
             latest = {situation.task_id: situation for situation, _ in valuer.evidence.played}
             groups = valuer.groups([situation for task_id, situation in latest.items() if task_id in wanted])
             generator = torch.Generator().manual_seed(seed)
-            return {group.situation.task_id: group.doubt(generator) for group in groups}
+            log = self._recollection.log
+            unplayable = wanted if log.step >= self._steps_to_draw_all else wanted & log.drawn_tasks
+            doubts = dict.fromkeys(unplayable, 0.0)  # or tasks that always fault would be drawn ever more often
+            return doubts | {group.situation.task_id: group.doubt(generator) for group in groups}
 
         return self._from_main(read)
 
@@ -139,7 +144,8 @@ class TableLearner:
         def read() -> tuple[Tensor, list[Trial]]:
             valuer = self._recollection.valuer
             gains, variances = valuer.gains(situations, hints)
-            net_gains = gains - torch.tensor([valuer.length_cost(hint) for hint in hints])
+            length_costs = torch.tensor([valuer.length_cost(hint) for hint in hints])
+            net_gains = (gains - length_costs) / valuer.critic.reward_range
             prices = config.hint_price * torch.tensor([self._recollection.hint_share(hint) for hint in hints])
             probabilities = held_out_probabilities(features, net_gains, config.fit_penalty)
             return net_gains, list(map(Trial, probabilities.tolist(), (gains - prices).tolist(), variances.tolist()))
@@ -206,8 +212,9 @@ class TableLearner:
 
     def _winning_targets(self) -> dict[Situation, dict[str, float]]:
         hints = defaultdict[Situation, list[str]](list)
-        for entry in self._recollection.winning_hints():
-            hints[situation_of_entry(entry)].append(entry.hint)
+        entries = self._recollection.winning_hints()
+        for entry, situations in zip(entries, self._recollection.situations_of(entries), strict=True):
+            hints[situations[0]].append(entry.hint)
         return {situation: dict.fromkeys(own, 1 / len(set(own))) for situation, own in hints.items()}
 
     def _played_situations(self, step: int) -> list[Situation]:
@@ -223,7 +230,8 @@ class TableLearner:
         evidence = self._recollection.valuer.evidence
         situations = list(evidence.situations.values())
         if guide.vision and any(situation.screenshot for situation in situations):
-            situations = [situation for situation in situations if situation.screenshot]
+            in_stage_two = {played.situation for played in self._recollection.log.played.values() if played.step}
+            situations = [situation for situation in situations if situation.screenshot or situation in in_stage_two]
         for goal in {situation.goal for situation in situations} - self._fitting_goals.keys():
             self._fitting_goals[goal] = guide.prompt.fits(guide.tokenizer, goal)
         return [situation for situation in situations if self._fitting_goals[situation.goal]]

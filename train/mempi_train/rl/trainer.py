@@ -100,7 +100,7 @@ class RlTrainer:
         self.history = self.algorithm.history = History(self.experience, ranks, config)
         self.algorithm.setup(config, guide.head)
 
-        self._recollects = config.learns_from_table or config.hindsight
+        self._recollects = config.learns_from_table or bool(config.hindsight and config.imitation_weight)
         self.recollection = self._new_recollection(hint_source) if self._recollects and ranks.world.is_main else None
         self.learner = None
         task_sampler: TaskSampler = BySuite(training_shares(scheduler.suite))
@@ -212,7 +212,9 @@ class RlTrainer:
     def _new_recollection(self, hint_source: HintSource | None) -> Recollection:
         config = self.config
         training_log = TrainingLog(self.guide, self.scheduler, self.reward, self._scales_to_widen, config.max_staleness)
-        hindsight = Hindsight(training_log, hint_source) if hint_source and config.hindsight else None
+        hindsight = None
+        if hint_source and config.hindsight:
+            hindsight = Hindsight(training_log, hint_source, reads_failures=config.learns_from_table)
         return Recollection(training_log, self.bank, hindsight)
 
     def _recollect(self, step: int) -> None:
@@ -224,7 +226,8 @@ class RlTrainer:
 
         def catch_up() -> dict[str, Any]:
             assert self.recollection
-            self.recollection.catch_up(step, may_spend)
+            with self._allowance.keeping_back_a_validation():
+                self.recollection.catch_up(step, may_spend)
             return score_scales.state()
 
         with timed("the critic"):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mempi.bank.bank import trajectory_id
+from mempi.bank.secrets import episodes_without_secrets
 from mempi.episodes.records import SEARCH, TRAINING, Work
 from mempi.guide.guide import Guide
 from mempi.learner.evidence import Situation
@@ -47,6 +48,7 @@ class TrainingLog:
         self, guide: Guide, scheduler: Scheduler, reward: Reward, score_scales: ScoreScales | None, staleness: int
     ) -> None:
         self.played: dict[str, Played] = {}  # by key
+        self.drawn_tasks: set[str] = set()  # by a step, even if all their episodes were faults
         self.step = -1  # the last one that has been read
         self._guide = guide
         self._scheduler = scheduler
@@ -80,6 +82,10 @@ class TrainingLog:
         assert episode
         return episode
 
+    def for_a_hinter(self, played: Played) -> Episode:
+        """The episode, also without the secrets that only other episodes have named."""
+        return episodes_without_secrets([self.episode(played)], self._table.secrets.copy())[0]
+
     def hint_share(self, hint: str | None) -> float:
         """Its tokens, over the most that a hint may have."""
         return count_tokens(self._guide, [hint]) / self._guide.prompt.max_hint_tokens if hint else 0.0
@@ -99,6 +105,7 @@ class TrainingLog:
         ]
         for task in (task for batch in batches if batch for task in batch.tasks):
             assert task.context
+            self.drawn_tasks.add(task.task_id)
             for proposal in task.proposals:
                 if episode := self._table.episode(proposal.episode_key):
                     yield self._summary(episode, step, task.context, proposal.hint, explored=False), episode

@@ -12,6 +12,7 @@ from mempi.agents.checks import ReferenceAgent
 from mempi.bank.bank import build_bank, trajectory_id
 from mempi.bank.exploration import explore
 from mempi.bank.hinters.quoting import QuotingHinter
+from mempi.bank.secrets import shared_secrets
 from mempi.episodes.records import COLLECTION, Work
 from mempi.episodes.table import EpisodeTable
 from mempi.errors import MempiError
@@ -61,6 +62,7 @@ class Collection:
         task_ids = self.scheduler.suite.task_ids("train")
         log.info("collecting trajectories on %d training tasks", len(task_ids))
         explored = self.explore(task_ids)
+        self.scheduler.table.secrets.update(shared_secrets(explored))  # those of the other ranks' episodes too
         played: list[object] = [task_ids, [(trajectory_id(episode), episode.merit) for episode in explored]]
         if spends_from_cap(self.hinter):
             played.append(astuple(config.spending))
