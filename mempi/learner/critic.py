@@ -59,7 +59,7 @@ class Critic:
         self.lowest = min((row.tally.mean for row in rows), default=0.0)
         self.highest = max((row.tally.mean for row in rows), default=1.0)
         self.hindsight_weight = HINDSIGHT_WEIGHTS[0]
-        self._kernel = Kernel([row.choice for row in rows])
+        self.kernel = Kernel([row.choice for row in rows])
         blocks = _dealt_out(rows)
         if blocks:
             self._fit_prior(blocks[0])
@@ -83,9 +83,9 @@ class Critic:
 
     def _beliefs(self, groups: Sequence[Sequence[Choice]]) -> list[Belief]:
         choices = [choice for group in groups for choice in group]
-        priors = self._kernel(choices, choices) + JITTER * torch.eye(len(choices))
+        priors = self.kernel(choices, choices) + JITTER * torch.eye(len(choices))
         projections = [
-            torch.linalg.solve_triangular(block.factor, self._kernel(block.choices, choices), upper=False)
+            torch.linalg.solve_triangular(block.factor, self.kernel(block.choices, choices), upper=False)
             for block in self._blocks
         ]
         beliefs = []
@@ -109,7 +109,7 @@ class Critic:
         played = [row for row in rows if row.is_played]
         if not played:
             return
-        self._kernel.fit(
+        self.kernel.fit(
             [row.choice for row in played],
             self._standardised(played),
             torch.tensor([row.tally.weight for row in played], dtype=torch.float64),
@@ -130,10 +130,10 @@ class Critic:
 
     def _covariance(self, rows: Sequence[_Row]) -> Tensor:
         choices = [row.choice for row in rows]
-        return self._kernel(choices, choices)
+        return self.kernel(choices, choices)
 
     def _fitted(self, rows: Sequence[_Row], covariance: Tensor, hindsight_weight: float) -> _Block:
-        noise = self._kernel.noise
+        noise = self.kernel.noise
         hindsight_noise = max(noise, HINDSIGHT_NOISE) / hindsight_weight
         variances = [noise / row.tally.weight if row.is_played else hindsight_noise for row in rows]
         factor = torch.linalg.cholesky(covariance + torch.diag(covariance.new_tensor(variances)))

@@ -1,9 +1,10 @@
 """All that is known of which hints work where."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 MAX_RECURRING_HINTS = 48
+MAX_LONE_WINNERS = 1024
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,16 @@ class Evidence:
                 rewards[hint].append(tally.mean)
         lowest = min((tally.mean for tally in tallies.values()), default=0.0)
         earned = {hint: sum(means) - lowest * len(means) for hint, means in rewards.items() if len(means) > 1}
-        return sorted(filter(lambda hint: earned[hint] > 1e-9, earned), key=lambda hint: -earned[hint])[
-            :MAX_RECURRING_HINTS
+        worthwhile = [hint for hint in earned if earned[hint] > 1e-9]
+        return sorted(worthwhile, key=lambda hint: -earned[hint])[:MAX_RECURRING_HINTS]
+
+    def lone_winners(self, least_reward: float) -> list[tuple[Situation, str]]:
+        """The latest choices that earned that much with a hint that no other situation has had."""
+        tallies = self.in_hindsight | self.played
+        situations_with = Counter(hint for _, hint in tallies)
+        winners = [
+            (situation, hint)
+            for (situation, hint), tally in tallies.items()
+            if hint and situations_with[hint] == 1 and tally.mean >= least_reward
         ]
+        return winners[-MAX_LONE_WINNERS:]

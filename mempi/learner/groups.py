@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 from mempi.learner.critic import Belief, Critic
-from mempi.learner.evidence import Evidence, Situation
+from mempi.learner.evidence import MAX_RECURRING_HINTS, Evidence, Situation
 
 MAX_OWN_HINTS = 64  # of a situation that has had more: half that did best when played, and half the latest
+MAX_NEIGHBOURS = 12  # whose winning hints a situation borrows
+WINNING_SHARE = 0.75  # of the range, above the lowest reward
 DOUBT_DRAWS = 32
 # Of the softmax over advantages, as a share of the rewards' range. A hint that is this much worse gets 1/e the weight.
 TEMPERATURE = 0.05
@@ -97,6 +99,7 @@ class Valuer:
         self.critic = Critic(evidence)
         self.length_cost = length_cost
         self._recurring_hints = evidence.recurring_hints()
+        self._lone_winners = evidence.lone_winners(self.critic.lowest + WINNING_SHARE * self.critic.reward_range)
 
     def groups(
         self, situations: Sequence[Situation], new_hints: Mapping[Situation, Sequence[str]] | None = None
@@ -105,7 +108,10 @@ class Valuer:
         own_hints = [
             [None, *self._hints_of(situation), *(new_hints or {}).get(situation, ())] for situation in situations
         ]
-        candidates = [list(dict.fromkeys([*hints, *self._recurring_hints])) for hints in own_hints]
+        candidates = [
+            list(dict.fromkeys([*own, *self._recurring_hints, *of_neighbours]))
+            for own, of_neighbours in zip(own_hints, self._hints_of_neighbours(situations), strict=True)
+        ]
         beliefs = self.critic.beliefs(list(zip(situations, candidates, strict=True)))
         return [
             ValuedGroup(
@@ -133,6 +139,19 @@ class Valuer:
             means.append(float(values[-1] - values[0]))
             variances.append(float(covariance[0, 0] + covariance[-1, -1] - 2 * covariance[0, -1]))
         return Gains(torch.tensor(means), torch.tensor(variances))
+
+    def _hints_of_neighbours(self, situations: Sequence[Situation]) -> list[list[str]]:
+        """Free-form hints seldom recur. Where few do, a situation borrows the winners of those most like it."""
+        count = min(MAX_NEIGHBOURS, MAX_RECURRING_HINTS - len(self._recurring_hints))
+        if not (situations and self._lone_winners):
+            return [[] for _ in situations]
+        neighbours, hints = zip(*self._lone_winners, strict=True)
+        cosines = self.critic.kernel.situation_cosines(situations, neighbours)
+        nearest = cosines.round(decimals=6).argsort(dim=1, descending=True, stable=True)[:, :count]
+        return [
+            [hints[place] for place in places if row[place] > 0]
+            for places, row in zip(nearest.tolist(), cosines, strict=True)
+        ]
 
     def _hints_of(self, situation: Situation) -> list[str]:
         hints = self.evidence.hints.get(situation, [])

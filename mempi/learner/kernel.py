@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mempi.learner.evidence import Choice
+from mempi.learner.evidence import Choice, Situation
 from mempi.learner.similarity import WordSpace, hint_terms, situation_terms, words_in
 
 # The weights before any episode, as shares of the rewards' variance.
@@ -64,6 +64,10 @@ class Kernel:
         """[first, second]"""
         likeness = self._likeness(first, second)
         return self._covariance(likeness, likeness.of_hints())
+
+    def situation_cosines(self, first: Sequence[Situation], second: Sequence[Situation]) -> Tensor:
+        """[first, second]: how alike their words are."""
+        return self._situations.compare(first, second)[0]
 
     def fit(self, choices: Sequence[Choice], means: Tensor, weights: Tensor, scatter: float, repeats: int) -> None:
         """Raises the marginal likelihood of the choices' mean rewards, by MacKay's fixed-point steps.

@@ -42,6 +42,17 @@ def test_nothing_is_taught_where_every_hint_failed():
     assert not group_of(played({(HERE, None): 1, (HERE, "push"): 0, (HERE, "pull"): 0})).targets()
 
 
+def test_a_situation_borrows_the_winners_of_its_like_where_no_hint_recurs():
+    evidence = Evidence()
+    for number in range(40):
+        kind, tool = [("oak", "push"), ("iron", "pull")][number % 2]
+        situation = Situation(str(number), f"Open {kind} door {number}", "")
+        evidence.add_played(situation, None, 0.0)
+        evidence.add_played(situation, f"Try number {number}: {tool} it", 1.0)
+    (group,) = Valuer(evidence).groups([Situation("new", "Open iron door 99", "")])
+    assert group.hints[1:] and all("pull" in hint for hint in group.hints[1:])
+
+
 def test_a_proven_hint_stays_in_a_group_that_has_had_too_many():
     evidence = Evidence()
     situation = Situation("t", "Open the door.", "")
