@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mempi.learner.critic import Belief, Critic
 from mempi.learner.evidence import MAX_RECURRING_HINTS, Evidence, Situation
+from mempi.learner.similarity import situation_terms, words_in
 
 MAX_OWN_HINTS = 64  # of a situation that has had more: half that did best when played, and half the latest
 MAX_NEIGHBOURS = 12  # whose winning hints a situation borrows
@@ -141,17 +142,24 @@ class Valuer:
         return Gains(torch.tensor(means), torch.tensor(variances))
 
     def _hints_of_neighbours(self, situations: Sequence[Situation]) -> list[list[str]]:
-        """Free-form hints seldom recur. Where few do, a situation borrows the winners of those most like it."""
+        """Free-form hints seldom recur. Where few do, a situation borrows the winners of those most like it.
+
+        It takes none that names what only the other situation has, such as its customer.
+        """
         count = min(MAX_NEIGHBOURS, MAX_RECURRING_HINTS - len(self._recurring_hints))
-        if not (situations and self._lone_winners):
+        if not (count and situations and self._lone_winners):
             return [[] for _ in situations]
         neighbours, hints = zip(*self._lone_winners, strict=True)
-        cosines = self.critic.kernel.situation_cosines(situations, neighbours)
-        nearest = cosines.round(decimals=6).argsort(dim=1, descending=True, stable=True)[:, :count]
-        return [
-            [hints[place] for place in places if row[place] > 0]
-            for places, row in zip(nearest.tolist(), cosines, strict=True)
-        ]
+        particulars = [words_in(hint) & situation_terms(neighbour) for neighbour, hint in self._lone_winners]
+        borrowed = []
+        for situation, row in zip(
+            situations, self.critic.kernel.situation_cosines(situations, neighbours), strict=True
+        ):
+            terms = situation_terms(situation)
+            by_likeness = row.round(decimals=6).argsort(descending=True, stable=True)
+            alike = by_likeness[row[by_likeness] > 0].tolist()
+            borrowed.append([hints[place] for place in alike if particulars[place] <= terms][:count])
+        return borrowed
 
     def _hints_of(self, situation: Situation) -> list[str]:
         hints = self.evidence.hints.get(situation, [])

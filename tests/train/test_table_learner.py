@@ -217,7 +217,7 @@ def test_a_users_hint_is_in_its_own_tasks_group_without_an_id_or_the_goals_line_
     def obeys(task, hint):
         return float(hint == f"q{task.id[1:]}")
 
-    train(obeys, with_line_ends(FEW_TASKS), output_dir="out", overrides=[*QUICK, "bank=hints.csv", "algo.steps=4"])
+    train(obeys, with_line_ends(FEW_TASKS), output_dir="out", overrides=[*QUICK, "bank=hints.csv", "algo.steps=8"])
     assert {row.task_id for row in read_episodes("out") if row.success} == {task.id for task in doors(6)}
 
 

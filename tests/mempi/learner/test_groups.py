@@ -48,9 +48,21 @@ def test_a_situation_borrows_the_winners_of_its_like_where_no_hint_recurs():
         kind, tool = [("oak", "push"), ("iron", "pull")][number % 2]
         situation = Situation(str(number), f"Open {kind} door {number}", "")
         evidence.add_played(situation, None, 0.0)
-        evidence.add_played(situation, f"Try number {number}: {tool} it", 1.0)
+        evidence.add_played(situation, f"Try way w{number}: {tool} it", 1.0)
     (group,) = Valuer(evidence).groups([Situation("new", "Open iron door 99", "")])
     assert group.hints[1:] and all("pull" in hint for hint in group.hints[1:])
+
+
+def test_it_borrows_none_that_names_what_only_the_other_situation_has():
+    evidence = Evidence()
+    for number, (item, person) in enumerate([("lamp", "Ada"), ("lamp", "Bo"), ("rope", "Ada")]):
+        situation = Situation(str(number), f"Bring the {item} to {person}.", "")
+        evidence.add_played(situation, None, 0.0)
+        evidence.add_played(situation, f"The {item} is upstairs, and so is {person}.", 1.0)
+    evidence.add_played(situation, "The rope is upstairs.", 1.0)
+    evidence.add_played(Situation("3", "Bring the rope to Cy.", ""), None, 0.0)
+    (group,) = Valuer(evidence).groups([Situation("new", "Bring the rope to Bo.", "")])
+    assert group.hints == [None, "The rope is upstairs."]
 
 
 def test_a_proven_hint_stays_in_a_group_that_has_had_too_many():
