@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -45,6 +46,18 @@ class Engine:
         """Adds the gradient of the terms' sum, with one term's graph in memory at a time."""
         for term in self.shard(terms):
             term().backward()
+
+    def backward_with_loss(self, terms: Sequence[LossTerm]) -> float:
+        """`backward`, which also returns this rank's share of the loss."""
+        losses = []
+
+        def recorded(term: LossTerm) -> Tensor:
+            loss = term()
+            losses.append(loss.item())
+            return loss
+
+        self.backward([partial(recorded, term) for term in terms])
+        return sum(losses)
 
     def step(self, learning_rate: float, head_learning_rate: float = 0.0) -> float:
         """Clips, steps and clears the gradients. Returns the backbone's gradient norm before clipping."""

@@ -51,17 +51,10 @@ class SftLoop(Generic[T]):
 
     def step(self) -> dict[str, float]:
         """Takes the next optimiser step, and returns its metrics."""
-        losses = []
-
-        def recorded(term: LossTerm) -> Tensor:
-            loss = term()
-            losses.append(loss.item())
-            return loss
-
-        self._engine.backward([partial(recorded, term) for term in self._loss_terms(self._batch())])
+        loss = self._engine.backward_with_loss(self._loss_terms(self._batch()))
         self._engine.step(self._learning_rate())
         self.done += 1
-        return {"epoch": self.done / self._steps_per_epoch, **self._engine.sum_over_ranks({"loss": sum(losses)})}
+        return {"epoch": self.done / self._steps_per_epoch, **self._engine.sum_over_ranks({"loss": loss})}
 
     def run(self) -> None:
         """Takes all the steps that are left."""

@@ -109,7 +109,7 @@ def test_collection_goes_past_its_share_until_it_has_found_something():
 
 
 @given(
-    st.builds(Needs, st.integers(0, 5000), st.integers(1, 300), st.integers(0, 2000), st.integers(0, 2)),
+    st.builds(Needs, *(st.integers(*bounds) for bounds in [(0, 5000), (1, 600), (1, 300), (0, 2000), (0, 2)])),
     st.integers(0, 20_000),
 )
 def test_the_shares_of_a_useful_budget_fit_into_it(needs, extra):

@@ -11,7 +11,6 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from mempi.finetuning.engine import LossTerm
 from mempi.guide.sampling import Sample
 from mempi.learner.content import Lesson, content_loss_terms
 from mempi.learner.decision import fit_decision, held_out_probabilities
@@ -113,25 +112,16 @@ class TableLearner:
         config = self._config
         updates = math.ceil(config.replay_updates * (0.5 + 1.5 * progress**2))
         lessons = self._from_main(lambda: self._lessons(step, updates * config.replay_batch_size))
-        losses: list[float] = []
+        losses = []
         norms = []
-
-        def recorded(term: LossTerm) -> LossTerm:
-            def run() -> Tensor:
-                loss = term()
-                losses.append(loss.item())
-                return loss
-
-            return run
-
         with timed("Stage 2 updates"):
             for first in range(0, len(lessons), config.replay_batch_size):
                 batch = lessons[first : first + config.replay_batch_size]
-                self._engine.backward(list(map(recorded, content_loss_terms(self._engine, batch))))
+                losses.append(self._engine.backward_with_loss(content_loss_terms(self._engine, batch)))
                 norms.append(self._engine.step(config.learning_rate * config.rate_share(progress)))
         if not norms:
             return {}
-        return {**self._engine.sum_over_ranks({"content_loss": sum(losses) / len(norms)}), "grad_norm": fmean(norms)}
+        return {**self._engine.sum_over_ranks({"content_loss": fmean(losses)}), "grad_norm": fmean(norms)}
 
     def fit_decision(self, step: int) -> list[Trial]:
         """Fits the decision head to what the guide's own hints gain. Returns how such a head does on unseen tasks."""
