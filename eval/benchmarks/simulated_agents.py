@@ -3,7 +3,8 @@
 In each episode an agent makes a few choices, each among some tools. It takes a tool that the hint names only mostly,
 and otherwise goes by its own knowledge. So it is helped by a right hint, hurt by a wrong one, and lucky now and then.
 
-Tune on `TUNING` alone. `HELD_OUT` shows whether what was tuned there carries over.
+Tune on `TUNING` alone. The defaults were not chosen on the other two, but only `deployments` is wholly held out:
+the learner borrows hints from like tasks because of how it failed on `lab_notes`.
 """
 
 import itertools
@@ -210,5 +211,5 @@ def lab_notes(seed: int) -> SimulatedAgent:
 
 
 TUNING = {agent.__name__: agent for agent in (hidden_tastes, doubtful_advice, support_desk, places)}
-HELD_OUT = {agent.__name__: agent for agent in (deployments, lab_notes)}
-AGENTS: dict[str, Callable[[int], SimulatedAgent]] = {**TUNING, **HELD_OUT}
+UNTUNED = {agent.__name__: agent for agent in (deployments, lab_notes)}
+AGENTS: dict[str, Callable[[int], SimulatedAgent]] = {**TUNING, **UNTUNED}

@@ -18,6 +18,9 @@ MAX_OWN_HINTS = 64  # of a situation that has had more: half that did best when 
 MAX_NEIGHBOURS = 12  # whose winning hints a situation borrows
 WINNING_SHARE = 0.75  # of the range, above the lowest reward
 DOUBT_DRAWS = 32
+# Of the posterior's spread, in the draw that chooses what to play. Among dozens of candidates, the winner of a full
+# draw is mostly a poor hint that was lucky.
+EXPLORATION = 0.6
 # Of the softmax over advantages, as a share of the rewards' range. A hint that is this much worse gets 1/e the weight.
 TEMPERATURE = 0.05
 MAX_TARGETS = 2
@@ -41,7 +44,7 @@ class ValuedGroup:
 
     def worth_playing(self, count: int, generator: torch.Generator) -> list[str | None]:
         """Thompson sampling: the different winners of `count` draws from the belief."""
-        winners = self._possible_values(count, generator).argmax(1).tolist()
+        winners = self._possible_values(count, generator, EXPLORATION).argmax(1).tolist()
         return [self.hints[place] for place in dict.fromkeys(winners)]
 
     def doubt(self, generator: torch.Generator) -> float:
@@ -50,19 +53,27 @@ class ValuedGroup:
         return float(values.max(1).values.mean() - values.mean(0).max())
 
     def targets(self) -> dict[str, float]:
-        """The hints to teach, weighted by a softmax of their advantages. There are none if no hint is any good."""
-        if len(self.hints) == 1:
+        """The hints to teach, weighted by a softmax of their advantages. There are none if no hint is any good.
+
+        The weights sum to the square of `worth`, since a half-right hint teaches its wrong half too.
+        """
+        worth = self.worth()
+        if worth < LEAST_WORTH:
             return {}
         values = self._cautious_values()[1:]
         advantages = values - values.mean()
         weights = (advantages / (TEMPERATURE * self.reward_range)).softmax(0)
         heaviest = weights.round(decimals=6).argsort(descending=True, stable=True)[:MAX_TARGETS]
         kept = heaviest[weights[heaviest] >= LEAST_TARGET_SHARE * weights.max()]
-        worth = ((self.belief.mean[1:][kept].max() - self.lowest) / self.reward_range).clamp(max=1)
-        if worth < LEAST_WORTH:
-            return {}
         hints = [self.hints[1 + place] or "" for place in kept.tolist()]
-        return dict(zip(hints, (worth * weights[kept] / weights[kept].sum()).tolist(), strict=True))
+        return dict(zip(hints, (worth**2 * weights[kept] / weights[kept].sum()).tolist(), strict=True))
+
+    def worth(self) -> float:
+        """What the best hint is believed to earn, from 0 at the lowest reward so far to 1 at the highest."""
+        if len(self.hints) == 1:
+            return 0.0
+        best = 1 + self._cautious_values()[1:].argmax()
+        return float(((self.belief.mean[best] - self.lowest) / self.reward_range).clamp(0, 1))
 
     def gate(self) -> float:
         """The Δ gate, made soft: from 1 where the best hint gains much over silence, down to a little where none does.
@@ -78,9 +89,9 @@ class ValuedGroup:
         caution = self.is_borrowed * self.belief.covariance.diagonal().sqrt()
         return self.belief.mean - caution - self.length_costs
 
-    def _possible_values(self, count: int, generator: torch.Generator) -> Tensor:
+    def _possible_values(self, count: int, generator: torch.Generator, spread: float = 1.0) -> Tensor:
         """[count, hints]. No hint is expected to beat the best reward so far, so a solved task is left alone."""
-        values = self.belief.draw(count, generator)
+        values = self.belief.mean.lerp(self.belief.draw(count, generator), spread)
         capped = values.clamp(max=self.highest) if self.highest > self.lowest else values
         return capped + 1e-3 * values - self.length_costs  # the small term orders those at the cap
 

@@ -38,6 +38,13 @@ def test_of_two_hints_that_work_the_shorter_is_taught():
     assert list(group_of(evidence, length_cost=lambda hint: len(hint) / 60).targets()) == ["push"]
 
 
+def test_a_hint_that_earns_half_of_the_best_reward_has_a_quarter_of_the_weight():
+    evidence = played({(HERE, None): 0, (HERE, "push"): 0.5, (THERE, None): 0, (THERE, "knock"): 1})
+    half_right = group_of(evidence, HERE)
+    assert half_right.worth() == pytest.approx(0.5, abs=0.02)
+    assert half_right.targets() == pytest.approx({"push": 0.25}, abs=0.02)
+
+
 def test_nothing_is_taught_where_every_hint_failed():
     assert not group_of(played({(HERE, None): 1, (HERE, "push"): 0, (HERE, "pull"): 0})).targets()
 

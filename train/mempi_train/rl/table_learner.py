@@ -180,7 +180,7 @@ class TableLearner:
         return Sample(tuple(token_ids), (), hint, is_cut_off, torch.empty(0))
 
     def _lessons(self, step: int, count: int) -> list[Lesson]:
-        """Up to `count` of them, from a shuffled pool of situations. Each is kept as readily as its gate is open."""
+        """Up to `count` of them, from a shuffled pool of situations. Each is kept by its gate and its best hint."""
         situations = self._teachable_situations()
         seed = derive_seed(self._seed, "replay", step)
         rng = random.Random(seed)
@@ -188,15 +188,15 @@ class TableLearner:
         pool = list(islice(chain.from_iterable(epochs), POOL_FACTOR * count))
         if self._config.imitate_only:
             targets = self._winning_targets()
-            gates = dict.fromkeys(targets, 1.0)
+            priorities = dict.fromkeys(targets, 1.0)
         else:
             groups = self._recollection.valuer.groups(list(dict.fromkeys(pool)))
             targets = {group.situation: group.targets() for group in groups}
-            gates = {group.situation: group.gate() for group in groups}
+            priorities = {group.situation: group.gate() * group.worth() for group in groups}
         pool = [situation for situation in pool if targets.get(situation)]
         if not pool:
             return []
-        weights = torch.tensor([gates[situation] for situation in pool])
+        weights = torch.tensor([priorities[situation] for situation in pool])
         kept = torch.multinomial(weights, min(count, len(pool)), generator=torch.Generator().manual_seed(seed))
         return [Lesson(pool[place], targets[pool[place]]) for place in sorted(kept.tolist())]
 
