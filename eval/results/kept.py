@@ -1,5 +1,6 @@
 """Reads the result files beside this one."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import hypot, sqrt
@@ -70,6 +71,12 @@ def _rate_of(share: float, count: int) -> intervals.Estimate:
 
 def runs(experiment: str) -> dict[str, Any]:
     return dict(read_json(Path(__file__).with_name(f"{experiment}.json"), FORMAT)["runs"])
+
+
+def simulated_runs() -> list[dict[str, Any]]:
+    """The lines that `eval/benchmarks/learning.py` printed."""
+    lines = Path(__file__).with_name("simulated_agents.jsonl").read_text(encoding="utf-8").splitlines()
+    return list(map(json.loads, lines))
 
 
 def results(experiment: str, prefix: str = "") -> dict[str, Result]:

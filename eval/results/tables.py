@@ -1,9 +1,10 @@
 """The docs' tables. Each function gives the headings, then the rows."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
-from kept import Result, results, runs
+from kept import Result, results, runs, simulated_runs
 
 from mempi_eval.intervals import Estimate, holm
 
@@ -59,6 +60,32 @@ def _against_mempi(found: dict[str, Result], ceiling: Result) -> Table:
         keys = "total_fit_episodes", "total_fit_tokens"  # no agent plays a reference solution, so it has no tokens
         costs = (f"{each.mean(key):,.0f}" if key in each.rows[0] else "" for key in keys)
         yield title, _rate(each), gap, *_speech(each), *costs
+
+
+def simulated_agents() -> Table:
+    """The default learner's seeds, beside each control's one."""
+    found = [run for run in simulated_runs() if not run["options"]]
+    controls = {"stage_one": "longer Stage 1", "expert_iteration": "`expert_iteration`", "paper": "`algo=paper`"}
+    yield "simulated agent", "no hint", "best possible", "its Stage 1", "Mem-π, by seed", "gain", *controls.values()
+    for agent in dict.fromkeys(run["agent"] for run in found):
+        seeds = [run for run in found if (run["agent"], run["method"]) == (agent, "learner")]
+        values = {run["method"]: f"{run['value']:.3f}" for run in found if run["agent"] == agent}
+        yield (
+            f"`{agent}`",
+            *(f"{fmean(run[key] for run in seeds):.3f}" for key in ("alone", "best", "stage_one")),
+            ", ".join(f"{run['value']:.3f}" for run in seeds),
+            f"{fmean(run['gain'] for run in seeds):.0%}",
+            *(values.get(control, "not run") for control in controls),
+        )
+
+
+def errands_budget() -> Table:
+    found = results("errands_budget")
+    yield "memory", "success", "by seed", "`mempi` against it", "speak rate", "hint tokens", "fit episodes"
+    for name, each in found.items():
+        gap = "" if name == "mempi" else _gap(found["mempi"].against(each))
+        cost = f"{each.mean('total_fit_episodes'):,.0f}"
+        yield f"`{name}`", f"{each.mean('success'):.3f}", _seeds(each), gap, *_speech(each), cost
 
 
 def commonsense() -> Table:
