@@ -63,19 +63,15 @@ def _against_mempi(found: dict[str, Result], ceiling: Result) -> Table:
 
 
 def simulated_agents() -> Table:
-    """The default learner's seeds, beside each control's one."""
-    found = [run for run in simulated_runs() if not run["options"]]
-    controls = {"stage_one": "longer Stage 1", "expert_iteration": "`expert_iteration`", "paper": "`algo=paper`"}
-    yield "simulated agent", "no hint", "best possible", "its Stage 1", "Mem-π, by seed", "gain", *controls.values()
+    found = simulated_runs()
+    yield "simulated agent", "no hint", "best possible", "its Stage 1", "Mem-π, by seed", "share of the possible gain"
     for agent in dict.fromkeys(run["agent"] for run in found):
-        seeds = [run for run in found if (run["agent"], run["method"]) == (agent, "learner")]
-        values = {run["method"]: f"{run['value']:.3f}" for run in found if run["agent"] == agent}
+        seeds = [run for run in found if run["agent"] == agent]
         yield (
             f"`{agent}`",
             *(f"{fmean(run[key] for run in seeds):.3f}" for key in ("alone", "best", "stage_one")),
             ", ".join(f"{run['value']:.3f}" for run in seeds),
             f"{fmean(run['gain'] for run in seeds):.0%}",
-            *(values.get(control, "not run") for control in controls),
         )
 
 
