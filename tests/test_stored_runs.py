@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from helpers import config, read_jsonl
 
-from mempi import Guide
+from mempi import Guide, read_episodes
 from mempi_eval import evaluate
 from mempi_train import train
 from mempi_train.commands.export import export
@@ -80,7 +80,10 @@ def test_the_killed_run_goes_on_and_pays_for_no_episode_twice(door_agent):
     shutil.copytree(STORED / "run-4-killed", "old")
     trained = train(output_dir="old", overrides=KILLED)
     assert trained_steps("old") == [1, 2, 3, 4, 5] and list(trained.results) == ["none", "distilled", "mempi"]
-    paid = set(map(tuple, json.loads((STORED / "run-4-killed-calls.json").read_text())))
-    # Every group plays its task without a hint, so only the hinted episodes are told apart by their arguments.
-    hinted = {(goal, hint, seed) for goal, hint, seed in door_agent.CALLS if hint and goal in door_agent.TASKS["train"]}
-    assert hinted and not hinted & paid
+    paid = json.loads((STORED / "run-4-killed-calls.json").read_text())
+    paid_before = sum(goal in door_agent.TASKS["train"] for goal, _, _ in paid)
+    paid_now = sum(goal in door_agent.TASKS["train"] for goal, _, _ in door_agent.CALLS)
+    episodes = [episode for episode in read_episodes("old") if episode.split == "train"]
+    # The kill came when four steps had been played, and two trained on.
+    assert paid_before + paid_now == len(episodes)
+    assert 0 < paid_now == sum(episode.step == 5 for episode in episodes)

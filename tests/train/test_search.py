@@ -67,13 +67,15 @@ def test_a_prompts_beams_do_not_depend_on_its_batch():
     assert guide.likeliest(guide.prefill(prompts), [5, 5, 5]) == alone
 
 
-@pytest.mark.parametrize(("option", "hints"), [("algo.search=true", "x"), ("algo.search=false", "yz")])
-def test_the_search_finds_a_hint_that_is_never_sampled(option, hints):
+@pytest.mark.parametrize(("option", "is_found"), [("algo.search=true", True), ("algo.search=false", False)])
+def test_the_search_finds_a_hint_that_is_never_sampled(option, is_found):
     run_training(config(*SURE_AND_WRONG, "stop_after=distill", "output_dir=sure"))
     Path("hints.csv").write_text(Path("hints.csv").read_text().removesuffix("0 open,x"))
     start = ["guide.checkpoint=sure/distilled", "distill.enabled=false"]
     run_training(config(*SURE_AND_WRONG, *start, option, "algo.steps=12", "output_dir=run"))
-    assert Guide.from_pretrained("run/guide").advise_batch([("9 locked", "")], 0.0)[0].text in hints
+    hint = Guide.from_pretrained("run/guide").advise_batch([("9 locked", "")], 0.0)[0].text
+    assert (hint == "x") == is_found
+    assert ("x" in {episode.hint for episode in read_episodes("run")}) == is_found
 
 
 def test_a_hint_that_the_reward_forbids_is_not_taught():
