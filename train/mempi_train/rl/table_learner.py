@@ -180,7 +180,7 @@ class TableLearner:
         return Sample(tuple(token_ids), (), hint, is_cut_off, torch.empty(0))
 
     def _lessons(self, step: int, count: int) -> list[Lesson]:
-        """Up to `count` of them, from a shuffled pool of situations. Each is kept by its gate and its best hint."""
+        """Up to `count` of them, from a shuffled pool of situations. Each is drawn by its gate times its worth."""
         situations = self._teachable_situations()
         seed = derive_seed(self._seed, "replay", step)
         rng = random.Random(seed)
