@@ -24,6 +24,7 @@ _SUITES = {
     "Crafter": "crafter.suite:Crafter",
     "Drift": "text.drift:Drift",
     "Rubric": "writing.rubric:Rubric",
+    "ReviewLengths": "writing.review_lengths:ReviewLengths",
     "HumanEval": "reasoning.humaneval:HumanEval",
     "Math": "reasoning.mathematics:Math",
     "HotpotQA": "reasoning.hotpotqa:HotpotQa",

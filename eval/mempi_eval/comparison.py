@@ -100,7 +100,7 @@ def compare(
         "left_out": unfit,
         "usage": meter.spent,
         "notes": [*failure_notes(failed), *notes, *filter(None, [suite.note]), *compared.notes],
-        "verdict": verdict(rows, paired.successes, list(failed), TrainingRecord.read(compared.run)),
+        "verdict": verdict(rows, paired.successes, list(failed), TrainingRecord.read(compared.run), paired.scores),
         **({"failed": failed} if failed else {}),
     }
     write_json(folder / RESULTS, results)

@@ -5,7 +5,7 @@ tells more about that task, and nothing about the tasks that were not played.
 """
 
 from collections.abc import Sequence
-from math import comb, sqrt
+from math import comb, inf, sqrt
 from statistics import fmean
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ def rate(successes: np.ndarray) -> Estimate:
     It has Wilson's interval, or, where seeds differ, one that also holds the spread between them.
     """
     if _seeds_differ(successes):
-        return _crossed(successes, 0.0)
+        return _within(_crossed(successes), 0.0)
     count = _effective_count(successes)
     mean = float(successes.mean())
     centre = (mean + Z**2 / (2 * count)) / (1 + Z**2 / count)
@@ -47,13 +47,23 @@ def difference(gains: np.ndarray) -> Estimate:
     which with one play of each task is McNemar's.
     """
     if _seeds_differ(gains):
-        return _crossed(gains, -1.0)
+        return _within(_crossed(gains), -1.0)
     by_task = gains[:, 0]
     count = len(gains) + 2  # their two added tasks: half a task helped, half a task harmed, and one unchanged
     centre = float(by_task.sum()) / count
     mean_square = (float((by_task**2).sum()) + 1) / count
     half = Z * sqrt((mean_square - centre**2) / count)
     return Estimate(float(gains.mean()), max(centre - half, -1.0), min(centre + half, 1.0), _sign_flip_p(by_task))
+
+
+def mean_score(scores: np.ndarray) -> Estimate:
+    """The mean of scores [tasks, seeds] on any scale, or of their paired differences, with Student's interval."""
+    if _seeds_differ(scores):
+        return _crossed(scores)
+    mean = float(scores.mean())
+    if len(scores) < 2:
+        return Estimate(mean, -inf, inf)
+    return _student(mean, float(scores[:, 0].std(ddof=1)) / sqrt(len(scores)), len(scores) - 1)
 
 
 def average(parts: Sequence[Estimate], floor: float) -> Estimate:
@@ -118,7 +128,7 @@ def _seeds_differ(outcomes: np.ndarray) -> bool:
     return len(outcomes) > 1 and bool((outcomes != outcomes[:, :1]).any())
 
 
-def _crossed(outcomes: np.ndarray, floor: float) -> Estimate:
+def _crossed(outcomes: np.ndarray) -> Estimate:
     """Tasks and seeds as crossed random effects, with Satterthwaite's degrees of freedom."""
     tasks, seeds = outcomes.shape
     mean = float(outcomes.mean())
@@ -131,7 +141,14 @@ def _crossed(outcomes: np.ndarray, floor: float) -> Estimate:
     seed_part = max(seed_square - rest, 0.0)
     total = task_part + seed_part
     freedom = max(total**2 / (task_part**2 / (tasks - 1) + seed_part**2 / (seeds - 1)), seeds - 1)
-    error = sqrt(total / (tasks * seeds))
+    return _student(mean, sqrt(total / (tasks * seeds)), freedom)
+
+
+def _student(mean: float, error: float, freedom: float) -> Estimate:
     half = float(special.stdtrit(freedom, 0.975)) * error
-    p = 2 * float(special.stdtr(freedom, -abs(mean) / error))
-    return Estimate(mean, max(mean - half, floor), min(mean + half, 1.0), p)
+    p = 2 * float(special.stdtr(freedom, -abs(mean) / error)) if error else float(not mean)
+    return Estimate(mean, mean - half, mean + half, p)
+
+
+def _within(estimate: Estimate, floor: float) -> Estimate:
+    return estimate._replace(low=max(estimate.low, floor), high=min(estimate.high, 1.0))

@@ -228,7 +228,7 @@ def _section(
     ]
     add_intervals(rows, paired, baselines)
     failed = [name for run in runs for name in run.results.get("failed", {}) if name not in played]
-    sentences = verdict(rows, paired.successes, failed)
+    sentences = verdict(rows, paired.successes, failed, scores=paired.scores)
     unchanged = [seed for seed, (_, row) in sorted(played.get(STAGE_TWO, {}).items()) if row.get("guide_step") == 0]
     if unchanged:
         sentences.insert(0, f"With seeds {unchanged} the exported guide is step 0's, so Stage 2 added nothing there.")

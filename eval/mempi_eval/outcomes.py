@@ -14,6 +14,8 @@ import numpy as np
 from mempi.rollout.attempts import Trial
 from mempi_eval import intervals
 
+MAX_UNGRADED_SCORES = 3  # lost, half done and won
+
 
 class Outcome(NamedTuple):
     """How one play of a task ended. A fault has none."""
@@ -25,6 +27,7 @@ class Outcome(NamedTuple):
     attempts: int = 1  # that the play was allowed
     temperature: float = 0.0  # of the agent, at its first attempt
     is_sample: bool = False  # one of the further plays that `compare.samples` adds to the first
+    score: float = 0.0  # of a first play; a sample keeps none
 
 
 def outcomes_of(
@@ -36,7 +39,8 @@ def outcomes_of(
         attempts = row.get("attempt_budget", 1)
         for trial in trials[name]:
             if not trial.episode.fault:
-                yield Outcome(name, seed, trial.episode.task.id, trial.episode.success, attempts)
+                episode = trial.episode
+                yield Outcome(name, seed, episode.task.id, episode.success, attempts, score=episode.score)
         if samples := row.get("samples"):
             for task_id, successes in samples["successes"].items():
                 for success in successes:
@@ -51,6 +55,15 @@ class Paired:
     seeds: list[int]
     successes: dict[str, np.ndarray]  # by name, [tasks, seeds]: the share of the scored plays that succeeded
     outcomes: list[Outcome]  # behind those shares, with every first play
+
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        """By name, [tasks, seeds]: those of the first plays."""
+        first = {(play.name, play.task_id, play.seed): play.score for play in self.outcomes if not play.is_sample}
+        return {
+            name: np.array([[first[name, task_id, seed] for seed in self.seeds] for task_id in self.tasks])
+            for name in self.successes
+        }
 
     def rate(self, name: str) -> dict[str, Any]:
         """The fields of a row that give its success."""
@@ -104,6 +117,11 @@ def pair(outcomes: Iterable[Outcome], names: Sequence[str]) -> Paired:
 def pair_comparison(rows: Sequence[Mapping[str, Any]], trials: Mapping[str, Sequence[Trial]]) -> Paired:
     """The pairing of one comparison's memories."""
     return pair(outcomes_of(rows, trials), [row["memory"] for row in rows])
+
+
+def is_graded(scores: Iterable[float], success_varies: bool) -> bool:
+    """Whether the scores tell what success does not: they come in degrees, or they differ where success never does."""
+    return len(set(scores)) > (MAX_UNGRADED_SCORES if success_varies else 1)
 
 
 def add_holm(tests: Sequence[dict[str, Any]]) -> None:

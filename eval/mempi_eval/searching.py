@@ -1,16 +1,16 @@
 """Chooses among listed values of a memory's options on the validation split, for a memory that takes one of each."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mempi.errors import require
 from mempi.memory.base import BaseMemory
-from mempi.memory.baseline_base import Baseline, count_candidates, search_options, success_rate
+from mempi.memory.baseline_base import Baseline, count_candidates, search_options
 from mempi.rollout.training_rollouts import TrainingRollouts
-from mempi.types import Bank
+from mempi.types import Bank, Episode
 from mempi.utils.files import read_json, write_json
 from mempi.utils.hooks import provides, with_defaults
 from mempi.utils.own_files import OwnFiles
@@ -76,13 +76,13 @@ class SearchedMemory:
     def fit(self, bank: Bank, play: TrainingRollouts) -> None:
         """Searches one option after another, and leaves the best candidate fitted."""
 
-        def success() -> float:
+        def validate() -> Sequence[Episode]:
             self._fit_chosen(bank, play)
             self._memory.open()
             self._memory.attach(play)
-            return success_rate(play(self._memory, "validation"))
+            return play(self._memory, "validation")
 
-        self._tried = search_options(self._label, self._choices, self._chosen, success)
+        self._tried = search_options(self._label, self._choices, self._chosen, validate)
         self._fit_chosen(bank, play)
 
     def save(self, folder: Path) -> None:

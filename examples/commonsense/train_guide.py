@@ -17,11 +17,7 @@ AGENT = [
 ]
 # A hint must say to open a closed place, or the agent does not. One that quotes "You open it" makes it skip that step.
 HINTS = ["hinter={skip:take,max_steps:2}", "+hinter.observations=false"]
-TRAINING = [
-    "collect.temperature=2",  # at 1, it solves 141 of the training games, and at 2, 163
-    "distill={epochs:3,search:true}",
-    "algo.steps=15",
-]
+TRAINING = ["collect.temperature=2"]  # in eight tries at 1, it solves 141 of the training games, and at 2, 163
 COMPARISON = ["memory.retrieval={method:[bm25,embedding],k:[1,2]}", "compare.baselines=[mempi]"]
 
 train(overrides=[*GAMES, *AGENT, *HINTS, *TRAINING, *COMPARISON, "output_dir=outputs/commonsense/run", *sys.argv[1:]])

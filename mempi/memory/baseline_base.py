@@ -1,6 +1,7 @@
 """What the built-in baselines share: a search on the validation split, a tally of their model's work, and storage."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -44,25 +45,37 @@ def success_rate(episodes: Sequence[Episode]) -> float:
     return fmean([episode.success for episode in episodes if not episode.fault] or [0.0])
 
 
+def mean_reward(episodes: Sequence[Episode]) -> float:
+    """The mean `episode_reward` of the episodes that are not faults, or 0 if there are none."""
+    return fmean([episode_reward(episode) for episode in episodes if not episode.fault] or [0.0])
+
+
+def merit(episodes: Sequence[Episode]) -> tuple[float, float]:
+    """What ranks two settings on validation: success, and then the score, which is all that some tasks have."""
+    return success_rate(episodes), fmean([episode.score for episode in episodes if not episode.fault] or [-math.inf])
+
+
 def search_options(
-    label: str, choices: Mapping[str, Sequence[Any]], chosen: dict[str, Any], success: Callable[[], float]
+    label: str, choices: Mapping[str, Sequence[Any]], chosen: dict[str, Any], validate: Callable[[], Sequence[Episode]]
 ) -> list[dict[str, Any]]:
-    """Sets each option in `chosen` to its best value in turn. `success` evaluates `chosen` as it then is.
+    """Sets each option in `chosen` to its value of most `merit`, in turn. `validate` plays `chosen` as it then is.
 
     Returns what was tried, each with its success.
     """
     tried: dict[str, dict[str, Any]] = {}
+    merits: dict[str, tuple[float, float]] = {}
 
-    def score(name: str, value: Any) -> float:
+    def merit_with(name: str, value: Any) -> tuple[float, float]:
         chosen[name] = value
         if (key := repr(chosen)) not in tried:
-            tried[key] = {**chosen, "success": success()}
+            merits[key] = merit(validate())
+            tried[key] = {**chosen, "success": merits[key][0]}
             log.info("%s with %s=%.40r: %.3f on validation", label, name, value, tried[key]["success"])
-        return float(tried[key]["success"])
+        return merits[key]
 
     for name, values in choices.items():
         if len(values) > 1:
-            found = [score(name, value) for value in values]
+            found = [merit_with(name, value) for value in values]
             chosen[name] = values[found.index(max(found))]
     return list(tried.values())
 
@@ -138,17 +151,17 @@ class Baseline(BaseMemory):
             require(test(value), f"{name} must be {rule}, not {value!r}")
 
     def search(self, play: TrainingRollouts, prepare: Callable[[], None] = lambda: None) -> None:
-        """Chooses the options by success on validation, one at a time with the others held fixed.
+        """Chooses the options by success on validation, and then by score, one at a time with the others held fixed.
 
         Of equally good values the first is kept. `prepare` makes a change of values take effect: it is called before
         each evaluation, and once at the end.
         """
 
-        def success() -> float:
+        def validate() -> Sequence[Episode]:
             prepare()
-            return success_rate(play(self, "validation"))
+            return play(self, "validation")
 
-        self.tried += search_options(type(self).__name__, self.choices, self.chosen, success)
+        self.tried += search_options(type(self).__name__, self.choices, self.chosen, validate)
         prepare()
 
     @contextmanager

@@ -12,7 +12,7 @@ from mempi.bank.bank import read_table, save_bank
 from mempi.errors import MempiError, require
 from mempi.finetuning.sft import fine_tune
 from mempi.guide.guide import Guide
-from mempi.memory.baseline_base import Baseline, success_rate
+from mempi.memory.baseline_base import Baseline, mean_reward
 from mempi.memory.guided import GuideMemory, trainable
 from mempi.memory.search import EMBEDDING_MODEL, embedder
 from mempi.memory.store import Store, quoted
@@ -38,14 +38,14 @@ class Version:
     episodes: list[str]  # the ids of those whose hints were new in it
     replayed: list[str]  # and of the older ones that were replayed
     accepted: bool = True
-    gate: tuple[float, float] | None = None  # success on the held-out tasks, before and after
+    gate: tuple[float, float] | None = None  # the mean reward on the held-out tasks, before and after
 
 
 class Consolidating(Baseline):
     """A store of recent successes, which is distilled into the guide after each `every` episodes.
 
     Each distillation makes a version, trained on the new hints and `replay` times as many older ones. The gate accepts
-    it unless success on held-out tasks falls by more than `tolerance`.
+    it unless the mean reward on held-out tasks falls by more than `tolerance`.
 
     Version 0 is the guide that it starts from. `rollback_to` and `without` take effect when it is loaded.
     """
@@ -252,7 +252,7 @@ class Consolidating(Baseline):
         if not self._play:
             raise MempiError("the gate has nothing to play; call fit or attach first")
         self._play.finished |= {context.task.id for context in self._held_out}
-        return success_rate(
+        return mean_reward(
             self._play.on(self.weights, self._held_out or self._play.contexts("validation")[: self._gate_tasks])
         )
 

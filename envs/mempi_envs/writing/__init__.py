@@ -1,1 +1,1 @@
-"""Writing tasks, scored against a rubric that the agent never sees."""
+"""Writing tasks, scored by what the agent never sees: a rubric, or a reader's taste."""

@@ -15,6 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mempi.rollout.attempts import Trial
+from mempi_eval.outcomes import is_graded
 from mempi_eval.results import Row
 
 Lines = dict[str, tuple[Sequence[float], Sequence[float]]]
@@ -75,7 +76,7 @@ Plan = tuple[str, Lines, str, str]
 def _graded(rows: Sequence[Row]) -> str:
     """Where tasks are graded by degrees, or none counts as a success, the score tells more."""
     scores = {score for row in rows for score in row.get("stream", {}).get("score", ())}
-    graded = len(scores) > 3 or not any(row["success"] for row in rows)
+    graded = is_graded(scores, success_varies={row["success"] for row in rows} not in ({0}, {1}))
     return "score" if graded and all("score" in row for row in rows) else "success"
 
 

@@ -8,13 +8,12 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from mempi.errors import UnavailableError, require
 from mempi.finetuning.sft import fine_tune
 from mempi.guide.guide import Guide
-from mempi.memory.baseline_base import Baseline, episode_reward, listed, success_rate
+from mempi.memory.baseline_base import Baseline, listed, merit
 from mempi.memory.expert_iteration.experience import Experience
 from mempi.memory.guided import GuideMemory, fits, trainable
 from mempi.memory.matched_budget import MAX_REQUESTS_PER_EPISODE, MatchedBudget, affordable
@@ -36,7 +35,7 @@ LEARNING_RATES = (3e-4, 1.5e-3)
 class _Round(NamedTuple):
     folder: Path
     settings: dict[str, Any]
-    merit: tuple[float, float]  # on validation: success, then reward
+    merit: tuple[float, float]  # on validation: success, then score
 
 
 class ExpertIteration(Baseline):
@@ -188,12 +187,10 @@ class ExpertIteration(Baseline):
         return self._validated(play, validation, {"round": number, "learning_rate": rate})
 
     def _validated(self, play: TrainingRollouts, validation: Sequence[Context], settings: dict[str, Any]) -> _Round:
-        episodes = play.on(self.weights, validation)
-        success = success_rate(episodes)
-        reward = fmean([episode_reward(episode) for episode in episodes if not episode.fault] or [0.0])
+        success, score = merit(play.on(self.weights, validation))
         self.tried.append({**settings, "success": success})
         log.info("expert iteration, round %d: %.3f on validation", settings["round"], success)
-        return _Round(self.weights.folder, settings, (success, reward))
+        return _Round(self.weights.folder, settings, (success, score))
 
 
 def _learning_rates(record: TrainingRecord | None) -> list[float]:
