@@ -38,14 +38,17 @@ def preference_loss(
     reference_margins: Tensor,  # [choices]: chosen minus rejected, under the reference
     paired: Tensor,  # [choices], true where there is a rejected reply
     tokens: int,
-    pairs: int,
+    choices: int,
     beta: float,
     weight: float,
 ) -> Tensor:
-    """These choices' scalar share of a batch's loss. The whole batch has `tokens` chosen tokens and `pairs` pairs."""
+    """These choices' scalar share of a batch's loss. The whole batch has `choices`, with `tokens` chosen tokens.
+
+    DPO is a mean over all the choices. Over the pairs alone, a lone pair would weigh as much as a batch of cloning.
+    """
     margins = (scores[:, 0] - scores[:, 1] - reference_margins)[paired]
     cloning = -scores[:, 0].sum() / tokens
-    dpo = -torch.nn.functional.logsigmoid(beta * margins).sum() / max(pairs, 1)
+    dpo = -torch.nn.functional.logsigmoid(beta * margins).sum() / choices
     return cloning + weight * dpo
 
 
@@ -71,7 +74,7 @@ def train_choices(guide: Guide, choices: Sequence[Choice], beta: float, weight: 
 
     reference_margins = torch.stack([margin(number) for number in range(len(choices))])
 
-    def term(tokens: int, pairs: int, replies: list[Reply]) -> Tensor:
+    def term(tokens: int, batch_size: int, replies: list[Reply]) -> Tensor:
         """One pass with a graph. Where a pair does not fit in one, each reply's term holds the other's score fixed."""
         numbers = list(dict.fromkeys(number for number, _ in replies))
         others = [reply for reply in replies_of(numbers) if reply not in replies]
@@ -80,15 +83,14 @@ def train_choices(guide: Guide, choices: Sequence[Choice], beta: float, weight: 
         scores.update(zip(replies, _sums(guide.score_once(own).log_probs, own), strict=True))
         table = torch.stack([scores.get((n, side), zero) for n in numbers for side in (CHOSEN, REJECTED)]).view(-1, 2)
         paired = torch.tensor([bool(choices[number].rejected) for number in numbers], device=device)
-        loss = preference_loss(table, reference_margins[numbers], paired, tokens, pairs, beta, weight)
+        loss = preference_loss(table, reference_margins[numbers], paired, tokens, batch_size, beta, weight)
         is_counted = replies[0][1] == REJECTED  # by the chosen reply's term, so this one adds only its gradient
         return loss - loss.detach() if is_counted else loss
 
     def loss_terms(batch: Sequence[int]) -> list[LossTerm]:
         tokens = sum(len(choices[number].chosen) for number in batch)
-        pairs = sum(bool(choices[number].rejected) for number in batch)
         replies = replies_of(batch)
-        return [partial(term, tokens, pairs, replies[cut]) for cut in engine.micro_batches(branches(replies))]
+        return [partial(term, tokens, len(batch), replies[cut]) for cut in engine.micro_batches(branches(replies))]
 
     SftLoop(engine, range(len(choices)), loss_terms, **schedule).run()
 

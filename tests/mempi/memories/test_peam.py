@@ -52,8 +52,22 @@ def test_an_error_is_a_mistake_even_in_a_success_and_is_never_cloned():
 
 def test_the_loss_is_cloning_plus_dpo():
     scores, before = torch.tensor([[-1.0, -3.0], [-2.0, 0.0]]), torch.tensor([0.5, 0.0])
-    found = preference_loss(scores, before, torch.tensor([True, False]), tokens=6, pairs=1, beta=0.1, weight=2.0)
-    assert found.item() == pytest.approx(3 / 6 + 2 * math.log(1 + math.exp(-0.15)))
+    found = preference_loss(scores, before, torch.tensor([True, False]), tokens=6, choices=2, beta=0.1, weight=2.0)
+    assert found.item() == pytest.approx(3 / 6 + 2 * math.log(1 + math.exp(-0.15)) / 2)
+
+
+def test_a_pair_weighs_no_more_where_pairs_are_rare(monkeypatch):
+    first_losses = []
+
+    class FirstLoss:
+        def __init__(self, engine, numbers, loss_terms):
+            self.run = lambda: first_losses.append(sum(term().item() for term in loss_terms(numbers)))
+
+    monkeypatch.setattr("mempi.memory.peam.preference.SftLoop", FirstLoss)
+    for pairs in (0, 1, 4):
+        train_choices(tiny_guide(), [Choice([5, 6], [7, 0], [8, 0] * (n < pairs)) for n in range(4)], 0.1, 1.0)
+    cloning, one_pair, all_pairs = first_losses
+    assert (one_pair - cloning, all_pairs - cloning) == pytest.approx((math.log(2) / 4, math.log(2)), abs=1e-4)
 
 
 def test_pairs_push_the_mistake_further_down_than_cloning_does():
