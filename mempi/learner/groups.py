@@ -38,6 +38,7 @@ class ValuedGroup:
     belief: Belief  # about the reward, before a hint pays for its length
     length_costs: Tensor
     is_borrowed: Tensor  # the hint comes from other situations, and nothing speaks for it in this one
+    is_idea: Tensor  # the user gave the hint for every task
     lowest: float  # of the rewards so far
     highest: float
     reward_range: float
@@ -55,10 +56,9 @@ class ValuedGroup:
     def targets(self) -> dict[str, float]:
         """The hints to teach, weighted by a softmax of their advantages. There are none if no hint is any good.
 
-        The weights sum to the square of `worth`, since a half-right hint teaches its wrong half too.
+        The weights sum to the square of `soundness`, since a half-right hint teaches its wrong half too.
         """
-        worth = self.worth()
-        if worth < LEAST_WORTH:
+        if self.worth() < LEAST_WORTH:
             return {}
         values = self._cautious_values()[1:]
         advantages = values - values.mean()
@@ -66,14 +66,22 @@ class ValuedGroup:
         heaviest = weights.round(decimals=6).argsort(descending=True, stable=True)[:MAX_TARGETS]
         kept = heaviest[weights[heaviest] >= LEAST_TARGET_SHARE * weights.max()]
         hints = [self.hints[1 + place] or "" for place in kept.tolist()]
-        return dict(zip(hints, (worth**2 * weights[kept] / weights[kept].sum()).tolist(), strict=True))
+        shares = weights[kept] / weights[kept].sum()
+        return dict(zip(hints, (self.soundness() ** 2 * shares).tolist(), strict=True))
 
     def worth(self) -> float:
         """What the best hint is believed to earn, from 0 at the lowest reward so far to 1 at the highest."""
         if len(self.hints) == 1:
             return 0.0
-        best = 1 + self._cautious_values()[1:].argmax()
-        return float(((self.belief.mean[best] - self.lowest) / self.reward_range).clamp(0, 1))
+        return float(((self.belief.mean[self._best_hint()] - self.lowest) / self.reward_range).clamp(0, 1))
+
+    def soundness(self) -> float:
+        """How much of the best hint is believed to be right, which is its `worth` unless it is an idea.
+
+        An idea states no facts of the task. Where the best one earns little, the task is hard, and it is still right.
+        """
+        is_idea = len(self.hints) > 1 and bool(self.is_idea[self._best_hint()])
+        return 1.0 if is_idea else self.worth()
 
     def gate(self) -> float:
         """The Δ gate, made soft: from 1 where the best hint gains much over silence, down to a little where none does.
@@ -83,6 +91,9 @@ class ValuedGroup:
         values = self._cautious_values()
         gain = float(values.max() - values[0]) / self.reward_range
         return min(LEAST_GATE + 2 * gain, 1.0)
+
+    def _best_hint(self) -> int:
+        return 1 + int(self._cautious_values()[1:].argmax())
 
     def _cautious_values(self) -> Tensor:
         """A borrowed hint must be a standard deviation ahead before it displaces the situation's own."""
@@ -132,6 +143,7 @@ class Valuer:
                 belief,
                 torch.tensor([self.length_cost(hint) if hint else 0.0 for hint in hints]),
                 torch.tensor([hint not in own for hint in hints]),
+                torch.tensor([hint in self.evidence.ideas for hint in hints]),
                 self.critic.lowest,
                 self.critic.highest,
                 self.critic.reward_range,

@@ -54,6 +54,16 @@ def test_with_one_final_reward_the_steps_before_it_are_quoted():
     assert build_bank([Episode(TASK, "", steps, "success", 1)], QuotingHinter(max_steps=2))[0].hint == "B, then c."
 
 
+@pytest.mark.parametrize("outcome", ["success", "failure"])
+def test_hindsight_retells_a_command_but_not_an_answer_that_is_the_whole_reply(outcome):
+    def retold(family):
+        episode = Episode(Task("t", "Do it.", family=family), "", (Step("make", "", 0.9),), outcome, 0.9)
+        return [hint.text for hint in QuotingHinter().retell(episode)]
+
+    assert retold("terminal") == ["make"]
+    assert retold("writing") == retold("math") == retold("question") == retold("code") == []
+
+
 def test_skipped_actions_leave_room_for_earlier_ones():
     steps = (Step("take a", ""), Step("go to b", ""), Step("open b", ""), Step("put a in open b", "Done.", 1))
     hinter = QuotingHinter(max_steps=2, skip="go to|open")

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import replace
 
+from mempi.agents.parsing import WHOLE_REPLY
 from mempi.bank.hinters.procedures import MAX_ACTION_CHARS, is_tool_call, procedure
 from mempi.errors import MempiError, require
 from mempi.formats.messages import read_dialogue, read_messages
@@ -68,6 +69,8 @@ class QuotingHinter:
 
     def retell(self, episode: Episode) -> list[Hint]:
         """Hints that would have the agent do again what it did. Those of a failure show the critic what to avoid."""
+        if episode.task.family in WHOLE_REPLY:  # all that the agent did was to answer this one task
+            return []
         if episode.success:
             return self.write([[episode]])[0]
         # An excerpt of a long reply is not what earned the score.

@@ -45,6 +45,15 @@ def test_a_hint_that_earns_half_of_the_best_reward_has_a_quarter_of_the_weight()
     assert half_right.targets() == pytest.approx({"push": 0.25}, abs=0.02)
 
 
+def test_the_best_idea_has_the_whole_weight_on_a_hard_task_and_none_on_a_hopeless_one():
+    evidence = played({(HERE, None): 0, (HERE, "push"): 0.5, (THERE, None): 0, (THERE, "knock"): 1})
+    hopeless = played({(HERE, None): 1, (HERE, "push"): 0})
+    for each in (evidence, hopeless):
+        each.add_idea(HERE, "push")
+    assert group_of(evidence).targets() == pytest.approx({"push": 1.0})
+    assert not group_of(hopeless).targets()
+
+
 def test_nothing_is_taught_where_every_hint_failed():
     assert not group_of(played({(HERE, None): 1, (HERE, "push"): 0, (HERE, "pull"): 0})).targets()
 

@@ -180,7 +180,7 @@ class TableLearner:
         return Sample(tuple(token_ids), (), hint, is_cut_off, torch.empty(0))
 
     def _lessons(self, step: int, count: int) -> list[Lesson]:
-        """Up to `count` of them, from a shuffled pool of situations. Each is drawn by its gate times its worth."""
+        """Up to `count` of them, from a shuffled pool of situations. Each is drawn by its gate and soundness."""
         situations = self._teachable_situations()
         seed = derive_seed(self._seed, "replay", step)
         rng = random.Random(seed)
@@ -192,7 +192,7 @@ class TableLearner:
         else:
             groups = self._recollection.valuer.groups(list(dict.fromkeys(pool)))
             targets = {group.situation: group.targets() for group in groups}
-            priorities = {group.situation: group.gate() * group.worth() for group in groups}
+            priorities = {group.situation: group.gate() * group.soundness() for group in groups}
         pool = [situation for situation in pool if targets.get(situation)]
         if not pool:
             return []
