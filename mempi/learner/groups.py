@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mempi.learner.critic import Belief, Critic
 from mempi.learner.evidence import MAX_RECURRING_HINTS, Evidence, Situation
+from mempi.learner.grounding import Grounding
 from mempi.learner.similarity import situation_terms, words_in
 
 MAX_OWN_HINTS = 64  # of a situation that has had more: half that did best when played, and half the latest
@@ -27,6 +28,8 @@ MAX_TARGETS = 2
 LEAST_TARGET_SHARE = 0.5  # of the best hint's weight; a lighter one is not worth its forward pass
 LEAST_WORTH = 0.1  # of the range; a hint that is no further above the lowest reward is not taught
 LEAST_GATE = 0.2
+# Of the range, for a hint that names what its situation lacks. It is no ban, since that word may be the very advice.
+MISPLACED_COST = 0.25
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ class ValuedGroup:
 
     situation: Situation
     hints: Sequence[str | None]
-    belief: Belief  # about the reward, before a hint pays for its length
-    length_costs: Tensor
+    belief: Belief  # about the reward, before a hint pays its costs
+    costs: Tensor  # for its length, and for being misplaced
     is_borrowed: Tensor  # the hint comes from other situations, and nothing speaks for it in this one
     is_idea: Tensor  # the user gave the hint for every task
     lowest: float  # of the rewards so far
@@ -98,13 +101,13 @@ class ValuedGroup:
     def _cautious_values(self) -> Tensor:
         """A borrowed hint must be a standard deviation ahead before it displaces the situation's own."""
         caution = self.is_borrowed * self.belief.covariance.diagonal().sqrt()
-        return self.belief.mean - caution - self.length_costs
+        return self.belief.mean - caution - self.costs
 
     def _possible_values(self, count: int, generator: torch.Generator, spread: float = 1.0) -> Tensor:
         """[count, hints]. No hint is expected to beat the best reward so far, so a solved task is left alone."""
         values = self.belief.mean.lerp(self.belief.draw(count, generator), spread)
         capped = values.clamp(max=self.highest) if self.highest > self.lowest else values
-        return capped + 1e-3 * values - self.length_costs  # the small term orders those at the cap
+        return capped + 1e-3 * values - self.costs  # the small term orders those at the cap
 
 
 class Gains(NamedTuple):
@@ -121,6 +124,7 @@ class Valuer:
         self.evidence = evidence
         self.critic = Critic(evidence)
         self.length_cost = length_cost
+        self.grounding = Grounding(evidence)
         self._recurring_hints = evidence.recurring_hints()
         self._lone_winners = evidence.lone_winners(self.critic.lowest + WINNING_SHARE * self.critic.reward_range)
 
@@ -141,7 +145,7 @@ class Valuer:
                 situation,
                 hints,
                 belief,
-                torch.tensor([self.length_cost(hint) if hint else 0.0 for hint in hints]),
+                torch.tensor([self._cost(situation, hint) if hint else 0.0 for hint in hints]),
                 torch.tensor([hint not in own for hint in hints]),
                 torch.tensor([hint in self.evidence.ideas for hint in hints]),
                 self.critic.lowest,
@@ -163,6 +167,10 @@ class Valuer:
             means.append(float(values[-1] - values[0]))
             variances.append(float(covariance[0, 0] + covariance[-1, -1] - 2 * covariance[0, -1]))
         return Gains(torch.tensor(means), torch.tensor(variances))
+
+    def _cost(self, situation: Situation, hint: str) -> float:
+        is_misplaced = self.grounding.is_misplaced(situation, hint)
+        return self.length_cost(hint) + is_misplaced * MISPLACED_COST * self.critic.reward_range
 
     def _hints_of_neighbours(self, situations: Sequence[Situation]) -> list[list[str]]:
         """Free-form hints seldom recur. Where few do, a situation borrows the winners of those most like it.

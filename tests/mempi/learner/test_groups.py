@@ -81,6 +81,34 @@ def test_it_borrows_none_that_names_what_only_the_other_situation_has():
     assert group.hints == [None, "The rope is upstairs."]
 
 
+COAT, SCARF = Situation("coat", "Tidy the coat.", ""), Situation("scarf", "Tidy the woollen scarf.", "")
+
+
+def with_a_wrong_name_that_works():
+    evidence = played({(SCARF, None): 0, (SCARF, "Hang the coat"): 1})
+    evidence.add_hindsight(COAT, "Hang the coat", 1.0)
+    return evidence
+
+
+def test_the_hint_with_the_tasks_own_names_is_taught_though_a_shorter_one_with_another_tasks_works():
+    evidence = with_a_wrong_name_that_works()
+    for _ in range(8):
+        evidence.add_hindsight(SCARF, "Hang the woollen scarf", 1.0)
+    group = group_of(evidence, SCARF, length_cost=lambda hint: len(hint) / 100)
+    assert list(group.targets()) == ["Hang the woollen scarf"]
+
+
+def test_a_misplaced_hint_is_taught_where_nothing_else_works():
+    assert list(group_of(with_a_wrong_name_that_works(), SCARF).targets()) == ["Hang the coat"]
+
+
+def test_a_word_that_the_hinter_has_once_supplied_is_misplaced_nowhere():
+    evidence = with_a_wrong_name_that_works()
+    assert Valuer(evidence).grounding.is_misplaced(SCARF, "Fold the coat")
+    evidence.add_hindsight(HERE, "Look under the coat", 0.0)
+    assert not Valuer(evidence).grounding.is_misplaced(SCARF, "Fold the coat")
+
+
 def test_a_proven_hint_stays_in_a_group_that_has_had_too_many():
     evidence = Evidence()
     situation = Situation("t", "Open the door.", "")

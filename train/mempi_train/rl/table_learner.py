@@ -154,7 +154,7 @@ class TableLearner:
             return self._ranks.from_main(read)
 
     def _searched(self, written: Plan, situations: Sequence[Situation]) -> dict[Situation, list[str]]:
-        """A guide is sure of its mistakes too. Where it repeats a hint that has failed, a beam search finds others."""
+        """A guide is sure of its mistakes too. Where all its hints are failed or misplaced, a search finds more."""
 
         def read_stuck() -> list[int]:
             tried = defaultdict[Situation, set[str | None]](set)
@@ -163,7 +163,11 @@ class TableLearner:
                 tried[played.situation].add(played.hint)
                 if played.success:
                     solved.add(played.situation)
-            texts = [{sample.text for sample in samples if sample} for _, samples in written]
+            is_misplaced = self._recollection.valuer.grounding.is_misplaced
+            texts = [
+                {sample.text for sample in samples if sample and not is_misplaced(situation, sample.text)}
+                for situation, (_, samples) in zip(situations, written, strict=True)
+            ]
             return [
                 place
                 for place, situation in enumerate(situations)
