@@ -3,7 +3,7 @@
 The group says what is worth playing next, and what the content head is to learn.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,9 +46,16 @@ class ValuedGroup:
     highest: float
     reward_range: float
 
-    def worth_playing(self, count: int, generator: torch.Generator) -> list[str | None]:
-        """Thompson sampling: the different winners of `count` draws from the belief."""
-        winners = self._possible_values(count, generator, EXPLORATION).argmax(1).tolist()
+    def worth_playing(
+        self, count: int, generator: torch.Generator, ruled_out: Collection[str | None] = ()
+    ) -> list[str | None]:
+        """Thompson sampling: the different winners of `count` draws from the belief.
+
+        A choice in `ruled_out` wins only if there is no other.
+        """
+        values = self._possible_values(count, generator, EXPLORATION)
+        is_ruled_out = torch.tensor([hint in ruled_out for hint in self.hints])
+        winners = values.masked_fill(is_ruled_out, -torch.inf).argmax(1).tolist()
         return [self.hints[place] for place in dict.fromkeys(winners)]
 
     def doubt(self, generator: torch.Generator) -> float:

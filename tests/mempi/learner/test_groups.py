@@ -143,6 +143,13 @@ def test_episodes_go_to_what_is_in_doubt():
     assert min(Counter(open_.worth_playing(1, generator)[0] for _ in range(100))[h] for h in ("knock", "ring")) > 20
 
 
+def test_a_choice_that_is_ruled_out_is_played_only_if_there_is_no_other():
+    group = group_of(played({(HERE, None): 0, (HERE, "push"): 1, (HERE, "pull"): 0}))
+    generator = torch.Generator().manual_seed(0)
+    assert group.worth_playing(20, generator, ruled_out={None, "push"}) == ["pull"]
+    assert group.worth_playing(20, generator, ruled_out=group.hints) == [None]
+
+
 def test_the_gate_is_nearly_shut_where_silence_does_as_well():
     evidence = played({(HERE, None): 0, (HERE, "push"): 1, (THERE, None): 1, (THERE, "push"): 1})
     valuer = Valuer(evidence)

@@ -97,7 +97,11 @@ class TableLearner:
             }
             generator = torch.Generator().manual_seed(derive_seed(self._seed, "choices", step))
             groups = self._recollection.valuer.groups(situations, new_hints)
-            return [group.worth_playing(self._group_size, generator) for group in groups]
+            # A deterministic agent would only fail in the same way again, and the budget would go unspent.
+            failed = self._failed_choices() if self._experience.scheduler.rollout.deterministic else {}
+            return [
+                group.worth_playing(self._group_size, generator, failed.get(group.situation, ())) for group in groups
+            ]
 
         return [
             (group, [own.get(hint) or self._as_sample(hint) if hint else None for hint in hints])
@@ -157,12 +161,8 @@ class TableLearner:
         """A guide is sure of its mistakes too. Where all its hints are failed or misplaced, a search finds more."""
 
         def read_stuck() -> list[int]:
-            tried = defaultdict[Situation, set[str | None]](set)
-            solved = set()
-            for played in self._recollection.log.played.values():
-                tried[played.situation].add(played.hint)
-                if played.success:
-                    solved.add(played.situation)
+            solved = self._solved_situations()
+            failed = self._failed_choices()
             is_misplaced = self._recollection.valuer.grounding.is_misplaced
             texts = [
                 {sample.text for sample in samples if sample and not is_misplaced(situation, sample.text)}
@@ -171,12 +171,24 @@ class TableLearner:
             return [
                 place
                 for place, situation in enumerate(situations)
-                if situation not in solved and texts[place] <= tried[situation]
+                if situation not in solved and texts[place] <= failed.get(situation, set())
             ]
 
         stuck = self._from_main(read_stuck) if self._config.search else []
         likeliest = self._experience.likeliest([written[place][0].context for place in stuck]) if stuck else []
         return {situations[place]: hints for place, hints in zip(stuck, likeliest, strict=True)}
+
+    def _solved_situations(self) -> set[Situation]:
+        return {played.situation for played in self._recollection.log.played.values() if played.success}
+
+    def _failed_choices(self) -> dict[Situation, set[str | None]]:
+        """What has been played in each situation that nothing has solved yet."""
+        solved = self._solved_situations()
+        failed = defaultdict[Situation, set[str | None]](set)
+        for played in self._recollection.log.played.values():
+            if played.situation not in solved:
+                failed[played.situation].add(played.hint)
+        return failed
 
     def _as_sample(self, hint: str) -> Sample:
         token_ids = self._guide.prompt.encode_hint(self._guide.tokenizer, hint)
