@@ -146,6 +146,17 @@ def test_a_higher_budget_an_added_memory_and_the_same_command_pay_only_for_what_
         trained("spending.max_episodes=300", THREE)
 
 
+def test_expert_iteration_iterates_although_stage_two_is_validated_only_once():
+    options = [
+        "distill.epochs=20",
+        "algo.steps=2",
+        "memories=[expert_iteration]",
+        "memory.expert_iteration.episodes=200",
+    ]
+    search = trained(*options).results["expert_iteration"]["search"]
+    assert max(tried["round"] for tried in search) == 2
+
+
 def test_a_bank_that_is_collected_after_stage_two_has_its_episodes_kept_back():
     first = trained("algo.steps=0", "memories=[]", folder="first")
     start = count()

@@ -2,7 +2,7 @@
 _target_: mempi.memory.expert_iteration.memory.ExpertIteration
 guide: ${memory.distilled} # round 0
 episodes: null # of the agent, validation included; null: as many as Stage 2 played
-rounds: null # null: as many as Stage 2 has validations after step 0
+rounds: null # null: as many as Stage 2 has validations after step 0, and at least 2
 samples: 8 # hints for a task at each visit; those that it has not played yet are played
 temperature: 1.0 # of those hints
 keep: 2 # of a task's best hints, to train on

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 TASKS_AT_ONCE = 16
 BATCH_SIZE = 8
+MIN_ROUNDS = 2  # in one round it would never sample from what it has learned
 # Without a run to take them from.
 ROUNDS = 3
 LEARNING_RATES = (3e-4, 1.5e-3)
@@ -66,7 +67,7 @@ class ExpertIteration(Baseline):
             raise UnavailableError("it starts from the Stage 1 guide, and the run has none")
         self._budget = MatchedBudget(episodes, record)
         self._rates = _learning_rates(record) if learning_rate is None else listed(learning_rate)
-        self._rounds = ((record and record.validations) or ROUNDS) if rounds is None else rounds
+        self._rounds = _default_rounds(record) if rounds is None else rounds
         require(self._rates, "learning_rate needs at least one value")
         require(
             min(self._rounds, samples, temperature, keep, epochs, *self._rates) > 0,
@@ -191,6 +192,13 @@ class ExpertIteration(Baseline):
         self.tried.append({**settings, "success": success})
         log.info("expert iteration, round %d: %.3f on validation", settings["round"], success)
         return _Round(self.weights.folder, settings, (success, score))
+
+
+def _default_rounds(record: TrainingRecord | None) -> int:
+    """As many as Stage 2 has validations, so that both choose among as many guides."""
+    if record is None or not record.validations:
+        return ROUNDS
+    return max(record.validations, MIN_ROUNDS)
 
 
 def _learning_rates(record: TrainingRecord | None) -> list[float]:
