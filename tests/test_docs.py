@@ -135,9 +135,10 @@ def test_links(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-def test_the_tables_are_those_of_the_result_files():
+@pytest.mark.parametrize("name", ["results.md", "baselines.md", "feedback.md"])
+def test_the_tables_are_those_of_the_result_files(name):
     program = "import render, sys; sys.stdout.write(render.filled(sys.stdin.read()))"
-    page = (ROOT / "docs/results.md").read_text()
+    page = (ROOT / "docs" / name).read_text()
     emptied = re.sub(r"(<!-- table: \w+ -->\n)(\|.*\n)+", r"\1", page)
     made = subprocess.check_output([sys.executable, "-c", program], input=emptied, text=True, cwd=ROOT / "eval/results")
     assert made == page != emptied

@@ -13,6 +13,7 @@ from typing import Any
 from mempi.runtime.run_folder import RESULTS
 from mempi.utils.files import read_json, write_text
 from mempi_eval.episodes import read_trials
+from mempi_eval.outcomes import is_graded
 from mempi_eval.results import FORMAT
 
 FIGURES = (
@@ -36,9 +37,10 @@ def reduced(folder: Path) -> dict[str, Any]:
             "token_deviation": pstdev(row["stream"]["tokens"]),
             # A character for each task, in the order of their ids.
             "won": "".join(str(int(each.success)) for each in episodes),
-            "scored": "".join(str(int(each.score > 0)) for each in episodes),
             "spoke": "".join(str(int(bool(each.hints))) for each in episodes),
         }
+        if is_graded((each.score for each in episodes), success_varies=True):
+            memories[row["memory"]]["scores"] = [round(each.score, 3) for each in episodes]
     return {"split": results["split"], "seed": results["seed"], "memories": memories}
 
 

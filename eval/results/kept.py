@@ -35,6 +35,15 @@ class Result:
     def rate(self) -> intervals.Estimate:
         return intervals.rate(self.bits())
 
+    @property
+    def scores(self) -> np.ndarray:
+        """A row for each task, and a column for each seed. Only graded tasks have them."""
+        return np.array([row["scores"] for row in self.rows]).T
+
+    @property
+    def score(self) -> intervals.Estimate:
+        return intervals.mean_score(self.scores)
+
     def with_interval(self, mean: float, deviation: str) -> intervals.Estimate:
         """A mean over the first seed's tasks, with a normal interval. `deviation` names their standard deviation."""
         half = intervals.Z * self.rows[0][deviation] / sqrt(len(self.bits()) - 1)

@@ -1,12 +1,11 @@
-"""Writes the tables of docs/results.md, and the figures, from the result files: python eval/results/render.py"""
+"""Writes the tables and the figures of the docs from the result files: python eval/results/render.py"""
 
 import re
 from pathlib import Path
 
 import matplotlib
-import numpy as np
 import tables
-from kept import results, runs
+from kept import results, runs, simulated_runs
 from matplotlib.figure import Figure
 
 from mempi.utils.files import write_text
@@ -15,6 +14,13 @@ from mempi_eval.report.charts import STYLE, as_svg
 DOCS = Path(__file__).parents[2] / "docs"
 BLOCK = re.compile(r"(<!-- table: (\w+) -->\n)(?:\|.*\n)*")
 COLOURS = ("#9aa0a6", "#e0a030", "#8ab4e8", "#1a56b0")
+HEADLINE_COLOURS = {
+    "none": "#9aa0a6",
+    "retrieval": "#e0a030",
+    "distilled": "#8ab4e8",
+    "expert_iteration": "#8ab4e8",
+    "mempi": "#1a56b0",
+}
 
 
 def filled(page: str) -> str:
@@ -28,20 +34,41 @@ def filled(page: str) -> str:
 
 
 def headline() -> Figure:
-    figure = Figure(figsize=(7.5, 2.7), layout="constrained")
-    axes = figure.add_subplot()
-    found = [results(experiment) for experiment in tables.SUITES]
-    for place, (name, label) in enumerate(tables.HEADLINE.items()):
-        rates = [each[name].rate for each in found]
-        spread = [[rate.mean - rate.low for rate in rates], [rate.high - rate.mean for rate in rates]]
-        xs = np.arange(len(found)) + 0.21 * (place - 1.5)
-        heights = [rate.mean for rate in rates]
-        bars = axes.bar(xs, heights, 0.2, yerr=spread, color=COLOURS[place], label=label, error_kw={"lw": 0.8})
-        axes.bar_label(bars, fmt="%.2f", padding=1, fontsize=8)
-    axes.set_xticks(range(len(found)), tables.SUITES.values())
-    axes.set(ylabel="success on unseen tasks", ylim=(0, 1.1))
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    """Mem-π and its controls on the public benchmarks, each at one budget."""
+    figure = Figure(figsize=(7.5, 2.3), layout="constrained")
+    panels = {
+        "Review lengths: score after 600 episodes": {n: each.score for n, each in results("review_lengths").items()},
+        "TextWorld Commonsense: success after 950": {n: each.rate for n, each in results("commonsense").items()},
+    }
+    for axes, (title, found) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+        for name, colour in HEADLINE_COLOURS.items():
+            if name not in found:
+                axes.text(0.02, list(HEADLINE_COLOURS).index(name), "not measured", fontsize=8, va="center")
+                axes.barh(tables.ONE_BUDGET[name], 0)
+                continue
+            mean, low, high, _ = found[name]
+            spread = [[mean - low], [high - mean]]
+            bars = axes.barh(tables.ONE_BUDGET[name], mean, xerr=spread, color=colour, error_kw={"lw": 0.8})
+            axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
+        axes.set_title(title, fontsize=9)
+        axes.set(xlim=(0, 1.1), ylim=(len(HEADLINE_COLOURS) - 0.5, -0.5))
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def curves() -> Figure:
+    """Each simulated agent's exact success at the validations of three seeds."""
+    found = simulated_runs()
+    agents = list(dict.fromkeys(run["agent"] for run in found))
+    figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+    for agent, axes in zip(agents, figure.subplots(2, 3, sharex=True, sharey=True).flat, strict=True):
+        for run in (run for run in found if run["agent"] == agent):
+            points = [(0, run["alone"]), *((point["episodes"], point["value"]) for point in run["curve"])]
+            axes.plot(*zip(*points, strict=True), ".-", color=COLOURS[-1], lw=0.8)
+            axes.axhline(run["best"], color=COLOURS[0], linestyle=":")
+        axes.set_title(f"{agent} (simulated)", fontsize=9)
+    figure.supxlabel("episodes paid", fontsize=9)
+    figure.supylabel("success", fontsize=9)
     return figure
 
 
@@ -63,9 +90,10 @@ def compose() -> Figure:
 
 
 def main() -> None:
-    write_text(DOCS / "results.md", filled((DOCS / "results.md").read_text(encoding="utf-8")))
+    for page in (DOCS / name for name in ("results.md", "baselines.md", "feedback.md")):
+        write_text(page, filled(page.read_text(encoding="utf-8")))
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
-        for draw in (headline, compose):
+        for draw in (headline, curves, compose):
             write_text(DOCS / f"{draw.__name__}.svg", as_svg(draw()))
 
 
