@@ -11,8 +11,10 @@ from helpers import config, read_jsonl
 from mempi import Guide, Hint, MempiError, Reply, RolloutResult, read_episodes
 from mempi.bank.hinters.reflecting import LlmHinter
 from mempi.bank.ideas import load_given_bank
+from mempi_configs.schema import GrpoConfig
 from mempi_train import Grpo, Ppo, train
 from mempi_train.rl import validator
+from mempi_train.rl.table_learner import updates_in_step
 from mempi_train.rl.task_sampler import BySuite, InDoubt
 
 LEARNS = [*SMALL, "guide.lora.enabled=false", "memories=[]", "env.concurrency=0", "distill.learning_rate=5e-3"]
@@ -175,6 +177,17 @@ def test_tasks_in_doubt_are_drawn_more_often():
 def test_suites_are_drawn_by_weight_whatever_their_size(sampler):
     sampler = sampler([(3, ["small"]), (1, [f"large {number}" for number in range(50)])])
     assert sum(sampler.draw(1, seed) == ["small"] for seed in range(400)) / 400 == pytest.approx(0.75, abs=0.07)
+
+
+@pytest.mark.parametrize("paid_steps", [6, 10, 24])
+def test_a_small_budget_takes_about_as_many_optimiser_steps_as_a_large_one(paid_steps):
+    counts = [updates_in_step(GrpoConfig(steps=500), step, step / paid_steps) for step in range(1, paid_steps + 1)]
+    assert 190 <= sum(counts) <= 230
+
+
+def test_a_step_takes_no_more_updates_without_a_budget_and_a_bounded_number_with_any():
+    assert [updates_in_step(GrpoConfig(steps=2), step, 0.0) for step in (1, 2)] == [4, 16]
+    assert updates_in_step(GrpoConfig(steps=500), 1, 1.0) == 64
 
 
 QUICK = [*SMALL, "memories=[]", "env.concurrency=0", "distill.epochs=1", "algo.replay_updates=1", "algo.search=false"]

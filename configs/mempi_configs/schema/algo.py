@@ -114,7 +114,7 @@ class GrpoConfig(AlgoConfig):
     learning_rate: float = (
         1e-3  # of the adapter or the whole model; with 0, only the decision head learns; on-policy, 3e-4
     )
-    replay_updates: int = 8  # optimiser steps in an average step, on tasks drawn from all that have been played
+    replay_updates: int = 8  # optimiser steps in an average step, on all tasks played; more under a small budget
     replay_batch_size: int = 8  # tasks in each of those
     hindsight: bool = True  # the hinter reads Stage 2's episodes too, so the bank grows; on-policy, False
     search: bool = True  # where the guide only repeats hints that have failed, a beam search adds candidates

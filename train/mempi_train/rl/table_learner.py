@@ -31,8 +31,21 @@ T = TypeVar("T")
 
 POOL_FACTOR = 2  # situations that are valued for each that is trained on
 MAX_WIDENING = 4  # of a task's group, where there are too few tasks to fill a step
+LEARNING_STEPS = 24  # a budget that pays for fewer steps still gets the optimiser steps of this many
+MAX_STRETCH = 4  # of a step's updates, for that
 DRAWS_OF_A_TASK = 3  # on average, after which one that has no episode is taken to be unplayable
 DECISION_SITUATIONS = 192  # that the decision head is fitted to, at most; the guide writes a hint for each
+
+
+def updates_in_step(config: GrpoConfig, step: int, budget_share: float) -> int:
+    """The optimiser steps to take. Later targets are better, so they rise from half of `replay_updates` to twice that.
+
+    A guide needs a hundred or more before its hints follow the task, so a small budget's few steps each take more.
+    """
+    budget_share_of_a_step = budget_share / step
+    stretch = LEARNING_STEPS * budget_share_of_a_step
+    ramp = 0.5 + 1.5 * config.progress(step, budget_share) ** 2
+    return math.ceil(config.replay_updates * ramp * min(max(stretch, 1), MAX_STRETCH))
 
 
 class Candidates(Algorithm):
@@ -108,13 +121,11 @@ class TableLearner:
             for (group, _), own, hints in zip(written, samples, self._from_main(read), strict=True)
         ]
 
-    def update(self, step: int, progress: float) -> dict[str, float]:
-        """Takes optimiser steps on the groups of some situations. `progress` runs from 0 to 1 over Stage 2.
-
-        Later targets are better, so the steps rise from half of `replay_updates` to twice as many.
-        """
+    def update(self, step: int, budget_share: float) -> dict[str, float]:
+        """Takes optimiser steps on the groups of some situations. `budget_share` of Stage 2's budget is spent."""
         config = self._config
-        updates = math.ceil(config.replay_updates * (0.5 + 1.5 * progress**2))
+        progress = config.progress(step, budget_share)
+        updates = updates_in_step(config, step, budget_share)
         lessons = self._from_main(lambda: self._lessons(step, updates * config.replay_batch_size))
         losses = []
         norms = []

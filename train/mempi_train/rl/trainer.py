@@ -139,10 +139,13 @@ class RlTrainer:
             rescale(groups, self.reward, self._scales_to_widen)
 
         self._recollect(step)
+        # A replayed step was proposed under another budget, so its share of that one says nothing.
+        budget_share = batch.budget_share if step > self.plan.replayed_steps else 0.0
         if self.learner:
-            losses = self.learner.update(step, self._progress_at(batch))
+            losses = self.learner.update(step, budget_share)
         else:
-            losses = self._update_on_policy(groups, step, self.config.rate_share(self._progress_at(batch)))
+            progress = self.config.progress(step, budget_share)
+            losses = self._update_on_policy(groups, step, self.config.rate_share(progress))
         self.state.task_sampler.observe(groups)
         return {
             **group_metrics(groups),
@@ -233,11 +236,6 @@ class RlTrainer:
         with timed("the critic"):
             if scales := self._ranks.from_main(catch_up):
                 score_scales.load(scales)
-
-    def _progress_at(self, batch: Batch) -> float:
-        """From 0 to 1. A replayed step was proposed under another budget, so its share of that one says nothing."""
-        step = batch.work.step or 0
-        return self.config.progress(step, batch.budget_share if step > self.plan.replayed_steps else 0.0)
 
     def _counts(self, batch: Batch) -> dict[str, Any]:
         """What the step played, by the table."""
