@@ -79,13 +79,33 @@ def review_lengths() -> Table:
         yield title, _estimate(each.score), gap, share, f"{each.rate.mean:.2f}", f"{each.mean('speak_rate'):.2f}"
 
 
-def commonsense() -> Table:
-    found = results("commonsense")
+def _successes(benchmark: str) -> Table:
+    found = results(benchmark)
     ours = found.get("mempi")
     yield "memory", "success", "Mem-π against it", "speak rate", "hint tokens", "fit episodes"
     for title, each in _at_one_budget(found):
         gap = "" if ours is None or each is ours else _gap(ours.against(each))
         yield title, _rate(each), gap, *_speech(each), f"{each.mean('total_fit_episodes'):,.0f}"
+
+
+def commonsense() -> Table:
+    return _successes("commonsense")
+
+
+def miniwob() -> Table:
+    return _successes("miniwob")
+
+
+def terminal() -> Table:
+    return _successes("terminal")
+
+
+def paramagent() -> Table:
+    found = results("paramagent")
+    yield "memory", "solved", "against `retry`", "tokens a task"
+    for name, each in found.items():
+        gap = "" if name in ("none", "retry") else _gap(each.against(found["retry"]))
+        yield f"`{name}`", _rate(each), gap, f"{each.tokens:,.0f}"
 
 
 def alfworld() -> Table:
