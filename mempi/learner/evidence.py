@@ -61,6 +61,8 @@ class Evidence:
         self.situations: dict[Situation, Situation] = {}  # each, with its screenshot if that is known
         self.hints: dict[Situation, list[str]] = {}  # each situation's own candidates
         self.ideas: list[str] = []  # hints without a task, which are candidates everywhere
+        self.authored: set[str] = set()  # the hints that a hinter or the user wrote, and not the guide
+        self.explained: set[Situation] = set()  # where such a hint tells of a success
 
     def add_played(self, situation: Situation, hint: str | None, reward: float, weight: float = 1.0) -> None:
         """An episode that was played with that hint."""
@@ -79,6 +81,12 @@ class Evidence:
         hints = self.hints.setdefault(situation, [])
         if hint and hint not in hints:
             hints.append(hint)
+
+    def add_authorship(self, situation: Situation, hint: str, tells_of_success: bool) -> None:
+        """A hinter or the user wrote that hint for that situation."""
+        self.authored.add(hint)
+        if tells_of_success:
+            self.explained.add(situation)
 
     def add_idea(self, situation: Situation, hint: str) -> None:
         """A hint without a task, which happens to have been dealt to that situation."""

@@ -1,4 +1,4 @@
-"""Whether a hint names only things that its situation has."""
+"""Faults of a hint that the rewards do not expose: it names what its situation lacks, or the guide made it up."""
 
 from mempi.learner.evidence import Evidence, Situation
 from mempi.learner.similarity import situation_terms, words_in
@@ -20,9 +20,18 @@ class Grounding:
             supplied |= words_in(hint) - shown
         self._always_taken = taken - supplied
         self._ideas = evidence.ideas
+        self._authored = {*evidence.authored, *evidence.ideas}
+        self._explained = evidence.explained
 
     def is_misplaced(self, situation: Situation, hint: str | None) -> bool:
         """Whether the hint has such a word that this situation lacks. An idea is meant for every situation."""
         if not hint or hint in self._ideas:
             return False
         return not (words_in(hint) & self._always_taken) <= situation_terms(situation)
+
+    def is_made_up(self, situation: Situation, hint: str) -> bool:
+        """Whether the guide invented the hint, for a situation whose solution a hinter or the user has already told.
+
+        Where the agent succeeds anyway, a garbled hint would win by being a token shorter.
+        """
+        return situation in self._explained and hint not in self._authored

@@ -28,8 +28,8 @@ MAX_TARGETS = 2
 LEAST_TARGET_SHARE = 0.5  # of the best hint's weight; a lighter one is not worth its forward pass
 LEAST_WORTH = 0.1  # of the range; a hint that is no further above the lowest reward is not taught
 LEAST_GATE = 0.2
-# Of the range, for a hint that names what its situation lacks. It is no ban, since that word may be the very advice.
-MISPLACED_COST = 0.25
+# Of the range, for a hint that is misplaced or made up. It is no ban, since that hint may be the very advice.
+UNGROUNDED_COST = 0.25
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ValuedGroup:
     situation: Situation
     hints: Sequence[str | None]
     belief: Belief  # about the reward, before a hint pays its costs
-    costs: Tensor  # for its length, and for being misplaced
+    costs: Tensor  # for its length, and for being misplaced or made up
     is_borrowed: Tensor  # the hint comes from other situations, and nothing speaks for it in this one
     is_idea: Tensor  # the user gave the hint for every task
     lowest: float  # of the rewards so far
@@ -176,8 +176,8 @@ class Valuer:
         return Gains(torch.tensor(means), torch.tensor(variances))
 
     def _cost(self, situation: Situation, hint: str) -> float:
-        is_misplaced = self.grounding.is_misplaced(situation, hint)
-        return self.length_cost(hint) + is_misplaced * MISPLACED_COST * self.critic.reward_range
+        is_ungrounded = self.grounding.is_misplaced(situation, hint) or self.grounding.is_made_up(situation, hint)
+        return self.length_cost(hint) + is_ungrounded * UNGROUNDED_COST * self.critic.reward_range
 
     def _hints_of_neighbours(self, situations: Sequence[Situation]) -> list[list[str]]:
         """Free-form hints seldom recur. Where few do, a situation borrows the winners of those most like it.

@@ -109,6 +109,16 @@ def test_a_word_that_the_hinter_has_once_supplied_is_misplaced_nowhere():
     assert not Valuer(evidence).grounding.is_misplaced(SCARF, "Fold the coat")
 
 
+@pytest.mark.parametrize(
+    ("told_reward", "tells_of_success", "taught"),
+    [(1, True, "Hang the scarf"), (1, False, "Hang snow"), (0.5, True, "Hang snow")],
+)
+def test_a_shorter_hint_that_the_guide_made_up_needs_a_lead_over_a_told_solution(told_reward, tells_of_success, taught):
+    evidence = played({(SCARF, None): 0, (SCARF, "Hang the scarf"): told_reward, (SCARF, "Hang snow"): 1})
+    evidence.add_authorship(SCARF, "Hang the scarf", tells_of_success)
+    assert list(group_of(evidence, SCARF, length_cost=lambda hint: len(hint) / 120).targets()) == [taught]
+
+
 def test_a_proven_hint_stays_in_a_group_that_has_had_too_many():
     evidence = Evidence()
     situation = Situation("t", "Open the door.", "")

@@ -101,12 +101,16 @@ class Recollection:
             if entry.hint_kind == IDEA:
                 evidence.add_idea(situation, entry.hint)
             elif sources:
-                add_written(situation, entry.hint, max(sources, key=lambda source: source.reward))
+                best_source = max(sources, key=lambda source: source.reward)
+                evidence.add_authorship(situation, entry.hint, best_source.success)
+                add_written(situation, entry.hint, best_source)
             else:  # the user's own, or from logs or a task's solution
+                evidence.add_authorship(situation, entry.hint, tells_of_success=True)
                 evidence.add_hindsight(situation, entry.hint, reward_of_a_success)
             for other in alike:
                 evidence.add_candidate(other, entry.hint)
         for entry, source in self._in_hindsight():
+            evidence.add_authorship(source.situation, entry.hint, source.success)
             if entry.hint != source.hint:  # or its episode would count twice
                 add_written(source.situation, entry.hint, source)
         return evidence
