@@ -35,17 +35,13 @@ def filled(page: str) -> str:
 
 def headline() -> Figure:
     """Mem-π and its controls on the public benchmarks, each at one budget."""
-    figure = Figure(figsize=(7.5, 2.3), layout="constrained")
+    figure = Figure(figsize=(7.5, 2.5), layout="constrained")
     panels = {
-        "Review lengths: score after 600 episodes": {n: each.score for n, each in results("review_lengths").items()},
-        "TextWorld Commonsense: success after 950": {n: each.rate for n, each in results("commonsense").items()},
+        "Review lengths\nscore after 600 episodes": {n: each.score for n, each in results("review_lengths").items()},
+        "TextWorld Commonsense\nsuccess after 950": {n: each.rate for n, each in results("commonsense").items()},
     }
     for axes, (title, found) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
         for name, colour in HEADLINE_COLOURS.items():
-            if name not in found:
-                axes.text(0.02, list(HEADLINE_COLOURS).index(name), "not measured", fontsize=8, va="center")
-                axes.barh(tables.ONE_BUDGET[name], 0)
-                continue
             mean, low, high, _ = found[name]
             spread = [[mean - low], [high - mean]]
             bars = axes.barh(tables.ONE_BUDGET[name], mean, xerr=spread, color=colour, error_kw={"lw": 0.8})

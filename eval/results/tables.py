@@ -70,21 +70,21 @@ def _at_one_budget(found: dict[str, Result]) -> Iterator[tuple[str, Result]]:
 
 def review_lengths() -> Table:
     found = results("review_lengths")
-    ours = found.get("mempi")
+    ours = found["mempi"]
     floor, ceiling = (found[name].score.mean for name in ("fixed_hint", "ceiling"))
     yield "memory", "score", "Mem-π against it", "of the way to the ceiling", "success", "speak rate"
     for title, each in _at_one_budget(found):
-        gap = "" if ours is None or each is ours else _gap(mean_score(ours.scores - each.scores))
+        gap = "" if each is ours else _gap(mean_score(ours.scores - each.scores))
         share = f"{(each.score.mean - floor) / (ceiling - floor):.0%}".replace("-", "−")
         yield title, _estimate(each.score), gap, share, f"{each.rate.mean:.2f}", f"{each.mean('speak_rate'):.2f}"
 
 
 def _successes(benchmark: str) -> Table:
     found = results(benchmark)
-    ours = found.get("mempi")
+    ours = found["mempi"]
     yield "memory", "success", "Mem-π against it", "speak rate", "hint tokens", "fit episodes"
     for title, each in _at_one_budget(found):
-        gap = "" if ours is None or each is ours else _gap(ours.against(each))
+        gap = "" if each is ours else _gap(ours.against(each))
         yield title, _rate(each), gap, *_speech(each), f"{each.mean('total_fit_episodes'):,.0f}"
 
 
