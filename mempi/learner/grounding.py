@@ -30,7 +30,7 @@ class Grounding:
         return not (words_in(hint) & self._always_taken) <= situation_terms(situation)
 
     def is_made_up(self, situation: Situation, hint: str) -> bool:
-        """Whether the guide invented the hint, for a situation whose solution a hinter or the user has already told.
+        """Whether the guide invented the hint, for a situation whose success a hinter has already retold.
 
         Where the agent succeeds anyway, a garbled hint would win by being a token shorter.
         """

@@ -34,7 +34,7 @@ def test_the_libraries_are_never_searched_for_garbage_but_an_earlier_jobs_model_
     ("command", "experiment", "advice"),
     [
         ("eval", "smoke", "Run mempi-train experiment=smoke"),
-        ("eval", "lesson_files,miniwob", "Run mempi-train experiment=miniwob"),
+        ("eval", "lesson_files,alfworld", "Run mempi-train experiment=alfworld"),
         ("train", "transfer", "Run mempi-eval experiment=transfer"),
     ],
 )

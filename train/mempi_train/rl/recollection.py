@@ -105,7 +105,8 @@ class Recollection:
                 evidence.add_authorship(situation, entry.hint, best_source.success)
                 add_written(situation, entry.hint, best_source)
             else:  # the user's own, or from logs or a task's solution
-                evidence.add_authorship(situation, entry.hint, tells_of_success=True)
+                # A hint with no episode behind it may be wrong, and must not stand in the way of a search.
+                evidence.add_authorship(situation, entry.hint, tells_of_success=bool(entry.trajectories))
                 evidence.add_hindsight(situation, entry.hint, reward_of_a_success)
             for other in alike:
                 evidence.add_candidate(other, entry.hint)
