@@ -92,20 +92,8 @@ def commonsense() -> Table:
     return _successes("commonsense")
 
 
-def miniwob() -> Table:
-    return _successes("miniwob")
-
-
 def terminal() -> Table:
     return _successes("terminal")
-
-
-def paramagent() -> Table:
-    found = results("paramagent")
-    yield "memory", "solved", "against `retry`", "tokens a task"
-    for name, each in found.items():
-        gap = "" if name in ("none", "retry") else _gap(each.against(found["retry"]))
-        yield f"`{name}`", _rate(each), gap, f"{each.tokens:,.0f}"
 
 
 def alfworld() -> Table:
