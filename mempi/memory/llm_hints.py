@@ -1,7 +1,6 @@
 """Asking a language model for a hint or a reflection, and telling whether what came back can be used."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from mempi.agents.sentences import complete_sentences
@@ -79,14 +78,7 @@ def reflect(
 
 def told(episode: Episode) -> str:
     """An episode as text for a prompt, with long steps clipped. The outcome is left out if the agent cannot know it."""
-    whole = trace(
-        episode, range(1, len(episode.steps) + 1), partial(_ends, MAX_TRACE_CHARS // (2 * len(episode.steps) + 1))
-    )
+    parts = 2 * len(episode.steps) + 1  # the start, and each action and result
+    whole = trace(episode, range(1, len(episode.steps) + 1), max(MAX_TRACE_CHARS // parts, MAX_RESULT_CHARS))
     unknown = episode.looks_solved is None and not episode.feedback
     return whole.rpartition("\n")[0] if unknown else whole  # its last line states the outcome
-
-
-def _ends(limit: int, text: str) -> str:
-    """Both ends of a long text, as an answer comes last. Code keeps its lines."""
-    half = max(limit, MAX_RESULT_CHARS) // 2
-    return text if len(text) <= 2 * half else f"{text[:half]} ... {text[-half:]}"

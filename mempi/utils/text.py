@@ -60,6 +60,12 @@ def clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:limit]} ..."
 
 
+def both_ends(text: str, limit: int) -> str:
+    """`limit` characters of a longer text, half from each end, since an answer comes last."""
+    half = limit // 2
+    return text if len(text) <= limit else f"{text[:half]} ... {text[len(text) - half :]}"
+
+
 def one_line(text: str) -> str:
     """The text without line breaks, and without the control characters that a terminal would obey."""
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", encodable(text)).split())

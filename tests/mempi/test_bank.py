@@ -72,6 +72,24 @@ def test_skipped_actions_leave_room_for_earlier_ones():
         QuotingHinter(skip="(")
 
 
+@pytest.mark.parametrize("is_conversation", [False, True])
+@pytest.mark.parametrize("steps_of_working", [40, 4000])
+def test_the_llm_hinter_reads_how_a_long_answer_ends(steps_of_working, is_conversation):
+    prompts = []
+
+    class Listener:
+        def complete(self, conversations, **_):
+            prompts.extend(message["content"] for (message,) in conversations)
+            return [Reply("Add them up.")]
+
+    answer = f"First, count. {'Add one more. ' * steps_of_working}The answer is 42."
+    messages = ({"role": "user", "content": TASK.goal}, {"role": "assistant", "content": answer})
+    episode = Episode(TASK, "", (Step(answer, ""),), "success", 1, messages=messages if is_conversation else ())
+    LlmHinter(Listener(), ["single"]).write([[episode]])
+    (prompt,) = prompts
+    assert "First, count." in prompt and "The answer is 42." in prompt and len(prompt) < 3000
+
+
 def test_the_llm_hinter_picks_steps_then_reflects_in_three_ways():
     prompts = []
 

@@ -20,6 +20,7 @@ from mempi_configs.schema import GrpoConfig, SpendingConfig, TrainConfig
 from mempi_eval import evaluate
 from mempi_train import train
 from mempi_train.planning.shares import Needs, is_of_use, least_useful, share
+from mempi_train.rl import table_learner
 
 THREE = "memories=[none,distilled,mempi]"
 
@@ -144,6 +145,16 @@ def test_a_higher_budget_an_added_memory_and_the_same_command_pay_only_for_what_
     assert Path("out/guide/adapter_model.safetensors").read_bytes() == guide
     with pytest.raises(MempiError, match=r"over spending\.max_episodes=300"):
         trained("spending.max_episodes=300", THREE)
+
+
+def test_a_guide_that_is_trained_anew_stretches_the_replayed_steps_as_their_budget_did(monkeypatch):
+    step_costs = []
+    monkeypatch.setattr(table_learner, "updates_in_step", lambda config, progress, cost: step_costs.append(cost) or 1)
+    trained("spending.max_episodes=150", "memories=[]")
+    first = list(step_costs)
+    trained("spending.max_episodes=400", "memories=[]")
+    assert max(first) > 1 / table_learner.LEARNING_STEPS
+    assert step_costs[len(first) : 2 * len(first)] == first
 
 
 def test_expert_iteration_iterates_although_stage_two_is_validated_only_once():

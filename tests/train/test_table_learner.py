@@ -181,13 +181,13 @@ def test_suites_are_drawn_by_weight_whatever_their_size(sampler):
 
 @pytest.mark.parametrize("paid_steps", [6, 10, 24])
 def test_a_small_budget_takes_about_as_many_optimiser_steps_as_a_large_one(paid_steps):
-    counts = [updates_in_step(GrpoConfig(steps=500), step, step / paid_steps) for step in range(1, paid_steps + 1)]
+    counts = [updates_in_step(GrpoConfig(), step / paid_steps, 1 / paid_steps) for step in range(1, paid_steps + 1)]
     assert 190 <= sum(counts) <= 230
 
 
 def test_a_step_takes_no_more_updates_without_a_budget_and_a_bounded_number_with_any():
-    assert [updates_in_step(GrpoConfig(steps=2), step, 0.0) for step in (1, 2)] == [4, 16]
-    assert updates_in_step(GrpoConfig(steps=500), 1, 1.0) == 64
+    assert [updates_in_step(GrpoConfig(), progress, 0.0) for progress in (0.0, 1.0)] == [4, 16]
+    assert updates_in_step(GrpoConfig(), 1.0, 1.0) == 64
 
 
 QUICK = [*SMALL, "memories=[]", "env.concurrency=0", "distill.epochs=1", "algo.replay_updates=1", "algo.search=false"]

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from mempi.agents.sentences import complete_sentences, sentence_ends
 from mempi.bank.hinters.identifiers import identifiers_in, masked
@@ -14,7 +14,7 @@ from mempi.llm.replies import read_reply
 from mempi.types import Episode, Hint, LanguageModel, Reply
 from mempi.utils.progress import Progress
 from mempi.utils.templates import check_template, fill
-from mempi.utils.text import clipped
+from mempi.utils.text import both_ends, clipped
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,7 @@ GENERALISE = (
     "names, ids, dates or amounts."
 )
 MAX_RESULT_CHARS = 200
+MAX_ACTIONS_CHARS = 2000  # shared by an episode's actions, so that a single reply is read to its end
 MAX_USER_CHARS = 600
 MAX_SYSTEM_CHARS = 8000
 TASKS_PER_BATCH = 8
@@ -189,19 +190,26 @@ def _focus(mode: str, episode: Episode) -> str:
     return REPAIR_FOCUS.format(hint=episode.hint) if mode == REPAIR else FOCUS[mode]
 
 
-def _clip(text: str) -> str:
-    return " ".join(text.split())[:MAX_RESULT_CHARS]
+def _action_chars(episode: Episode, at_least: int) -> int:
+    return max(MAX_ACTIONS_CHARS // max(len(episode.steps), 1), at_least)
 
 
-def trace(episode: Episode, shown: Sequence[int], clip: Callable[[str], str] = _clip) -> str:
+def trace(episode: Episode, shown: Sequence[int], max_chars: int | None = None) -> str:
     """An episode as text: its start, every action, the results of the steps in `shown` (from 1), and its outcome.
 
+    The start and each result are cut to a short line, or with `max_chars` to that many from their two ends.
     Memories write their hints from it, so it shows no secret.
     """
+
+    def clip(text: str) -> str:
+        return both_ends(text, max_chars) if max_chars else " ".join(text.split())[:MAX_RESULT_CHARS]
+
     episode = episode_without_secrets(episode)
+    action_chars = _action_chars(episode, at_least=max_chars or MAX_RESULT_CHARS)
     lines = [f"Start: {clip(episode.observation)}"]
     for number, step in enumerate(episode.steps, 1):
-        lines.append(f"{number}. {clip(step.action)}" + (f" -> {clip(step.result)}" if number in shown else ""))
+        result = f" -> {clip(step.result)}" if number in shown else ""
+        lines.append(f"{number}. {both_ends(step.action, action_chars)}{result}")
     return "\n".join([*lines, f"Outcome: {episode.outcome}. {episode.feedback or ''}".strip()])
 
 
@@ -230,7 +238,8 @@ def conversation_traces(
         for number, step in enumerate(episode.steps, 1):
             said = dialogue.user_turns.get(number, ())
             result = step.result.removesuffix("\n".join(said)).strip()  # a step's result ends with the user's turns
-            lines.append(f"{number}. {clip(step.action)}")
+            action = both_ends(" ".join(step.action.split()), _action_chars(episode, at_least=max_step_chars))
+            lines.append(f"{number}. {action}")
             if result and number in shown[episode]:
                 lines[-1] += f" -> {clip(result)}"
             lines += [f"User: {clip(text, max(MAX_USER_CHARS, max_step_chars))}" for text in said]

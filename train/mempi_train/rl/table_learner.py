@@ -37,14 +37,14 @@ DRAWS_OF_A_TASK = 3  # on average, after which one that has no episode is taken 
 DECISION_SITUATIONS = 192  # that the decision head is fitted to, at most; the guide writes a hint for each
 
 
-def updates_in_step(config: GrpoConfig, step: int, budget_share: float) -> int:
+def updates_in_step(config: GrpoConfig, progress: float, step_cost: float) -> int:
     """The optimiser steps to take. Later targets are better, so they rise from half of `replay_updates` to twice that.
 
     A guide needs a hundred or more before its hints follow the task, so a small budget's few steps each take more.
+    `step_cost` is a step's mean share of the budget that paid for it.
     """
-    budget_share_of_a_step = budget_share / step
-    stretch = LEARNING_STEPS * budget_share_of_a_step
-    ramp = 0.5 + 1.5 * config.progress(step, budget_share) ** 2
+    stretch = LEARNING_STEPS * step_cost
+    ramp = 0.5 + 1.5 * progress**2
     return math.ceil(config.replay_updates * ramp * min(max(stretch, 1), MAX_STRETCH))
 
 
@@ -121,11 +121,10 @@ class TableLearner:
             for (group, _), own, hints in zip(written, samples, self._from_main(read), strict=True)
         ]
 
-    def update(self, step: int, budget_share: float) -> dict[str, float]:
-        """Takes optimiser steps on the groups of some situations. `budget_share` of Stage 2's budget is spent."""
+    def update(self, step: int, progress: float, step_cost: float) -> dict[str, float]:
+        """Takes optimiser steps on the groups of some situations, as many as `updates_in_step` says."""
         config = self._config
-        progress = config.progress(step, budget_share)
-        updates = updates_in_step(config, step, budget_share)
+        updates = updates_in_step(config, progress, step_cost)
         lessons = self._from_main(lambda: self._lessons(step, updates * config.replay_batch_size))
         losses = []
         norms = []

@@ -139,12 +139,11 @@ class RlTrainer:
             rescale(groups, self.reward, self._scales_to_widen)
 
         self._recollect(step)
-        # A replayed step was proposed under another budget, so its share of that one says nothing.
-        budget_share = batch.budget_share if step > self.plan.replayed_steps else 0.0
+        # A replayed step was proposed under another budget, so its share does not say how far this run has come.
+        progress = self.config.progress(step, batch.budget_share if step > self.plan.replayed_steps else 0.0)
         if self.learner:
-            losses = self.learner.update(step, budget_share)
+            losses = self.learner.update(step, progress, step_cost=batch.budget_share / step)
         else:
-            progress = self.config.progress(step, budget_share)
             losses = self._update_on_policy(groups, step, self.config.rate_share(progress))
         self.state.task_sampler.observe(groups)
         return {
