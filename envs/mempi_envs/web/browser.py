@@ -15,7 +15,9 @@ from unittest.mock import patch
 
 from mempi.errors import MempiError, first_line, require
 
-NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+# A whole Chrome builds a window for each episode's context, which takes longer than a small page's episode.
+HEADLESS_SHELLS = ("chromium-headless-shell", "chrome-headless-shell")
+NAMES = (*HEADLESS_SHELLS, "chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 MAC_CHROME = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 # Playwright 1.44 asks for the old headless mode, which newer browsers have dropped.
 FLAGS = ("--headless=new", "--disable-gpu", "--disable-quic")
