@@ -11,10 +11,10 @@ from mempi.memory.llm_hints import ask, write_hints
 from mempi.memory.search import words
 from mempi.utils.files import json_object
 
-RECALL = """You keep lessons from earlier tasks in files. List or search them, and read those that bear on the task \
-below; what you read is passed to the agent that does it. Then reply "done"."""
+RECALL = """You keep lessons from earlier tasks in files. Read those that bear on the task below, searching first \
+if not all are listed; what you read is passed to the agent that does it. Then reply "done"."""
 REVISE = """You keep lessons from earlier tasks in files. From the report below, draw a general lesson that would help \
-with other tasks of this kind. Look at the files first: edit one where the lesson belongs or conflicts with it, and \
+with other tasks of this kind. Read and edit a file where the lesson belongs or conflicts with it, and \
 otherwise write a new one with a telling name. Then reply "done"."""
 LESSON = "{report}\n\nRestate that as short instructions for the next task of this kind."
 WHICH = "Task: {task}\nWhich file has notes for this kind of task? Reply with its name."
@@ -38,15 +38,18 @@ class ToolCallingManager(LessonManager):
 
     def recall(self, task: str) -> list[str]:
         """Lets the model look for lessons that bear on the task, and returns the names of the files that it read."""
-        return self._converse(RECALL, task, READING)["read_file"]
+        return self._converse(RECALL, f"Task: {task}", READING)["read_file"] if self.files.names() else []
 
     def revise(self, task: str, report: str) -> list[str]:
         """Lets the model record a lesson from an episode's `report`, and returns the names of the files it changed."""
-        used = self._converse(REVISE, f"Task: {task}\n{report}", tuple(TOOLS))
+        allowed = tuple(TOOLS) if self.files.names() else ("write_file",)
+        used = self._converse(REVISE, f"Task: {task}\n{report}", allowed)
         return used["write_file"] + used["edit_file"]
 
     def _converse(self, role: str, text: str, allowed: tuple[str, ...]) -> dict[str, list[str]]:
-        messages: list[dict[str, Any]] = [{"role": "system", "content": role}, {"role": "user", "content": text}]
+        # The listing saves a turn, and without it a small model makes up the names of files.
+        request = f"Lesson files:\n{self.files.ls()}\n\n{text}"
+        messages: list[dict[str, Any]] = [{"role": "system", "content": role}, {"role": "user", "content": request}]
         used: dict[str, list[str]] = {name: [] for name in TOOLS}
         for turn in range(self.max_calls):
             (reply,) = ask(self.llm, [messages], self.max_tokens, tools=schemas(allowed))

@@ -107,6 +107,20 @@ def test_an_endpoints_model_keeps_the_files_by_its_own_calls(endpoint):
     assert (memory.tally.outputs, memory.tally.unusable) == (7, 2)
 
 
+def test_an_endpoints_model_is_shown_the_files_and_offered_only_calls_that_can_work(endpoint):
+    memory = MemoryTool(Endpoint("m", endpoint.url), from_bank=False)
+    assert hint(memory, ADVERT) is None and not endpoint.requests
+
+    endpoint.script = [called("write_file", {"path": "adverts.md", "content": "Name the price."}), said("done")]
+    memory.observe(graded(ADVERT, 0.2, "No price."))
+    assert [tool["function"]["name"] for tool in endpoint.requests[0]["tools"]] == ["write_file"]
+
+    endpoint.script = [said("done")]
+    memory.observe(graded(NOTICE, 0.2, "No place."))
+    last = endpoint.requests[-1]
+    assert "adverts.md" in last["messages"][1]["content"] and len(last["tools"]) == 5
+
+
 def test_a_small_model_keeps_a_file_for_each_kind_of_task():
     memory = MemoryTool(Small(lambda prompt: prompt.splitlines()[0]), from_bank=False)
     for goal, critique in [(ADVERT, "Name the price."), (NOTICE, "Say where."), (f"{ADVERT}post", "Be brief.")]:
