@@ -97,6 +97,7 @@ def main() -> None:
     suite = Alfworld(options.data_dir, agent_games=options.games)
     shown = demonstrations(suite, options.out / "demonstrations")
 
+    torch.set_float32_matmul_precision("medium")  # twice as fast where the processor multiplies in bfloat16
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     model = AutoModelForCausalLM.from_pretrained(options.model)
     model.get_input_embeddings().requires_grad_(False)

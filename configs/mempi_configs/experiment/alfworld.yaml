@@ -17,8 +17,6 @@ agent: # as it was fine-tuned
   cache: outputs/alfworld/scores.db
 collect: {source: explore, tries: 3, temperature: 0.7}
 hinter: {skip: "go to|open|close|look|examine|inventory", observations: false} # the agent has seen plans alone
-distill: {epochs: 2, search: true}
-algo: {steps: 8}
 memory:
   retrieval: {method: embedding, k: 1} # better than bm25 on validation
 compare: {baselines: [mempi]}
