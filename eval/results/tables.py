@@ -92,6 +92,10 @@ def commonsense() -> Table:
     return _successes("commonsense")
 
 
+def miniwob() -> Table:
+    return _successes("miniwob")
+
+
 def terminal() -> Table:
     return _successes("terminal")
 
