@@ -100,13 +100,16 @@ def terminal() -> Table:
     return _successes("terminal")
 
 
+def paramagent() -> Table:
+    found = results("paramagent")
+    yield "memory", "solved", "against `retry`", "tokens a task"
+    for name, each in found.items():
+        gap = "" if name in ("none", "retry") else _gap(each.against(found["retry"]))
+        yield f"`{name}`", _rate(each), gap, f"{each.tokens:,.0f}"
+
+
 def alfworld() -> Table:
-    found = results("alfworld")
-    yield "memory", "success", "against `none`", "speak rate", "fit episodes"
-    for name in ("none", "retrieval", "retrieval_gated", "distilled", "expert_iteration"):
-        each = found[name]
-        gap = "" if name == "none" else _gap(each.against(found["none"]))
-        yield f"`{name}`", _rate(each), gap, _speech(each)[0], f"{each.mean('total_fit_episodes'):,.0f}"
+    return _successes("alfworld")
 
 
 def live_errands() -> Table:
