@@ -160,8 +160,10 @@ def parammem_examples() -> Table:
 
 def lesson_files() -> Table:
     yield "memory", "score", "passed", "tokens a task"
-    for name, each in results("lesson_files").items():
-        yield f"`{name}`", f"{each.mean('score'):.2f}", int(each.bits().sum()), f"{each.tokens:.0f}"
+    rows = {f"`{name}`": each for name, each in results("lesson_files").items()}
+    rows["`memory_tool`, by the 1.7B model's tool calls"] = results("lesson_tool_calls")["memory_tool"]
+    for title, each in rows.items():
+        yield title, f"{each.mean('score'):.2f}", int(each.bits().sum()), f"{each.tokens:.0f}"
 
 
 def peam() -> Table:
