@@ -151,6 +151,14 @@ def three_attempts() -> Table:
     return _baselines("retry")
 
 
+def memory_r1_writing() -> Table:
+    found = results("memory_r1_writing")
+    yield "memory", "success", "against `none`", "tokens a task", "fit episodes"
+    for name, each in found.items():
+        gap = "" if name == "none" else _gap(each.against(found["none"]))
+        yield f"`{name}`", _rate(each), gap, f"{each.tokens:.0f}", f"{each.mean('total_fit_episodes'):,.0f}"
+
+
 def parammem_examples() -> Table:
     found = {name.split("-")[0]: run["memories"] for name, run in runs("parammem_examples").items()}
     yield "examples", 0, *found
