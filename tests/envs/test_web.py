@@ -2,7 +2,7 @@ import io
 import json
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -74,7 +74,10 @@ def test_a_killed_browser_raises_instead_of_failing_the_episode():
     with closing(RemoteSuite(MINIWOB, 1)) as suite, closing(suite.make_env()) as env:
         action = start(env, "click-button/0")["actions"][0]
         family = psutil.Process(env._worker._supervisor.process.pid).children(recursive=True)
-        next(process for process in family if "--remote-debugging-pipe" in " ".join(process.cmdline())).kill()
+        # Debian starts the headless shell from a script, which has the same arguments.
+        for process in [process for process in family if "--remote-debugging-pipe" in " ".join(process.cmdline())]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         with pytest.raises(WorkerError, match="closed"):
             env.step(action)
     assert not any(process.is_running() for process in family)

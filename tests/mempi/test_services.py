@@ -280,7 +280,7 @@ def test_lessons_are_learnt_where_a_thought_must_be_sent_back(endpoint, on_call,
 )
 def test_a_baseline_whose_every_request_is_refused_gets_no_score(endpoint, refusal):
     endpoint.answer = lambda body: refusal if "tools" in body else said("Action: look")
-    options = ["memories=[none,memory_tool]", "memory.memory_tool.from_bank=false"]
+    options = ["memories=[none,memory_tool]", "memory.memory_tool.from_bank=false", "compare.online=[memory_tool]"]
     results = evaluated(*DOORS[:3], *endpoint.options, *options)
     assert [row["memory"] for row in results["results"]] == ["none"]
     assert "refused all" in results["failed"]["memory_tool"]
