@@ -81,14 +81,15 @@ def test_a_local_llm_is_freed_by_each_memory_and_takes_turns_with_parammem(censu
 
 
 @pytest.mark.variant
-def test_a_run_with_a_local_hinter_searches_and_online_memories_holds_one_model(census):
+@pytest.mark.parametrize(("hindsight", "models"), [("false", 1), ("true", 2)])  # hindsight runs beside the guide
+def test_a_run_with_a_local_hinter_searches_and_online_memories_frees_its_models(census, hindsight, models):
     options = ["memories=[all]", "compare.online=[all]", "compare.online_batch=1", "algo.max_staleness=1"]
     options += ["distill.search=true", "hinter=llm", "hinter.model.name=tiny", "hinter.max_tokens=4"]
     options += ["memory.consolidating={every:1,epochs:1,hold_out:0}", "memory.parammem.update_every=1"]
-    options += ["memory.parammem.learning_rate=[1e-3,2e-3]"]
+    options += ["memory.parammem.learning_rate=[1e-3,2e-3]", f"algo.hindsight={hindsight}"]
     run_training(config("experiment=smoke", *DOORS, *LOCAL_LLM, "output_dir=run", *options))
     assert "failed" not in json.loads(Path("run/results.json").read_text())
-    assert not any(census.after.values()) and census.most == 1, census.after
+    assert not any(census.after.values()) and census.most <= models, census.after
 
 
 class Careless(BaseMemory):
