@@ -22,6 +22,7 @@ from mempi.types import Bank, Context, Episode, Guidance, LanguageModel
 from mempi.utils.progress import Progress
 from mempi.utils.secrets import hide_secrets
 from mempi.utils.seeding import derive_seed
+from mempi.utils.text import both_ends
 
 log = logging.getLogger(__name__)
 
@@ -208,8 +209,5 @@ class _Adapter:
         if hints := joined(entry.hint for entry in self._bank if is_about(entry, context)):
             feedback.append(f"Advice from earlier attempts at it: {hints}")
         parts = {"Inputs": context.task.goal, "Generated Outputs": told(episode), "Feedback": " ".join(feedback)}
-        return {name: self._ends(hide_secrets(text)) for name, text in parts.items()}
-
-    def _ends(self, text: str) -> str:
-        half = -(-self._max_chars // 2)
-        return text if len(text) <= 2 * half else f"{text[:half]} ... {text[-half:]}"
+        even_limit = self._max_chars + self._max_chars % 2
+        return {name: both_ends(hide_secrets(text), even_limit) for name, text in parts.items()}

@@ -89,7 +89,7 @@ def test_a_run_with_a_local_hinter_searches_and_online_memories_frees_its_models
     options += ["memory.parammem.learning_rate=[1e-3,2e-3]", f"algo.hindsight={hindsight}"]
     run_training(config("experiment=smoke", *DOORS, *LOCAL_LLM, "output_dir=run", *options))
     assert "failed" not in json.loads(Path("run/results.json").read_text())
-    assert not any(census.after.values()) and census.most <= models, census.after
+    assert not any(census.after.values()) and census.most == models, census.after
 
 
 class Careless(BaseMemory):
