@@ -50,7 +50,7 @@ MAX_RESULT_CHARS = 200
 MAX_ACTIONS_CHARS = 2000  # shared by an episode's actions, so that a single reply is read to its end
 MAX_USER_CHARS = 600
 MAX_SYSTEM_CHARS = 8000
-TASKS_PER_BATCH = 8
+TASKS_PER_BATCH = 64  # enough to keep an endpoint busy
 
 
 class LlmHinter:
