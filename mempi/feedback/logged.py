@@ -8,6 +8,8 @@ from torch import Tensor
 
 from mempi.feedback.records import Record
 from mempi.guide.guide import Guide
+from mempi.learner.evidence import Situation
+from mempi.utils.seeding import digest
 
 
 class Logged:
@@ -16,6 +18,8 @@ class Logged:
     def __init__(self, guide: Guide, records: Sequence[Record], recency: Sequence[float]) -> None:
         numbers = {shown: number for number, shown in enumerate(dict.fromkeys(each.shown for each in records))}
         self.records = records
+        # Live traffic has no task ids, and two situations may differ in their screenshots alone.
+        self.situations = [Situation(digest(each.screenshot), *each.shown) for each in records]
         self.shown = list(numbers)  # each context once
         self.prompts = guide.encode_all(self.shown)
         self.contexts = [numbers[each.shown] for each in records]

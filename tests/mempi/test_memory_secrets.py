@@ -6,9 +6,12 @@ import pytest
 from helpers import tiny_guide
 
 from mempi import BaseMemory, Context, Episode, Guidance, MempiError, Request, RolloutResult, Task
+from mempi.feedback import lessons
 from mempi.feedback.options import UpdateConfig
 from mempi.feedback.records import Record
 from mempi.feedback.update import update_guide
+from mempi.learner.evidence import Evidence, Situation
+from mempi.learner.groups import Valuer
 from mempi.rollout.base import Rollout
 from mempi.rollout.memory_calls import advise_what_fits
 from mempi.rollout.retrying import Retrier
@@ -56,3 +59,16 @@ def test_the_update_learns_from_no_hint_that_holds_a_secret():
     record = Record("a", 0.0, None, "v", COMMAND, "", None, "usual", "Use psql.", 0.9, 0.8, 0.9, 0.1, 1.0)
     with pytest.raises(MempiError, match=r"^1 records have a score"):
         update_guide(tiny_guide(), [record, replace(record, id="b", hint="Type swordfish.")], UpdateConfig())
+
+
+def test_the_update_teaches_no_guess_that_holds_a_secret(monkeypatch):
+    monkeypatch.setattr(lessons, "likeliest_hints", lambda guide, inputs: [["Type swordfish.", "Use psql."]])
+    evidence = Evidence()
+    evidence.add_played(Situation("a", COMMAND, ""), "Give up.", 0.0)
+    taught = {
+        hint
+        for seed in range(8)
+        for each in lessons.live_lessons(None, Valuer(evidence), seed)
+        for hint in each.targets
+    }
+    assert "Use psql." in taught and "Type swordfish." not in taught

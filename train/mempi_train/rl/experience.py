@@ -14,6 +14,7 @@ from mempi.episodes.keys import Replicates
 from mempi.episodes.records import TRUNK, Batch, Proposal, TaskProposals, Work
 from mempi.errors import require
 from mempi.guide.guide import Guide, Shown
+from mempi.guide.many_hints import likeliest_hints, prompt_batches
 from mempi.guide.sampling import Sample
 from mempi.rollout.base import Rollout
 from mempi.rollout.scheduler import Scheduler
@@ -27,13 +28,11 @@ from mempi_train.rl.fork_points import advice, fork_points
 from mempi_train.rl.groups import Group, Plan
 from mempi_train.rl.proposers import Proposer
 from mempi_train.rl.ranks import Ranks
-from mempi_train.rl.sampling import plan_groups, prompt_batches
+from mempi_train.rl.sampling import plan_groups
 from mempi_train.rl.staleness import rescore
 from mempi_train.rl.vllm_sampler import VllmSampler
 
 log = logging.getLogger(__name__)
-
-BEAM_WIDTH = 8
 
 
 class Experience:
@@ -95,16 +94,7 @@ class Experience:
 
     def likeliest(self, contexts: Sequence[Context]) -> list[list[str]]:
         """For each context, the hints of a beam search."""
-        guide = self._guide
-
-        def search_shard(shard: list[Context]) -> list[list[str]]:
-            encoded = list(enumerate(guide.encode_all([context.shown for context in shard])))
-            hints = []
-            for batch in prompt_batches(guide, encoded, BEAM_WIDTH):
-                hints += guide.likeliest(guide.prefill([prompt for _, prompt in batch]), [BEAM_WIDTH] * len(batch))
-            return [list(filter(None, beams)) for beams in hints]
-
-        return self._ranks.map_in_order(search_shard, contexts)
+        return self._ranks.map_in_order(partial(likeliest_hints, self._guide), [context.shown for context in contexts])
 
     def further_hints(self, proposers: dict[str, Proposer], groups: Sequence[Group], work: Work) -> list[TaskProposals]:
         """What the proposers would try next on these played groups."""

@@ -1,16 +1,13 @@
 """The guide's own proposals: for each task, which branches speak, and the hint of each that does."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
 from mempi.guide.guide import Guide
+from mempi.guide.many_hints import prompt_batches
 from mempi.guide.sampling import Sample
-from mempi.models.tokens import fill_batches
 from mempi.types import Context
 from mempi.utils.seeding import derive_seed
 from mempi_train.rl.groups import Group, Plan
-
-T = TypeVar("T")
 
 Decide = Callable[[float], list[bool]]  # from a speak probability to a group's decisions
 Write = Callable[[Sequence[Sequence[int]], int], list[Sample]]  # from prompts and a seed to a hint for each
@@ -47,16 +44,6 @@ def plan_groups(
         prompts = [group.prompt for group, decisions in unwritten for speaks in decisions if speaks]
         plan = _with_hints(unwritten, write(prompts, derive_seed(seed, 0)))
     return plan
-
-
-def prompt_batches(
-    guide: Guide, encoded: Sequence[tuple[T, list[int]]], hints: int
-) -> Iterator[list[tuple[T, list[int]]]]:
-    """Items with their prompts' token ids, in batches for each of whose prompts the guide can write that many hints."""
-    if not guide.gpu_bytes:
-        return fill_batches(encoded, lambda item: len(item[1]), guide.batch_tokens)
-    longest = max((len(prompt) for _, prompt in encoded), default=1)  # the cache has as much room for each
-    return fill_batches(encoded, lambda _: guide.batch_share(longest, hints), guide.batch_tokens)
 
 
 def _with_hints(decided: Sequence[tuple[Group, list[bool]]], samples: Sequence[Sample]) -> Plan:
