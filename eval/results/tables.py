@@ -5,7 +5,7 @@ from statistics import fmean
 
 from kept import Result, results, runs, simulated_runs
 
-from mempi_eval.intervals import Estimate, holm, mean_score
+from mempi_eval.intervals import Estimate, mean_score
 
 Table = Iterator[Sequence[object]]
 
@@ -120,6 +120,7 @@ def live_errands() -> Table:
         ("three updates", "before 3 test", "before 0 test"),
         ("the same, once a quarter of the places have changed", "after 0 test", None),
         ("three more updates", "after 3 test", "after 0 test"),
+        ("four more updates", "after 4 test", "after 0 test"),
     ]
     yield "guide", "success", "gain", "speak rate"
     for title, name, start in rows:
@@ -128,35 +129,31 @@ def live_errands() -> Table:
         yield title, _rate(found), gain, f"{found.mean('speak_rate'):.2f}"
 
 
-def _baselines(control: str) -> Table:
-    """The memories that have as many attempts as that control. Holm's correction is for both tables."""
-    found = results("errands_baselines")
-    retrying = list(found)[list(found).index("retry") :]
-    controls = {name: "retry" if name in retrying else "none" for name in found}
-    gaps = {name: found[name].against(found[own]) for name, own in controls.items() if name != own}
-    adjusted = dict(zip(gaps, holm([gap.p for gap in gaps.values()]), strict=True))
-    yield "memory", "success", f"against `{control}`", "p (Holm)", "speak rate", "tokens a task"
-    for name in (name for name in found if controls[name] == control):
-        each = found[name]
-        p = adjusted.get(name)
-        test = ["", ""] if p is None else [_gap(gaps[name]), "<0.001" if p < 0.001 else f"{p:.2f}"]
-        yield f"`{name}`", _rate(each), *test, _speech(each)[0], f"{each.tokens:.0f}"
-
-
 def one_attempt() -> Table:
-    return _baselines("none")
+    half, whole, guide = (results("errands_baselines", name) for name in ("half", "whole", "guide"))
+    stores = ("none", "prompted", "retrieval", "retrieval_gated", "mem0", "memrl", "memory_r1")
+    rows = {f"`{name}`": half[name] for name in stores}
+    rows["`parammem`, self-taught"] = half["parammem"]
+    rows |= {f"`{name}`": whole[name] for name in ("parammem", "parammem_prefix", "distilled")}
+    rows["`mempi`"] = guide["mempi"]
+    yield "memory", "success", "against `none`", "`mempi` against it", "speak rate", "tokens a task", "fit episodes"
+    for title, each in rows.items():
+        gain = "" if each is half["none"] else _gap(each.against(half["none"]))
+        lead = "" if each is guide["mempi"] else _gap(guide["mempi"].against(each))
+        yield title, _rate(each), gain, lead, *_costs(each)
 
 
 def three_attempts() -> Table:
-    return _baselines("retry")
+    half, whole = (results("errands_baselines", name) for name in ("half", "whole"))
+    rows = {name: half[name] for name in ("retry", "reflexion")}
+    rows |= {name: whole[name] for name in ("paramagent", "paramagent_plus")}
+    yield "memory", "success", "against `retry`", "speak rate", "tokens a task", "fit episodes"
+    for name, each in rows.items():
+        yield f"`{name}`", _rate(each), "" if name == "retry" else _gap(each.against(rows["retry"])), *_costs(each)
 
 
-def memory_r1_writing() -> Table:
-    found = results("memory_r1_writing")
-    yield "memory", "success", "against `none`", "tokens a task", "fit episodes"
-    for name, each in found.items():
-        gap = "" if name == "none" else _gap(each.against(found["none"]))
-        yield f"`{name}`", _rate(each), gap, f"{each.tokens:.0f}", f"{each.mean('total_fit_episodes'):,.0f}"
+def _costs(result: Result) -> list[str]:
+    return [_speech(result)[0], f"{result.tokens:.0f}", f"{result.mean('total_fit_episodes'):,.0f}"]
 
 
 def parammem_examples() -> Table:
