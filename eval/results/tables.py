@@ -101,11 +101,14 @@ def terminal() -> Table:
 
 
 def paramagent() -> Table:
-    found = results("paramagent")
-    yield "memory", "solved", "against `retry`", "tokens a task"
-    for name, each in found.items():
-        gap = "" if name in ("none", "retry") else _gap(each.against(found["retry"]))
-        yield f"`{name}`", _rate(each), gap, f"{each.tokens:,.0f}"
+    benchmarks = [results("paramagent", name) for name in ("gsm8k", "humaneval")]
+    yield "memory", "GSM8K", "against `retry`", "tokens a task", "HumanEval", "against `retry`", "tokens a task"
+    for name in benchmarks[0]:
+        row = [f"`{name}`"]
+        for found in benchmarks:
+            gap = "" if name in ("none", "retry") else _gap(found[name].against(found["retry"]))
+            row += [_rate(found[name]), gap, f"{found[name].tokens:,.0f}"]
+        yield row
 
 
 def alfworld() -> Table:

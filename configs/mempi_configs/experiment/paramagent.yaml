@@ -1,6 +1,6 @@
 # @package _global_
 # mempi-train experiment=paramagent env.data_dir=… agent.base_url=… agent.model=… hinter.model.base_url=… hinter.model.model=…
-# ParamAgent and its controls on GSM8K or MATH. Its module learns from the hinter, which may be smaller than the agent.
+# ParamAgent and its controls on GSM8K or MATH, or with env=humaneval. Its module learns from the hinter, which may be smaller than the agent.
 defaults:
   - override /env: math
   - override /agent: openai
