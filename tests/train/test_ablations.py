@@ -21,7 +21,7 @@ ON_POLICY_DEFAULTS = {"algo.tasks_per_step", "algo.group_size", "algo.learning_r
 
 
 def documented_ablations():
-    table = (ROOT / "docs/method.md").read_text(encoding="utf-8").partition("## Ablations")[2]
+    table = (ROOT / "docs/method.md").read_text(encoding="utf-8").partition("## Ablations")[2].partition("###")[0]
     rows = re.findall(r"(?m)^\| `(\w+)` \|.*\|(.*)\|$", table)
     return {name: dict(re.findall(r"`(\S+)=(\S+)`", settings)) for name, settings in rows}
 
