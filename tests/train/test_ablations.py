@@ -18,6 +18,12 @@ WITH_ALGORITHM = {
     "ppo": {"entropy_weight"},
 }
 ON_POLICY_DEFAULTS = {"algo.tasks_per_step", "algo.group_size", "algo.learning_rate", "algo.hindsight"}
+SERVED_AGENT = ("env.data_dir=tasks", "agent.base_url=http://localhost/v1", "agent.model=m")
+REQUIRED = {  # the options that an experiment leaves to its user
+    "alfworld": ("env.data_dir=games",),
+    "review_lengths": SERVED_AGENT,
+    "paramagent": (*SERVED_AGENT, "hinter.model.base_url=http://localhost/v1", "hinter.model.model=m"),
+}
 
 
 def documented_ablations():
@@ -75,7 +81,7 @@ def test_an_ablation_changes_only_what_its_row_says(base):
 @pytest.mark.variant
 @pytest.mark.parametrize("experiment", training_experiments())
 def test_so_it_is_on_top_of_every_experiment(experiment):
-    check_ablations(f"experiment={experiment}", *(["env.data_dir=games"] if experiment == "alfworld" else []))
+    check_ablations(f"experiment={experiment}", *REQUIRED.get(experiment, ()))
 
 
 def test_ppo_keeps_the_papers_policy_gradient_for_the_decision():
