@@ -134,8 +134,8 @@ def live_errands() -> Table:
 
 def one_attempt() -> Table:
     half, whole, guide = (results("errands_baselines", name) for name in ("half", "whole", "guide"))
-    stores = ("none", "prompted", "retrieval", "retrieval_gated", "mem0", "memrl", "memory_r1")
-    rows = {f"`{name}`": half[name] for name in stores}
+    on_half_bank = ("none", "prompted", "retrieval", "retrieval_gated", "mem0", "memrl", "memory_r1")
+    rows = {f"`{name}`": half[name] for name in on_half_bank}
     rows["`parammem`, self-taught"] = half["parammem"]
     rows |= {f"`{name}`": whole[name] for name in ("parammem", "parammem_prefix", "distilled")}
     rows["`mempi`"] = guide["mempi"]
@@ -143,7 +143,7 @@ def one_attempt() -> Table:
     for title, each in rows.items():
         gain = "" if each is half["none"] else _gap(each.against(half["none"]))
         lead = "" if each is guide["mempi"] else _gap(guide["mempi"].against(each))
-        yield title, _rate(each), gain, lead, *_costs(each)
+        yield title, _rate(each), gain, lead, *_speech_and_costs(each)
 
 
 def three_attempts() -> Table:
@@ -152,10 +152,11 @@ def three_attempts() -> Table:
     rows |= {name: whole[name] for name in ("paramagent", "paramagent_plus")}
     yield "memory", "success", "against `retry`", "speak rate", "tokens a task", "fit episodes"
     for name, each in rows.items():
-        yield f"`{name}`", _rate(each), "" if name == "retry" else _gap(each.against(rows["retry"])), *_costs(each)
+        gain = "" if name == "retry" else _gap(each.against(rows["retry"]))
+        yield f"`{name}`", _rate(each), gain, *_speech_and_costs(each)
 
 
-def _costs(result: Result) -> list[str]:
+def _speech_and_costs(result: Result) -> list[str]:
     return [_speech(result)[0], f"{result.tokens:.0f}", f"{result.mean('total_fit_episodes'):,.0f}"]
 
 

@@ -15,7 +15,7 @@ from mempi.learner.groups import Valuer
 from mempi.utils.secrets import hide_secrets, secrets_in
 
 STUCK_WORTH = 0.5  # of the scores' range; a situation whose best hint is believed to earn less gets guesses
-MAX_STUCK = 256  # situations, the newest; each costs a beam search and several more hints to train on
+MAX_STUCK = 256  # situations, the last to appear; each costs a beam search and several more hints to train on
 GUESS_DRAWS = 4
 GUESS_WEIGHT = 0.25  # of a situation's guesses together, where a hint that always works has 1
 
